@@ -1,0 +1,24 @@
+//! The fault slot: mapped host memory in which a kernel reports its first failed check.
+//!
+//! A kernel that has checks takes the slot's address as a hidden last parameter. A failing thread claims the slot by
+//! swapping `kernel` from zero, fills in the details, and writes `site` last.
+
+/// How many run-time values a check can report.
+pub const MAX_VALUES: usize = 3;
+
+/// The layout of a fault slot.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct FaultRecord {
+    /// The [`KernelInfo::key`](crate::artifact::KernelInfo::key) of the kernel that failed, or zero.
+    pub kernel: u64,
+    /// One more than the check's index in [`Artifact::sites`](crate::Artifact::sites), or zero until the record is
+    /// complete.
+    pub site: u32,
+    /// The failing thread's block index.
+    pub block: [u32; 3],
+    /// The failing thread's index in its block.
+    pub thread: [u32; 3],
+    /// What the message's placeholders stand for.
+    pub values: [u64; MAX_VALUES],
+}

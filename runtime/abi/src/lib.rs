@@ -1,0 +1,19 @@
+//! What Mosaic's compiler and runtime agree on, defined once: architectures, element types, status codes, the
+//! artifact, and the functions that generated host code calls.
+
+mod arch;
+pub mod artifact;
+mod dtype;
+mod error_kind;
+#[doc(hidden)]
+pub mod fault;
+#[doc(hidden)]
+pub mod rt;
+mod status;
+
+pub use arch::{Arch, ParseArchError};
+pub use artifact::Artifact;
+pub use dtype::{DType, Element};
+pub use error_kind::ErrorKind;
+pub use half::{bf16, f16};
+pub use status::Status;
