@@ -1,0 +1,253 @@
+//! Arguments, and checking them against parameters.
+
+use std::ffi::c_void;
+use std::fmt;
+
+use mosaic_abi::artifact::{Access, Param, ParamType, TensorType};
+use mosaic_abi::{DType, Element, bf16, f16};
+use smallvec::SmallVec;
+
+use crate::{Device, Error, RawView, Result, TensorMap};
+
+/// A number of any [`DType`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scalar {
+    dtype: DType,
+    bits: u64,
+}
+
+impl Scalar {
+    /// The number whose representation is the low bits of `bits`.
+    pub fn from_bits(dtype: DType, bits: u64) -> Self {
+        let mask = if dtype == DType::Bool { 1 } else { u64::MAX >> (64 - 8 * dtype.size()) };
+        Self { dtype, bits: bits & mask }
+    }
+
+    /// A truth value. The other types convert with `From`.
+    pub fn from_bool(value: bool) -> Self {
+        Self { dtype: DType::Bool, bits: value.into() }
+    }
+
+    /// Its type.
+    pub fn dtype(self) -> DType {
+        self.dtype
+    }
+
+    /// Its representation, extended with zeros.
+    pub fn bits(self) -> u64 {
+        self.bits
+    }
+
+    /// Its value, if it is a `T`. The signed and unsigned integers of one width stand for each other.
+    pub fn get<T: Element>(self) -> Option<T> {
+        (T::DTYPE.signless() == self.dtype.signless())
+            .then(|| bytemuck::pod_read_unaligned(&self.bits.to_le_bytes()[..size_of::<T>()]))
+    }
+
+    /// Its value, if it is a float of 16 bits or more.
+    pub(crate) fn float(self) -> Option<f64> {
+        Some(match self.dtype {
+            DType::F16 => f16::from_bits(self.bits as u16).into(),
+            DType::BF16 => bf16::from_bits(self.bits as u16).into(),
+            DType::F32 => f32::from_bits(self.bits as u32).into(),
+            DType::F64 => f64::from_bits(self.bits),
+            _ => return None,
+        })
+    }
+}
+
+impl<T: Element> From<T> for Scalar {
+    #[inline]
+    fn from(value: T) -> Self {
+        let mut bytes = [0; 8];
+        bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+        Self { dtype: T::DTYPE, bits: u64::from_le_bytes(bytes) }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unused = 64 - 8 * self.dtype.size();
+        match (self.dtype, self.float()) {
+            (DType::F64, Some(value)) => write!(f, "{value}"),
+            (_, Some(value)) => write!(f, "{}", value as f32),
+            (DType::Bool, _) => write!(f, "{}", self.bits != 0),
+            (DType::I8 | DType::I16 | DType::I32 | DType::I64, _) => {
+                write!(f, "{}", (self.bits << unused) as i64 >> unused)
+            }
+            (DType::F8E4M3 | DType::F8E5M2, _) => write!(f, "{:#04x}", self.bits),
+            _ => write!(f, "{}", self.bits),
+        }
+    }
+}
+
+/// An argument of a kernel or of a host function.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Arg<'a> {
+    /// A number.
+    Scalar(Scalar),
+    /// A tensor, for a memref or a pointer.
+    Tensor(RawView<'a>),
+    /// A TMA descriptor.
+    TensorMap(&'a TensorMap<'a>),
+}
+
+impl Arg<'_> {
+    /// A number as an argument.
+    #[inline]
+    pub fn scalar(value: impl Into<Scalar>) -> Self {
+        Self::Scalar(value.into())
+    }
+}
+
+impl<'a> From<RawView<'a>> for Arg<'a> {
+    fn from(view: RawView<'a>) -> Self {
+        Self::Tensor(view)
+    }
+}
+
+/// Checked arguments, one 64-bit word for each scalar that the code takes. It allocates only past 64 words.
+#[derive(Default)]
+pub(crate) struct Packed {
+    pub words: SmallVec<[u64; 64]>,
+    /// The positions of the words that are addresses of tensor maps.
+    tensor_maps: SmallVec<[usize; 16]>,
+}
+
+impl Packed {
+    #[inline]
+    pub fn pack(&mut self, device: &Device, params: &[Param], args: &[Arg<'_>]) -> Result<()> {
+        if params.len() != args.len() {
+            let types = params.iter().map(|param| param.ty.to_string()).collect::<Vec<_>>().join(", ");
+            return Err(Error::invalid(format!("takes {} arguments ({types}), and got {}", params.len(), args.len())));
+        }
+        for (index, (param, arg)) in params.iter().zip(args).enumerate() {
+            self.push(device, &param.ty, arg).map_err(|error| error.context(describe(params, index)))?;
+        }
+        check_overlaps(params, args)
+    }
+
+    /// A pointer to each parameter's value, and a spare one for the fault slot.
+    #[inline]
+    pub fn pointers(&mut self, pointers: &mut SmallVec<[*mut c_void; 65]>) {
+        pointers.extend(self.words.iter_mut().map(|word| std::ptr::from_mut(word).cast()));
+        for &position in &self.tensor_maps {
+            pointers[position] = self.words[position] as *mut c_void;
+        }
+        pointers.push(std::ptr::null_mut());
+    }
+
+    #[inline]
+    fn push(&mut self, device: &Device, ty: &ParamType, arg: &Arg<'_>) -> Result<()> {
+        match (ty, arg) {
+            (ParamType::Scalar(dtype), Arg::Scalar(value)) if dtype.signless() == value.dtype.signless() => {
+                self.words.push(value.bits);
+            }
+            (ParamType::Tensor(tensor), Arg::Tensor(view)) if has_type(tensor, view) => {
+                view.check_device(device)?;
+                check_layout(tensor, view)?;
+                self.push_descriptor(tensor, view);
+            }
+            (ParamType::Pointer, Arg::Tensor(view)) => {
+                view.check_device(device)?;
+                self.words.push(view.address());
+            }
+            (ParamType::Pointer, Arg::Scalar(value)) if value.dtype.signless() == DType::I64 => {
+                self.words.push(value.bits)
+            }
+            (ParamType::TensorMap, Arg::TensorMap(map)) => {
+                self.tensor_maps.push(self.words.len());
+                self.words.push(&raw const map.descriptor as u64);
+            }
+            _ => return Err(mismatch(ty, arg)),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push_descriptor(&mut self, tensor: &TensorType, view: &RawView<'_>) {
+        let offset = tensor.offset.unwrap_or(0);
+        let base = view.address().wrapping_sub(offset.wrapping_mul(tensor.dtype.size() as isize) as u64);
+        self.words.extend_from_slice(&[base, base, offset as u64]);
+        self.words.extend(view.shape().iter().map(|&size| size as u64));
+        self.words.extend(tensor.strides.iter().zip(view.strides()).map(|(fixed, &own)| fixed.unwrap_or(own) as u64));
+    }
+}
+
+fn describe(params: &[Param], index: usize) -> String {
+    match &params[index].name {
+        Some(name) => format!("argument {index} (`{name}`)"),
+        None => format!("argument {index}"),
+    }
+}
+
+#[cold]
+fn mismatch(ty: &ParamType, arg: &Arg<'_>) -> Error {
+    let got = match arg {
+        Arg::Scalar(value) => value.dtype.to_string(),
+        Arg::Tensor(view) => format!("{}{:?}", view.dtype(), view.shape()),
+        Arg::TensorMap(_) => ParamType::TensorMap.to_string(),
+    };
+    match ty {
+        ParamType::Opaque(_) => Error::invalid(format!("only host code in the same program can pass a {ty}")),
+        _ => Error::invalid(format!("expected {ty}, and got {got}")),
+    }
+}
+
+#[inline]
+fn has_type(tensor: &TensorType, view: &RawView<'_>) -> bool {
+    tensor.dtype.signless() == view.dtype().signless()
+        && tensor.shape.len() == view.shape().len()
+        && tensor.shape.iter().zip(view.shape()).all(|(fixed, &own)| fixed.is_none_or(|fixed| fixed == own))
+}
+
+#[inline]
+fn check_layout(tensor: &TensorType, view: &RawView<'_>) -> Result<()> {
+    let (shape, strides, align) = (view.shape(), view.strides(), tensor.align as u64);
+    let refuse = |message: String| Err(Error::invalid(message).with_remedy("copy the view into a buffer of its own"));
+    if tensor.access == Access::Write && !view.writable {
+        return Err(Error::invalid("the tensor is written, and the view is read-only"));
+    }
+    if view.memory.is_empty() {
+        return Ok(());
+    }
+    if tensor.contiguous && !view.memory.is_contiguous() {
+        return refuse(format!("the tensor must be contiguous, and the shape {shape:?} has the strides {strides:?}"));
+    }
+    let misaligned = |bytes: u64| bytes & align.wrapping_sub(1) != 0;
+    if misaligned(view.address()) {
+        return refuse(format!("the address {:#x} is misaligned: it must be a multiple of {align}", view.address()));
+    }
+    // The stride of an axis with one element is never used.
+    for (axis, (&stride, fixed)) in strides.iter().zip(&tensor.strides).enumerate().filter(|&(axis, _)| shape[axis] > 1)
+    {
+        if let Some(fixed) = fixed.filter(|&fixed| fixed != stride) {
+            return refuse(format!("axis {axis} has the stride {stride}, and must have {fixed}"));
+        }
+        let bytes = stride.wrapping_mul(tensor.dtype.size() as isize);
+        if axis + 1 < shape.len() && misaligned(bytes as u64) {
+            return refuse(format!(
+                "axis {axis} is misaligned: its stride of {bytes} bytes must be a multiple of {align}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn check_overlaps(params: &[Param], args: &[Arg<'_>]) -> Result<()> {
+    let tensors = || {
+        params.iter().zip(args).enumerate().filter_map(|(index, (param, arg))| match (&param.ty, arg) {
+            (ParamType::Tensor(tensor), Arg::Tensor(view)) => Some((index, tensor.access, view)),
+            _ => None,
+        })
+    };
+    for (written, _, view) in tensors().filter(|&(_, access, _)| access == Access::Write) {
+        if let Some((other, ..)) = tensors().find(|&(index, _, other)| index != written && view.may_overlap(other)) {
+            let message = format!("{} is written, and overlaps {}", describe(params, written), describe(params, other));
+            return Err(Error::invalid(message).with_remedy("pass a copy of one of them"));
+        }
+    }
+    Ok(())
+}

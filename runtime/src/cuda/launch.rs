@@ -1,0 +1,61 @@
+//! `cuLaunchKernelEx`.
+
+use std::ffi::c_void;
+
+use cudarc::driver::sys::{CUlaunchAttribute, CUlaunchAttributeID as Id, CUlaunchAttributeValue, CUlaunchConfig};
+
+use super::api::Api;
+use crate::backend::{Function, Handle};
+use crate::{Grid, Result};
+
+/// Saturates, so that a size too large for the driver's field is refused rather than wrapped.
+pub(super) fn narrow(size: usize) -> u32 {
+    u32::try_from(size).unwrap_or(u32::MAX)
+}
+
+/// # Safety
+/// As for [`Backend::launch`](crate::backend::Backend::launch).
+#[inline]
+pub(super) unsafe fn launch(
+    api: &Api,
+    stream: Handle,
+    function: &Function,
+    grid: &Grid,
+    params: *mut *mut c_void,
+) -> Result<()> {
+    let blank = CUlaunchAttributeValue { pad: [0; 64] };
+    let mut attributes = [CUlaunchAttribute { id: Id::CU_LAUNCH_ATTRIBUTE_IGNORE, pad: [0; 4], value: blank }; 3];
+    let mut count = 0;
+    if let Some(cluster) = grid.cluster {
+        attributes[count].id = Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        let value = &mut attributes[count].value;
+        [value.clusterDim.x, value.clusterDim.y, value.clusterDim.z] = cluster.0.map(narrow);
+        count += 1;
+    }
+    if grid.cooperative {
+        attributes[count].id = Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        attributes[count].value.cooperative = 1;
+        count += 1;
+    }
+    if grid.programmatic {
+        attributes[count].id = Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        attributes[count].value.programmaticStreamSerializationAllowed = 1;
+        count += 1;
+    }
+    let (blocks, threads) = (grid.blocks.0.map(narrow), grid.threads.0.map(narrow));
+    let config = CUlaunchConfig {
+        gridDimX: blocks[0],
+        gridDimY: blocks[1],
+        gridDimZ: blocks[2],
+        blockDimX: threads[0],
+        blockDimY: threads[1],
+        blockDimZ: threads[2],
+        // The driver adds the static amount in 32 bits, so leave it room.
+        sharedMemBytes: narrow(grid.shared_bytes).min(1 << 30),
+        hStream: stream.0 as _,
+        attrs: attributes.as_mut_ptr(),
+        numAttrs: count as u32,
+    };
+    // SAFETY: `config` and its attributes outlive the call, and the rest is the caller's promise.
+    unsafe { api.cuLaunchKernelEx(&config, function.handle.0, params, std::ptr::null_mut()) }
+}

@@ -1,0 +1,71 @@
+//! Loading device code, and setting up its kernels.
+
+use std::ffi::{CStr, CString, c_int};
+
+use cudarc::driver::sys::{CUfunction_attribute as Attribute, CUjit_option};
+use mosaic_abi::artifact::{GpuModule, KernelInfo};
+use mosaic_abi::{Arch, Status};
+
+use super::api::{Api, out};
+use crate::backend::{Function, Handle};
+use crate::{DeviceInfo, Error, Result};
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Error::new(Status::INVALID_ARTIFACT, "the artifact's text holds a zero byte"))
+}
+
+/// Loads the cubin if this card runs it, and else has the driver compile the PTX.
+pub(super) fn load(api: &Api, device: &DeviceInfo, arch: Arch, module: &GpuModule) -> Result<Handle> {
+    let (major, minor) = device.capability;
+    match &module.cubin {
+        Some(cubin) if arch.cubin_runs_on(major, minor) => load_image(api, cubin),
+        _ if arch.ptx_runs_on(major, minor) => load_image(api, c_string(&module.ptx)?.as_bytes_with_nul()),
+        _ => {
+            let message = format!("code for {arch} does not run on {}", device.name);
+            Err(Error::new(Status::NO_BINARY_FOR_GPU, message).with_remedy(format!("compile for {}", device.arch)))
+        }
+    }
+}
+
+fn load_image(api: &Api, image: &[u8]) -> Result<Handle> {
+    let mut log = vec![0u8; 16 * 1024];
+    let options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER as u32, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES as u32];
+    let mut values = [log.as_mut_ptr() as usize, log.len() - 1];
+    // SAFETY: the image is a whole cubin or ends in a zero byte, and the log is as large as its option says.
+    let loaded = out(|module| unsafe {
+        api.cuModuleLoadDataEx(module, image.as_ptr(), 2, options.as_ptr(), values.as_mut_ptr())
+    });
+    loaded.map(Handle).map_err(|error| {
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        log.lines().fold(error, Error::with_note)
+    })
+}
+
+pub(super) fn prepare_function(
+    api: &Api,
+    device: &DeviceInfo,
+    module: Handle,
+    kernel: &KernelInfo,
+) -> Result<Function> {
+    let symbol = c_string(&kernel.symbol)?;
+    // SAFETY: the module is alive, and the call writes one handle.
+    let function = out(|function| unsafe { api.cuModuleGetFunction(function, module.0, symbol.as_ptr()) })?;
+    let get = |attribute: Attribute| {
+        // SAFETY: the function is alive, and the call writes one integer.
+        out(|value| unsafe { api.cuFuncGetAttribute(value, attribute as u32, function) })
+            .map(|value| value.unsigned_abs() as usize)
+    };
+    // SAFETY: the function is alive.
+    let set = |attribute: Attribute, value| unsafe { api.cuFuncSetAttribute(function, attribute as u32, value) };
+
+    let static_shared_bytes = get(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+    // Only a ceiling: occupancy follows what each launch asks for.
+    let dynamic = device.max_shared_bytes.saturating_sub(static_shared_bytes);
+    set(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic as c_int)?;
+    if device.capability >= (9, 0) {
+        set(Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+    }
+    let max_threads = get(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+    Ok(Function { handle: Handle(function), static_shared_bytes, max_threads })
+}

@@ -1,0 +1,159 @@
+use std::any::Any;
+use std::ffi::c_void;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use mosaic_abi::Arch;
+
+use crate::backend::Backend;
+use crate::cuda::Cuda;
+use crate::{Error, Result};
+
+/// The facts about a device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The card's name.
+    pub name: String,
+    /// Its number, as in `cuda:0`.
+    pub ordinal: usize,
+    /// The richest architecture that it runs.
+    pub arch: Arch,
+    /// Its compute capability, as major and minor.
+    pub capability: (u32, u32),
+    /// How many streaming multiprocessors it has.
+    pub multiprocessors: usize,
+    /// The size of its memory.
+    pub memory_bytes: usize,
+    /// The size of its L2 cache.
+    pub l2_bytes: usize,
+    /// The most shared memory that one block can have.
+    pub max_shared_bytes: usize,
+}
+
+impl DeviceInfo {
+    /// Describes a CUDA device without opening it, so this takes none of its memory.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Cuda::describe(ordinal)
+    }
+}
+
+/// Which device to open. It parses from `auto`, `cuda` and `cuda:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// The first GPU.
+    #[default]
+    Auto,
+    /// The GPU with this number.
+    Cuda(usize),
+}
+
+impl DeviceChoice {
+    /// What `MOSAIC_DEVICE` says, or `Auto` if it is not set.
+    pub fn from_env() -> Result<Self> {
+        match std::env::var_os("MOSAIC_DEVICE").filter(|value| !value.is_empty()) {
+            Some(value) => value.to_string_lossy().parse().map_err(|error: Error| error.context("MOSAIC_DEVICE")),
+            None => Ok(Self::Auto),
+        }
+    }
+}
+
+impl FromStr for DeviceChoice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let lower = text.trim().to_ascii_lowercase();
+        let choice = match lower.split_once(':') {
+            None if lower == "auto" => Some(Self::Auto),
+            None if lower == "cuda" => Some(Self::Cuda(0)),
+            Some(("cuda", ordinal)) => ordinal.parse().ok().map(Self::Cuda),
+            _ => None,
+        };
+        choice.ok_or_else(|| Error::invalid(format!("unknown device `{text}`; choose auto, cuda or cuda:N")))
+    }
+}
+
+/// A place where kernels run. Clones share it, and any thread may use it.
+///
+/// No call changes which CUDA context is current on the caller's thread.
+#[derive(Clone)]
+pub struct Device(Arc<Inner>);
+
+struct Inner {
+    backend: Box<dyn Backend>,
+    info: DeviceInfo,
+    identity: usize,
+}
+
+impl Device {
+    /// Opens the device that `MOSAIC_DEVICE` names, or else the first GPU.
+    pub fn from_env() -> Result<Self> {
+        Self::open(DeviceChoice::from_env()?)
+    }
+
+    /// Opens the chosen device.
+    pub fn open(choice: DeviceChoice) -> Result<Self> {
+        match choice {
+            DeviceChoice::Auto => Self::cuda(0),
+            DeviceChoice::Cuda(ordinal) => Self::cuda(ordinal),
+        }
+    }
+
+    /// Opens a GPU in its primary context, the one that the CUDA runtime, PyTorch and JAX use too.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Cuda::open(ordinal).map(Self::from_cuda)
+    }
+
+    /// Works in a context that another library owns. Null stands for the calling thread's current context.
+    ///
+    /// # Safety
+    /// `context` is null or a `CUcontext`, and that context outlives this device and all that is made from it.
+    pub unsafe fn borrow_cuda(context: *mut c_void) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Cuda::borrow(context as usize) }.map(Self::from_cuda)
+    }
+
+    fn from_cuda(cuda: Cuda) -> Self {
+        Self::new(cuda.info().clone(), Box::new(cuda))
+    }
+
+    pub(crate) fn new(info: DeviceInfo, backend: Box<dyn Backend>) -> Self {
+        Self(Arc::new(Inner { identity: backend.identity(), backend, info }))
+    }
+
+    /// The facts about it.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Its `CUcontext`, if it is a CUDA device.
+    pub fn cuda_context(&self) -> Option<*mut c_void> {
+        let backend: &dyn Any = self.backend();
+        backend.downcast_ref::<Cuda>().map(|cuda| cuda.context() as *mut c_void)
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
+    }
+
+    pub(crate) fn identity(&self) -> usize {
+        self.0.identity
+    }
+
+    /// Fails unless `what`, which belongs to the device with the identity `owner`, can be used on this one.
+    #[inline]
+    pub(crate) fn check_owns(&self, what: &str, owner: usize) -> Result<()> {
+        if owner == self.identity() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("the {what} belongs to another device or context than {self:?}")))
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "device {} ({})", self.info().ordinal, self.info().name)
+    }
+}

@@ -1,0 +1,56 @@
+use std::time::Duration;
+
+use crate::backend::Handle;
+use crate::{Device, Result, Stream};
+
+/// A point in a stream's work, made by [`Stream::record`].
+#[derive(Debug)]
+pub struct Event {
+    device: Device,
+    handle: Handle,
+}
+
+impl Stream {
+    /// Marks the point after all the work submitted so far.
+    pub fn record(&self) -> Result<Event> {
+        let backend = self.device().backend();
+        let event = Event { device: self.device().clone(), handle: backend.create_event()? };
+        backend.record_event(event.handle, self.handle())?;
+        Ok(event)
+    }
+
+    /// Holds back later work in this stream until `event` is reached. The host does not wait.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        // The driver lets a stream wait for an event of any CUDA context.
+        if self.device().cuda_context().is_none() || event.device.cuda_context().is_none() {
+            self.device().check_owns("event", event.device.identity())?;
+        }
+        self.device().backend().wait_for_event(self.handle(), event.handle)
+    }
+}
+
+impl Event {
+    /// Blocks until the point is reached. A failed check is reported by the stream, not here.
+    pub fn synchronize(&self) -> Result<()> {
+        self.device.backend().synchronize_event(self.handle)
+    }
+
+    /// Whether the point has been reached.
+    pub fn is_done(&self) -> Result<bool> {
+        self.device.backend().is_event_done(self.handle)
+    }
+
+    /// Waits for both events, and gives the device time from `start` to this one; zero if `start` came later.
+    pub fn since(&self, start: &Event) -> Result<Duration> {
+        self.device.check_owns("event", start.device.identity())?;
+        start.synchronize()?;
+        self.synchronize()?;
+        self.device.backend().elapsed(start.handle, self.handle)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        let _ = self.device.backend().destroy_event(self.handle);
+    }
+}

@@ -1,0 +1,156 @@
+use std::io::Write;
+
+use mosaic_abi::artifact::{EntryInfo, ParamType, TensorType};
+use mosaic_abi::{DType, Element, Status};
+use smallvec::{SmallVec, smallvec};
+
+use super::call::Call;
+use super::holdings::Holdings;
+use super::print::CStdout;
+use super::{LoadedHost, memref};
+use crate::arg::Packed;
+use crate::error::lock;
+use crate::memory::{Strided, byte_size, row_major_strides};
+use crate::{Arg, Error, Program, Result, Scalar, Stream};
+
+/// A host function of a loaded [`Program`], which it keeps loaded.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    program: Program,
+    index: usize,
+}
+
+/// A result of a host function.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// A number.
+    Scalar(Scalar),
+    /// A copy of a memref.
+    Tensor(HostTensor),
+}
+
+/// A row-major tensor in host memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HostTensor {
+    /// The element type.
+    pub dtype: DType,
+    /// The size of each axis.
+    pub shape: Vec<usize>,
+    /// The elements.
+    pub bytes: Vec<u8>,
+}
+
+impl HostTensor {
+    /// The elements, if they are `T`s. The signed and unsigned integers of one width stand for each other.
+    pub fn to_vec<T: Element>(&self) -> Option<Vec<T>> {
+        (T::DTYPE.signless() == self.dtype.signless())
+            .then(|| self.bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
+    }
+}
+
+impl Entry {
+    pub(crate) fn new(program: Program, index: usize) -> Self {
+        Self { program, index }
+    }
+
+    /// Its name and signature.
+    pub fn info(&self) -> &EntryInfo {
+        &self.program.artifact().entries()[self.index]
+    }
+
+    /// Calls it. Its GPU work goes to `stream`, and what it prints goes to standard output.
+    ///
+    /// The first failure ends the call and is the error. What the call allocated or registered is given back when it
+    /// ends, either way, and for that it waits for the stream. A call that holds nothing does not wait.
+    ///
+    /// # Safety
+    /// With these arguments, the function and its kernels touch only memory that they were given or allocated, and
+    /// write only to writable views. If host code reads or writes a tensor argument itself, that is pinned memory.
+    pub unsafe fn call(&self, stream: &Stream, args: &[Arg<'_>]) -> Result<Vec<Value>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.call_printing_to(&mut CStdout, stream, args) }
+    }
+
+    /// Like [`call`](Self::call), but `vector.print` writes to `output`. `printf` still goes to standard output.
+    ///
+    /// # Safety
+    /// As for [`call`](Self::call).
+    pub unsafe fn call_printing_to(
+        &self,
+        output: &mut dyn Write,
+        stream: &Stream,
+        args: &[Arg<'_>],
+    ) -> Result<Vec<Value>> {
+        let (info, device) = (self.info(), stream.device());
+        let host = self.program.host().ok_or_else(|| Error::new(Status::INVALID_ARTIFACT, "there is no host code"))?;
+        let mut packed = Packed::default();
+        device
+            .check_owns("program", self.program.device().identity())
+            .and_then(|()| packed.pack(device, &info.params, args))
+            .map_err(|error| error.context(format!("`{}`", info.name)))?;
+
+        let (mut own, mut kept) = (None, host.kept.as_ref().map(lock));
+        let holdings = kept.as_deref_mut().unwrap_or(&mut own).get_or_insert_with(|| Holdings::new(device));
+        let mut call = Call::new(&self.program, stream, args, holdings, output);
+        // SAFETY: the caller's promise; the words match the parameters.
+        let results = unsafe { self.run(host, &mut call, &packed.words) };
+        let settled = if call.holdings.has_memory() { call.settle() } else { Ok(()) };
+        let flushed = call.print(|out| out.flush());
+        let released = own.as_mut().map_or(Ok(()), Holdings::release);
+        results.and_then(|results| settled.and(flushed).and(released).map(|()| results))
+    }
+
+    /// # Safety
+    /// As for [`call`](Self::call), and `args` are packed for this entry.
+    unsafe fn run(&self, host: &LoadedHost, call: &mut Call<'_>, args: &[u64]) -> Result<Vec<Value>> {
+        let types = &self.info().results;
+        let word_count = |ty: &ParamType| match ty {
+            ParamType::Tensor(tensor) => 3 + 2 * tensor.shape.len(),
+            _ => 1,
+        };
+        let mut words: SmallVec<[u64; 16]> = smallvec![0; types.iter().map(word_count).sum()];
+        // SAFETY: the caller's promise, and there is a word for each scalar of the results.
+        let status =
+            unsafe { host.entries[self.index](std::ptr::from_mut(call).cast(), args.as_ptr(), words.as_mut_ptr()) };
+        if status != Status::OK.code() {
+            return Err(call
+                .error
+                .take()
+                .unwrap_or_else(|| Error::new(Status::from_code(status), "the host code failed")));
+        }
+        let mut rest = words.as_slice();
+        let read = |ty| {
+            let own;
+            (own, rest) = rest.split_at(word_count(ty));
+            Ok(match ty {
+                // SAFETY: the words are the descriptor that the function returned, whose memory is still held.
+                ParamType::Tensor(tensor) => Value::Tensor(unsafe { copy_out(call, tensor, own)? }),
+                ParamType::Scalar(dtype) => Value::Scalar(Scalar::from_bits(*dtype, own[0])),
+                _ => Value::Scalar(own[0].into()),
+            })
+        };
+        types.iter().map(read).collect()
+    }
+}
+
+/// # Safety
+/// `descriptor` is a memref of this type, in host or device memory.
+unsafe fn copy_out(call: &mut Call<'_>, tensor: &TensorType, descriptor: &[u64]) -> Result<HostTensor> {
+    let (rank, size) = (tensor.shape.len(), tensor.dtype.size());
+    // SAFETY: the caller's promise.
+    let from = unsafe { memref::read(rank as i64, size as i64, descriptor.as_ptr().cast())? };
+    let (mut bytes, len) = (Vec::new(), byte_size(from.shape, size)?);
+    let no_room =
+        |_| Error::new(Status::HOST_OUT_OF_MEMORY, format!("the host has no room for a result of {len} bytes"));
+    bytes.try_reserve_exact(len).map_err(no_room)?;
+    bytes.resize(len, 0);
+    let mut strides = vec![0; rank];
+    row_major_strides(from.shape, &mut strides);
+    // SAFETY: `bytes` outlives the copy, which is waited for on both paths.
+    unsafe { Strided { address: bytes.as_mut_ptr() as u64, strides: &strides, ..from }.copy_from(call.stream, &from) }
+        .map_err(|error| call.stream.drain_after(error))?;
+    call.stream.synchronize()?;
+    Ok(HostTensor { dtype: tensor.dtype, shape: from.shape.to_vec(), bytes })
+}

@@ -1,0 +1,51 @@
+use mosaic_abi::artifact::KernelInfo;
+use smallvec::SmallVec;
+
+use crate::arg::Packed;
+use crate::{Arg, Grid, Program, Result, Stream};
+
+/// A kernel of a loaded [`Program`], which it keeps loaded.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    program: Program,
+    index: usize,
+}
+
+impl Kernel {
+    pub(crate) fn new(program: Program, index: usize) -> Self {
+        Self { program, index }
+    }
+
+    /// The program that it belongs to.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Its name, its parameters and what it takes from the hardware.
+    pub fn info(&self) -> &KernelInfo {
+        &self.program.kernels()[self.index].info
+    }
+
+    /// Submits it to `stream`. This does not compile or block, and allocates only past 64 words of parameters.
+    ///
+    /// Each argument is checked against its parameter: type, rank, sizes, strides, alignment and overlap. If a check
+    /// failed in an earlier kernel of the stream and has not been reported, that is the error, and nothing is launched.
+    ///
+    /// # Safety
+    /// With these arguments and this grid, the kernel touches only memory that it was given, and writes only to
+    /// writable views.
+    pub unsafe fn launch(&self, stream: &Stream, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
+        let kernel = &self.program.kernels()[self.index];
+        let device = stream.device();
+        let mut packed = Packed::default();
+        device
+            .check_owns("kernel", self.program.device().identity())
+            .and_then(|()| packed.pack(device, &kernel.info.params, args))
+            .map_err(|error| error.with_kernel(&kernel.info.name))?;
+        let mut pointers = SmallVec::new();
+        packed.pointers(&mut pointers);
+        let params = pointers.as_mut_ptr();
+        // SAFETY: the arguments match the parameters, the last pointer is spare, and the rest is the caller's promise.
+        unsafe { kernel.launch(stream, &grid, params, params.add(packed.words.len())) }
+    }
+}

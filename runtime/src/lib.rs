@@ -1,0 +1,34 @@
+//! Devices, streams, buffers and launches. This crate loads what the compiler made, and links no LLVM.
+//!
+//! The CUDA driver is loaded at run time, so a program that uses this crate starts on a machine with no GPU. Every
+//! failure is an [`Error`].
+
+mod arg;
+mod backend;
+mod cuda;
+mod device;
+mod error;
+mod event;
+mod fault;
+mod grid;
+mod host;
+mod kernel;
+mod limits;
+mod memory;
+mod program;
+mod registry;
+mod stream;
+mod tensor_map;
+
+pub use arg::{Arg, Scalar};
+pub use cuda::DriverInfo;
+pub use device::{Device, DeviceChoice, DeviceInfo};
+pub use error::{Error, Result};
+pub use event::Event;
+pub use grid::{Dim3, Grid};
+pub use host::{Entry, HostTensor, Value};
+pub use kernel::Kernel;
+pub use memory::{AsView, AsViewMut, Buffer, Exclusive, Pinned, RawView, Shared, View, ViewMut};
+pub use program::Program;
+pub use stream::Stream;
+pub use tensor_map::{Swizzle, TensorMap, TensorMapOptions};

@@ -1,0 +1,65 @@
+use mosaic_abi::Status;
+
+use crate::backend::Space;
+use crate::{Device, Error, Result};
+
+/// The bytes in a dense tensor of this shape. Fails if they, or its strides, would not fit in an address.
+pub(crate) fn byte_size(shape: &[usize], element_size: usize) -> Result<usize> {
+    let span = shape.iter().try_fold(element_size, |bytes, &size| bytes.checked_mul(size.max(1)));
+    match span.filter(|&bytes| isize::try_from(bytes).is_ok()) {
+        Some(_) if shape.contains(&0) => Ok(0),
+        Some(bytes) => Ok(bytes),
+        None => {
+            let message = format!("{shape:?} elements of {element_size} bytes are more than any memory holds");
+            Err(Error::new(Status::OUT_OF_MEMORY, message))
+        }
+    }
+}
+
+/// Owns untyped memory. An allocation of no bytes has the address zero.
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    device: Device,
+    space: Space,
+    address: u64,
+    bytes: usize,
+}
+
+impl Allocation {
+    pub fn new(device: &Device, space: Space, bytes: usize) -> Result<Self> {
+        let address = if bytes == 0 { Ok(0) } else { device.backend().alloc(space, bytes) };
+        let address = address.map_err(|error| match space {
+            Space::Pinned => error.context(format!("cannot allocate {bytes} bytes of pinned host memory")),
+            _ => error.context(format!("cannot allocate {bytes} bytes on a card of {}", device.info().memory_bytes)),
+        })?;
+        Ok(Self { device: device.clone(), space, address, bytes })
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.address) < self.bytes as u64
+    }
+
+    /// Frees it, with the error that `Drop` cannot return. After a failure it is still owned, and `Drop` tries again.
+    pub fn free(&mut self) -> Result<()> {
+        if self.address != 0 {
+            // SAFETY: the address is ours, and is forgotten once it is freed.
+            unsafe { self.device.backend().free(self.space, self.address)? };
+            (self.address, self.bytes) = (0, 0);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let _ = self.free();
+    }
+}

@@ -1,0 +1,16 @@
+//! Memory that kernels can reach: who owns it, views of it, and copies.
+
+mod allocation;
+mod buffer;
+mod pinned;
+mod raw;
+mod strided;
+mod transfer;
+mod view;
+
+pub(crate) use allocation::{Allocation, byte_size};
+pub use buffer::Buffer;
+pub use pinned::Pinned;
+pub use raw::RawView;
+pub(crate) use strided::{Strided, row_major_strides};
+pub use view::{AsView, AsViewMut, Exclusive, Shared, View, ViewMut};

@@ -1,0 +1,96 @@
+//! Copies and fills, in a stream's order.
+
+use mosaic_abi::{Element, Status};
+use smallvec::{SmallVec, smallvec};
+
+use super::{AsView, AsViewMut, RawView, Strided, row_major_strides};
+use crate::{Error, Result, Scalar, Stream};
+
+impl Stream {
+    /// Sets every element of `to`, without waiting.
+    pub fn fill<T: Element, const N: usize>(&self, to: &mut impl AsViewMut<T, N>, value: T) -> Result<()> {
+        let mut to = to.as_view_mut();
+        let to = to.raw();
+        to.check_device(self.device())?;
+        // SAFETY: a view is device memory, and freeing that waits for the stream.
+        unsafe { to.memory.fill(self, Scalar::from(value).bits()) }
+    }
+
+    /// Copies between two tensors of the same shape, without waiting.
+    pub fn copy<T: Element, const N: usize>(
+        &self,
+        to: &mut impl AsViewMut<T, N>,
+        from: &impl AsView<T, N>,
+    ) -> Result<()> {
+        let (mut to, from) = (to.as_view_mut(), from.as_view());
+        let (to, from) = (to.raw(), from.raw());
+        to.check_device(self.device())?;
+        from.check_device(self.device())?;
+        if to.may_overlap(&from) {
+            return Err(Error::invalid("the source and the destination of a copy overlap"));
+        }
+        // SAFETY: as in `fill`.
+        unsafe { to.memory.copy_from(self, &from.memory) }
+    }
+
+    /// Copies `data` into `to` in row-major order, and waits for the copy.
+    pub fn write<T: Element, const N: usize>(&self, to: &mut impl AsViewMut<T, N>, data: &[T]) -> Result<()> {
+        // SAFETY: `finish` waits for the copy while `data` is borrowed.
+        self.finish(unsafe { self.copy_from_host(to.as_view_mut().raw(), data.as_ptr() as u64, data.len()) })
+    }
+
+    /// Copies `from` into `data` in row-major order. It waits for the stream, so it reports a check that failed.
+    pub fn read<T: Element, const N: usize>(&self, data: &mut [T], from: &impl AsView<T, N>) -> Result<()> {
+        // SAFETY: as in `write`.
+        self.finish(unsafe { self.copy_to_host(data.as_mut_ptr() as u64, data.len(), from.as_view().raw()) })
+    }
+
+    /// Like [`read`](Self::read), into a new vector.
+    pub fn download<T: Element, const N: usize>(&self, from: &impl AsView<T, N>) -> Result<Vec<T>> {
+        let len = from.as_view().len();
+        let mut data = Vec::new();
+        data.try_reserve_exact(len)
+            .map_err(|_| Error::new(Status::HOST_OUT_OF_MEMORY, format!("the host has no room for {len} elements")))?;
+        data.resize(len, T::zeroed());
+        self.read(&mut data, from)?;
+        Ok(data)
+    }
+
+    fn finish(&self, submitted: Result<()>) -> Result<()> {
+        submitted.map_err(|error| self.drain_after(error))?;
+        self.synchronize()
+    }
+
+    /// Waits for the pieces of a failed copy that were submitted, so that none touches host memory afterwards.
+    pub(crate) fn drain_after(&self, error: Error) -> Error {
+        let _ = self.device().backend().synchronize(self.handle());
+        error
+    }
+
+    /// # Safety
+    /// `len` elements at `address` stay valid and unchanged until the stream has done the copy.
+    pub(super) unsafe fn copy_from_host(&self, to: RawView<'_>, address: u64, len: usize) -> Result<()> {
+        let strides = self.host_strides(to, len)?;
+        // SAFETY: the caller's promise.
+        unsafe { to.memory.copy_from(self, &Strided { address, strides: &strides, ..to.memory }) }
+    }
+
+    /// # Safety
+    /// `len` elements at `address` stay valid and unused until the stream has done the copy.
+    pub(super) unsafe fn copy_to_host(&self, address: u64, len: usize, from: RawView<'_>) -> Result<()> {
+        let strides = self.host_strides(from, len)?;
+        // SAFETY: the caller's promise.
+        unsafe { Strided { address, strides: &strides, ..from.memory }.copy_from(self, &from.memory) }
+    }
+
+    /// The strides of `len` host elements that are copied to or from `view`.
+    fn host_strides(&self, view: RawView<'_>, len: usize) -> Result<SmallVec<[isize; 6]>> {
+        view.check_device(self.device())?;
+        if view.shape().iter().product::<usize>() != len {
+            return Err(Error::invalid(format!("{len} host elements do not match the shape {:?}", view.shape())));
+        }
+        let mut strides = smallvec![0; view.shape().len()];
+        row_major_strides(view.shape(), &mut strides);
+        Ok(strides)
+    }
+}

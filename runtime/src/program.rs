@@ -1,0 +1,188 @@
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+use mosaic_abi::artifact::KernelInfo;
+use mosaic_abi::{Artifact, Status};
+
+use crate::backend::{Function, Handle};
+use crate::host::LoadedHost;
+use crate::registry::{self, Registration};
+use crate::{Device, Entry, Error, Grid, Kernel, Result, Stream, limits};
+
+/// An artifact that is loaded on a device. Clones share it, and it is unloaded with the last of them.
+#[derive(Clone)]
+pub struct Program(Arc<Inner>);
+
+struct Inner {
+    device: Device,
+    artifact: Arc<Artifact>,
+    modules: Vec<Handle>,
+    /// In the order of [`Artifact::kernels`].
+    kernels: Vec<LoadedKernel>,
+    host: Option<LoadedHost>,
+    _registration: Registration,
+}
+
+pub(crate) struct LoadedKernel {
+    pub info: KernelInfo,
+    function: Function,
+}
+
+impl Device {
+    /// Loads the artifact's modules and host code, and prepares every kernel, so that no launch has set-up left to do.
+    pub fn load(&self, artifact: impl Into<Arc<Artifact>>) -> Result<Program> {
+        let artifact: Arc<Artifact> = artifact.into();
+        let mut inner = Inner {
+            device: self.clone(),
+            artifact: artifact.clone(),
+            modules: Vec::new(),
+            kernels: Vec::new(),
+            host: artifact.host.as_ref().map(LoadedHost::new).transpose()?,
+            _registration: registry::register(&artifact),
+        };
+        for module in &artifact.modules {
+            let loaded = self.backend().load_module(&artifact, module);
+            let handle = loaded.map_err(|error| error.context(format!("cannot load the module `{}`", module.name)))?;
+            inner.modules.push(handle);
+            for info in &module.kernels {
+                let function =
+                    self.backend().prepare_function(handle, info).map_err(|error| error.with_kernel(&info.name))?;
+                inner.kernels.push(LoadedKernel { info: info.clone(), function });
+            }
+        }
+        Ok(Program(Arc::new(inner)))
+    }
+}
+
+impl Program {
+    /// The device that it is loaded on.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// What was loaded.
+    pub fn artifact(&self) -> &Artifact {
+        &self.0.artifact
+    }
+
+    /// The kernel of this name. Where several modules have one, write `module::name`.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let full_names: Vec<String> =
+            self.artifact().kernels().map(|(module, kernel)| format!("{}::{}", module.name, kernel.name)).collect();
+        let name = name.replace('@', "");
+        let is_match = |&index: &usize| self.0.kernels[index].info.name == name || full_names[index] == name;
+        match (0..full_names.len()).filter(is_match).collect::<Vec<_>>().as_slice() {
+            &[index] => Ok(Kernel::new(self.clone(), index)),
+            [] => Err(not_found("kernel", &name, &full_names)),
+            several => {
+                let choices = several.iter().map(|&index| full_names[index].as_str()).collect::<Vec<_>>().join(", ");
+                Err(Error::invalid(format!("several modules have a kernel `{name}`; choose one of {choices}")))
+            }
+        }
+    }
+
+    /// The host function of this name.
+    pub fn entry(&self, name: &str) -> Result<Entry> {
+        let names: Vec<String> = self.artifact().entries().iter().map(|entry| entry.name.clone()).collect();
+        let name = name.trim_start_matches('@');
+        let index =
+            names.iter().position(|known| known == name).ok_or_else(|| not_found("host function", name, &names))?;
+        Ok(Entry::new(self.clone(), index))
+    }
+
+    pub(crate) fn kernels(&self) -> &[LoadedKernel] {
+        &self.0.kernels
+    }
+
+    pub(crate) fn host(&self) -> Option<&LoadedHost> {
+        self.0.host.as_ref()
+    }
+}
+
+fn not_found(what: &str, name: &str, known: &[String]) -> Error {
+    let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+    Error::new(Status::NOT_FOUND, format!("the program has no {what} `{name}`; it has {known}"))
+}
+
+impl LoadedKernel {
+    /// Launches it. Direct launches and generated host code both come through here.
+    ///
+    /// # Safety
+    /// `params` points to a pointer to each parameter, and `fault_param` is the element after those. The kernel is
+    /// safe to run with them, and the stream is on its device.
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        stream: &Stream,
+        grid: &Grid,
+        params: *mut *mut c_void,
+        fault_param: *mut *mut c_void,
+    ) -> Result<()> {
+        stream.take_fault()?;
+        if grid.blocks.0.contains(&0) {
+            return Ok(());
+        }
+        let mut grid = *grid;
+        grid.shared_bytes = grid.shared_bytes.max(self.info.dynamic_shared_bytes);
+        grid.cluster = grid.cluster.or(self.info.cluster.map(Into::into));
+        let mut slot = stream.fault_slot();
+        let backend = stream.device().backend();
+        // SAFETY: the caller's promise. The driver has copied the parameters when the launch returns.
+        let launched = self.check_promises(&grid).and_then(|()| unsafe {
+            fault_param.write((&raw mut slot).cast());
+            backend.launch(stream.handle(), &self.function, &grid, params)
+        });
+        match launched {
+            Ok(()) => {
+                stream.note_launch(self.info.key);
+                Ok(())
+            }
+            Err(error) => Err(self.refusal(stream, &grid, error)),
+        }
+    }
+
+    /// The compiler has built in the sizes that the kernel declares, so any other would give wrong results.
+    #[inline]
+    fn check_promises(&self, grid: &Grid) -> Result<()> {
+        let promises = [
+            ("block", self.info.threads, Some(grid.threads)),
+            ("grid", self.info.blocks, Some(grid.blocks)),
+            ("cluster", self.info.cluster, grid.cluster),
+        ];
+        for (what, promised, given) in promises {
+            if let Some(promised) = promised.map(crate::Dim3).filter(|&promised| Some(promised) != given) {
+                return Err(Error::invalid(format!("it was compiled for a {what} of {promised}")));
+            }
+        }
+        // The driver would take a cluster size of zero for no clusters at all.
+        if grid.cluster.is_some_and(|cluster| cluster.0.contains(&0)) {
+            return Err(Error::new(Status::INVALID_CLUSTER_SIZE, "a cluster must have at least one block"));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn refusal(&self, stream: &Stream, grid: &Grid, error: Error) -> Error {
+        let error = match error.status() {
+            Status::INVALID_ARGUMENT => error,
+            _ => error.explained_by(limits::check_launch(stream.device().info(), &self.function, grid)),
+        };
+        stream.name_suspects(error).with_kernel(&self.info.name).with_grid(grid)
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        for &module in &self.modules {
+            let _ = self.device.backend().unload_module(module);
+        }
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kernels: Vec<&str> = self.kernels().iter().map(|kernel| kernel.info.name.as_str()).collect();
+        f.debug_struct("Program").field("device", self.device()).field("kernels", &kernels).finish()
+    }
+}

@@ -1,0 +1,61 @@
+//! Finds a kernel by its key, which is all that a fault slot or a stream's launch history holds.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use mosaic_abi::Artifact;
+use mosaic_abi::artifact::Site;
+
+use crate::error::lock;
+
+/// A program may be dropped before its fault is collected, so this many stay known after they are unloaded.
+const REMEMBERED: usize = 256;
+
+#[derive(Clone)]
+pub(crate) struct KnownKernel {
+    pub name: String,
+    pub sites: Arc<[Site]>,
+}
+
+#[derive(Default)]
+struct Registry {
+    /// Each kernel, with the number of programs that have it.
+    kernels: HashMap<u64, (KnownKernel, usize)>,
+    /// The keys of the programs that were unloaded last, oldest first.
+    unloaded: VecDeque<Vec<u64>>,
+}
+
+static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
+
+/// Keeps a program's kernels known.
+pub(crate) struct Registration(Vec<u64>);
+
+pub(crate) fn register(artifact: &Artifact) -> Registration {
+    let sites: Arc<[Site]> = artifact.sites.as_slice().into();
+    let mut registry = lock(&REGISTRY);
+    for (_, kernel) in artifact.kernels() {
+        let known = || (KnownKernel { name: kernel.name.clone(), sites: sites.clone() }, 0);
+        registry.kernels.entry(kernel.key).or_insert_with(known).1 += 1;
+    }
+    Registration(artifact.kernels().map(|(_, kernel)| kernel.key).collect())
+}
+
+pub(crate) fn find(key: u64) -> Option<KnownKernel> {
+    lock(&REGISTRY).kernels.get(&key).map(|(kernel, _)| kernel.clone())
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let mut registry = lock(&REGISTRY);
+        registry.unloaded.push_back(std::mem::take(&mut self.0));
+        if registry.unloaded.len() <= REMEMBERED {
+            return;
+        }
+        for key in registry.unloaded.pop_front().unwrap_or_default() {
+            match registry.kernels.get_mut(&key) {
+                Some((_, programs)) if *programs > 1 => *programs -= 1,
+                _ => drop(registry.kernels.remove(&key)),
+            }
+        }
+    }
+}

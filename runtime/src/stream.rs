@@ -1,0 +1,137 @@
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use crate::backend::Handle;
+use crate::fault::FaultSlot;
+use crate::{Device, Error, Result, registry};
+
+/// How many launches a hardware fault can name.
+const HISTORY: usize = 16;
+
+/// A queue of work that a device does in order. Clones share it, and any thread may use it.
+#[derive(Clone)]
+pub struct Stream(Arc<Inner>);
+
+struct Inner {
+    device: Device,
+    handle: Handle,
+    owned: bool,
+    fault: FaultSlot,
+    /// How many kernels were launched since the last clean synchronisation.
+    launched: AtomicUsize,
+    /// The keys of the last ones, in a ring.
+    history: [AtomicU64; HISTORY],
+}
+
+impl Device {
+    /// Creates a stream. It does not synchronise with CUDA's default stream.
+    pub fn stream(&self) -> Result<Stream> {
+        let fault = FaultSlot::new(self)?;
+        Ok(Stream::new(self, self.backend().create_stream()?, true, fault))
+    }
+
+    /// Submits work to a stream that another library owns. Null is CUDA's default stream.
+    ///
+    /// This allocates the stream's fault slot, so borrow once, and outside any capture.
+    ///
+    /// # Safety
+    /// `stream` is null or a `CUstream` of this device's context, and outlives the result and its clones.
+    pub unsafe fn borrow_stream(&self, stream: *mut c_void) -> Result<Stream> {
+        Ok(Stream::new(self, Handle(stream as usize), false, FaultSlot::new(self)?))
+    }
+}
+
+impl Stream {
+    fn new(device: &Device, handle: Handle, owned: bool, fault: FaultSlot) -> Self {
+        let (launched, history) = Default::default();
+        Self(Arc::new(Inner { device: device.clone(), handle, owned, fault, launched, history }))
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Its `CUstream`, if it is on a CUDA device.
+    pub fn cuda_stream(&self) -> Option<*mut c_void> {
+        self.device().cuda_context().map(|_| self.handle().0 as *mut c_void)
+    }
+
+    /// Blocks until all its work is done, and reports the first check that failed in it.
+    pub fn synchronize(&self) -> Result<()> {
+        match self.device().backend().synchronize(self.handle()) {
+            Ok(()) => {
+                self.0.launched.store(0, Relaxed);
+                self.take_fault()
+            }
+            Err(error) => Err(self.name_suspects(error)),
+        }
+    }
+
+    /// Reports a check that has failed by now, without blocking. Each fault is reported once: here, by
+    /// [`synchronize`](Self::synchronize), or by the next launch.
+    #[inline]
+    pub fn take_fault(&self) -> Result<()> {
+        self.0.fault.take(self.handle())
+    }
+
+    pub(crate) fn handle(&self) -> Handle {
+        self.0.handle
+    }
+
+    pub(crate) fn fault_slot(&self) -> u64 {
+        self.0.fault.address()
+    }
+
+    /// Adds a kernel to the history. Racing launches may overwrite each other's entry, which costs only a name in a
+    /// message and keeps locked instructions off the launch path.
+    #[inline]
+    pub(crate) fn note_launch(&self, key: u64) {
+        let count = self.0.launched.load(Relaxed);
+        self.0.history[count % HISTORY].store(key, Relaxed);
+        self.0.launched.store(count.wrapping_add(1), Relaxed);
+    }
+
+    /// Adds to a hardware fault the kernels that may have caused it, and a check that failed before it.
+    #[cold]
+    pub(crate) fn name_suspects(&self, mut error: Error) -> Error {
+        if !error.is_sticky() {
+            return error;
+        }
+        let count = self.0.launched.load(Relaxed);
+        let mut names: Vec<String> = Vec::new();
+        for launch in count.saturating_sub(HISTORY)..count {
+            let kernel = registry::find(self.0.history[launch % HISTORY].load(Relaxed));
+            names.extend(kernel.map(|kernel| kernel.name).filter(|name| !names.contains(name)));
+        }
+        if let ([name], true) = (names.as_slice(), count <= HISTORY) {
+            error = error.with_kernel(name);
+        }
+        if !names.is_empty() {
+            let earlier =
+                if count > HISTORY { format!(", after {} other launches", count - HISTORY) } else { "".into() };
+            error = error
+                .with_note(format!("launched since the last clean synchronisation: {}{earlier}", names.join(", ")));
+        }
+        match self.take_fault() {
+            Ok(()) => error,
+            Err(check) => error.with_note(format!("before it, a check failed: {check}")),
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if self.owned {
+            let _ = self.device.backend().destroy_stream(self.handle);
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stream {:#x} of {:?}", self.handle().0, self.device())
+    }
+}

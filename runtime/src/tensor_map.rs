@@ -1,0 +1,125 @@
+use std::marker::PhantomData;
+
+use mosaic_abi::{DType, Element};
+
+use crate::{Device, Error, RawView, Result, View, limits};
+
+/// How TMA permutes the 16-byte pieces of each row in shared memory, to avoid bank conflicts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Swizzle {
+    /// Rows are stored as they are.
+    #[default]
+    None = 0,
+    /// Within spans of 32 bytes.
+    Bytes32 = 32,
+    /// Within spans of 64 bytes.
+    Bytes64 = 64,
+    /// Within spans of 128 bytes.
+    Bytes128 = 128,
+}
+
+/// The choices in a [`TensorMap`] besides its tensor and its box.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TensorMapOptions {
+    swizzle: Swizzle,
+    l2_promotion: usize,
+    nan_fill: bool,
+}
+
+impl TensorMapOptions {
+    /// Swizzles the box in shared memory.
+    pub fn swizzle(self, swizzle: Swizzle) -> Self {
+        Self { swizzle, ..self }
+    }
+
+    /// Makes L2 fetch 64, 128 or 256 bytes at a time.
+    pub fn l2_promotion(self, bytes: usize) -> Self {
+        Self { l2_promotion: bytes, ..self }
+    }
+
+    /// Makes elements outside the tensor read as NaN, not zero.
+    pub fn nan_fill(self) -> Self {
+        Self { nan_fill: true, ..self }
+    }
+}
+
+/// The 128 bytes that a kernel receives.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, align(128))]
+pub(crate) struct Descriptor(pub [u64; 16]);
+
+/// All that a tensor map says. Axes are outermost first, and the three lists are equally long.
+#[derive(Clone, Debug)]
+pub(crate) struct TensorMapSpec {
+    pub dtype: DType,
+    pub address: u64,
+    pub shape: Vec<usize>,
+    pub byte_strides: Vec<usize>,
+    pub tile: Vec<usize>,
+    /// In bytes, as are the next two; zero for none.
+    pub swizzle: usize,
+    pub interleave: usize,
+    pub l2_promotion: usize,
+    pub nan_fill: bool,
+}
+
+impl TensorMapSpec {
+    /// Checks what the driver cannot, because its interface has no way to say it.
+    pub fn new(view: RawView<'_>, tile: &[usize]) -> Result<Self> {
+        let (rank, size) = (view.shape().len(), view.dtype().size());
+        let refuse = |message: String| Err(Error::invalid(format!("bad tensor map: {message}")));
+        if tile.len() != rank {
+            return refuse(format!("the tensor has {rank} axes, and the box has {}", tile.len()));
+        }
+        let mut byte_strides = Vec::with_capacity(rank);
+        for (axis, (&extent, &stride)) in view.shape().iter().zip(view.strides()).enumerate() {
+            byte_strides.push(match usize::try_from(stride) {
+                _ if axis + 1 == rank && (stride == 1 || extent == 1) => size,
+                _ if axis + 1 == rank => return refuse(format!("the last axis has stride {stride}, and must have 1")),
+                Ok(stride) => stride.saturating_mul(size),
+                Err(_) => return refuse(format!("axis {axis} has the negative stride {stride}")),
+            });
+        }
+        Ok(Self {
+            dtype: view.dtype(),
+            address: view.address(),
+            shape: view.shape().to_vec(),
+            byte_strides,
+            tile: tile.to_vec(),
+            swizzle: 0,
+            interleave: 0,
+            l2_promotion: 0,
+            nan_fill: false,
+        })
+    }
+
+    pub fn encode(&self, device: &Device) -> Result<Descriptor> {
+        let encoded = device.backend().encode_tensor_map(self);
+        encoded.map_err(|error| error.explained_by(limits::check_tensor_map(device.info(), self)))
+    }
+}
+
+/// A TMA descriptor: a tensor in device memory, and the box that one copy moves. It borrows the tensor.
+#[derive(Debug)]
+pub struct TensorMap<'a> {
+    pub(crate) descriptor: Descriptor,
+    tensor: PhantomData<&'a ()>,
+}
+
+impl<'a> TensorMap<'a> {
+    /// Describes `tensor`, to be copied in boxes of the shape `tile`. Both are outermost axis first.
+    pub fn new<T: Element, const N: usize, A>(
+        device: &Device,
+        tensor: View<'a, T, N, A>,
+        tile: [usize; N],
+        options: TensorMapOptions,
+    ) -> Result<Self> {
+        let TensorMapOptions { swizzle, l2_promotion, nan_fill } = options;
+        let view = tensor.read_only_raw();
+        view.check_device(device)?;
+        let spec =
+            TensorMapSpec { swizzle: swizzle as usize, l2_promotion, nan_fill, ..TensorMapSpec::new(view, &tile)? };
+        Ok(Self { descriptor: spec.encode(device)?, tensor: PhantomData })
+    }
+}
