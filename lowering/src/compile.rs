@@ -1,0 +1,159 @@
+//! One compile, from start to end.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use mosaic_abi::artifact::{GpuModule, HostCode, Tool};
+use mosaic_abi::{Artifact, rt};
+
+use crate::ir::{Cx, Op};
+use crate::isolate::{self, Job};
+use crate::llvm::{self, Machine, Module};
+use crate::trace::Trace;
+use crate::unit::Unit;
+use crate::{Assembler, Diagnostic, Listing, Options, Result, Source, describe, dialect, host, pipeline};
+
+/// The outcome of a compile that succeeded.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// The program.
+    pub artifact: Artifact,
+    /// Warnings, and notes on what the compiler chose.
+    pub diagnostics: Vec<Diagnostic>,
+    /// The time of each stage. Host and device code are compiled in parallel, so they add up to more than the whole.
+    pub times: Vec<(String, Duration)>,
+    listings: Vec<(Listing, usize, String)>,
+}
+
+impl Compiled {
+    /// A listing that [`Options::keep`] asked for. It is empty if the program has no code on that side.
+    pub fn listing(&self, listing: Listing) -> String {
+        let texts = self.listings.iter().filter(|(kind, ..)| *kind == listing).map(|(.., text)| text.as_str());
+        texts.collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// The tools that are built in: LLVM, whose version is also MLIR's, and the assembler.
+pub fn toolchain() -> Result<Vec<Tool>> {
+    Ok(vec![llvm::version(), Assembler::BuiltIn.tool()?])
+}
+
+/// Compiles a whole program, or kernels alone. It needs no GPU, driver, toolkit or temporary file.
+pub fn compile(source: &Source, options: &Options) -> Result<Compiled> {
+    let trace = Arc::new(Trace::new(options));
+    let artifact = quoting(source, build(source, &trace))?;
+    let mut records = std::mem::take(&mut *trace.records());
+    source.quote_in(&mut records.diagnostics);
+    records.listings.sort_by_key(|&(_, module, _)| module);
+    Ok(Compiled { artifact, diagnostics: records.diagnostics, times: records.times, listings: records.listings })
+}
+
+/// Runs passes on a program and gives its text. `passes` names Mosaic's own and upstream's, separated by commas.
+pub fn run_passes(source: &Source, passes: &str, options: &Options) -> Result<String> {
+    let (trace, passes) = (Arc::new(Trace::new(options)), passes.to_owned());
+    let work = with_parsed(source, &trace, move |unit, root| {
+        describe::run(unit, root)?;
+        pipeline::run_named(unit, &passes, root)?;
+        Ok(root.print())
+    });
+    quoting(source, work)
+}
+
+fn quoting<T>(source: &Source, mut result: Result<T>) -> Result<T> {
+    if let Err(error) = &mut result {
+        source.quote_in(&mut error.diagnostics);
+    }
+    result
+}
+
+/// Parses the source on a compiler thread, and runs `work` there.
+fn with_parsed<T: Send + 'static>(
+    source: &Source,
+    trace: &Arc<Trace>,
+    work: impl FnOnce(&mut Unit<'_>, Op) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (source, trace) = (source.clone(), trace.clone());
+    isolate::run(move || {
+        let cx = trace.timed("set-up", || {
+            let cx = Cx::new();
+            dialect::load(&cx).map(|()| cx)
+        })?;
+        let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()))?;
+        trace.dump("input.mlir", || root.print())?;
+        let mut hasher = DefaultHasher::new();
+        (&source, &trace.options).hash(&mut hasher);
+        let (modules, entries, sites) = Default::default();
+        let (arch, source_hash) = (trace.options.arch, hasher.finish());
+        work(&mut Unit { cx: &cx, trace: &trace, arch, source_hash, modules, entries, sites }, root)
+    })
+}
+
+/// What one of the jobs after MLIR gives.
+enum Code {
+    Device(GpuModule),
+    Host(HostCode),
+}
+
+fn build(source: &Source, trace: &Arc<Trace>) -> Result<Artifact> {
+    let shared = trace.clone();
+    let (mut artifact, jobs) = with_parsed(source, trace, move |unit, root| lower(unit, root, &shared))?;
+    artifact.assembler = trace.options.assembler.tool()?;
+    for code in isolate::run_all(jobs)? {
+        match code {
+            Code::Device(module) => artifact.modules.push(module),
+            Code::Host(host) => artifact.host = Some(host),
+        }
+    }
+    Ok(artifact)
+}
+
+/// Does all that needs MLIR, and gives the artifact so far with the jobs that complete it.
+fn lower(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<(Artifact, Vec<Job<Code>>)> {
+    pipeline::run(unit, "front", pipeline::FRONT, root)?;
+    let devices = unit.cx.new_module(root.loc());
+    for module in root.children_named("gpu.module") {
+        devices.body().into_iter().for_each(|body| body.insert(module, None));
+    }
+    let mut jobs = lower_devices(unit, devices, trace)?;
+    if !unit.entries.is_empty() {
+        jobs.push(lower_host(unit, root, trace)?);
+    }
+    let mut artifact = Artifact::default();
+    (artifact.arch, artifact.sites) = (unit.arch, std::mem::take(&mut unit.sites));
+    Ok((artifact, jobs))
+}
+
+fn lower_devices(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
+    pipeline::run(unit, "device", pipeline::DEVICE, devices)?;
+    pipeline::run(unit, "device", pipeline::NVPTX, devices)?;
+    trace.keep(Listing::Mlir, 0, || devices.print());
+    let machine = Machine::nvptx(unit.arch)?;
+    let job = |(index, (op, info)): (usize, (Op, &GpuModule))| {
+        let module = trace.timed("translate", || Module::translate(unit.cx, op, &machine))?;
+        let (trace, mut info, location) = (trace.clone(), info.clone(), op.loc().position());
+        let job: Job<Code> = Box::new(move || {
+            info.ptx = llvm::to_ptx(&module, &info, index, &trace)?;
+            trace.dump(&format!("{}.ptx", info.name), || &info.ptx)?;
+            trace.timed("assemble", || trace.options.assembler.assemble(&mut info, location, &trace))?;
+            Ok(Code::Device(info))
+        });
+        Ok(job)
+    };
+    devices.children().into_iter().zip(&unit.modules).enumerate().map(job).collect()
+}
+
+fn lower_host(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<Job<Code>> {
+    pipeline::run(unit, "host", pipeline::HOST, root)?;
+    trace.keep(Listing::HostMlir, 0, || root.print());
+    let module = trace.timed("translate", || Module::translate(unit.cx, root, &Machine::host()?))?;
+    let mut code = HostCode::default();
+    (code.abi_version, code.entries, code.keeps_addresses) =
+        (rt::VERSION, unit.entries.clone(), host::keeps_addresses(root));
+    let trace = trace.clone();
+    Ok(Box::new(move || {
+        code.object = llvm::to_host_object(&module, code.entries.len(), &trace)?;
+        Ok(Code::Host(code))
+    }))
+}

@@ -1,0 +1,52 @@
+//! Wraps each entry in a function with the one signature that the runtime calls, [`rt::Entry`].
+
+use std::collections::HashMap;
+
+use mosaic_abi::artifact::ParamType;
+use mosaic_abi::rt;
+
+use super::gpu_ops::descriptor_fields;
+use crate::ir::{Builder, Op, Value};
+use crate::unit::Unit;
+
+/// The wrappers call the entries by the signatures that those are about to get. An entry whose results cannot be handed
+/// to a caller is dropped from the list.
+pub(super) fn add_wrappers(unit: &mut Unit<'_>, root: Op, functions: &[Op]) {
+    let cx = unit.cx;
+    let functions: HashMap<String, Op> = functions.iter().map(|&op| (op.symbol(), op)).collect();
+    let is_opaque = |ty: &ParamType| matches!(ty, ParamType::Opaque(_) | ParamType::TensorMap);
+    unit.entries.retain(|entry| functions.contains_key(&entry.name) && !entry.results.iter().any(is_opaque));
+
+    let (pointer, status) = (cx.ty("!llvm.ptr"), cx.ty("i32"));
+    for (index, entry) in unit.entries.iter().enumerate() {
+        let function = functions[&entry.name];
+        let (Some(module), Some(body)) = (root.body(), function.body()) else { continue };
+        let (_, block) =
+            cx.at_end(module, function.loc()).define(&rt::entry_symbol(index), &[pointer; 3], Some(status));
+        let b = cx.at_end(block, function.loc());
+        let (context, args, results) = (block.arguments()[0], block.arguments()[1], block.arguments()[2]);
+
+        let load = |(word, param): (usize, Value)| b.load(b.offset(args, 8 * word), param.ty());
+        let mut operands: Vec<Value> = body.arguments().into_iter().enumerate().map(load).collect();
+        let result = function.llvm_result().map(|ty| (b.alloca(ty), ty));
+        operands.extend([context].into_iter().chain(result.map(|(slot, _)| slot)));
+        let call = b.call(Some(&entry.name), &operands, Some(status));
+        if let Some((slot, ty)) = result {
+            b.store_words(&flatten(b, b.load(slot, ty), &entry.results), results);
+        }
+        b.ret(&call.results());
+    }
+}
+
+/// The scalars of what a function returned. Several results come as one struct.
+fn flatten(b: Builder<'_>, returned: Value, types: &[ParamType]) -> Vec<Value> {
+    let parts = match returned.ty().fields().filter(|_| types.len() > 1) {
+        Some(fields) => fields.into_iter().zip(0..).map(|(ty, at)| b.extract(returned, &[at], ty)).collect(),
+        None => vec![returned],
+    };
+    let scalars = |(part, ty): (Value, &ParamType)| match ty {
+        ParamType::Tensor(tensor) => descriptor_fields(b, part, tensor.shape.len()),
+        _ => vec![part],
+    };
+    parts.into_iter().zip(types).flat_map(scalars).collect()
+}

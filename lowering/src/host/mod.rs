@@ -1,0 +1,73 @@
+//! Launch lowering: host code becomes checked calls into the runtime.
+//!
+//! It runs once upstream's conversions have turned all else into the `llvm` dialect. Every function then takes the
+//! call's context and returns a status, with its own result behind a pointer. Every call is checked, and a failure is
+//! returned at once, which by then is a plain branch however deep in loops the call stood.
+
+mod emitter;
+mod entries;
+mod externals;
+mod gpu_ops;
+pub(crate) mod prepare;
+mod status;
+
+use std::collections::{BTreeSet, HashSet};
+
+use mosaic_abi::rt;
+
+use self::emitter::Emitter;
+use crate::Result;
+use crate::ir::{Attr, Op};
+use crate::unit::Unit;
+
+pub(crate) fn lower_launches(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    let cx = unit.cx;
+    let (defined, declared): (Vec<Op>, Vec<Op>) =
+        root.children_named("llvm.func").into_iter().partition(|op| op.body().is_some());
+    if let Some(&op) =
+        root.children().iter().find(|op| ["mosaic_rt_", "mosaic_entry_"].iter().any(|own| op.symbol().starts_with(own)))
+    {
+        return Err(op.invalid(format!("the name `{}` is reserved for Mosaic's runtime", op.symbol())));
+    }
+    entries::add_wrappers(unit, root, &defined);
+
+    let external: HashSet<String> = declared.iter().map(|op| op.symbol()).collect();
+    let kernels = gpu_ops::number_kernels(unit);
+    let (mut used, mut texts) = (BTreeSet::new(), Default::default());
+    for function in defined {
+        let mut emitter = Emitter::new(unit, function, &mut used, &mut texts)?;
+        for op in function.walk() {
+            match op.name() {
+                "llvm.call" if op.callee().is_some_and(|callee| external.contains(&callee)) => {
+                    externals::lower(&mut emitter, op)?
+                }
+                "llvm.mlir.addressof" => externals::check_address(op, &external)?,
+                _ if matches!(op.dialect(), "gpu" | "nvgpu") => gpu_ops::lower(&mut emitter, op, &kernels)?,
+                _ => status::lower(&mut emitter, op)?,
+            }
+        }
+        emitter.finish();
+    }
+
+    declared.into_iter().filter(|op| !rt::HOST_LIBRARY.contains(&op.symbol().as_str())).for_each(Op::erase);
+    let Some(top) = root.body().map(|body| cx.at_start(body, root.loc())) else { return Ok(()) };
+    for function in used {
+        let params = function.params().iter().map(|ty| match ty {
+            rt::Type::I32 => "i32",
+            rt::Type::I64 => "i64",
+            rt::Type::F64 => "f64",
+            rt::Type::Ptr => "!llvm.ptr",
+        });
+        let params: Vec<_> = ["!llvm.ptr"].into_iter().chain(params).map(|ty| cx.ty(ty)).collect();
+        top.declare(function.symbol(), &params, Some(cx.ty("i32")));
+    }
+    root.remove_attr("gpu.container_module");
+    Ok(())
+}
+
+/// Whether the lowered host module has a global that can be set to an address.
+pub(crate) fn keeps_addresses(root: Op) -> bool {
+    let holds_pointer =
+        |global: &Op| global.attr("global_type").and_then(Attr::ty).is_some_and(|ty| ty.to_string().contains("ptr"));
+    root.children_named("llvm.mlir.global").iter().any(|global| !global.has_attr("constant") && holds_pointer(global))
+}

@@ -1,0 +1,74 @@
+//! Threads the status through the program's own functions, and turns what would end the process into a status.
+
+use super::emitter::Emitter;
+use crate::ir::{Op, Value, rebuild_call};
+use crate::{Result, dialect};
+
+pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<()> {
+    let cx = emitter.cx;
+    match op.name() {
+        "llvm.call" => lower_call(emitter, op),
+        "llvm.return" => {
+            let b = cx.before(op);
+            if let (Some(&value), Some(address)) = (op.operands().first(), emitter.result) {
+                b.store(value, address);
+            }
+            b.ret(&[b.int("i32", 0)]);
+            op.erase();
+        }
+        dialect::ASSERT => {
+            let site = emitter.unit.add_site(dialect::assertion_site(op)?);
+            emitter.require(op, op.operand(0), site, &op.operands()[1..]);
+            op.erase();
+        }
+        "llvm.sdiv" | "llvm.srem" => check_division(emitter, op, true),
+        "llvm.udiv" | "llvm.urem" => check_division(emitter, op, false),
+        "llvm.intr.trap" | "llvm.intr.debugtrap" | "llvm.intr.ubsantrap" => {
+            fail(emitter, op, "the program trapped");
+            op.erase();
+        }
+        "llvm.unreachable" => fail(emitter, op, "the program reached unreachable code"),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn lower_call(emitter: &mut Emitter<'_, '_>, op: Op) {
+    let cx = emitter.cx;
+    let result = op.result_types().first().map(|&ty| (emitter.slot(ty), ty));
+    let extra: Vec<Value> = [emitter.context].into_iter().chain(result.map(|(slot, _)| slot)).collect();
+    emitter.check_status(rebuild_call(cx, op, &extra, Some(cx.ty("i32"))), None);
+    op.replace_with(result.map(|(slot, ty)| cx.before(op).load(slot, ty)).as_slice());
+}
+
+/// Fails whenever `op` is reached.
+pub(super) fn fail(emitter: &mut Emitter<'_, '_>, op: Op, message: &str) {
+    let site = emitter.unit.add_site_at(op, message);
+    emitter.require(op, emitter.cx.before(op).int("i1", 0), site, &[]);
+}
+
+/// The CPU traps on a division by zero, and on one whose quotient does not fit.
+fn check_division(emitter: &mut Emitter<'_, '_>, op: Op, signed: bool) {
+    let (b, dividend, divisor) = (emitter.cx.before(op), op.operand(0), op.operand(1));
+    if divisor.constant().is_some_and(|divisor| divisor > 0) {
+        return;
+    }
+    let mut require = |passed: Value, message: &str| {
+        let all = if passed.ty().is_vector() {
+            b.value("llvm.intr.vector.reduce.and", &[passed], b.cx.ty("i1"))
+        } else {
+            passed
+        };
+        let site = emitter.unit.add_site_at(op, message);
+        emitter.require(op, all, site, &[]);
+    };
+    let zero = b.zero(divisor.ty());
+    require(b.compare("ne", divisor, zero), "division by zero");
+    if signed {
+        // The lowest value is the one that is negative and stays so when negated, and -1 the one with no zero bit.
+        let negative_twice = b.binary("llvm.and", dividend, b.binary("llvm.sub", zero, dividend));
+        let minus_one = b.value("llvm.sext", &[b.compare("eq", zero, zero)], zero.ty());
+        let fits = b.binary("llvm.or", b.compare("sge", negative_twice, zero), b.compare("ne", divisor, minus_one));
+        require(fits, "division overflows: the lowest integer is divided by -1");
+    }
+}

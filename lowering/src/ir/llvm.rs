@@ -1,0 +1,159 @@
+//! Shorthands for the `llvm` dialect.
+
+use super::{Attr, Block, Builder, Cx, Op, Type, Value};
+
+impl Builder<'_> {
+    /// An integer constant of the type with this spelling.
+    pub fn int(self, ty: &str, value: i64) -> Value {
+        self.int_like(self.cx.ty(ty), value)
+    }
+
+    pub fn int_like(self, ty: Type, value: i64) -> Value {
+        self.op("llvm.mlir.constant").attr("value", self.cx.int_attr(ty, value)).value(ty)
+    }
+
+    pub fn zero(self, ty: Type) -> Value {
+        self.value("llvm.mlir.zero", &[], ty)
+    }
+
+    /// Compares integers. `predicate` is one of LLVM's, such as `ult`.
+    pub fn compare(self, predicate: &str, left: Value, right: Value) -> Value {
+        let predicates = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"];
+        let code = predicates.iter().position(|&known| known == predicate).expect("a predicate of llvm.icmp");
+        let ty = match left.ty() {
+            ty if ty.is_vector() => self.cx.ty(&format!("vector<{}xi1>", ty.lanes())),
+            _ => self.cx.ty("i1"),
+        };
+        let predicate = self.cx.int_attr(self.cx.ty("i64"), code as i64);
+        self.op("llvm.icmp").operands(&[left, right]).attr("predicate", predicate).value(ty)
+    }
+
+    pub fn select(self, condition: Value, yes: Value, no: Value) -> Value {
+        self.value("llvm.select", &[condition, yes, no], yes.ty())
+    }
+
+    /// Widens an integer with `extension`, which is `llvm.sext` or `llvm.zext`, or narrows it.
+    pub fn resize(self, value: Value, ty: Type, extension: &'static str) -> Value {
+        match value.ty().width().cmp(&ty.width()) {
+            std::cmp::Ordering::Less => self.value(extension, &[value], ty),
+            std::cmp::Ordering::Equal => value,
+            std::cmp::Ordering::Greater => self.value("llvm.trunc", &[value], ty),
+        }
+    }
+
+    /// The bits of a scalar or a pointer, extended with zeros to an `i64`.
+    pub fn to_word(self, value: Value) -> Value {
+        let word = self.cx.ty("i64");
+        match value.ty().float_width() {
+            Some(width) => self.to_word(self.value("llvm.bitcast", &[value], self.cx.ty(&format!("i{width}")))),
+            None if value.ty().is_pointer() => self.value("llvm.ptrtoint", &[value], word),
+            None => self.resize(value, word, "llvm.zext"),
+        }
+    }
+
+    pub fn alloca(self, ty: Type) -> Value {
+        let one = self.int("i32", 1);
+        self.op("llvm.alloca").operands(&[one]).attr("elem_type", self.cx.type_attr(ty)).value(self.cx.ty("!llvm.ptr"))
+    }
+
+    pub fn load(self, address: Value, ty: Type) -> Value {
+        self.value("llvm.load", &[address], ty)
+    }
+
+    pub fn store(self, value: Value, address: Value) -> Op {
+        self.op("llvm.store").operands(&[value, address]).build()
+    }
+
+    /// The address `bytes` bytes after `address`.
+    pub fn offset(self, address: Value, bytes: usize) -> Value {
+        if bytes == 0 {
+            return address;
+        }
+        self.op("llvm.getelementptr")
+            .operands(&[address])
+            .attr("rawConstantIndices", self.cx.i32_array_attr(&[bytes as i32]))
+            .attr("elem_type", self.cx.type_attr(self.cx.ty("i8")))
+            .value(address.ty())
+    }
+
+    /// Stores each value in a 64-bit word, from `address` on.
+    pub fn store_words(self, values: &[Value], address: Value) {
+        for (index, &value) in values.iter().enumerate() {
+            self.store(self.to_word(value), self.offset(address, 8 * index));
+        }
+    }
+
+    pub fn extract(self, aggregate: Value, position: &[i64], ty: Type) -> Value {
+        self.op("llvm.extractvalue").operands(&[aggregate]).attr("position", self.cx.i64_array_attr(position)).value(ty)
+    }
+
+    pub fn address_of(self, symbol: &str, ty: Type) -> Value {
+        self.op("llvm.mlir.addressof").attr("global_name", self.cx.symbol_attr(symbol)).value(ty)
+    }
+
+    /// Calls the function `callee`, or else the pointer that is the first operand.
+    pub fn call(self, callee: Option<&str>, operands: &[Value], result: Option<Type>) -> Op {
+        let call = self.op("llvm.call").operand_groups(&[operands, &[]]).attr_text("op_bundle_sizes", "array<i32>");
+        let call = call.results(result.as_slice());
+        match callee {
+            Some(name) => call.attr("callee", self.cx.symbol_attr(name)).build(),
+            None => call.build(),
+        }
+    }
+
+    /// An `llvm.func` with no body.
+    pub fn declare(self, name: &str, params: &[Type], result: Option<Type>) -> Op {
+        let ty = self.cx.type_attr(self.cx.llvm_function_type(params, result));
+        self.op("llvm.func").attr("sym_name", self.cx.string_attr(name)).attr("function_type", ty).regions(1).build()
+    }
+
+    /// An `llvm.func`, and its empty entry block.
+    pub fn define(self, name: &str, params: &[Type], result: Option<Type>) -> (Op, Block) {
+        let function = self.declare(name, params, result);
+        (function, function.regions()[0].append_block(params, self.loc))
+    }
+
+    pub fn jump(self, to: Block, arguments: &[Value]) {
+        self.op("llvm.br").operands(arguments).successors(&[to]).build();
+    }
+
+    /// Branches to `likely` if `condition` holds, which it nearly always does, and else to `unlikely`.
+    pub fn branch(self, condition: Value, likely: (Block, &[Value]), unlikely: (Block, &[Value])) {
+        self.op("llvm.cond_br")
+            .operand_groups(&[&[condition], likely.1, unlikely.1])
+            .successors(&[likely.0, unlikely.0])
+            .attr_text("branch_weights", "array<i32: 2000, 1>")
+            .build();
+    }
+
+    pub fn ret(self, values: &[Value]) {
+        self.op("llvm.return").operands(values).build();
+    }
+}
+
+/// Gives an `llvm.func` that has a body more parameters, after its own, and a new result type.
+pub(crate) fn append_params(cx: &Cx, function: Op, extra: &[Type], result: Option<Type>) -> Vec<Value> {
+    let entry = function.body().expect("the function has a body");
+    let added = extra.iter().map(|&ty| entry.add_argument(ty, function.loc())).collect();
+    let params: Vec<Type> = entry.arguments().into_iter().map(Value::ty).collect();
+    if result != function.llvm_result() {
+        function.remove_attr("res_attrs");
+    }
+    function.set_attr("function_type", cx.type_attr(cx.llvm_function_type(&params, result)));
+    if let Some(mut attrs) = function.attr("arg_attrs").and_then(Attr::elements) {
+        attrs.resize(params.len(), cx.attr("{}"));
+        function.set_attr("arg_attrs", cx.array_attr(&attrs));
+    }
+    added
+}
+
+/// A new call, in front of `call`, that matches what [`append_params`] did to its callee.
+pub(crate) fn rebuild_call(cx: &Cx, call: Op, extra: &[Value], result: Option<Type>) -> Op {
+    let new = cx.before(call).call(call.callee().as_deref(), &[call.operands().as_slice(), extra].concat(), result);
+    if let Some(mut attrs) = call.attr("arg_attrs").and_then(Attr::elements) {
+        attrs.extend(extra.iter().map(|_| cx.attr("{}")));
+        new.set_attr("arg_attrs", cx.array_attr(&attrs));
+    }
+    call.attr("CConv").into_iter().for_each(|convention| new.set_attr("CConv", convention));
+    new
+}

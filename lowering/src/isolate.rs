@@ -1,0 +1,98 @@
+//! Runs compiler work on threads of its own, so that neither LLVM nor a panic can end the caller.
+//!
+//! LLVM exits the process when its fatal-error handler returns. Ours sends the message to the caller and never
+//! returns, which leaks that thread. So passes refuse beforehand all that they know LLVM cannot compile.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ffi::{CStr, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, Once, PoisonError, mpsc};
+use std::thread;
+
+use mosaic_abi::ErrorKind;
+
+use crate::{Error, Result, Stage};
+
+/// MLIR and LLVM recurse over regions, types and expressions. Pages that are never touched cost nothing.
+const STACK_BYTES: usize = 256 << 20;
+
+/// A piece of work.
+pub(crate) type Job<T> = Box<dyn FnOnce() -> Result<T> + Send>;
+
+type Reporter = Box<dyn FnOnce(Error)>;
+
+thread_local! {
+    static REPORTER: RefCell<Option<Reporter>> = const { RefCell::new(None) };
+}
+
+extern "C" fn on_fatal_error(reason: *const c_char) {
+    let Some(report) = REPORTER.take() else { return };
+    // SAFETY: LLVM passes a string that ends in a zero byte.
+    let reason = unsafe { CStr::from_ptr(reason) }.to_string_lossy();
+    let message = format!("LLVM cannot compile this program: {}", reason.lines().next().unwrap_or_default());
+    let error = Error::new(Stage::Llvm, ErrorKind::Unsupported, None, message);
+    report(if reason.trim_end().contains('\n') { error.with_log(reason) } else { error });
+    loop {
+        thread::park();
+    }
+}
+
+fn internal(message: String) -> Error {
+    Error::new(Stage::Lower, ErrorKind::Internal, None, message)
+}
+
+fn run_catching<T>(job: Job<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(internal(format!("the compiler panicked: {}", text.unwrap_or("no message"))))
+    })
+}
+
+/// Runs one job.
+pub(crate) fn run<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    run_all(vec![Box::new(job)])?.pop().ok_or_else(|| internal("a job gave no result".into()))
+}
+
+/// Runs the jobs in parallel, and gives their results in order, or the failure of the first one that failed.
+pub(crate) fn run_all<T: Send + 'static>(jobs: Vec<Job<T>>) -> Result<Vec<T>> {
+    static HANDLER: Once = Once::new();
+    // SAFETY: the handler does not unwind.
+    HANDLER.call_once(|| unsafe { inkwell::support::error_handling::install_fatal_error_handler(on_fatal_error) });
+
+    let count = jobs.len();
+    let workers = if count < 2 { count } else { thread::available_parallelism().map_or(1, usize::from).min(count) };
+    let queue = Arc::new(Mutex::new(jobs.into_iter().enumerate().collect::<VecDeque<_>>()));
+    let (sender, receiver) = mpsc::channel();
+    for _ in 0..workers {
+        let (queue, sender) = (queue.clone(), sender.clone());
+        let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
+        let work = move || {
+            while let Some((index, job)) = next() {
+                let fatal = sender.clone();
+                REPORTER.set(Some(Box::new(move |error| drop(fatal.send((index, Err(error)))))));
+                if sender.send((index, run_catching(job))).is_err() {
+                    break;
+                }
+            }
+        };
+        thread::Builder::new().name("mosaic-compile".into()).stack_size(STACK_BYTES).spawn(work).map_err(|error| {
+            Error::new(Stage::Parse, ErrorKind::Environment, None, format!("cannot start a compiler thread: {error}"))
+        })?;
+    }
+    drop(sender);
+
+    // Jobs start in order, so each one ahead of the first failure has a thread, even if later threads are lost.
+    let mut arrived: Vec<Option<Result<T>>> = (0..count).map(|_| None).collect();
+    let mut results = Vec::with_capacity(count);
+    while results.len() < count {
+        match arrived[results.len()].take() {
+            Some(result) => results.push(result?),
+            None => {
+                let (index, result) = receiver.recv().map_err(|_| internal("a compiler thread vanished".into()))?;
+                arrived[index] = Some(result);
+            }
+        }
+    }
+    Ok(results)
+}

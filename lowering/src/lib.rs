@@ -1,0 +1,26 @@
+//! Mosaic's compiler: MLIR text in, an [`Artifact`](mosaic_abi::Artifact) out. It never touches the CUDA driver.
+//!
+//! [`compile`] may be called from any number of threads at once.
+
+mod assembler;
+mod compile;
+mod describe;
+mod device;
+mod dialect;
+mod error;
+mod host;
+mod ir;
+mod isolate;
+mod llvm;
+mod options;
+mod passes;
+mod pipeline;
+mod source;
+mod trace;
+mod unit;
+
+pub use assembler::{Assembler, fat_binary};
+pub use compile::{Compiled, compile, run_passes, toolchain};
+pub use error::{Diagnostic, Error, Result, Severity, Stage};
+pub use options::{Listing, Options};
+pub use source::Source;

@@ -1,0 +1,114 @@
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::ffi::{CStr, c_void};
+use std::mem::ManuallyDrop;
+
+use inkwell::context::Context;
+use inkwell::llvm_sys::prelude::{LLVMDiagnosticInfoRef, LLVMModuleRef};
+use inkwell::llvm_sys::{LLVMDiagnosticSeverity, core};
+use inkwell::module::Linkage;
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::FileType;
+use mosaic_abi::ErrorKind;
+
+use super::{Machine, failure};
+use crate::ir::{Cx, Op};
+use crate::{Result, Stage};
+
+/// An LLVM module with a context of its own, so that it can move to another thread.
+pub(crate) struct Module {
+    raw: LLVMModuleRef,
+    /// Owns `raw`.
+    pub(super) context: Context,
+    /// What LLVM has reported. Without a handler, it prints an error and exits.
+    errors: Box<RefCell<Vec<String>>>,
+}
+
+// SAFETY: nothing else refers to the context or to anything in it.
+unsafe impl Send for Module {}
+
+extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
+    // SAFETY: `info` is alive during the call, `errors` is the module's own list, and the text is ours to free.
+    unsafe {
+        if core::LLVMGetDiagInfoSeverity(info) == LLVMDiagnosticSeverity::LLVMDSError {
+            let text = core::LLVMGetDiagInfoDescription(info);
+            (*errors.cast::<RefCell<Vec<String>>>())
+                .borrow_mut()
+                .push(CStr::from_ptr(text).to_string_lossy().into_owned());
+            core::LLVMDisposeMessage(text);
+        }
+    }
+}
+
+impl Module {
+    /// Translates a `builtin.module` or a `gpu.module` that holds only the `llvm` and `nvvm` dialects.
+    pub fn translate(cx: &Cx, op: Op, machine: &Machine) -> Result<Self> {
+        // Translation gives each load and store the alignment that the layout says, so the layout comes first.
+        op.set_attr("llvm.data_layout", cx.string_attr(&machine.data_layout()));
+        op.set_attr("llvm.target_triple", cx.string_attr(&machine.triple()));
+        let (context, errors) = (Context::create(), Box::<RefCell<Vec<String>>>::default());
+        // SAFETY: the list is boxed and outlives the context, and `op` is alive.
+        let raw: LLVMModuleRef = unsafe {
+            core::LLVMContextSetDiagnosticHandler(
+                context.raw(),
+                Some(on_diagnostic),
+                (&raw const *errors).cast_mut().cast(),
+            );
+            mlir_sys::mlirTranslateModuleToLLVMIR(op.raw(), context.raw().cast()).cast()
+        };
+        if raw.is_null() {
+            return Err(cx.failure(
+                Stage::Llvm,
+                ErrorKind::Unsupported,
+                "the program does not translate to valid LLVM IR",
+            ));
+        }
+        Ok(Self { raw, context, errors })
+    }
+
+    pub(super) fn ir(&self) -> ManuallyDrop<inkwell::module::Module<'_>> {
+        // SAFETY: the module lives as long as its context, which also frees it.
+        ManuallyDrop::new(unsafe { inkwell::module::Module::new(self.raw) })
+    }
+
+    pub(super) fn raw(&self) -> LLVMModuleRef {
+        self.raw
+    }
+
+    pub(super) fn print(&self) -> String {
+        self.ir().print_to_string().to_string_lossy().into_owned()
+    }
+
+    /// Fails if LLVM has reported an error.
+    pub(super) fn check(&self) -> Result<()> {
+        let errors = self.errors.take();
+        let message =
+            || errors.iter().map(|error| error.trim_start_matches("<unknown>:0:0: ").trim_end()).collect::<Vec<_>>();
+        if errors.is_empty() { Ok(()) } else { Err(failure(ErrorKind::Unsupported, message().join("\n"))) }
+    }
+
+    /// Makes every definition but those in `exported` internal, so that it can be inlined, dropped and renamed.
+    pub(super) fn hide_all_but(&self, exported: &HashSet<String>) {
+        let ir = self.ir();
+        for global in ir.get_functions().map(|function| function.as_global_value()).chain(ir.get_globals()) {
+            let name = global.get_name().to_string_lossy();
+            if exported.contains(&*name) {
+                global.set_linkage(Linkage::External);
+            } else if !global.is_declaration() && !name.starts_with("llvm.") {
+                global.set_linkage(Linkage::Internal);
+            }
+        }
+    }
+
+    pub(super) fn optimize(&self, machine: &Machine, passes: &str) -> Result<()> {
+        let optimized = self.ir().run_passes(passes, &machine.0, PassBuilderOptions::create());
+        optimized.map_err(|error| failure(ErrorKind::Internal, error.to_string_lossy()))?;
+        self.check()
+    }
+
+    pub(super) fn emit(&self, machine: &Machine, file_type: FileType) -> Result<Vec<u8>> {
+        let buffer = machine.0.write_to_memory_buffer(&self.ir(), file_type);
+        self.check()?;
+        Ok(buffer.map_err(|error| failure(ErrorKind::Internal, error.to_string_lossy()))?.as_slice().to_vec())
+    }
+}

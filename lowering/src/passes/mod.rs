@@ -1,0 +1,7 @@
+//! Passes and helpers that serve host and device code alike.
+
+pub(crate) mod check_lowered;
+pub(crate) mod legalize_llvm;
+pub(crate) mod normalize;
+pub(crate) mod outline;
+pub(crate) mod retype;

@@ -1,0 +1,111 @@
+//! The passes, in the order in which they run.
+
+use mosaic_abi::ErrorKind;
+
+use crate::ir::Op;
+use crate::unit::Unit;
+use crate::{Error, Result, Stage, describe, device, host, passes};
+
+/// A pass of ours. It takes a `builtin.module`, and changes only the side, host or device, that it is about.
+type Pass = fn(&mut Unit<'_>, Op) -> Result<()>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    Own(&'static str, Pass),
+    /// Upstream's passes, with a name for the group.
+    Upstream(&'static str, &'static str),
+}
+
+use Step::{Own, Upstream};
+
+/// On the whole program. Afterwards the GPU modules move to a module of their own.
+pub(crate) const FRONT: &[Step] = &[
+    Own("mosaic-outline", passes::outline::run),
+    Own("mosaic-describe", describe::run),
+    Own("mosaic-normalize", passes::normalize::run),
+];
+
+/// From a module of `gpu.module`s to the `llvm` and `nvvm` dialects, with no inline assembly of the compiler's own.
+pub(crate) const DEVICE: &[Step] = &[
+    Upstream("nvgpu-to-nvvm", "convert-nvgpu-to-nvvm"),
+    Own("mosaic-retype-nvgpu", device::retype_nvgpu::run),
+    Upstream("to-cf", TO_CF),
+    Upstream(
+        "to-nvvm",
+        "convert-vector-to-llvm,gpu.module(convert-gpu-to-nvvm{has-redux=true}),reconcile-unrealized-casts",
+    ),
+    Own("mosaic-legalize-llvm", passes::legalize_llvm::run),
+];
+
+/// The rest of the way to what LLVM's NVPTX target takes.
+pub(crate) const NVPTX: &[Step] = &[
+    Own("mosaic-finish-kernels", device::kernels::run),
+    Upstream("nvvm-to-llvm", "convert-nvvm-to-llvm,convert-arith-to-llvm,reconcile-unrealized-casts"),
+    Own("mosaic-check-lowered", passes::check_lowered::run),
+];
+
+pub(crate) const HOST: &[Step] = &[
+    Own("mosaic-prepare-host", host::prepare::run),
+    Upstream("to-cf", TO_CF),
+    Upstream(
+        "to-llvm",
+        "convert-vector-to-llvm,convert-math-to-llvm{approximate-log1p=false},convert-math-to-libm,convert-vector-to-llvm,finalize-memref-to-llvm{use-aligned-alloc=true},convert-func-to-llvm,convert-to-llvm",
+    ),
+    Own("mosaic-lower-launches", host::lower_launches),
+    Upstream("reconcile", "reconcile-unrealized-casts"),
+    Own("mosaic-legalize-llvm", passes::legalize_llvm::run),
+    Own("mosaic-check-lowered", passes::check_lowered::run),
+];
+
+const TO_CF: &str =
+    "lower-affine,convert-vector-to-scf,memref-expand,expand-strided-metadata,lower-affine,convert-scf-to-cf";
+
+/// Runs `steps` on `module`. `side` names it in times and dumps.
+pub(crate) fn run(unit: &mut Unit<'_>, side: &str, steps: &[Step], module: Op) -> Result<()> {
+    let trace = unit.trace;
+    for &step in steps {
+        let (Own(name, _) | Upstream(name, _)) = step;
+        trace.timed(&format!("{side} MLIR"), || match step {
+            Own(_, pass) => pass(unit, module),
+            Upstream(_, passes) => unit.cx.run_passes(module, passes),
+        })?;
+        trace.records().diagnostics.extend(unit.cx.take_diagnostics());
+        trace.dump(&format!("{side}-{}.mlir", name.trim_start_matches("mosaic-")), || module.print())?;
+        // Printing verifies, and what stands between two steps need not.
+        unit.cx.take_diagnostics();
+    }
+    Ok(())
+}
+
+fn own_passes() -> impl Iterator<Item = (&'static str, Pass)> {
+    [FRONT, DEVICE, NVPTX, HOST].into_iter().flatten().filter_map(|step| match *step {
+        Own(name, pass) => Some((name, pass)),
+        Upstream(..) => None,
+    })
+}
+
+/// Runs a list of our passes and upstream's, written as `mlir-opt --pass-pipeline` takes it.
+pub(crate) fn run_named(unit: &mut Unit<'_>, list: &str, module: Op) -> Result<()> {
+    let list = list.trim();
+    let unwrapped = list.strip_prefix("builtin.module(").and_then(|inner| inner.strip_suffix(')'));
+    let mut depth = 0;
+    let at_top_level_comma = |c: char| {
+        depth += i32::from("({".contains(c)) - i32::from(")}".contains(c));
+        c == ',' && depth == 0
+    };
+    for name in unwrapped.unwrap_or(list).split(at_top_level_comma).map(str::trim).filter(|name| !name.is_empty()) {
+        match own_passes().find(|&(own, _)| own == name) {
+            Some((_, pass)) => pass(unit, module)?,
+            None if name.starts_with("mosaic-") => {
+                let mut names: Vec<&str> = own_passes().map(|(name, _)| name).collect();
+                names.sort_unstable();
+                names.dedup();
+                let error =
+                    Error::new(Stage::Lower, ErrorKind::InvalidInput, None, format!("there is no pass `{name}`"));
+                return Err(error.with_help(format!("Mosaic's own passes are {}", names.join(", "))));
+            }
+            None => unit.cx.run_passes(module, name)?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! What the passes of one compile share.
+
+use mosaic_abi::Arch;
+use mosaic_abi::artifact::{EntryInfo, GpuModule, Site};
+
+use crate::ir::{Cx, Op};
+use crate::trace::Trace;
+
+pub(crate) struct Unit<'c> {
+    pub cx: &'c Cx,
+    pub trace: &'c Trace,
+    pub arch: Arch,
+    /// Tells this program's kernels from those of others.
+    pub source_hash: u64,
+    /// The GPU modules in source order, still without their code.
+    pub modules: Vec<GpuModule>,
+    pub entries: Vec<EntryInfo>,
+    pub sites: Vec<Site>,
+}
+
+impl Unit<'_> {
+    /// Adds a place that can fail, and gives its number.
+    pub fn add_site(&mut self, site: Site) -> i64 {
+        self.sites.push(site);
+        self.sites.len() as i64 - 1
+    }
+
+    /// Adds the place of `op`. The message is empty where the runtime supplies it.
+    pub fn add_site_at(&mut self, op: Op, message: &str) -> i64 {
+        let mut site = Site::default();
+        (site.location, site.message) = (op.loc().position(), message.to_owned());
+        self.add_site(site)
+    }
+}
