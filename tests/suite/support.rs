@@ -1,0 +1,59 @@
+//! What tests in every module need.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use mosaic::compiler::{self, Options, Source};
+use mosaic::runtime::{Device, Program, Stream};
+use mosaic::{Arch, Status};
+
+/// A path under `tests/`. A pack that has moved to another machine says where that is with `MOSAIC_TESTS_DIR`.
+pub fn path(relative: &str) -> PathBuf {
+    std::env::var_os("MOSAIC_TESTS_DIR").map_or(env!("CARGO_MANIFEST_DIR").into(), PathBuf::from).join(relative)
+}
+
+/// The `.mlir` files of a folder under `tests/`, in order. There is at least one.
+pub fn mlir_files(folder: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(path(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<PathBuf> = entries.filter(|file| file.extension().is_some_and(|end| end == "mlir")).collect();
+    assert!(!files.is_empty(), "{folder} has no .mlir file");
+    files.sort();
+    files
+}
+
+pub fn read_source(file: &Path) -> Source {
+    Source::new(file.file_name().unwrap().to_string_lossy(), std::fs::read(file).unwrap())
+}
+
+/// A new stream on the device under test. With no device, it says that the test is skipped and gives `None`.
+pub fn stream() -> Option<Stream> {
+    match Device::from_env() {
+        Err(error) if error.status() == Status::NO_DRIVER && std::env::var_os("MOSAIC_DEVICE").is_none() => {
+            // Past the harness, which hides what a passing test prints.
+            writeln!(std::io::stderr(), "skipped, no device: {}", std::thread::current().name().unwrap()).unwrap();
+            None
+        }
+        device => Some(device.unwrap().stream().unwrap()),
+    }
+}
+
+/// Compiles for the stream's device, and loads the result there.
+pub fn load(stream: &Stream, source: &Source) -> anyhow::Result<Program> {
+    let arch: Arch = stream.device().info().arch;
+    Ok(stream.device().load(compiler::compile(source, &Options::new(arch))?.artifact)?)
+}
+
+/// Runs `@main`, and gives what it printed.
+pub fn run_main(stream: &Stream, source: &Source) -> anyhow::Result<String> {
+    let mut output = Vec::new();
+    // SAFETY: the programs of this suite stay inside their own memory, or run where that is checked.
+    unsafe { load(stream, source)?.entry("main")?.call_printing_to(&mut output, stream, &[])? };
+    Ok(String::from_utf8(output)?)
+}
+
+/// Runs `check` on every file, and then fails with all that went wrong.
+pub fn check_each(files: &[PathBuf], mut check: impl FnMut(&Path) -> anyhow::Result<()>) {
+    let failures: Vec<String> =
+        files.iter().filter_map(|file| Some(format!("{}: {:#}", file.display(), check(file).err()?))).collect();
+    assert!(failures.is_empty(), "{} of {} failed:\n\n{}", failures.len(), files.len(), failures.join("\n\n"));
+}
