@@ -80,7 +80,9 @@ fn with_parsed<T: Send + 'static>(
             let cx = Cx::new();
             dialect::load(&cx).map(|()| cx)
         })?;
-        let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()))?;
+        source.check_is_program()?;
+        let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()));
+        let root = root.map_err(|error| source.explain(error))?;
         trace.dump("input.mlir", || root.print())?;
         let mut hasher = DefaultHasher::new();
         (&source, &trace.options).hash(&mut hasher);

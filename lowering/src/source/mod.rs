@@ -1,6 +1,13 @@
+//! The compiler's input.
+
+mod encoding;
+mod mistakes;
+
 use std::sync::Arc;
 
 use crate::Diagnostic;
+
+const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
 
 /// A longer line is left out of a message: it was not written by a person.
 const LONGEST_SHOWN_LINE: usize = 300;
@@ -13,11 +20,14 @@ pub struct Source {
 }
 
 impl Source {
-    /// `contents` is MLIR text or bytecode.
+    /// `contents` is MLIR bytecode, or text in UTF-8, UTF-16, UTF-32 or Latin-1 with any line ends.
     pub fn new(name: impl AsRef<str>, contents: impl AsRef<[u8]>) -> Self {
         let contents = contents.as_ref();
-        // MLIR's parser refuses a byte-order mark.
-        Self { name: name.as_ref().into(), bytes: contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents).into() }
+        let bytes = match contents.starts_with(BYTECODE_MAGIC) {
+            true => contents.into(),
+            false => encoding::decode(contents).into_bytes().into(),
+        };
+        Self { name: name.as_ref().into(), bytes }
     }
 
     /// Its name.
@@ -25,9 +35,18 @@ impl Source {
         &self.name
     }
 
-    /// Its contents.
+    /// Its contents: bytecode as it was given, or text as UTF-8 with `\n` for line ends.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// The text, unless this is bytecode.
+    fn text(&self) -> Option<&str> {
+        std::str::from_utf8(&self.bytes).ok()
+    }
+
+    fn line(&self, number: u32) -> Option<&str> {
+        self.text()?.lines().nth((number as usize).checked_sub(1)?)
     }
 
     /// Gives each diagnostic that points into this source the text of its line.
@@ -36,9 +55,8 @@ impl Source {
             let Some(location) = diagnostic.location.as_ref().filter(|location| location.file == *self.name) else {
                 continue;
             };
-            let line = self.bytes.split(|&byte| byte == b'\n').nth((location.line as usize).wrapping_sub(1));
-            let line = line.filter(|line| line.len() <= LONGEST_SHOWN_LINE);
-            diagnostic.source_line = line.map(|line| String::from_utf8_lossy(line).trim_end().to_owned());
+            let line = self.line(location.line).filter(|line| line.len() <= LONGEST_SHOWN_LINE);
+            diagnostic.source_line = line.map(|line| line.trim_end().to_owned());
         }
     }
 }
