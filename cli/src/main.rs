@@ -1,25 +1,62 @@
-//! The `mosaic-cli` command.
+//! The `mosaic-cli` command. `docs/cli.md` is its manual.
 
-use anyhow::Result;
-use mosaic::compiler::{self, Options, Source};
-use mosaic::runtime::Device;
+mod arguments;
+mod array;
+mod commands;
+mod compiling;
+mod files;
+mod npy;
+mod scalar;
 
-fn main() -> Result<()> {
-    let args: Vec<String> = std::env::args().collect();
-    let source = Source::new(&args[2], std::fs::read(&args[2])?);
-    let mut options = Options::default();
-    if let Some(folder) = args.get(3) {
-        options = options.dump_dir(folder);
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use mosaic::compiler;
+
+use crate::commands::{compile, doctor, opt, run};
+use crate::files::{is_closed_pipe, say};
+
+/// Compile and run GPU kernels written in MLIR.
+///
+/// Results go to standard output, and all else to standard error. The exit status is 0 for success, 1 for a failed
+/// compile or run, and 2 for bad usage.
+#[derive(Parser)]
+#[command(name = "mosaic-cli", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Compile a program, and print its PTX or another form of it. Needs no GPU
+    Compile(compile::Args),
+    /// Compile a program, and call one of its host functions or launch one of its kernels
+    Run(run::Args),
+    /// Run passes on a program, and print the MLIR that results
+    Opt(opt::Args),
+    /// Report the toolchain, the driver and the cards, and what to do about anything missing
+    Doctor,
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Compile(args) => compile::main(&args),
+        Command::Run(args) => run::main(&args),
+        Command::Opt(args) => opt::main(&args),
+        Command::Doctor => doctor::main(),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if is_closed_pipe(&error) {
+        return ExitCode::SUCCESS;
     }
-    let compiled = compiler::compile(&source, &options)?;
-    if args[1] == "compile" {
-        print!("{}", compiled.artifact.ptx());
-        eprintln!("{:?}", compiled.times);
-        return Ok(());
+    if let Some(usage) = error.downcast_ref::<clap::Error>() {
+        usage.exit();
     }
-    let device = Device::from_env()?;
-    let main = device.load(compiled.artifact)?.entry("main")?;
-    // SAFETY: the user vouches for the program.
-    unsafe { main.call(&device.stream()?, &[])? };
-    Ok(())
+    // The compiler's messages have their own `error:`, after their location.
+    match error.downcast_ref::<compiler::Error>() {
+        Some(error) => say(error),
+        None => say(format_args!("error: {error:#}")),
+    }
+    ExitCode::FAILURE
 }

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, io};
 
 use mosaic_abi::artifact::Location;
 use mosaic_abi::{ErrorKind, Status};
@@ -22,6 +22,7 @@ struct Details {
     location: Option<Location>,
     notes: Vec<String>,
     remedy: Option<String>,
+    io_kind: Option<io::ErrorKind>,
 }
 
 impl Error {
@@ -65,12 +66,22 @@ impl Error {
         self.0.remedy.as_deref().or_else(|| usual_remedy(self.0.status))
     }
 
+    /// For [`Status::OUTPUT_FAILED`], why the write failed.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.0.io_kind
+    }
+
     #[cold]
     pub(crate) fn new(status: Status, message: impl Into<String>) -> Self {
         let (kind, message) = (usual_kind(status), message.into());
-        let details =
-            Details { status, kind, message, kernel: None, grid: None, location: None, notes: vec![], remedy: None };
-        Self(Box::new(details))
+        let (kernel, grid, location, notes, remedy, io_kind) = Default::default();
+        Self(Box::new(Details { status, kind, message, kernel, grid, location, notes, remedy, io_kind }))
+    }
+
+    pub(crate) fn output_failed(cause: io::Error) -> Self {
+        let mut error = Self::new(Status::OUTPUT_FAILED, format!("cannot write the output: {cause}"));
+        error.0.io_kind = Some(cause.kind());
+        error
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

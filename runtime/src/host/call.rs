@@ -45,8 +45,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn print(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        write(self.output)
-            .map_err(|error| Error::new(Status::OUTPUT_FAILED, format!("cannot write the output: {error}")))
+        write(self.output).map_err(Error::output_failed)
     }
 
     pub fn synchronize(&mut self) -> Result<()> {

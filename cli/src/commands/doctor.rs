@@ -1,0 +1,80 @@
+//! `mosaic-cli doctor`. A missing driver or card is a finding, not a failure: compiling needs neither.
+
+use anyhow::Result;
+use mosaic::compiler::{self, Assembler, Options, Source};
+use mosaic::runtime::{self, Device, DeviceInfo, DriverInfo, Grid};
+
+use crate::compiling::local_arch;
+use crate::files;
+
+const PROBE: &str = "gpu.module @doctor { gpu.func @probe() kernel { gpu.return } }";
+/// The built-in assembler's cubins load on drivers for this major version of CUDA, and later.
+const CUBIN_CUDA_VERSION: u32 = 13;
+
+fn row(label: &str, text: &str) -> Result<()> {
+    files::print(format!("{label:<15}{}\n", text.replace('\n', &format!("\n{:15}", ""))))
+}
+
+fn trouble(error: &runtime::Error) -> String {
+    let help = error.remedy().map_or(String::new(), |remedy| format!("\nhelp: {remedy}"));
+    // This command is where that sends people.
+    format!(
+        "{}: {}{}",
+        error.message(),
+        error.status(),
+        help.replace("; `mosaic-cli doctor` shows what is missing", "")
+    )
+}
+
+pub fn main() -> Result<()> {
+    row("Mosaic", env!("CARGO_PKG_VERSION"))?;
+    for tool in compiler::toolchain()? {
+        let also = if tool.name == "LLVM" { ", with MLIR" } else { "" };
+        row(&tool.name, &format!("{}{also}, built in", tool.version))?;
+    }
+    match Assembler::Ptxas("ptxas".into()).tool() {
+        Ok(tool) => row("ptxas", &format!("{}, on PATH", tool.version))?,
+        Err(_) => row("ptxas", "not on PATH; only `--assembler ptxas` needs it")?,
+    }
+    let arch = local_arch();
+    compiler::compile(&Source::new("probe", PROBE), &Options::new(arch))?;
+    row("compiler", &format!("works; the default architecture is {arch}"))?;
+    match DriverInfo::query() {
+        Ok(driver) => report_cards(driver),
+        Err(error) => row("driver", &format!("{}\ncompiling needs no driver and no GPU", trouble(&error))),
+    }
+}
+
+fn report_cards(driver: DriverInfo) -> Result<()> {
+    let (major, minor) = driver.cuda_version;
+    row("driver", &format!("for CUDA {major}.{minor}"))?;
+    if major < CUBIN_CUDA_VERSION {
+        row("", "help: update to driver 580 or later, or use `--assembler driver` or this CUDA's own ptxas")?;
+    }
+    if driver.device_count == 0 {
+        row("cards", "none\nhelp: check `nvidia-smi` and CUDA_VISIBLE_DEVICES")?;
+    }
+    for ordinal in 0..driver.device_count {
+        let text = match DeviceInfo::cuda(ordinal) {
+            Ok(card) => {
+                let verdict = probe(&card).map_or_else(|error| format!("fails: {error:#}"), |()| "runs".into());
+                let DeviceInfo { name, arch, multiprocessors, .. } = &card;
+                let (memory, shared) = (card.memory_bytes as f64 / f64::from(1 << 30), card.max_shared_bytes / 1024);
+                let sizes = format!("{multiprocessors} SMs, {memory:.1} GiB, {shared} KiB of shared memory per block");
+                format!("{name}, {arch}, {sizes}\na test kernel {verdict}")
+            }
+            Err(error) => trouble(&error),
+        };
+        row(&format!("cuda:{ordinal}"), &text)?;
+    }
+    Ok(())
+}
+
+fn probe(card: &DeviceInfo) -> Result<()> {
+    let device = Device::cuda(card.ordinal)?;
+    let artifact = compiler::compile(&Source::new("probe", PROBE), &Options::new(card.arch))?.artifact;
+    let (kernel, stream) = (device.load(artifact)?.kernel("probe")?, device.stream()?);
+    // SAFETY: the kernel does nothing.
+    unsafe { kernel.launch(&stream, Grid::new(1, 1), &[])? };
+    Ok(stream.synchronize()?)
+}

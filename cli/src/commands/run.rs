@@ -1,0 +1,172 @@
+//! `mosaic-cli run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use mosaic::artifact::ParamType;
+use mosaic::runtime::{Device, DeviceChoice, Dim3, Entry, Grid, Kernel, Program, Stream, Value};
+
+use super::bad_usage;
+use crate::arguments::{Arguments, Place};
+use crate::array::Array;
+use crate::compiling::CompileFlags;
+use crate::{files, npy};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// MLIR text or bytecode, or `-` for standard input
+    file: PathBuf,
+    /// The host function to call
+    #[arg(long, value_name = "NAME", default_value = "main", conflicts_with = "kernel")]
+    entry: String,
+    /// Where to run: auto, cuda, cuda:N or sim [default: $MOSAIC_DEVICE, else auto]
+    #[arg(long)]
+    device: Option<DeviceChoice>,
+    /// The next argument: a number, a .npy file, or `zeros` with the shape where it is not static: `zeros:64x8`
+    #[arg(long = "arg", value_name = "VALUE|X.npy", allow_hyphen_values = true)]
+    args: Vec<OsString>,
+    /// Save argument N, counted from 0, as it is after the run. `resultN=OUT.npy` saves a result
+    #[arg(long = "save", value_name = "N=OUT.npy", value_parser = parse_save)]
+    saves: Vec<Save>,
+    #[command(flatten)]
+    flags: CompileFlags,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Launching one kernel")]
+struct Launch {
+    /// Launch this kernel in place of a host function. Write `module::name` where several modules have the name
+    #[arg(long, value_name = "NAME", requires_all = ["grid", "block"])]
+    kernel: Option<String>,
+    /// Blocks in the grid; a size that is left out is 1
+    #[arg(long, value_name = "X,Y,Z", value_parser = parse_sizes, requires = "kernel")]
+    grid: Option<Dim3>,
+    /// Threads in a block
+    #[arg(long, value_name = "X,Y,Z", value_parser = parse_sizes, requires = "kernel")]
+    block: Option<Dim3>,
+    /// Blocks in a cluster
+    #[arg(long, value_name = "X,Y,Z", value_parser = parse_sizes, requires = "kernel")]
+    cluster: Option<Dim3>,
+    /// Dynamic shared memory for each block
+    #[arg(long, value_name = "BYTES", requires = "kernel")]
+    shared: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Saved {
+    Argument(usize),
+    Result(usize),
+}
+
+#[derive(Clone)]
+struct Save {
+    what: Saved,
+    path: PathBuf,
+}
+
+fn parse_save(text: &str) -> Result<Save> {
+    let parse = || {
+        let (what, path) = text.split_once('=').filter(|(_, path)| !path.is_empty())?;
+        let what = match what.trim().strip_prefix("result") {
+            Some("") => Saved::Result(0),
+            Some(index) => Saved::Result(index.parse().ok()?),
+            None => Saved::Argument(what.trim().parse().ok()?),
+        };
+        Some(Save { what, path: path.into() })
+    };
+    parse().context("expected an argument's number and a path, as in `2=out.npy`, or `result0=out.npy`")
+}
+
+fn parse_sizes(text: &str) -> Result<Dim3> {
+    let sizes: Result<Vec<usize>, _> = text.split([',', 'x']).map(|size| size.trim().parse()).collect();
+    match sizes.as_deref() {
+        Ok(&[x]) => Ok(x.into()),
+        Ok(&[x, y]) => Ok([x, y].into()),
+        Ok(&[x, y, z]) => Ok([x, y, z].into()),
+        _ => bail!("expected one to three whole numbers, as in `128,2,1`"),
+    }
+}
+
+impl Launch {
+    fn kernel_and_grid(&self) -> Option<(&str, Grid)> {
+        let grid = Grid::new(self.grid?, self.block?).shared_bytes(self.shared.unwrap_or(0));
+        Some((self.kernel.as_deref()?, self.cluster.into_iter().fold(grid, Grid::cluster)))
+    }
+}
+
+pub fn main(args: &Args) -> Result<()> {
+    let choice = args.device.map_or_else(DeviceChoice::from_env, Ok).map_err(|error| bad_usage(error.message()))?;
+    let source = files::read_source(&args.file)?;
+    args.saves.iter().try_for_each(|save| files::check_writable(&save.path))?;
+    let device = Device::open(choice)?;
+    let compiled = args.flags.compile(&source, &args.flags.options(|| device.info().arch))?;
+    let (program, stream) = (device.load(compiled.artifact)?, device.stream()?);
+    let outcome = match args.launch.kernel_and_grid() {
+        Some((name, grid)) => launch(args, &program.kernel(name)?, grid, &stream),
+        None => call(args, &find_entry(&program, &args.entry)?, &stream),
+    };
+    match outcome {
+        Err(error)
+            if files::is_closed_pipe(&error) && args.saves.iter().any(|save| !files::is_standard(&save.path)) =>
+        {
+            bail!("standard output was closed, so the run was cut short and not all was saved")
+        }
+        outcome => outcome,
+    }
+}
+
+fn find_entry(program: &Program, name: &str) -> Result<Entry> {
+    program.entry(name).map_err(|error| match program.artifact().kernels().next() {
+        Some((_, kernel)) if program.artifact().entries().is_empty() => {
+            let flags = format!("--kernel {} --grid X,Y,Z --block X,Y,Z", kernel.name);
+            anyhow!("{}\n  help: launch a kernel with `{flags}`", error.message())
+        }
+        _ => anyhow!("{}\n  help: choose one with `--entry`", error.message()),
+    })
+}
+
+fn launch(args: &Args, kernel: &Kernel, grid: Grid, stream: &Stream) -> Result<()> {
+    let info = kernel.info();
+    let arguments = Arguments::new(stream, Place::Device, &info.name, &info.params, &args.args)?;
+    check_saves(&args.saves, &arguments, &[])?;
+    // SAFETY: whoever runs a program vouches for it.
+    unsafe { kernel.launch(stream, grid, &arguments.args()?)? };
+    stream.synchronize()?;
+    finish(&args.saves, &arguments, Vec::new())
+}
+
+fn call(args: &Args, entry: &Entry, stream: &Stream) -> Result<()> {
+    let info = entry.info();
+    let arguments = Arguments::new(stream, Place::Pinned, &info.name, &info.params, &args.args)?;
+    check_saves(&args.saves, &arguments, &info.results)?;
+    // SAFETY: whoever runs a program vouches for it, and its host code can reach the tensors.
+    let results = unsafe { entry.call(stream, &arguments.args()?)? };
+    stream.synchronize()?;
+    finish(&args.saves, &arguments, results)
+}
+
+fn check_saves(saves: &[Save], arguments: &Arguments<'_>, results: &[ParamType]) -> Result<()> {
+    saves.iter().try_for_each(|save| match save.what {
+        Saved::Argument(index) => arguments.tensor(index).map(drop),
+        Saved::Result(index) if index < results.len() => Ok(()),
+        Saved::Result(index) => bail!("cannot save result {index}: there are {}, counted from 0", results.len()),
+    })
+}
+
+/// Writes the files that were asked for, and prints the results that went to none.
+fn finish(saves: &[Save], arguments: &Arguments<'_>, results: Vec<Value>) -> Result<()> {
+    let results: Vec<Array> = results.into_iter().map(Array::try_from).collect::<Result<_>>()?;
+    for Save { what, path } in saves {
+        let bytes = match *what {
+            Saved::Argument(index) => npy::encode(&arguments.read_back(index)?),
+            Saved::Result(index) => npy::encode(&results[index]),
+        };
+        files::write(path, &bytes)?;
+    }
+    let is_saved = |index| saves.iter().any(|save| save.what == Saved::Result(index));
+    (0..results.len()).filter(|&index| !is_saved(index)).try_for_each(|i| files::print(format!("{}\n", results[i])))
+}

@@ -1,0 +1,113 @@
+//! Reading inputs and writing outputs. The path `-` is standard input or standard output.
+
+use std::fmt::Display;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use mosaic::compiler::Source;
+use mosaic::runtime;
+
+/// Linux follows no more links than this either.
+const MAX_LINKS: usize = 40;
+
+/// Whether the path is `-`.
+pub fn is_standard(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Writes a line to standard error. If that is closed, there is nobody to tell.
+pub fn say(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Whether the only trouble is that the reader of our output has gone, as `head` does.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let own = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    own.or_else(|| error.downcast_ref::<runtime::Error>()?.io_kind()) == Some(io::ErrorKind::BrokenPipe)
+}
+
+/// Whether both name one regular file that exists.
+pub fn is_same_file(first: &Path, second: &Path) -> bool {
+    let identity = |path: &Path| {
+        let file = fs::metadata(path).ok().filter(|file| file.is_file() && !is_standard(path))?;
+        Some((file.dev(), file.ino()))
+    };
+    identity(first).is_some_and(|first| Some(first) == identity(second))
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    if is_standard(path) {
+        let mut bytes = Vec::new();
+        io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+        return Ok(bytes);
+    }
+    ensure!(!path.is_dir(), "{} is a folder (a directory), not a file", path.display());
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn read_source(path: &Path) -> Result<Source> {
+    let name = if is_standard(path) { "<stdin>".into() } else { path.to_string_lossy() };
+    Ok(Source::new(name, read(path)?))
+}
+
+/// Writes to standard output.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).context("cannot write to standard output")
+}
+
+/// Catches a mistyped output path before the work is done.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let (name, folder) = (path.display(), folder_of(path));
+    ensure!(is_standard(path) || !path.is_dir(), "cannot write {name}: it is a folder (a directory)");
+    ensure!(folder.is_dir(), "cannot write {name}: there is no folder {}", folder.display());
+    Ok(())
+}
+
+/// Writes a file whole or not at all. A device, a pipe or an open descriptor is written in place.
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    if is_standard(path) {
+        return print(bytes);
+    }
+    let written = match replaceable(path) {
+        Some(file) => replace(&file, bytes),
+        None => File::options().append(true).open(path).and_then(|mut file| file.write_all(bytes)),
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The regular or missing file at the end of `path`'s links.
+fn replaceable(path: &Path) -> Option<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = fs::read_link(&path) else {
+            return fs::metadata(&path).ok().is_none_or(|file| file.is_file()).then_some(path);
+        };
+        // `/dev/stdout` leads here, and stands for the descriptor even when that is a regular file.
+        if fs::canonicalize(folder_of(&path)).is_ok_and(|folder| folder.starts_with("/proc")) {
+            return None;
+        }
+        path = folder_of(&path).join(target);
+    }
+    None
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    // A rename would get past the old file's permissions, and opening it does not.
+    let old = match File::options().write(true).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        old => Some(old?.metadata()?.permissions()),
+    };
+    let mut builder = tempfile::Builder::new();
+    let mut new = builder.prefix(".mosaic-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(path))?;
+    old.map_or(Ok(()), |permissions| new.as_file().set_permissions(permissions))?;
+    new.as_file_mut().write_all(bytes)?;
+    new.persist(path).map(drop).map_err(|failure| failure.error)
+}

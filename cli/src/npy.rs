@@ -1,0 +1,108 @@
+//! NumPy's `.npy` files.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use mosaic::{DType, bf16};
+use npyz::{Endianness, NpyHeader, Order};
+
+use crate::array::{Array, byte_size};
+use crate::files;
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy starts the data at a multiple of this.
+const DATA_ALIGN: usize = 64;
+
+/// Each type that NumPy has, with its code in a header and its name.
+const TYPES: &[(DType, &str, &str)] = &[
+    (DType::Bool, "b1", "bool"),
+    (DType::I8, "i1", "int8"),
+    (DType::I16, "i2", "int16"),
+    (DType::I32, "i4", "int32"),
+    (DType::I64, "i8", "int64"),
+    (DType::U8, "u1", "uint8"),
+    (DType::U16, "u2", "uint16"),
+    (DType::U32, "u4", "uint32"),
+    (DType::U64, "u8", "uint64"),
+    (DType::F16, "f2", "float16"),
+    (DType::F32, "f4", "float32"),
+    (DType::F64, "f8", "float64"),
+    // The `ml_dtypes` package saves its types as plain bytes.
+    (DType::U8, "V1", "uint8"),
+    (DType::U16, "V2", "uint16"),
+];
+
+/// The code and the name of the NumPy type in which `dtype` is stored.
+fn stored_as(dtype: DType) -> (&'static str, &'static str) {
+    let stored = if dtype == DType::BF16 { DType::F32 } else { dtype };
+    TYPES.iter().find(|(known, ..)| *known == stored).map_or(("u1", "uint8"), |&(_, code, name)| (code, name))
+}
+
+pub fn read(path: &Path) -> Result<Array> {
+    decode(&files::read(path)?).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn decode(file: &[u8]) -> Result<Array> {
+    ensure!(!file.is_empty(), "the file is empty");
+    ensure!(!file.starts_with(b"PK"), "it is a .npz archive; save the one array with `numpy.save`");
+    ensure!(file.starts_with(MAGIC), "it is not a .npy file; save the array with `numpy.save`");
+    let mut data = file;
+    let header = NpyHeader::from_reader(&mut data).context("its header is damaged, or its type is not a number")?;
+    let header = npyz::NpyFile::with_header(header, std::io::empty());
+    let npyz::DType::Plain(ty) = header.dtype() else { bail!("it holds records, not numbers") };
+    let code = format!("{}{}", ty.type_char(), ty.size_field());
+    let Some(&(dtype, ..)) = TYPES.iter().find(|(_, known, _)| *known == code) else {
+        bail!("its type is `{ty}`, and kernels take only booleans, integers and floats of up to 64 bits");
+    };
+    let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
+    let len = byte_size(&shape, dtype.size())?;
+    ensure!(data.len() >= len, "it is truncated: the shape {shape:?} needs {len} bytes, and it has {}", data.len());
+    let mut array = match header.order() {
+        Order::C => Array { dtype, shape, bytes: data[..len].to_vec() },
+        Order::Fortran => {
+            let strides: Vec<usize> = (0..shape.len()).map(|axis| shape[..axis].iter().product()).collect();
+            Array::gather(dtype, &shape, &strides, data)
+        }
+    };
+    if ty.endianness() == Endianness::Big {
+        array.bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+    Ok(array)
+}
+
+/// The array as elements of `dtype`. Nothing is converted except `float32` to `bf16`, which NumPy lacks.
+///
+/// Where the array's own type has the right bits it stays, so that the array is saved again as it came.
+pub fn fit(array: Array, dtype: DType) -> Result<Array> {
+    match (array.dtype, dtype) {
+        (own, _) if own.signless() == dtype.signless() => Ok(array),
+        (DType::U16, DType::BF16) | (DType::U8, DType::F8E4M3 | DType::F8E5M2) => Ok(array),
+        (DType::F32, DType::BF16) => {
+            let round = |&bytes: &[u8; 4]| bf16::from_f32(f32::from_le_bytes(bytes)).to_le_bytes();
+            Ok(Array { dtype, bytes: array.bytes.as_chunks().0.iter().flat_map(round).collect(), ..array })
+        }
+        (own, _) => {
+            let (own, wanted) = (stored_as(own).1, stored_as(dtype).1);
+            bail!("expected {dtype} elements, and the file holds {own}\n  help: save it with `.astype(\"{wanted}\")`")
+        }
+    }
+}
+
+/// The contents of a `.npy` file. `bf16` is widened to `float32`, and 8-bit floats are stored as their bits.
+pub fn encode(array: &Array) -> Vec<u8> {
+    let (code, _) = stored_as(array.dtype);
+    let order = if array.dtype.size() == 1 { '|' } else { '<' };
+    let sizes = array.shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
+    let comma = if array.shape.len() == 1 { "," } else { "" };
+    let header = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({sizes}{comma}), }}");
+    // The version and the header's length stand ahead of the header, and a newline ends it.
+    let before = MAGIC.len() + 4;
+    let len = (before + header.len() + 1).next_multiple_of(DATA_ALIGN) - before;
+    let padded = format!("{header:width$}\n", width = len - 1);
+    let mut file = [MAGIC, &[1, 0], &(len as u16).to_le_bytes(), padded.as_bytes()].concat();
+    match array.dtype {
+        DType::BF16 => file.extend(array.bytes.as_chunks().0.iter().flat_map(|&[low, high]| [0, 0, low, high])),
+        _ => file.extend_from_slice(&array.bytes),
+    }
+    file
+}
