@@ -62,8 +62,6 @@ fn gpu_module(unit: &Unit<'_>, op: Op) -> Result<GpuModule> {
         kernel.threads = sizes(&["known_block_size", "gpu.known_block_size", "nvvm.reqntid"]);
         kernel.blocks = sizes(&["known_grid_size", "gpu.known_grid_size"]);
         kernel.cluster = sizes(&["known_cluster_size", "gpu.known_cluster_size", "nvvm.cluster_dim"]);
-        kernel.dynamic_shared_bytes =
-            function.attr("mosaic.dynamic_shared").and_then(Attr::int).unwrap_or(0).max(0) as usize;
         module.kernels.push(kernel);
     }
     Ok(module)

@@ -22,23 +22,36 @@ use Step::{Own, Upstream};
 pub(crate) const FRONT: &[Step] = &[
     Own("mosaic-outline", passes::outline::run),
     Own("mosaic-describe", describe::run),
+    Own("mosaic-expand-vector", passes::vector::run),
     Own("mosaic-normalize", passes::normalize::run),
 ];
 
 /// From a module of `gpu.module`s to the `llvm` and `nvvm` dialects, with no inline assembly of the compiler's own.
 pub(crate) const DEVICE: &[Step] = &[
+    Own("mosaic-check-target", device::check::run),
+    Own("mosaic-plan-params", device::params::plan),
+    Own("mosaic-lower-collectives", device::collectives::run),
+    Own("mosaic-expand-device", device::expand::run),
+    Own("mosaic-legalize-math", device::math::run),
+    Own("mosaic-mark-loops", device::faults::mark_loops),
+    Upstream("to-cf", TO_CF),
     Upstream("nvgpu-to-nvvm", "convert-nvgpu-to-nvvm"),
     Own("mosaic-retype-nvgpu", device::retype_nvgpu::run),
-    Upstream("to-cf", TO_CF),
     Upstream(
         "to-nvvm",
-        "convert-vector-to-llvm,gpu.module(convert-gpu-to-nvvm{has-redux=true}),reconcile-unrealized-casts",
+        "convert-vector-to-llvm,gpu.module(convert-gpu-to-nvvm{has-redux=true}),convert-math-to-llvm,reconcile-unrealized-casts",
     ),
     Own("mosaic-legalize-llvm", passes::legalize_llvm::run),
+    Own("mosaic-apply-params", device::params::apply),
+    Own("mosaic-legalize-math", device::math::run),
+    Own("mosaic-align-shared", device::shared_memory::align),
+    Own("mosaic-check-target", device::check::run),
 ];
 
 /// The rest of the way to what LLVM's NVPTX target takes.
 pub(crate) const NVPTX: &[Step] = &[
+    Own("mosaic-place-shared", device::shared_memory::place),
+    Own("mosaic-lower-faults", device::faults::lower),
     Own("mosaic-finish-kernels", device::kernels::run),
     Upstream("nvvm-to-llvm", "convert-nvvm-to-llvm,convert-arith-to-llvm,reconcile-unrealized-casts"),
     Own("mosaic-check-lowered", passes::check_lowered::run),

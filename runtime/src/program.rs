@@ -124,7 +124,7 @@ impl LoadedKernel {
             return Ok(());
         }
         let mut grid = *grid;
-        grid.shared_bytes = grid.shared_bytes.max(self.info.dynamic_shared_bytes);
+        grid.shared_bytes = grid.shared_bytes.saturating_add(self.info.dynamic_shared_bytes);
         grid.cluster = grid.cluster.or(self.info.cluster.map(Into::into));
         let mut slot = stream.fault_slot();
         let backend = stream.device().backend();

@@ -2,5 +2,6 @@
 //!
 //! Tests that only a real GPU can run are ignored unless `--include-ignored` is given.
 
+mod lowering;
 mod programs;
 mod support;

@@ -73,7 +73,9 @@ impl Assembler {
         };
         let Some(cubin) = cubin else { return Err(report::refusal(module, &log, location)) };
         trace.dump(&format!("{}.cubin", module.name), || &cubin)?;
-        (module.cubin, module.log) = (Some(cubin), log);
+        // Without its times, the same source always gives the same artifact.
+        module.log = log.split_inclusive('\n').filter(|line| !line.contains("Compile time")).collect();
+        module.cubin = Some(cubin);
         let warnings = report::read(module, location);
         trace.records().diagnostics.extend(warnings);
         Ok(())

@@ -1,11 +1,38 @@
 //! Passes on `gpu.module`s.
 
+pub(crate) mod check;
+pub(crate) mod collectives;
+pub(crate) mod expand;
+pub(crate) mod faults;
 pub(crate) mod kernels;
+pub(crate) mod math;
+pub(crate) mod params;
 pub(crate) mod retype_nvgpu;
+pub(crate) mod shared_memory;
+pub(crate) mod warp;
 
-use crate::ir::Op;
+use crate::ir::{Builder, Cx, Op, Type, Value};
 
 /// All the ops in the `gpu.module`s of `root`.
-fn device_ops(root: Op) -> Vec<Op> {
+pub(crate) fn device_ops(root: Op) -> Vec<Op> {
     root.children_named("gpu.module").into_iter().flat_map(Op::walk).collect()
+}
+
+/// A builder at the top of the `gpu.module` around `op`, and a name for a new symbol there.
+pub(crate) fn fresh_symbol<'c>(cx: &'c Cx, op: Op, purpose: &str) -> (Builder<'c>, String) {
+    let module = op.ancestors().find(|outer| outer.name() == "gpu.module").and_then(Op::body);
+    (
+        cx.at_start(module.expect("device code is in a gpu.module"), op.loc()),
+        format!("__mosaic_{purpose}_{}", cx.next_number()),
+    )
+}
+
+/// Sets aside static shared memory for the memref type `ty`, and gives it in front of `op`.
+pub(crate) fn add_shared_global(cx: &Cx, op: Op, purpose: &str, ty: Type) -> Value {
+    let (top, name) = fresh_symbol(cx, op, purpose);
+    let global =
+        top.op("memref.global").attr("sym_name", cx.string_attr(&name)).attr_text("sym_visibility", "\"private\"");
+    let global = global.attr("type", cx.type_attr(ty)).attr_text("initial_value", "unit").build();
+    op.attr("alignment").into_iter().for_each(|alignment| global.set_attr("alignment", alignment));
+    cx.before(op).op("memref.get_global").attr("name", cx.symbol_attr(&name)).value(ty)
 }

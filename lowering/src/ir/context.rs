@@ -1,4 +1,4 @@
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -21,6 +21,7 @@ pub(crate) struct Cx {
     roots: RefCell<Vec<Op>>,
     types: RefCell<HashMap<String, Type>>,
     attrs: RefCell<HashMap<String, Attr>>,
+    numbers: Cell<usize>,
 }
 
 fn record(diagnostic: &MlirDiagnostic<'_>, into: &mut Vec<Diagnostic>) {
@@ -53,8 +54,13 @@ impl Cx {
             record(&diagnostic, &mut sink.borrow_mut());
             true
         });
-        let (roots, types, attrs) = Default::default();
-        Self { context, diagnostics, roots, types, attrs }
+        let (roots, types, attrs, numbers) = Default::default();
+        Self { context, diagnostics, roots, types, attrs, numbers }
+    }
+
+    /// A number that it has not given before, for naming things.
+    pub fn next_number(&self) -> usize {
+        self.numbers.replace(self.numbers.get() + 1)
     }
 
     pub(super) fn raw(&self) -> mlir_sys::MlirContext {
@@ -158,6 +164,29 @@ impl Cx {
             return Err(self.failure(Stage::Lower, ErrorKind::Unsupported, &format!("the passes `{passes}` failed")));
         }
         Ok(())
+    }
+
+    /// Applies the transform dialect's pattern sets to each of `targets`.
+    pub fn apply_patterns(&self, targets: &[Op], patterns: &str) -> Result<()> {
+        let text = format!(
+            "module attributes {{transform.with_named_sequence}} {{
+               transform.named_sequence @apply(%target: !transform.any_op {{transform.readonly}}) {{
+                 transform.apply_patterns to %target {{ {patterns} }} : !transform.any_op
+                 transform.yield
+               }}
+             }}"
+        );
+        let script = self.parse("patterns", text.as_bytes())?;
+        let (sequence, options) = (script.children()[0], ffi!(mlirTransformOptionsCreate()));
+        let applied = targets
+            .iter()
+            .all(|target| ffi!(mlirTransformApplyNamedSequence(target.0, sequence.0, script.0, options)).value != 0);
+        ffi!(mlirTransformOptionsDestroy(options));
+        if applied {
+            Ok(())
+        } else {
+            Err(self.failure(Stage::Lower, ErrorKind::Unsupported, "upstream's patterns failed"))
+        }
     }
 
     /// The type with this spelling, which a pass has put together. A misspelling is a bug, and panics.

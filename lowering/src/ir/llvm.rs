@@ -51,6 +51,35 @@ impl Builder<'_> {
         }
     }
 
+    pub fn bitcast(self, value: Value, ty: Type) -> Value {
+        if value.ty() == ty { value } else { self.value("llvm.bitcast", &[value], ty) }
+    }
+
+    pub fn lane(self, vector: Value, lane: i64) -> Value {
+        self.value("llvm.extractelement", &[vector, self.int("i32", lane)], vector.ty().element())
+    }
+
+    pub fn with_lane(self, vector: Value, lane: i64, value: Value) -> Value {
+        self.value("llvm.insertelement", &[vector, value, self.int("i32", lane)], vector.ty())
+    }
+
+    /// The struct of type `ty` that has these fields.
+    pub fn aggregate(self, fields: &[Value], ty: Type) -> Value {
+        fields.iter().zip(0..).fold(self.value("llvm.mlir.poison", &[], ty), |whole, (&field, at)| {
+            self.op("llvm.insertvalue")
+                .operands(&[whole, field])
+                .attr("position", self.cx.i64_array_attr(&[at]))
+                .value(ty)
+        })
+    }
+
+    /// Calls an LLVM intrinsic that has no op.
+    pub fn intrinsic(self, name: &str, operands: &[Value], ty: Type) -> Value {
+        let call =
+            self.op("llvm.call_intrinsic").operand_groups(&[operands, &[]]).attr("intrin", self.cx.string_attr(name));
+        call.attr_text("op_bundle_sizes", "array<i32>").value(ty)
+    }
+
     pub fn alloca(self, ty: Type) -> Value {
         let one = self.int("i32", 1);
         self.op("llvm.alloca").operands(&[one]).attr("elem_type", self.cx.type_attr(ty)).value(self.cx.ty("!llvm.ptr"))

@@ -50,6 +50,7 @@ mod context;
 mod llvm;
 mod location;
 mod op;
+mod scf;
 mod strings;
 mod types;
 

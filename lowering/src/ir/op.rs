@@ -83,6 +83,12 @@ impl Op {
         Value(ffi!(mlirOperationGetResult(self.0, index as isize)))
     }
 
+    /// Its results, and the arguments of its own blocks.
+    pub fn defined_values(self) -> Vec<Value> {
+        let blocks = self.regions().into_iter().flat_map(Region::blocks);
+        blocks.flat_map(Block::arguments).chain(self.results()).collect()
+    }
+
     pub fn result_types(self) -> Vec<Type> {
         self.results().into_iter().map(Value::ty).collect()
     }

@@ -12,6 +12,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             "llvm.intr.fmuladd" => {
                 op.replace_with(&[cx.before(op).value("llvm.intr.fma", &op.operands(), op.result(0).ty())])
             }
+            "llvm.cmpxchg" => super::atomics::swap_bits(unit, op),
             "llvm.getelementptr" => allow_negative_strides(cx, op),
             _ => {}
         }

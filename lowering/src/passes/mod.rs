@@ -1,7 +1,9 @@
 //! Passes and helpers that serve host and device code alike.
 
+mod atomics;
 pub(crate) mod check_lowered;
 pub(crate) mod legalize_llvm;
 pub(crate) mod normalize;
 pub(crate) mod outline;
 pub(crate) mod retype;
+pub(crate) mod vector;

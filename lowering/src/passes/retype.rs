@@ -9,8 +9,7 @@ pub(crate) fn retype(cx: &Cx, root: Op, convert: impl Fn(Type) -> Option<Type>) 
     let mut known = HashMap::new();
     let mut converted = |ty: Type| *known.entry(ty).or_insert_with(|| deeply(cx, ty, &convert));
     for op in root.walk() {
-        let blocks = op.regions().into_iter().flat_map(|region| region.blocks());
-        for value in blocks.flat_map(|block| block.arguments()).chain(op.results()) {
+        for value in op.defined_values() {
             value.set_type(converted(value.ty()));
         }
         let attribute = match op.name() {

@@ -89,7 +89,7 @@ pub struct KernelInfo {
     pub blocks: Option<[usize; 3]>,
     /// The cluster size that it was compiled for, if it was promised one.
     pub cluster: Option<[usize; 3]>,
-    /// The least dynamic shared memory that it needs, in bytes. A launch that asks for less gets this.
+    /// The dynamic shared memory that holds its own buffers, in bytes. Each launch gets this on top of what it asks for.
     pub dynamic_shared_bytes: usize,
     /// What the assembler reported, if one ran.
     pub resources: Option<Resources>,

@@ -1,0 +1,85 @@
+//! Sends each maths function to where it is computed exactly: an instruction where PTX has one, else libdevice.
+//!
+//! NVPTX has only approximations of the transcendental intrinsics and of `frem`, or nothing at all. In the other
+//! direction, libdevice's `sqrtf` is approximate, and not linking the library saves time.
+
+use std::collections::HashSet;
+
+use crate::Result;
+use crate::ir::{Builder, Op, Value};
+use crate::unit::Unit;
+
+/// libdevice's name for `f64`, and the op that does the same.
+const INSTRUCTIONS: &[(&str, &str)] = &[
+    ("sqrt", "llvm.intr.sqrt"),
+    ("fabs", "llvm.intr.fabs"),
+    ("floor", "llvm.intr.floor"),
+    ("ceil", "llvm.intr.ceil"),
+    ("trunc", "llvm.intr.trunc"),
+    ("rint", "llvm.intr.roundeven"),
+    ("fma", "llvm.intr.fma"),
+    ("fmax", "llvm.intr.maxnum"),
+    ("fmin", "llvm.intr.minnum"),
+    ("copysign", "llvm.intr.copysign"),
+];
+
+/// The intrinsics that libdevice has under the same name.
+const LIBRARY: &[&str] = &[
+    "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "exp", "exp2", "exp10", "log",
+    "log2", "log10", "pow", "powi", "ldexp",
+];
+
+pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    for module in root.children_named("gpu.module") {
+        let functions = module.children_named("llvm.func");
+        let mut declared: HashSet<String> = module.children().into_iter().map(Op::symbol).collect();
+        let external: HashSet<String> =
+            functions.iter().filter(|function| function.body().is_none()).map(|op| op.symbol()).collect();
+        for op in module.walk() {
+            let b = unit.cx.before(op);
+            let function = if op.name() == "llvm.frem" { Some("fmod") } else { op.name().strip_prefix("llvm.intr.") };
+            if let Some(name) = function.filter(|name| *name == "fmod" || LIBRARY.contains(name)) {
+                let result = per_lane(b, op, &mut |args| call_library(b, module, &mut declared, name, args));
+                op.replace_with(&[result]);
+            } else if let Some(name) =
+                op.callee().filter(|name| external.contains(name)).as_deref().and_then(instruction)
+            {
+                op.replace_with(&[b.value(name, &op.operands(), op.result(0).ty())]);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn instruction(callee: &str) -> Option<&'static str> {
+    let name = callee.strip_prefix("__nv_")?;
+    INSTRUCTIONS.iter().find(|&&(known, _)| name == known || name.strip_suffix('f') == Some(known)).map(|&(_, op)| op)
+}
+
+/// Applies `scalar` to the operands of `op`, lane by lane if they are vectors.
+fn per_lane(b: Builder<'_>, op: Op, scalar: &mut dyn FnMut(&[Value]) -> Value) -> Value {
+    let ty = op.result(0).ty();
+    if !ty.is_vector() {
+        return scalar(&op.operands());
+    }
+    (0..ty.lanes()).fold(b.value("llvm.mlir.poison", &[], ty), |vector, lane| {
+        let of_lane = |arg: Value| if arg.ty().is_vector() { b.lane(arg, lane) } else { arg };
+        b.with_lane(vector, lane, scalar(&op.operands().into_iter().map(of_lane).collect::<Vec<_>>()))
+    })
+}
+
+fn call_library(b: Builder<'_>, module: Op, declared: &mut HashSet<String>, name: &str, args: &[Value]) -> Value {
+    let ty = args[0].ty();
+    let (wide, suffix) = if ty.float_width() == Some(64) { (ty, "") } else { (b.cx.ty("f32"), "f") };
+    let widen = |&arg: &Value| match arg.ty() {
+        own if own.float_width().is_none() => b.resize(arg, b.cx.ty("i32"), "llvm.sext"),
+        own if own == wide => arg,
+        _ => b.value("llvm.fpext", &[arg], wide),
+    };
+    let (args, callee): (Vec<Value>, _) = (args.iter().map(widen).collect(), format!("__nv_{name}{suffix}"));
+    if let Some(body) = module.body().filter(|_| declared.insert(callee.clone())) {
+        b.cx.at_start(body, b.loc).declare(&callee, &args.iter().map(|arg| arg.ty()).collect::<Vec<_>>(), Some(wide));
+    }
+    let result = b.call(Some(&callee), &args, Some(wide)).result(0);
+    if ty == wide { result } else { b.value("llvm.fptrunc", &[result], ty) }
+}

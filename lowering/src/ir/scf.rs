@@ -1,0 +1,31 @@
+//! Shorthands for the `scf` dialect.
+
+use super::{Builder, Type, Value};
+
+impl Builder<'_> {
+    /// Runs `body` where `condition` holds.
+    pub fn when(self, condition: Value, body: impl FnOnce(Self)) {
+        let op = self.op("scf.if").operands(&[condition]).regions(2).build();
+        let inside = self.cx.at_end(op.regions()[0].append_block(&[], self.loc), self.loc);
+        body(inside);
+        inside.op("scf.yield").build();
+    }
+
+    /// Counts from `start` up to `end`. `body` takes the count and the carried values, and gives the next ones.
+    pub fn count(
+        self,
+        start: Value,
+        end: Value,
+        carried: &[Value],
+        body: impl FnOnce(Self, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let types: Vec<Type> = carried.iter().map(|value| value.ty()).collect();
+        let bounds = [start, end, self.int_like(start.ty(), 1)];
+        let op = self.op("scf.for").operands(&bounds).operands(carried).results(&types).regions(1).build();
+        let block = op.regions()[0].append_block(&[&[start.ty()], &types[..]].concat(), self.loc);
+        let (inside, arguments) = (self.cx.at_end(block, self.loc), block.arguments());
+        let next = body(inside, arguments[0], &arguments[1..]);
+        inside.op("scf.yield").operands(&next).build();
+        op.results()
+    }
+}

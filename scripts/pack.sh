@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Builds `pack/`, about 55 MB, for a GPU machine that has no Rust and no LLVM: the CLI, the test suite, the examples and
+# the benchmarks. Copy the repository there with it, and in its root run `source pack/activate`. They are then on PATH.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=${CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER:-$PWD/scripts/link-shared.sh}
+library=$(scripts/link-shared.sh --library)
+[ "$library.xz" -nt "$library" ] || xz --keep --force "$library"
+
+# Copies the programs that a cargo command builds into `pack/bin`, without their symbols.
+collect() {
+    cargo "$@" --message-format json-render-diagnostics |
+        sed -nE 's/.*"name":"([^"]+)","src_path".*"executable":"([^"]+)".*/\1 \2/p' |
+        while read -r name path; do strip -o "pack/bin/$name" "$path"; done
+}
+
+rm -rf pack
+mkdir -p pack/bin
+collect build --workspace --bins --examples --test suite
+[ -n "${MOSAIC_PACK_SKIP_BENCH:-}" ] || collect build --release --package mosaic-bench
+XZ_OPT="--lzma2=preset=1,dict=32MiB" tar --create --xz --file pack/bin.tar.xz --directory pack --remove-files bin
+cp "$library.xz" pack/
+cat >pack/activate <<'END'
+pack=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+unpacked=$(mktemp -d)
+xz --decompress --stdout "$pack/libmosaic-toolchain.so.xz" >"$unpacked/libmosaic-toolchain.so" &
+tar --extract --file "$pack/bin.tar.xz" --directory "$unpacked" --strip-components 1
+wait $!
+export PATH=$unpacked:$PATH MOSAIC_TESTS_DIR=$pack/../tests MOSAIC_DEVICE=cuda
+END
+du -sh pack

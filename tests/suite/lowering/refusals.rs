@@ -1,0 +1,79 @@
+use anyhow::{Context, ensure};
+use mosaic::compiler::{self, Assembler, Options, Source, Stage};
+use mosaic::{Arch, ErrorKind};
+
+use super::thread_kernel;
+use crate::support::{check_each, mlir_files, read_source};
+
+#[test]
+fn each_program_that_must_not_compile_says_why_and_where() {
+    let mut files = mlir_files("cases/fail");
+    files.retain(|file| read_source(file).bytes().starts_with(b"// compile: "));
+    check_each(&files, |file| {
+        let text = std::fs::read_to_string(file)?;
+        let pattern = regex::Regex::new(&format!("(?i){}", &text.lines().next().unwrap()["// compile: ".len()..]))?;
+        let error = compiler::compile(&read_source(file), &Options::default()).err().context("it compiled")?;
+        let first = &error.diagnostics()[0];
+        let location = first.location.as_ref().with_context(|| format!("no location in: {error}"))?;
+        ensure!(pattern.is_match(&format!("{location}: {}", first.message)), "{error}");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_op_that_the_target_lacks_names_the_first_architecture_that_has_it() {
+    let cases = [
+        ("nvvm.wgmma.fence.aligned", Arch::SM_90, "`nvvm.wgmma.fence.aligned` needs sm_90a, and the target is sm_90"),
+        ("nvvm.cluster.arrive", Arch::SM_89, "`nvvm.cluster.arrive` needs sm_90 or later, and the target is sm_89"),
+        ("%b = gpu.cluster_id x", Arch::SM_80, "`gpu.cluster_id` needs sm_90 or later, and the target is sm_80"),
+        (
+            "nvvm.cp.async.commit.group",
+            Arch::SM_75,
+            "`nvvm.cp.async.commit.group` needs sm_80 or later, and the target is sm_75",
+        ),
+    ];
+    for (op, arch, message) in cases {
+        let source = thread_kernel("", "", &format!("{op}\n%r = arith.extsi %t : i32 to i64"));
+        let error = compiler::compile(&source, &Options::new(arch)).unwrap_err();
+        assert_eq!((error.kind(), error.diagnostics()[0].message.as_str()), (ErrorKind::Unsupported, message));
+        assert_eq!(
+            error.location().unwrap().to_string(),
+            "kernel.mlir:10:".to_owned() + if op.starts_with('%') { "19" } else { "14" }
+        );
+        compiler::compile(&source, &Options::default()).unwrap();
+    }
+}
+
+#[test]
+fn a_fatal_error_in_llvm_is_an_error_and_the_next_compile_works() {
+    let call =
+        "llvm.call_intrinsic \"llvm.nvvm.wgmma.fence.sync.aligned\"() : () -> ()\n%r = arith.extsi %t : i32 to i64";
+    let source = thread_kernel("", "", call);
+    let error = compiler::compile(&source, &Options::new(Arch::SM_80)).unwrap_err();
+    assert!(error.stage() == Stage::Llvm && error.to_string().contains("wgmma.fence"), "{error}");
+    compiler::compile(&source, &Options::default()).unwrap();
+}
+
+#[test]
+fn the_assemblers_log_is_in_the_error_and_its_report_in_the_result() {
+    let source = thread_kernel("", "", "nvvm.inline_ptx \"frobnicate.b32;\"\n%r = arith.extsi %t : i32 to i64");
+    let error = compiler::compile(&source, &Options::default()).unwrap_err();
+    assert!(error.stage() == Stage::Assemble && error.log().unwrap().contains("frobnicate"), "{error}");
+    let artifact = compiler::compile(&source, &Options::default().assembler(Assembler::Driver)).unwrap().artifact;
+    assert_eq!((artifact.assembler.name.as_str(), &artifact.modules[0].cubin), ("driver", &None));
+
+    let body = "%sum = gpu.all_reduce add %t {} : (i32) -> i32\n%r = arith.extsi %sum : i32 to i64";
+    let artifact = compiler::compile(&thread_kernel("", "", body), &Options::default()).unwrap().artifact;
+    let resources = artifact.modules[0].kernels[0].resources.unwrap();
+    assert_eq!(artifact.assembler.to_string(), "nvPTXCompiler 13.0");
+    assert!(resources.registers > 0 && resources.shared_bytes == 128, "{resources:?}");
+}
+
+#[test]
+fn many_threads_compile_at_once_and_agree() {
+    let source = read_source(&crate::support::path("cases/run/libdevice_math.mlir"));
+    let compile = |source: &Source| compiler::compile(source, &Options::default()).unwrap().artifact;
+    let artifacts =
+        std::thread::scope(|scope| [(); 6].map(|()| scope.spawn(|| compile(&source))).map(|job| job.join().unwrap()));
+    assert!(artifacts.iter().all(|artifact| *artifact == artifacts[0]));
+}
