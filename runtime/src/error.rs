@@ -208,6 +208,15 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// Gives something back where there is no caller to tell of a failure, as in `Drop`. A failure that does not ruin the
+/// context may pass, so it tries a second time before it leaks.
+#[inline]
+pub(crate) fn give_back(mut release: impl FnMut() -> Result<()>) {
+    if release().is_err_and(|error| !error.is_sticky()) {
+        let _ = release();
+    }
+}
+
 /// Locks a mutex whose data stays consistent even if another thread panicked while it held it.
 pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::backend::Handle;
+use crate::error::give_back;
 use crate::{Device, Result, Stream};
 
 /// A point in a stream's work, made by [`Stream::record`].
@@ -51,6 +52,6 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        let _ = self.device.backend().destroy_event(self.handle);
+        give_back(|| self.device.backend().destroy_event(self.handle));
     }
 }

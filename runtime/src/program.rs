@@ -6,6 +6,7 @@ use mosaic_abi::artifact::KernelInfo;
 use mosaic_abi::{Artifact, Status};
 
 use crate::backend::{Function, Handle};
+use crate::error::give_back;
 use crate::host::LoadedHost;
 use crate::registry::{self, Registration};
 use crate::{Device, Entry, Error, Grid, Kernel, Result, Stream, limits};
@@ -175,7 +176,7 @@ impl LoadedKernel {
 impl Drop for Inner {
     fn drop(&mut self) {
         for &module in &self.modules {
-            let _ = self.device.backend().unload_module(module);
+            give_back(|| self.device.backend().unload_module(module));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use crate::backend::Handle;
+use crate::error::give_back;
 use crate::fault::FaultSlot;
 use crate::{Device, Error, Result, registry};
 
@@ -125,7 +126,7 @@ impl Stream {
 impl Drop for Inner {
     fn drop(&mut self) {
         if self.owned {
-            let _ = self.device.backend().destroy_stream(self.handle);
+            give_back(|| self.device.backend().destroy_stream(self.handle));
         }
     }
 }

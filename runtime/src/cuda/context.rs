@@ -7,6 +7,7 @@ use mosaic_abi::{Arch, Status};
 
 use super::DriverInfo;
 use super::api::{Api, out};
+use crate::error::give_back;
 use crate::{DeviceInfo, Error, Result};
 
 pub(crate) struct Cuda {
@@ -67,7 +68,7 @@ impl Drop for Cuda {
     fn drop(&mut self) {
         if let Some(device) = self.retained {
             // SAFETY: this balances the retain in `open`. Everything made in the context holds a reference to `self`.
-            let _ = unsafe { self.api.cuDevicePrimaryCtxRelease_v2(device) };
+            give_back(|| unsafe { self.api.cuDevicePrimaryCtxRelease_v2(device) });
         }
     }
 }
@@ -84,7 +85,7 @@ fn with_current<T>(api: &Api, context: usize, call: impl FnOnce() -> Result<T>) 
     // A pop after a good push fails only while the driver shuts down. To report that in place of `result` would lose
     // a handle that the call has just made.
     // SAFETY: the call writes one pointer.
-    let _ = out(|popped| unsafe { api.cuCtxPopCurrent_v2(popped) });
+    give_back(|| unsafe { api.cuCtxPopCurrent_v2(&mut 0) });
     result
 }
 

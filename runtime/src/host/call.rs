@@ -50,10 +50,11 @@ impl<'a> Call<'a> {
 
     pub fn synchronize(&mut self) -> Result<()> {
         // What was printed so far should show even if a kernel never ends.
-        self.print(|out| out.flush())?;
+        let flushed = self.print(|out| out.flush());
+        // Wait even if that failed, since the caller goes on to give back memory that kernels may be using.
         self.stream.synchronize()?;
         self.busy = false;
-        Ok(())
+        flushed
     }
 
     /// Waits for this call's work, before memory that it may use is given back.

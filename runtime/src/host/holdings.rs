@@ -7,6 +7,7 @@ use std::ops::Range;
 use mosaic_abi::Status;
 
 use crate::backend::Space;
+use crate::error::give_back;
 use crate::memory::Allocation;
 use crate::tensor_map::Descriptor;
 use crate::{Device, Error, Result};
@@ -168,6 +169,6 @@ impl Holdings {
 
 impl Drop for Holdings {
     fn drop(&mut self) {
-        let _ = self.release();
+        give_back(|| self.release());
     }
 }

@@ -1,6 +1,7 @@
 use mosaic_abi::Status;
 
 use crate::backend::Space;
+use crate::error::give_back;
 use crate::{Device, Error, Result};
 
 /// The bytes in a dense tensor of this shape. Fails if they, or its strides, would not fit in an address.
@@ -60,6 +61,6 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let _ = self.free();
+        give_back(|| self.free());
     }
 }
