@@ -1,10 +1,10 @@
-//! NumPy's `.npy` files.
+//! NumPy's `.npy` files. The `npyz` crate is not used because it panics on a header whose sizes overflow.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use mosaic::{DType, bf16};
-use npyz::{Endianness, NpyHeader, Order};
 
 use crate::array::{Array, byte_size};
 use crate::files;
@@ -12,6 +12,8 @@ use crate::files;
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy starts the data at a multiple of this.
 const DATA_ALIGN: usize = 64;
+/// NumPy's own limit.
+const MAX_AXES: usize = 64;
 
 /// Each type that NumPy has, with its code in a header and its name.
 const TYPES: &[(DType, &str, &str)] = &[
@@ -27,8 +29,9 @@ const TYPES: &[(DType, &str, &str)] = &[
     (DType::F16, "f2", "float16"),
     (DType::F32, "f4", "float32"),
     (DType::F64, "f8", "float64"),
-    // The `ml_dtypes` package saves its types as plain bytes.
+    // The `ml_dtypes` package saves its types under these codes.
     (DType::U8, "V1", "uint8"),
+    (DType::U8, "f1", "uint8"),
     (DType::U16, "V2", "uint16"),
 ];
 
@@ -42,29 +45,59 @@ pub fn read(path: &Path) -> Result<Array> {
     decode(&files::read(path)?).with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// What the Python dictionary at the start of a file says.
+struct Header<'a> {
+    descr: &'a str,
+    fortran_order: bool,
+    shape: Vec<usize>,
+}
+
+impl<'a> Header<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        let value = |key: &str| Some(text.split_once(key)?.1.split_once(':')?.1.trim_start());
+        let descr = match value("descr")?.strip_prefix(['\'', '"']) {
+            Some(quoted) => quoted.split(['\'', '"']).next()?,
+            None => "a record",
+        };
+        let order = value("fortran_order").filter(|order| order.starts_with("True") || order.starts_with("False"))?;
+        let sizes = value("shape")?.strip_prefix('(')?.split_once(')')?.0.trim().split_terminator(',');
+        // Python 2 wrote an `L` after each size.
+        let shape: Vec<usize> =
+            sizes.map(|size| size.trim().trim_end_matches('L').parse().ok()).collect::<Option<_>>()?;
+        (shape.len() <= MAX_AXES).then_some(Self { descr, fortran_order: order.starts_with("True"), shape })
+    }
+}
+
+/// The header's text, and the data after it. From version 2 on, the header's length takes four bytes.
+fn split_header(file: &[u8]) -> Option<(Cow<'_, str>, &[u8])> {
+    let (len, rest) = match *file.get(MAGIC.len()..)? {
+        [1, _, low, high, ref rest @ ..] => (u16::from_le_bytes([low, high]).into(), rest),
+        [_, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]), rest),
+        _ => return None,
+    };
+    rest.split_at_checked(len as usize).map(|(header, data)| (String::from_utf8_lossy(header), data))
+}
+
 fn decode(file: &[u8]) -> Result<Array> {
     ensure!(!file.is_empty(), "the file is empty");
     ensure!(!file.starts_with(b"PK"), "it is a .npz archive; save the one array with `numpy.save`");
     ensure!(file.starts_with(MAGIC), "it is not a .npy file; save the array with `numpy.save`");
-    let mut data = file;
-    let header = NpyHeader::from_reader(&mut data).context("its header is damaged, or its type is not a number")?;
-    let header = npyz::NpyFile::with_header(header, std::io::empty());
-    let npyz::DType::Plain(ty) = header.dtype() else { bail!("it holds records, not numbers") };
-    let code = format!("{}{}", ty.type_char(), ty.size_field());
+    let (header, data) = split_header(file).context("it is truncated in its header")?;
+    let Header { descr, fortran_order, shape } = Header::parse(&header).context("its header is damaged")?;
+    let code = descr.trim_start_matches(['<', '>', '=', '|']);
     let Some(&(dtype, ..)) = TYPES.iter().find(|(_, known, _)| *known == code) else {
-        bail!("its type is `{ty}`, and kernels take only booleans, integers and floats of up to 64 bits");
+        bail!("its type is `{descr}`, and kernels take only booleans, integers and floats of up to 64 bits");
     };
-    let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
     let len = byte_size(&shape, dtype.size())?;
     ensure!(data.len() >= len, "it is truncated: the shape {shape:?} needs {len} bytes, and it has {}", data.len());
-    let mut array = match header.order() {
-        Order::C => Array { dtype, shape, bytes: data[..len].to_vec() },
-        Order::Fortran => {
+    let mut array = match fortran_order && len > 0 {
+        false => Array { dtype, shape, bytes: data[..len].to_vec() },
+        true => {
             let strides: Vec<usize> = (0..shape.len()).map(|axis| shape[..axis].iter().product()).collect();
             Array::gather(dtype, &shape, &strides, data)
         }
     };
-    if ty.endianness() == Endianness::Big {
+    if descr.starts_with('>') {
         array.bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
     Ok(array)
