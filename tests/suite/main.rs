@@ -2,6 +2,10 @@
 //!
 //! Tests that only a real GPU can run are ignored unless `--include-ignored` is given.
 
+mod driver_failures;
+mod gpu_failures;
+mod heap;
 mod lowering;
 mod programs;
+mod runtime;
 mod support;

@@ -30,7 +30,7 @@ pub fn stream() -> Option<Stream> {
     match Device::from_env() {
         Err(error) if error.status() == Status::NO_DRIVER && std::env::var_os("MOSAIC_DEVICE").is_none() => {
             // Past the harness, which hides what a passing test prints.
-            writeln!(std::io::stderr(), "skipped, no device: {}", std::thread::current().name().unwrap()).unwrap();
+            let _ = writeln!(std::io::stderr(), "skipped, no device: {}", std::thread::current().name().unwrap());
             None
         }
         device => Some(device.unwrap().stream().unwrap()),

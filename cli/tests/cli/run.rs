@@ -9,7 +9,7 @@ use crate::support::{Ran, Scratch, case};
 fn scratch() -> Option<Scratch> {
     let scratch = Scratch::new();
     if scratch.run("run program.mlir").stderr().contains("NO_DRIVER") {
-        writeln!(std::io::stderr(), "skipped, no device: {}", std::thread::current().name().unwrap()).unwrap();
+        let _ = writeln!(std::io::stderr(), "skipped, no device: {}", std::thread::current().name().unwrap());
         return None;
     }
     Some(scratch)
