@@ -24,7 +24,7 @@ has_nvidia_files() {
 }
 
 install_packages() {
-    local wanted=(g++ binutils libzstd-dev zlib1g-dev libxml2-dev libffi-dev) missing=()
+    local wanted=(make g++ binutils libzstd-dev zlib1g-dev libxml2-dev libffi-dev) missing=()
     if [ "$llvm" = /usr/lib/llvm-22 ]; then
         wanted+=(libmlir-22-dev llvm-22-dev mlir-22-tools libpolly-22-dev libclang-22-dev)
     elif [ ! -f "$llvm/include/mlir-c/IR.h" ]; then
@@ -40,7 +40,8 @@ install_packages() {
     [ ${#missing[@]} -gt 0 ] || return 0
     say "installing with apt-get: ${missing[*]}"
     as_root apt-get update -qq || say "some package lists could not be updated; going on with the others"
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 ||
+        die "apt-get failed. If this system has no MLIR 22, install it elsewhere and set MLIR_SYS_220_PREFIX."
 }
 
 install_wheels() {
