@@ -2,6 +2,7 @@
 
 mod libdevice;
 mod machine;
+mod masked_loads;
 mod module;
 
 use inkwell::targets::FileType;
@@ -31,7 +32,9 @@ pub(crate) fn to_ptx(module: &Module, info: &GpuModule, index: usize, trace: &Tr
     trace.timed("device LLVM passes", || {
         libdevice::link(module)?;
         module.hide_all_but(&info.kernels.iter().map(|kernel| kernel.symbol.clone()).collect());
-        module.optimize(&machine, "default<O3>")
+        module.optimize(&machine, "default<O3>")?;
+        masked_loads::force_scalar(module);
+        Ok(())
     })?;
     trace.keep(Listing::Llvm, index, || module.print());
     trace.dump(&format!("{}.ll", info.name), || module.print())?;

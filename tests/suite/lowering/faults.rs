@@ -90,8 +90,16 @@ fn host_code_returns_its_own_failures() {
             Status::CHECK_FAILED,
             "assertion failed: n is {}",
         ),
-        ("%m = memref.alloc(%size) : memref<?xi8>", Status::HOST_OUT_OF_MEMORY, "cannot allocate"),
-        ("%m = gpu.alloc(%size) : memref<?xf32>", Status::OUT_OF_MEMORY, "allocate"),
+        (
+            "%m = memref.alloc(%size) : memref<?xi8> %v = memref.load %m[%size] : memref<?xi8> vector.print %v : i8",
+            Status::HOST_OUT_OF_MEMORY,
+            "cannot allocate",
+        ),
+        (
+            "%m = gpu.alloc(%size) : memref<?xi32> gpu.memset %m, %n : memref<?xi32>, i32",
+            Status::OUT_OF_MEMORY,
+            "allocate",
+        ),
         (
             "%m = gpu.alloc() : memref<4xf32> gpu.dealloc %m : memref<4xf32> gpu.dealloc %m : memref<4xf32>",
             Status::INVALID_ARGUMENT,
@@ -120,7 +128,7 @@ fn host_code_returns_its_own_failures() {
         compiler::compile(&source, &Default::default()).unwrap();
         let Some(stream) = support::stream() else { continue };
         let (main, mut printed) = (support::load(&stream, &source).unwrap().entry("main").unwrap(), Vec::new());
-        // SAFETY: the program touches no memory.
+        // SAFETY: the program fails before it touches memory.
         let error = unsafe { main.call_printing_to(&mut printed, &stream, &[]) }.unwrap_err();
         assert!(error.status() == status && error.message().contains(message), "{error}");
         assert_eq!((error.location().unwrap().line, printed.as_slice()), (2, &b"0\n"[..]), "{error}");
