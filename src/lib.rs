@@ -1,6 +1,50 @@
 //! Mosaic is an MLIR-based GPU kernel toolkit.
+//!
+//! ```no_run
+//! use mosaic::prelude::*;
+//!
+//! #[kernel]
+//! fn saxpy(a: f32, x: &Tensor<f32, 1>, y: &mut Tensor<f32, 1>) {
+//!     let i = thread::global_index();
+//!     if i < y.len() {
+//!         y[i] = a * x[i] + y[i];
+//!     }
+//! }
+//!
+//! # fn main() -> mosaic::Result<()> {
+//! let device = Device::from_env()?;
+//! let (stream, saxpy) = (device.stream()?, Engine::new(&device).load(saxpy)?);
+//! let (x, mut y) = (stream.upload(&[1.0f32; 1000])?, stream.upload(&[3.0f32; 1000])?);
+//! saxpy.launch(&stream, Grid::covering(1000, 256), (2.0, &x, &mut y))?;
+//! assert_eq!(stream.download(&y)?, [5.0; 1000]);
+//! # Ok(())
+//! # }
+//! ```
 
+mod argument;
+#[cfg(feature = "jit")]
+mod engine;
+mod error;
+mod kernel;
+
+pub use argument::{ArgList, Argument};
+#[cfg(feature = "jit")]
+pub use engine::Engine;
+pub use error::{Error, Result};
+pub use kernel::Kernel;
 pub use mosaic_abi::{Arch, Artifact, DType, Element, ErrorKind, ParseArchError, Status, artifact, bf16, f16};
+pub use mosaic_dsl as dsl;
+#[doc(hidden)]
+pub use mosaic_dsl::__private;
 #[cfg(feature = "jit")]
 pub use mosaic_lowering as compiler;
 pub use mosaic_runtime as runtime;
+
+/// What is needed to write a kernel and to launch it.
+pub mod prelude {
+    pub use mosaic_dsl::prelude::*;
+    pub use mosaic_runtime::{Buffer, Device, Grid, Stream};
+
+    #[cfg(feature = "jit")]
+    pub use crate::Engine;
+}

@@ -1,0 +1,95 @@
+//! Questions about the user's code, before it is rewritten.
+
+use syn::visit_mut::{self, VisitMut};
+use syn::{BinOp, Block, Expr, Lifetime, Lit, Macro, Stmt, UnOp};
+
+/// The name of a macro that is called with no path, or through `std` or `core`.
+pub fn std_macro_name(call: &Macro) -> Option<String> {
+    let names: Vec<String> = call.path.segments.iter().map(|segment| segment.ident.to_string()).collect();
+    match names.as_slice() {
+        [name] => Some(name.clone()),
+        [root, name] if root == "std" || root == "core" => Some(name.clone()),
+        _ => None,
+    }
+}
+
+pub fn is_panic(call: &Macro) -> bool {
+    matches!(std_macro_name(call).as_deref(), Some("panic" | "unreachable" | "todo" | "unimplemented"))
+}
+
+/// Whether it plainly never gives a value, so that its type says nothing about its neighbours'.
+pub fn diverges(expr: &Expr) -> bool {
+    match expr {
+        Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => true,
+        Expr::Macro(call) => is_panic(&call.mac),
+        Expr::Paren(paren) => diverges(&paren.expr),
+        Expr::Group(group) => diverges(&group.expr),
+        Expr::Unsafe(block) => block_diverges(&block.block),
+        Expr::Block(block) => {
+            let is_left = block.label.as_ref().is_some_and(|label| breaks(&block.block, Some(&label.name), false));
+            block_diverges(&block.block) && !is_left
+        }
+        Expr::If(branch) => {
+            block_diverges(&branch.then_branch) && branch.else_branch.as_ref().is_some_and(|(_, arm)| diverges(arm))
+        }
+        Expr::Match(choice) => choice.arms.iter().all(|arm| diverges(&arm.body)),
+        Expr::Loop(looping) => !breaks(&looping.body, looping.label.as_ref().map(|label| &label.name), true),
+        _ => false,
+    }
+}
+
+fn block_diverges(block: &Block) -> bool {
+    block.stmts.iter().any(|statement| match statement {
+        Stmt::Expr(expr, _) => diverges(expr),
+        Stmt::Macro(call) => is_panic(&call.mac),
+        _ => false,
+    })
+}
+
+/// Whether `body` has a `break` with this label, or, in a loop's body, one with none.
+fn breaks(body: &Block, label: Option<&Lifetime>, is_loop: bool) -> bool {
+    struct Search<'a> {
+        label: Option<&'a Lifetime>,
+        is_innermost: bool,
+        found: bool,
+    }
+
+    impl VisitMut for Search<'_> {
+        fn visit_expr_mut(&mut self, expr: &mut Expr) {
+            let was_innermost = self.is_innermost;
+            match expr {
+                Expr::Break(jump) => {
+                    self.found |= jump.label.as_ref().map_or(self.is_innermost, |own| Some(own) == self.label);
+                }
+                Expr::Loop(_) | Expr::While(_) | Expr::ForLoop(_) | Expr::Closure(_) => self.is_innermost = false,
+                _ => {}
+            }
+            visit_mut::visit_expr_mut(self, expr);
+            self.is_innermost = was_innermost;
+        }
+    }
+
+    let mut search = Search { label, is_innermost: is_loop, found: false };
+    search.visit_block_mut(&mut body.clone());
+    search.found
+}
+
+/// Whether a condition binds a pattern. Such a one is settled while tracing.
+pub fn has_let(condition: &Expr) -> bool {
+    match condition {
+        Expr::Let(_) => true,
+        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => has_let(&both.left) || has_let(&both.right),
+        _ => false,
+    }
+}
+
+/// The literal that `expr` is, apart from a sign and parentheses.
+pub fn literal(expr: &Expr) -> Option<&Lit> {
+    match expr {
+        Expr::Lit(literal) => Some(&literal.lit),
+        Expr::Unary(unary) if !matches!(unary.op, UnOp::Deref(_)) => literal(&unary.expr),
+        Expr::Paren(paren) => literal(&paren.expr),
+        Expr::Group(group) => literal(&group.expr),
+        _ => None,
+    }
+}

@@ -1,0 +1,211 @@
+//! Signatures, and the items that the attributes go on.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::parse::Parser;
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    Attribute, Block, Error, Expr, FnArg, ImplItem, Item, ItemFn, ItemStruct, Pat, ReturnType, Signature, Stmt,
+    TraitItem, Type, parse_quote,
+};
+
+use crate::body::{Binding, Rewriter, traced};
+use crate::code;
+use crate::control::block_expr;
+use crate::types::{Types, is_named, take_comptime};
+
+/// Expansions carry the user's spans, so lints about their style would point at the user's code.
+fn quiet_lints() -> Attribute {
+    parse_quote!(#[allow(
+        unused_mut, unused_parens, unused_braces, unused_labels, unused_imports, unreachable_code,
+        clippy::style, clippy::complexity, clippy::pedantic, clippy::never_loop
+    )])
+}
+
+fn refuse_qualifiers(signature: &Signature) -> syn::Result<()> {
+    let Signature { constness, asyncness, abi, .. } = signature;
+    let qualifiers = quote!(#constness #asyncness #abi);
+    match qualifiers.is_empty() {
+        true => Ok(()),
+        false => Err(Error::new_spanned(qualifiers, "a function that runs on a device cannot be this")),
+    }
+}
+
+struct StaticLifetimes;
+
+impl VisitMut for StaticLifetimes {
+    fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
+        reference.lifetime = Some(syn::Lifetime::new("'static", reference.and_token.span));
+        visit_mut::visit_type_reference_mut(self, reference);
+    }
+}
+
+pub fn kernel(options: TokenStream, ItemFn { attrs, vis, mut sig, block }: ItemFn) -> syn::Result<TokenStream> {
+    refuse_qualifiers(&sig)?;
+    if let ReturnType::Type(_, ty) = &sig.output {
+        return Err(Error::new_spanned(ty, "a kernel returns nothing; write its result to a `&mut Tensor`"));
+    }
+    let mut demands = TokenStream::new();
+    let option = syn::meta::parser(|option| {
+        let name = option.path.get_ident().filter(|&name| name == "threads" || name == "cluster");
+        let name = name.ok_or_else(|| option.error("a kernel's options are `threads` and `cluster`"))?;
+        let sizes: Expr = option.value()?.parse()?;
+        demands.extend(code!(name.span(), api => #api::require::#name(#sizes);));
+        Ok(())
+    });
+    option.parse2(options)?;
+
+    let mut rewriter = Rewriter::new(Types::default().with(&sig.generics));
+    let (mut setup, mut patterns, mut names, mut types) = (TokenStream::new(), Vec::new(), Vec::new(), Vec::new());
+    for input in std::mem::take(&mut sig.inputs) {
+        let FnArg::Typed(mut input) = input else { return Err(Error::new_spanned(input, "a kernel takes no `self`")) };
+        let is_comptime = take_comptime(&mut input.attrs);
+        setup.extend(rewriter.bind(&mut input.pat, is_comptime));
+        if is_comptime {
+            sig.inputs.push(FnArg::Typed(input));
+            continue;
+        }
+        StaticLifetimes.visit_type_mut(&mut input.ty);
+        names.push(if let Pat::Ident(name) = &*input.pat { name.ident.to_string() } else { names.len().to_string() });
+        patterns.push(input.pat);
+        types.push(input.ty);
+    }
+    let body = rewriter.function_body(&block_expr(&block), Some(&mut ReturnType::Default));
+    let (name, lints, span) = (sig.ident.to_string().replace("r#", ""), quiet_lints(), sig.ident.span());
+    sig.output = syn::parse2(code!(span, api => -> #api::KernelDef<(#(#types,)*)>))?;
+    Ok(code!(span, api =>
+        #(#attrs)* #lints #vis #sig {
+            #api::KernelDef::<(#(#types,)*)>::trace(#name, &[#(#names),*], |(#(#patterns,)*)| { #demands #setup #body })
+        }
+    ))
+}
+
+pub fn device(options: TokenStream, mut item: Item) -> syn::Result<TokenStream> {
+    if !options.is_empty() {
+        return Err(Error::new_spanned(options, "`#[device]` takes no options"));
+    }
+    let none = Types::default();
+    match &mut item {
+        Item::Fn(item) => function(&none, &mut item.attrs, &mut item.sig, Some(&mut item.block))?,
+        Item::Struct(item) => return Ok(structure(item)),
+        Item::Impl(block) => {
+            for item in &mut block.items {
+                if let ImplItem::Fn(item) = item {
+                    function(&none.with(&block.generics), &mut item.attrs, &mut item.sig, Some(&mut item.block))?;
+                }
+            }
+        }
+        Item::Trait(block) => {
+            for item in &mut block.items {
+                if let TraitItem::Fn(item) = item {
+                    function(&none.with(&block.generics), &mut item.attrs, &mut item.sig, item.default.as_mut())?;
+                }
+            }
+        }
+        other => {
+            return Err(Error::new(other.span(), "`#[device]` goes on a function, a struct, an `impl` or a trait"));
+        }
+    }
+    Ok(item.into_token_stream())
+}
+
+fn function(
+    outer: &Types,
+    attributes: &mut Vec<Attribute>,
+    signature: &mut Signature,
+    block: Option<&mut Block>,
+) -> syn::Result<()> {
+    if take_comptime(attributes) {
+        return Ok(());
+    }
+    refuse_qualifiers(signature)?;
+    let types = outer.with(&signature.generics);
+    let mut rewriter = Rewriter::new(types.clone());
+    let (mut setup, mut write_back) = (TokenStream::new(), TokenStream::new());
+    for input in &mut signature.inputs {
+        let FnArg::Typed(input) = input else { continue };
+        let (span, written, is_comptime) = (input.ty.span(), input.ty.clone(), take_comptime(&mut input.attrs));
+        let is_lifted = !is_comptime && types.lift(&mut input.ty);
+        let (lifted, mut pattern) = (input.ty.clone(), (*input.pat).clone());
+        let bound = rewriter.bind(&mut pattern, is_comptime);
+        match (&*lifted, &pattern) {
+            (Type::Reference(to), Pat::Ident(name))
+                if to.mutability.is_some() && (is_lifted || is_named(&to.elem, "Val")) =>
+            {
+                let (name, target) = (&name.ident, rewriter.fresh("target"));
+                setup.extend(code!(span, api => let #target = #name; let mut #name = #api::Var::new(*#target);));
+                write_back.extend(code!(span, api => #api::assign(#target, #name.get());));
+                rewriter.bindings.push((name.clone(), Binding::Borrowed));
+            }
+            (Type::Reference(_), _) => {}
+            _ if is_lifted => {
+                let name = match &pattern {
+                    Pat::Ident(name) => name.ident.clone(),
+                    _ => rewriter.fresh("argument"),
+                };
+                let (ty, value) = match types.is_scalar(&written) {
+                    true => (code!(span, api => impl #api::IntoVal<#written>), code!(span, api => #api::val(#name))),
+                    false => (code!(span, api => impl #api::IntoTraced<Traced = #lifted>), traced(span, &name)),
+                };
+                setup.extend(quote!(let #pattern: #lifted = #value;));
+                (*input.pat, *input.ty) = (Pat::Verbatim(quote!(#name)), Type::Verbatim(ty));
+            }
+            _ => {}
+        }
+        setup.extend(bound);
+    }
+    match (block, &mut signature.output) {
+        (Some(block), output) => {
+            let (body, result) = (rewriter.function_body(&block_expr(block), Some(output)), rewriter.fresh("result"));
+            block.stmts =
+                vec![Stmt::Expr(Expr::Verbatim(quote!(#setup let #result = { #body }; #write_back #result)), None)];
+            attributes.push(quiet_lints());
+        }
+        (None, ReturnType::Type(_, ty)) => drop(types.lift(ty)),
+        (None, ReturnType::Default) => {}
+    }
+    Ok(())
+}
+
+/// A struct with a `Var` or a `#[comptime]` field is not a value, and gets only its field types lifted.
+fn structure(item: &mut ItemStruct) -> TokenStream {
+    let (types, mut is_value) = (Types::default().with(&item.generics), true);
+    for field in &mut item.fields {
+        let is_comptime = take_comptime(&mut field.attrs);
+        is_value &= !is_comptime && !is_named(&field.ty, "Var");
+        if !is_comptime {
+            types.lift(&mut field.ty);
+        }
+    }
+    if !is_value {
+        return item.to_token_stream();
+    }
+    let (name, members, mut generics) = (&item.ident, item.fields.members(), item.generics.clone());
+    for ty in item.fields.iter().map(|field| &field.ty) {
+        let bound = code!(ty.span(), api => #api::Traced);
+        generics.make_where_clause().predicates.push(parse_quote!(#ty: #bound));
+    }
+    generics
+        .make_where_clause()
+        .predicates
+        .extend(syn::parse2::<syn::WherePredicate>(quote_spanned!(name.span()=> Self: ::core::clone::Clone)));
+    let (parameters, arguments, bounds) = generics.split_for_impl();
+    code!(proc_macro2::Span::call_site(), api =>
+        #item
+
+        impl #parameters #api::Traced for #name #arguments #bounds {
+            fn visit(&mut self, _visitor: &mut dyn ::core::ops::FnMut(&mut #api::Value)) {
+                #(#api::Traced::visit(&mut self.#members, _visitor);)*
+            }
+        }
+
+        impl #parameters #api::IntoTraced for #name #arguments #bounds {
+            type Traced = Self;
+
+            fn into_traced(self) -> Self {
+                self
+            }
+        }
+    )
+}

@@ -1,0 +1,106 @@
+//! `match` on numbers, which becomes a chain of `if`s. Any other `match` is settled while tracing.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, ExprMatch, Index, Lit, Pat, RangeLimits, parse_quote};
+
+use crate::body::Rewriter;
+use crate::code;
+
+/// A pattern as the user could have written it with `if` and `let`.
+#[derive(Default)]
+struct Lowered {
+    /// `None` if it always matches.
+    test: Option<TokenStream>,
+    bindings: TokenStream,
+}
+
+/// By convention, a constant's name has no lower-case letter.
+fn is_constant(name: &Ident) -> bool {
+    let name = name.to_string();
+    name.len() > 1 && name.starts_with(char::is_uppercase) && !name.contains(char::is_lowercase)
+}
+
+fn all(tests: impl IntoIterator<Item = Option<TokenStream>>) -> Option<TokenStream> {
+    tests.into_iter().flatten().reduce(|first, second| quote!((#first & #second)))
+}
+
+/// `None` unless the pattern is made of numbers, ranges, constants, names and tuples.
+fn lower(pattern: &Pat, subject: &TokenStream) -> Option<Lowered> {
+    let span = pattern.span();
+    let testing = |test: Option<TokenStream>| Some(Lowered { test, ..Lowered::default() });
+    let equal = || testing(Some(quote_spanned!(span=> (#subject == #pattern))));
+    match pattern {
+        Pat::Wild(_) => testing(None),
+        Pat::Paren(paren) => lower(&paren.pat, subject),
+        Pat::Lit(literal) if matches!(literal.lit, Lit::Int(_) | Lit::Bool(_) | Lit::Byte(_) | Lit::Float(_)) => {
+            equal()
+        }
+        Pat::Path(path) if is_constant(&path.path.segments.last()?.ident) => equal(),
+        Pat::Ident(name) if is_constant(&name.ident) => equal(),
+        Pat::Ident(name) if name.by_ref.is_none() && !name.ident.to_string().starts_with(char::is_uppercase) => {
+            let mut lowered = name.subpat.as_ref().map_or(testing(None), |(_, inner)| lower(inner, subject))?;
+            let (ident, mutability) = (&name.ident, name.mutability);
+            lowered.bindings.extend(quote!(#[allow(unused_variables)] let #mutability #ident = #subject;));
+            Some(lowered)
+        }
+        Pat::Range(range) => {
+            if matches!(range.start.as_deref(), Some(Expr::Lit(start)) if matches!(start.lit, Lit::Char(_))) {
+                return None;
+            }
+            let below = if matches!(range.limits, RangeLimits::Closed(_)) { quote!(<=) } else { quote!(<) };
+            let start = range.start.as_ref().map(|start| quote_spanned!(span=> (#subject >= #start)));
+            testing(all([start, range.end.as_ref().map(|end| quote_spanned!(span=> (#subject #below #end)))]))
+        }
+        Pat::Or(choices) => {
+            let cases = choices.cases.iter().map(|case| lower(case, subject).filter(|case| case.bindings.is_empty()));
+            let tests: Option<Vec<_>> = cases.collect::<Option<Vec<_>>>()?.into_iter().map(|case| case.test).collect();
+            testing(tests.map(|tests| quote!((#(#tests)|*))))
+        }
+        Pat::Tuple(tuple) => {
+            let field = |(index, field): (usize, &Pat)| {
+                let index = Index::from(index);
+                lower(field, &quote!((#subject).#index))
+            };
+            let fields: Vec<Lowered> = tuple.elems.iter().enumerate().map(field).collect::<Option<_>>()?;
+            let bindings = fields.iter().map(|field| field.bindings.clone()).collect();
+            Some(Lowered { test: all(fields.into_iter().map(|field| field.test)), bindings })
+        }
+        _ => None,
+    }
+}
+
+impl Rewriter {
+    pub fn match_numbers(&mut self, choice: &ExprMatch) -> Option<TokenStream> {
+        let subject = self.fresh("subject");
+        let lowered: Vec<Lowered> =
+            choice.arms.iter().map(|arm| lower(&arm.pat, &quote!(#subject))).collect::<Option<_>>()?;
+        if choice.arms.len() < 2 {
+            return None;
+        }
+        // rustc checks that the arms cover everything, so the last needs no test.
+        let mut chain: Option<Expr> = None;
+        for (arm, Lowered { test, bindings }) in choice.arms.iter().zip(lowered).rev() {
+            let (body, test) = (&arm.body, test.unwrap_or(quote!(true)));
+            let guard = arm.guard.as_ref().map(|(_, guard)| quote!(&& { #bindings #guard }));
+            chain = Some(match chain {
+                None => parse_quote!({ #bindings #body }),
+                Some(rest) => parse_quote!(if (#test #guard) { #bindings #body } else #rest),
+            });
+        }
+        let patterns = choice.arms.iter().map(|arm| {
+            let (pattern, guard) = (&arm.pat, arm.guard.as_ref().map(|_| quote!(if false)));
+            quote!(#[allow(unused_variables)] #pattern #guard => {})
+        });
+        let (value, chain, mut plain) = (self.expr(&choice.expr), self.expr(&chain?), self.fresh("plain"));
+        plain.set_span(plain.span().located_at(choice.expr.span()));
+        Some(code!(choice.expr.span(), api => {
+            let #subject = #value;
+            if let ::core::option::Option::Some(#plain) = #api::Scrutinee::plain(&#subject) {
+                match #plain { #(#patterns)* }
+            }
+            #chain
+        }))
+    }
+}

@@ -1,0 +1,169 @@
+//! `if`, on a condition that is known while tracing or only at run time.
+
+use super::scope::Join;
+use crate::ir::trace::{Node, Region};
+use crate::ir::with;
+use crate::{IntoTraced, Scalar, Val};
+
+/// `bool`, which is settled while tracing, or `Val<bool>`, which is not.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a condition", label = "expected `bool` or `Val<bool>`")]
+pub trait Condition: Copy {
+    /// Whether it is `bool`.
+    const IS_SETTLED: bool;
+
+    /// The one or the other.
+    fn settled(self) -> Result<bool, Val<bool>>;
+}
+
+impl Condition for bool {
+    const IS_SETTLED: bool = true;
+
+    fn settled(self) -> Result<bool, Val<bool>> {
+        Ok(self)
+    }
+}
+
+impl Condition for Val<bool> {
+    const IS_SETTLED: bool = false;
+
+    fn settled(self) -> Result<bool, Val<bool>> {
+        Err(self)
+    }
+}
+
+/// How a condition takes an arm's value out of the arm.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a condition", label = "expected `bool` or `Val<bool>`")]
+pub trait Carry<A> {
+    /// The value outside.
+    type Carried;
+
+    /// Takes it out.
+    #[track_caller]
+    fn carry(join: &mut Join, value: A) -> Self::Carried;
+}
+
+impl<A> Carry<A> for bool {
+    type Carried = A;
+
+    fn carry(_: &mut Join, value: A) -> A {
+        value
+    }
+}
+
+impl<A: IntoTraced> Carry<A> for Val<bool> {
+    type Carried = A::Traced;
+
+    fn carry(join: &mut Join, value: A) -> A::Traced {
+        join.give(value.into_traced())
+    }
+}
+
+/// Two types that are the same, or a number and its `Val`.
+#[diagnostic::on_unimplemented(message = "mismatched types: `{Self}` and `{B}`", label = "these must have one type")]
+pub trait Unify<B> {
+    /// The type for both.
+    type Both;
+
+    /// Converts the first.
+    #[track_caller]
+    fn first(self) -> Self::Both;
+
+    /// Converts the second.
+    #[track_caller]
+    fn second(other: B) -> Self::Both;
+}
+
+macro_rules! unify {
+    ($([$($bound:tt)*] $A:ty, $B:ty => $Both:ty, $convert:path;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T: $($bound)*> Unify<$B> for $A {
+            type Both = $Both;
+
+            fn first(self) -> $Both {
+                $convert(self)
+            }
+
+            fn second(other: $B) -> $Both {
+                $convert(other)
+            }
+        }
+    )*};
+}
+
+unify! {
+    [] T, T => T, std::convert::identity;
+    [Scalar] Val<T>, T => Val<T>, crate::val;
+    [Scalar] T, Val<T> => Val<T>, crate::val;
+}
+
+/// The value of an `if` whose arms gave these. There is none if both jumped.
+#[track_caller]
+pub fn either<A: Unify<B>, B>(first: Option<A>, second: Option<B>) -> Option<A::Both> {
+    match (first, second) {
+        (Some(first), _) => Some(first.first()),
+        (None, Some(second)) => Some(A::second(second)),
+        (None, None) => None,
+    }
+}
+
+/// An `if` that is being traced.
+pub struct Branch<C> {
+    condition: C,
+    join: Join,
+    outer_jumps: usize,
+    depth: usize,
+    then: Region,
+}
+
+impl<C: Condition> Branch<C> {
+    /// Starts it here.
+    #[track_caller]
+    pub fn new(condition: C) -> Self {
+        with(|trace| {
+            if let Err(condition) = condition.settled() {
+                trace.read(condition.value);
+            }
+            Self { condition, join: Join::new(trace), outer_jumps: trace.jumps(), depth: 0, then: Region::default() }
+        })
+    }
+
+    /// Starts the arm for `true`, and later the one for `false`. Says whether to trace it.
+    #[track_caller]
+    pub fn enter(&mut self, arm: bool) -> bool {
+        if let Ok(condition) = self.condition.settled() {
+            return condition == arm;
+        }
+        with(|trace| {
+            if !arm {
+                self.then = trace.close_region(self.depth);
+            }
+            self.depth = trace.open_region();
+        });
+        true
+    }
+
+    /// Ends it.
+    #[track_caller]
+    pub fn close(self) {
+        let Err(condition) = self.condition.settled() else { return };
+        with(|trace| {
+            let arms = [self.then, trace.close_region(self.depth)];
+            trace.push(Node::If { condition: condition.value.id, arms });
+            self.join.close(trace);
+            if trace.jumps() != self.outer_jumps {
+                trace.open_guard();
+            }
+        });
+    }
+}
+
+impl<C> Branch<C> {
+    /// Makes `value` the current arm's value.
+    #[track_caller]
+    pub fn give<A>(&mut self, value: A) -> C::Carried
+    where
+        C: Carry<A>,
+    {
+        C::carry(&mut self.join, value)
+    }
+}

@@ -1,0 +1,178 @@
+//! The levels of a launch, from a thread up to the grid.
+
+use crate::ir::{Op, Type};
+use crate::{IntoVal, Number, Scalar, Val};
+
+#[track_caller]
+fn along(op: &str, axis: &str) -> Val<usize> {
+    Val::of_index(Op::trusted(op).attribute("dimension", format!("#gpu<dim {axis}>")))
+}
+
+/// Defines a function for the x axis, and one for all three.
+macro_rules! coordinates {
+    ($($x:ident $xyz:ident $doc:literal |$axis:ident| $body:expr;)*) => {$(
+        #[doc = concat!($doc, ", along x.")]
+        #[track_caller]
+        pub fn $x() -> Val<usize> {
+            let $axis = "x";
+            $body
+        }
+
+        #[doc = concat!($doc, ", along x, y and z.")]
+        #[track_caller]
+        pub fn $xyz() -> [Val<usize>; 3] {
+            [{ let $axis = "x"; $body }, { let $axis = "y"; $body }, { let $axis = "z"; $body }]
+        }
+    )*};
+}
+
+/// Defines the reductions of one level.
+macro_rules! reductions {
+    ($op:literal $level:literal) => {
+        reductions! {
+            $op $level
+            sum "sum" ["add", "add", "add"];
+            min "minimum" ["minsi", "minui", "minnumf"];
+            max "maximum" ["maxsi", "maxui", "maxnumf"];
+        }
+    };
+    ($op:literal $level:literal $($name:ident $what:literal $kinds:tt;)+) => {$(
+        #[doc = concat!("The ", $what, " of `value` over the ", $level, ". All its threads call this, and get it.")]
+        #[track_caller]
+        pub fn $name<T: Number>(value: impl IntoVal<T>) -> Val<T> {
+            let kind = format!("#gpu<all_reduce_op {}>", Val::<T>::by_kind($kinds));
+            Val::of(Op::trusted($op).operand(value.into_val()).attribute("op", kind).attribute("uniform", ""))
+        }
+    )+};
+}
+
+/// The thread that runs the code.
+pub mod thread {
+    use super::*;
+
+    coordinates! {
+        index index_xyz "The thread's index in its block" |axis| along("gpu.thread_id", axis);
+        global_index global_index_xyz "The thread's index in the grid" |axis| {
+            along("gpu.block_id", axis) * along("gpu.block_dim", axis) + along("gpu.thread_id", axis)
+        };
+    }
+}
+
+/// The 32 threads that run together. All of them must make each call that exchanges values.
+pub mod warp {
+    use super::*;
+
+    /// The number of threads in a warp.
+    pub const SIZE: usize = 32;
+
+    /// The thread's index in its warp.
+    #[track_caller]
+    pub fn lane() -> Val<usize> {
+        Val::of_index(Op::trusted("gpu.lane_id"))
+    }
+
+    /// The warp's index in its block.
+    #[track_caller]
+    pub fn index() -> Val<usize> {
+        let ([x, y, z], [width, height, _]) = (thread::index_xyz(), block::size_xyz());
+        ((z * height + y) * width + x) / SIZE
+    }
+
+    #[track_caller]
+    fn all_lanes() -> Val<u32> {
+        Val::constant(u32::MAX)
+    }
+
+    /// Waits for the warp's threads, and makes their earlier writes visible to each other.
+    #[track_caller]
+    pub fn sync() {
+        Op::trusted("nvvm.bar.warp.sync").operand(all_lanes()).record();
+    }
+
+    macro_rules! shuffles {
+        ($($name:ident $mode:literal $operand:ident $doc:literal;)*) => {$(
+            #[doc = concat!("The `value` of ", $doc, ". `", stringify!($operand), "` is taken modulo 32.")]
+            #[track_caller]
+            pub fn $name<T: Scalar>(value: impl IntoVal<T>, $operand: impl IntoVal<usize>) -> Val<T> {
+                shuffled(value.into_val(), $mode, $operand.into_val())
+            }
+        )*};
+    }
+
+    shuffles! {
+        shuffle "idx" lane "the thread in `lane`";
+        shuffle_xor "xor" mask "the thread whose lane differs in the bits of `mask`";
+        shuffle_up "up" distance "the thread `distance` lanes below, or this thread's if there is none";
+        shuffle_down "down" distance "the thread `distance` lanes above, or this thread's if there is none";
+    }
+
+    #[track_caller]
+    fn shuffled<T: Scalar>(value: Val<T>, mode: &str, operand: Val<usize>) -> Val<T> {
+        let operands = [operand.cast::<u32>() % SIZE as u32, Val::constant(SIZE as u32)];
+        let op = Op::trusted("gpu.shuffle").operand(value).operands(operands);
+        let results =
+            op.attribute("mode", format!("#gpu<shuffle_mode {mode}>")).results([T::KIND.into(), Type::new("i1")]);
+        let (received, is_valid) = (Val::<T>::wrap(results[0]), Val::<bool>::wrap(results[1]));
+        if matches!(mode, "up" | "down") { is_valid.select(received, value) } else { received }
+    }
+
+    #[track_caller]
+    fn vote<T: Scalar>(kind: &str, condition: Val<bool>) -> Val<T> {
+        let op = Op::trusted("nvvm.vote.sync").operand(all_lanes()).operand(condition);
+        Val::of(op.attribute("kind", format!("#nvvm<vote_sync_kind {kind}>")))
+    }
+
+    /// A bit for each lane, set where `condition` holds.
+    #[track_caller]
+    pub fn ballot(condition: impl IntoVal<bool>) -> Val<u32> {
+        vote("ballot", condition.into_val())
+    }
+
+    /// Whether `condition` holds in any lane.
+    #[track_caller]
+    pub fn any(condition: impl IntoVal<bool>) -> Val<bool> {
+        vote("any", condition.into_val())
+    }
+
+    /// Whether `condition` holds in every lane.
+    #[track_caller]
+    pub fn all(condition: impl IntoVal<bool>) -> Val<bool> {
+        vote("all", condition.into_val())
+    }
+
+    reductions!("gpu.subgroup_reduce" "warp");
+}
+
+/// The threads that have shared memory in common.
+pub mod block {
+    use super::*;
+
+    coordinates! {
+        index index_xyz "The block's index in the grid" |axis| along("gpu.block_id", axis);
+        size size_xyz "The number of threads in a block" |axis| along("gpu.block_dim", axis);
+    }
+
+    /// Waits for the block's threads, and makes their earlier writes visible to each other. All must call it.
+    #[track_caller]
+    pub fn sync() {
+        Op::trusted("gpu.barrier").record();
+    }
+
+    reductions!("gpu.all_reduce" "block");
+}
+
+/// All the blocks of a launch.
+pub mod grid {
+    use super::*;
+
+    coordinates! {
+        blocks blocks_xyz "The number of blocks" |axis| along("gpu.grid_dim", axis);
+        threads threads_xyz "The number of threads" |axis| along("gpu.grid_dim", axis) * along("gpu.block_dim", axis);
+    }
+
+    /// Orders this thread's earlier accesses before its later ones, as every other thread of the device sees them.
+    #[track_caller]
+    pub fn fence() {
+        Op::trusted("nvvm.memory.barrier").attribute("scope", "#nvvm.mem_scope<gpu>").record();
+    }
+}
