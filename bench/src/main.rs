@@ -1,0 +1,68 @@
+//! Measures Mosaic against a baseline in the same run, and fails if a ratio misses its target.
+//!
+//! ```sh
+//! cargo run --release -p mosaic-bench
+//! ```
+
+mod bandwidth;
+mod compile;
+mod heap;
+mod launch;
+mod measure;
+
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use mosaic::prelude::*;
+
+#[kernel]
+fn saxpy(a: f32, x: &Tensor<f32, 1>, y: &mut Tensor<f32, 1>) {
+    let i = thread::global_index();
+    if i < y.len() {
+        y[i] = a * x[i] + y[i];
+    }
+}
+
+/// Measure Mosaic against a baseline in the same run.
+#[derive(Parser)]
+struct Cli {
+    /// What to measure [default: all]
+    #[arg(value_enum)]
+    benchmarks: Vec<Benchmark>,
+    /// Threads in each block of the bandwidth benchmark
+    #[arg(long, default_value_t = 256)]
+    threads: usize,
+    /// NVRTC's library
+    #[arg(long, env = "MOSAIC_NVRTC", default_value = "libnvrtc.so.13")]
+    nvrtc: String,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Benchmark {
+    /// The checked saxpy against a device copy
+    Bandwidth,
+    /// A launch against a bare cuLaunchKernelEx
+    Launch,
+    /// An uncached compile against NVRTC. Needs no GPU
+    Compile,
+}
+
+fn main() -> ExitCode {
+    // SAFETY: there is no other thread yet. NVRTC keeps what it has compiled in the driver's cache.
+    unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
+    let cli = Cli::parse();
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is a debug build; measure with --release");
+    }
+    let mut all_met = true;
+    for benchmark in if cli.benchmarks.is_empty() { Benchmark::value_variants() } else { &cli.benchmarks } {
+        let met = match benchmark {
+            Benchmark::Bandwidth => bandwidth::run(cli.threads),
+            Benchmark::Launch => launch::run(),
+            Benchmark::Compile => compile::run(&cli.nvrtc),
+        };
+        all_met &=
+            met.inspect_err(|error| eprintln!("error: {benchmark:?} was not measured: {error:#}")).unwrap_or(false);
+    }
+    if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
