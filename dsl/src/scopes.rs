@@ -28,7 +28,7 @@ macro_rules! coordinates {
 
 /// Defines the reductions of one level.
 macro_rules! reductions {
-    ($op:literal $level:literal) => {
+    ($op:block $level:literal) => {
         reductions! {
             $op $level
             sum "sum" ["add", "add", "add"];
@@ -36,12 +36,12 @@ macro_rules! reductions {
             max "maximum" ["maxsi", "maxui", "maxnumf"];
         }
     };
-    ($op:literal $level:literal $($name:ident $what:literal $kinds:tt;)+) => {$(
+    ($op:block $level:literal $($name:ident $what:literal $kinds:tt;)+) => {$(
         #[doc = concat!("The ", $what, " of `value` over the ", $level, ". All its threads call this, and get it.")]
         #[track_caller]
         pub fn $name<T: Number>(value: impl IntoVal<T>) -> Val<T> {
             let kind = format!("#gpu<all_reduce_op {}>", Val::<T>::by_kind($kinds));
-            Val::of(Op::trusted($op).operand(value.into_val()).attribute("op", kind).attribute("uniform", ""))
+            Val::of($op.operand(value.into_val()).attribute("op", kind).attribute("uniform", ""))
         }
     )+};
 }
@@ -140,7 +140,7 @@ pub mod warp {
         vote("all", condition.into_val())
     }
 
-    reductions!("gpu.subgroup_reduce" "warp");
+    reductions!({ Op::trusted("gpu.subgroup_reduce") } "warp");
 }
 
 /// The threads that have shared memory in common.
@@ -158,7 +158,7 @@ pub mod block {
         Op::trusted("gpu.barrier").record();
     }
 
-    reductions!("gpu.all_reduce" "block");
+    reductions!({ Op::trusted("gpu.all_reduce").region(&[], |_| ()) } "block");
 }
 
 /// All the blocks of a launch.

@@ -3,6 +3,7 @@
 //! Tests that only a real GPU can run are ignored unless `--include-ignored` is given.
 
 mod driver_failures;
+mod dsl;
 mod gpu_failures;
 mod heap;
 mod lowering;

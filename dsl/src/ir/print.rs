@@ -193,7 +193,8 @@ impl Printer<'_> {
         for (index, region) in regions.iter().enumerate() {
             let arguments: Vec<Ssa> = region.arguments.iter().map(|&id| self.define(id)).collect();
             let opening = if index == 0 { " (" } else { ", " };
-            self.nested(&format!("{line}{opening}{{ ^entry({}):", typed(&arguments)), |this| this.nodes(region));
+            let label = if arguments.is_empty() { String::new() } else { format!(" ^entry({}):", typed(&arguments)) };
+            self.nested(&format!("{line}{opening}{{{label}"), |this| this.nodes(region));
             line = if index + 1 == regions.len() { "})" } else { "}" }.to_owned();
         }
         if !attributes.is_empty() {

@@ -101,7 +101,8 @@ impl Source {
         let stopped_at = line.get((at.column as usize).saturating_sub(1)..).and_then(|rest| rest.chars().next());
         if let Some(character) = stopped_at.filter(|character| !character.is_ascii() || character.is_control()) {
             let code = u32::from(character);
-            return error.with_help(format!("the character there is U+{code:04X}, and MLIR's syntax is printable ASCII"));
+            return error
+                .with_help(format!("the character there is U+{code:04X}, and MLIR's syntax is printable ASCII"));
         }
         match older_syntax(line) {
             Some(remedy) => error.with_help(format!("this is the syntax of an older MLIR; in MLIR 22, {remedy}")),
