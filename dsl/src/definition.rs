@@ -118,12 +118,19 @@ impl<S: Signature> KernelDef<S> {
     #[track_caller]
     pub fn trace(name: &str, names: &[&str], body: impl for<'a> FnOnce(S::Lent<'a>)) -> Self {
         let name_of = |index: usize| names.get(index).map_or_else(|| index.to_string(), |&name| name.to_owned());
-        let trace = trace::record(|| body(S::lend(&mut S::declare_each(name_of))));
-        Self { name: name.to_owned(), mlir: trace.map(|trace| print::module(&trace, name)), signature: PhantomData }
+        Self::__trace(name, || body(S::lend(&mut S::declare_each(name_of))))
     }
 }
 
 impl<S> KernelDef<S> {
+    /// Traces a body that declares the parameters itself, so that rustc reports a bad type where it is written.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn __trace(name: &str, body: impl FnOnce()) -> Self {
+        let mlir = trace::record(body).map(|trace| print::module(&trace, name));
+        Self { name: name.to_owned(), mlir, signature: PhantomData }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name

@@ -29,17 +29,23 @@ pub struct Rewriter {
     pub bindings: Vec<(Ident, Binding)>,
     pub jumps: Jumps,
     names: usize,
+    /// The span of the expression that is being rewritten.
+    here: Span,
 }
 
 impl Rewriter {
     pub fn new(types: Types) -> Self {
-        Self { types, bindings: Vec::new(), jumps: Jumps::default(), names: 0 }
+        Self { types, bindings: Vec::new(), jumps: Jumps::default(), names: 0, here: Span::call_site() }
     }
 
-    /// A name that the user's code cannot see.
+    /// A new name. It has the user's span, not a hygienic one, so that an error about it points at the user's code.
     pub fn fresh(&mut self, stem: &str) -> Ident {
+        self.fresh_at(stem, self.here)
+    }
+
+    pub fn fresh_at(&mut self, stem: &str, span: Span) -> Ident {
         self.names += 1;
-        Ident::new(&format!("__{stem}{}", self.names), Span::mixed_site())
+        Ident::new(&format!("__mosaic_{stem}{}", self.names), span)
     }
 
     pub fn binding(&self, expr: &Expr) -> Option<(Ident, Binding)> {
@@ -224,6 +230,7 @@ fn take_attributes(expr: &mut Expr) -> Vec<syn::Attribute> {
 impl VisitMut for Rewriter {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         let span = expr.span();
+        let outer = std::mem::replace(&mut self.here, span);
         match expr {
             Expr::Closure(closure) => self.closure(closure),
             Expr::Const(_) => {}
@@ -237,6 +244,7 @@ impl VisitMut for Rewriter {
                 None => visit_mut::visit_expr_mut(self, expr),
             },
         }
+        self.here = outer;
     }
 
     fn visit_block_mut(&mut self, block: &mut Block) {

@@ -48,14 +48,13 @@ impl Rewriter {
 
     /// A landing around `body`, which gives `Some(finish(value))` if it gets to its end.
     fn landing(&mut self, body: &Expr, finish: impl FnOnce(&Ident) -> TokenStream) -> TokenStream {
-        let label = Lifetime { apostrophe: Span::mixed_site(), ident: self.fresh("landing") };
+        let label = Lifetime { apostrophe: body.span(), ident: self.fresh_at("landing", body.span()) };
         let outer = self.jumps.landing.replace(label.clone());
-        let (mut value, rewritten) = (self.fresh("value"), self.expr(body));
+        let (value, rewritten) = (self.fresh_at("value", value_span(body)), self.expr(body));
         self.jumps.landing = outer;
         if diverges(body) {
             return quote!((#label: { #rewritten; ::core::option::Option::None::<()> }));
         }
-        value.set_span(value.span().located_at(value_span(body)));
         let result = finish(&value);
         quote!((#label: { let #value = #rewritten; ::core::option::Option::Some(#result) }))
     }
@@ -83,8 +82,7 @@ impl Rewriter {
 
     /// A `Scope` around a landing, which gives an `Option` of its value.
     fn scope(&mut self, span: Span, scope: &Ident, landing: TokenStream, diverges: bool) -> TokenStream {
-        let mut value = self.fresh("value");
-        value.set_span(value.span().located_at(span));
+        let value = self.fresh_at("value", span);
         let body = match diverges {
             true => quote!(#landing;),
             false => {
@@ -98,7 +96,8 @@ impl Rewriter {
     pub fn branch(&mut self, condition: &Expr, then: &Expr, otherwise: &Expr) -> TokenStream {
         let (span, branch, test) = (condition.span(), self.fresh("branch"), self.expr(condition));
         let [(first, then_code), (second, otherwise_code)] = [(then, true), (otherwise, false)].map(|(arm, which)| {
-            let (name, at) = (self.fresh("arm"), value_span(arm));
+            let at = value_span(arm);
+            let name = self.fresh_at("arm", at);
             let landing = self.landing(arm, |value| quote_spanned!(at=> #branch.give(#value)));
             let none = quote!(::core::option::Option::None);
             (name.clone(), quote_spanned!(span=> let #name = if #branch.enter(#which) { #landing } else { #none };))
@@ -195,8 +194,7 @@ impl Rewriter {
     }
 
     fn exit(&mut self, span: Span, scope: &Ident, value: Option<&Expr>) -> TokenStream {
-        let (mut name, abandon) = (self.fresh("value"), self.abandon());
-        name.set_span(name.span().located_at(value.map_or(span, Spanned::span)));
+        let (name, abandon) = (self.fresh_at("value", value.map_or(span, Spanned::span)), self.abandon());
         let value = value.map_or(quote!(()), |value| self.expr(value).into_token_stream());
         quote_spanned!(span=> { let #name = #value; #scope.exit(#name); #abandon })
     }
@@ -254,7 +252,7 @@ impl Rewriter {
 }
 
 /// Where the value of `expr` is written: for a block, its last statement.
-fn value_span(expr: &Expr) -> Span {
+pub fn value_span(expr: &Expr) -> Span {
     match expr {
         Expr::Block(block) => block.block.stmts.last().map_or(expr.span(), Spanned::span),
         _ => expr.span(),

@@ -12,7 +12,7 @@ use syn::{
 
 use crate::body::{Binding, Rewriter, traced};
 use crate::code;
-use crate::control::block_expr;
+use crate::control::{block_expr, value_span};
 use crate::types::{Types, is_named, take_comptime};
 
 /// Expansions carry the user's spans, so lints about their style would point at the user's code.
@@ -57,26 +57,31 @@ pub fn kernel(options: TokenStream, ItemFn { attrs, vis, mut sig, block }: ItemF
     option.parse2(options)?;
 
     let mut rewriter = Rewriter::new(Types::default().with(&sig.generics));
-    let (mut setup, mut patterns, mut names, mut types) = (TokenStream::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut setup, mut types) = (TokenStream::new(), Vec::new());
     for input in std::mem::take(&mut sig.inputs) {
         let FnArg::Typed(mut input) = input else { return Err(Error::new_spanned(input, "a kernel takes no `self`")) };
         let is_comptime = take_comptime(&mut input.attrs);
-        setup.extend(rewriter.bind(&mut input.pat, is_comptime));
+        let bound = rewriter.bind(&mut input.pat, is_comptime);
         if is_comptime {
             sig.inputs.push(FnArg::Typed(input));
-            continue;
+        } else {
+            StaticLifetimes.visit_type_mut(&mut input.ty);
+            let (pattern, ty, declared) = (input.pat, input.ty, rewriter.fresh("parameter"));
+            let name = if let Pat::Ident(name) = &*pattern { name.ident.to_string() } else { types.len().to_string() };
+            setup.extend(code!(ty.span(), api =>
+                let mut #declared = <#ty as #api::Param>::declare(#name);
+                let #pattern = <#ty as #api::Param>::lend(&mut #declared);
+            ));
+            types.push(ty);
         }
-        StaticLifetimes.visit_type_mut(&mut input.ty);
-        names.push(if let Pat::Ident(name) = &*input.pat { name.ident.to_string() } else { names.len().to_string() });
-        patterns.push(input.pat);
-        types.push(input.ty);
+        setup.extend(bound);
     }
     let body = rewriter.function_body(&block_expr(&block), Some(&mut ReturnType::Default));
     let (name, lints, span) = (sig.ident.to_string().replace("r#", ""), quiet_lints(), sig.ident.span());
     sig.output = syn::parse2(code!(span, api => -> #api::KernelDef<(#(#types,)*)>))?;
     Ok(code!(span, api =>
         #(#attrs)* #lints #vis #sig {
-            #api::KernelDef::<(#(#types,)*)>::trace(#name, &[#(#names),*], |(#(#patterns,)*)| { #demands #setup #body })
+            #api::KernelDef::__trace(#name, || { #demands #setup #body })
         }
     ))
 }
@@ -157,7 +162,10 @@ fn function(
     }
     match (block, &mut signature.output) {
         (Some(block), output) => {
-            let (body, result) = (rewriter.function_body(&block_expr(block), Some(output)), rewriter.fresh("result"));
+            let (body, result) = (
+                rewriter.function_body(&block_expr(block), Some(output)),
+                rewriter.fresh_at("result", value_span(&block_expr(block))),
+            );
             block.stmts =
                 vec![Stmt::Expr(Expr::Verbatim(quote!(#setup let #result = { #body }; #write_back #result)), None)];
             attributes.push(quiet_lints());

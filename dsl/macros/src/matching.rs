@@ -93,8 +93,8 @@ impl Rewriter {
             let (pattern, guard) = (&arm.pat, arm.guard.as_ref().map(|_| quote!(if false)));
             quote!(#[allow(unused_variables)] #pattern #guard => {})
         });
-        let (value, chain, mut plain) = (self.expr(&choice.expr), self.expr(&chain?), self.fresh("plain"));
-        plain.set_span(plain.span().located_at(choice.expr.span()));
+        let (value, chain, plain) =
+            (self.expr(&choice.expr), self.expr(&chain?), self.fresh_at("plain", choice.expr.span()));
         Some(code!(choice.expr.span(), api => {
             let #subject = #value;
             if let ::core::option::Option::Some(#plain) = #api::Scrutinee::plain(&#subject) {

@@ -147,8 +147,7 @@ impl Rewriter {
 
     /// The value is computed before the place, as in Rust.
     fn assignment(&mut self, place: &Expr, operator: Option<BinOp>, value: &Expr) -> TokenStream {
-        let mut name = self.fresh("value");
-        name.set_span(name.span().located_at(value.span()));
+        let name = self.fresh_at("value", value.span());
         let (value, store) = (self.expr(value), self.store(place, operator, &name));
         quote!({ let #name = #value; #store; })
     }

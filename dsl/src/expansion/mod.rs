@@ -10,7 +10,7 @@ pub use crate::flow::branch::{Branch, either};
 pub use crate::flow::looping::{IntoIterate, Iterate, Loop, While};
 pub use crate::flow::scope::{Birthplace, Scope};
 pub use crate::ir::Value;
-pub use crate::{IntoTraced, IntoVal, KernelDef, Traced, Val, Var, check, print, require, val};
+pub use crate::{IntoTraced, IntoVal, KernelDef, Param, Traced, Val, Var, check, print, require, val};
 
 /// The value of a function or an expression. If it has none, there is nothing for the Rust after it to go on with, so
 /// this unwinds to the start of the trace.

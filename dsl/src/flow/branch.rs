@@ -1,5 +1,7 @@
 //! `if`, on a condition that is known while tracing or only at run time.
 
+use std::marker::PhantomData;
+
 use super::scope::Join;
 use crate::ir::trace::{Node, Region};
 use crate::ir::with;
@@ -37,24 +39,28 @@ pub trait Carry<A> {
     /// The value outside.
     type Carried;
 
-    /// Takes it out.
+    /// Takes it out. There is no join if only one arm is traced.
     #[track_caller]
-    fn carry(join: &mut Join, value: A) -> Self::Carried;
+    fn carry(join: Option<&mut Join>, value: A) -> Self::Carried;
 }
 
 impl<A> Carry<A> for bool {
     type Carried = A;
 
-    fn carry(_: &mut Join, value: A) -> A {
+    fn carry(_: Option<&mut Join>, value: A) -> A {
         value
     }
 }
 
-impl<A: IntoTraced> Carry<A> for Val<bool> {
+// For any `T`, so that a condition of the wrong type is reported only once.
+impl<A: IntoTraced, T> Carry<A> for Val<T> {
     type Carried = A::Traced;
 
-    fn carry(join: &mut Join, value: A) -> A::Traced {
-        join.give(value.into_traced())
+    fn carry(join: Option<&mut Join>, value: A) -> A::Traced {
+        match join {
+            Some(join) => join.give(value.into_traced()),
+            None => value.into_traced(),
+        }
     }
 }
 
@@ -108,29 +114,35 @@ pub fn either<A: Unify<B>, B>(first: Option<A>, second: Option<B>) -> Option<A::
 
 /// An `if` that is being traced.
 pub struct Branch<C> {
-    condition: C,
+    condition: Result<bool, Val<bool>>,
     join: Join,
     outer_jumps: usize,
     depth: usize,
     then: Region,
+    kind: PhantomData<C>,
 }
 
-impl<C: Condition> Branch<C> {
-    /// Starts it here.
+impl<C> Branch<C> {
+    /// Starts it here. A constant counts as settled, so that `N > 4 && flag` guards trace-time code as `N > 4` does.
     #[track_caller]
-    pub fn new(condition: C) -> Self {
+    pub fn new(condition: C) -> Self
+    where
+        C: Condition,
+    {
+        let condition = condition.settled().or_else(|open| open.value.constant().map(|bits| bits != 0).ok_or(open));
         with(|trace| {
-            if let Err(condition) = condition.settled() {
+            if let Err(condition) = condition {
                 trace.read(condition.value);
             }
-            Self { condition, join: Join::new(trace), outer_jumps: trace.jumps(), depth: 0, then: Region::default() }
+            let (join, outer_jumps) = (Join::new(trace), trace.jumps());
+            Self { condition, join, outer_jumps, depth: 0, then: Region::default(), kind: PhantomData }
         })
     }
 
     /// Starts the arm for `true`, and later the one for `false`. Says whether to trace it.
     #[track_caller]
     pub fn enter(&mut self, arm: bool) -> bool {
-        if let Ok(condition) = self.condition.settled() {
+        if let Ok(condition) = self.condition {
             return condition == arm;
         }
         with(|trace| {
@@ -142,10 +154,19 @@ impl<C: Condition> Branch<C> {
         true
     }
 
+    /// Makes `value` the current arm's value.
+    #[track_caller]
+    pub fn give<A>(&mut self, value: A) -> C::Carried
+    where
+        C: Carry<A>,
+    {
+        C::carry(self.condition.is_err().then_some(&mut self.join), value)
+    }
+
     /// Ends it.
     #[track_caller]
     pub fn close(self) {
-        let Err(condition) = self.condition.settled() else { return };
+        let Err(condition) = self.condition else { return };
         with(|trace| {
             let arms = [self.then, trace.close_region(self.depth)];
             trace.push(Node::If { condition: condition.value.id, arms });
@@ -154,16 +175,5 @@ impl<C: Condition> Branch<C> {
                 trace.open_guard();
             }
         });
-    }
-}
-
-impl<C> Branch<C> {
-    /// Makes `value` the current arm's value.
-    #[track_caller]
-    pub fn give<A>(&mut self, value: A) -> C::Carried
-    where
-        C: Carry<A>,
-    {
-        C::carry(&mut self.join, value)
     }
 }

@@ -38,12 +38,10 @@ pub fn branch<A: IntoTraced, B: IntoTraced<Traced = A::Traced>>(
     otherwise: impl FnOnce() -> B,
 ) -> A::Traced {
     let mut branch = Branch::new(condition.into_val());
-    branch.enter(true);
-    let result = branch.give(then());
-    branch.enter(false);
-    branch.give(otherwise());
+    let first = if branch.enter(true) { Some(branch.give(then())) } else { None };
+    let second = if branch.enter(false) { Some(branch.give(otherwise())) } else { None };
     branch.close();
-    result
+    crate::__private::reached(first.or(second))
 }
 
 /// `if condition { then() }`

@@ -4,8 +4,8 @@ use super::{Coordinates, Tensor};
 use crate::ir::{self, Type, Value, with};
 use crate::{IntoTraced, IntoVal, Number, Traced, Val};
 
-/// What a kernel can declare. More must be dynamic shared memory.
-const MAX_STATIC_BYTES: usize = 48 << 10;
+/// The most that any architecture allows. The assembler knows the limit of each.
+const MAX_STATIC_BYTES: usize = 227 << 10;
 
 /// A row-major [`Tensor`] in shared memory, which the threads of a block have in common. A clone is the same memory.
 #[derive(Debug)]

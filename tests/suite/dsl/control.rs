@@ -15,6 +15,11 @@ same_as_rust! {
 
     fn chains_of_if(a: i32, b: i32) -> i32 { if a < b { 1 } else if a == b { a * 2 } else { let c = a - b; c * c } }
     fn and_and_or_short_circuit(a: i32, b: i32) -> i32 { (b != 0 && a / b > 1) as i32 + 2 * (a == 0 || b / a == 0) as i32 }
+    fn a_settled_operand_guards_tracing(a: i32, b: i32) -> i32 {
+        let (items, mut sum) = ([a, b], 0);
+        for i in 0..4 { if i < items.len() && a > 0 { sum += items[i]; } }
+        sum
+    }
     fn variable_from_a_constant_expression(a: i32, b: i32) -> i32 {
         let mut n = 2 * LUCKY + 1;
         if a > b { n += a; }

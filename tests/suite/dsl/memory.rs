@@ -114,3 +114,16 @@ fn a_typed_launch_allocates_nothing() {
     kernel.launch(&stream, grid, (&from, &mut to)).unwrap();
     assert_eq!(heap::allocations(), before);
 }
+
+#[test]
+fn more_than_48_kib_of_shared_memory() {
+    const WORDS: usize = 25_000;
+    #[device]
+    fn neighbour(_block: u32, value: u32) -> u32 {
+        let mut large = Shared::<u32, 1>::new([WORDS]);
+        large[WORDS - 1 - thread::index()] = value;
+        block::sync();
+        large[WORDS - 1 - (thread::index() ^ 1)]
+    }
+    super::compare((vec![0], (0..32).collect()), |_, value| value ^ 1, neighbour);
+}

@@ -1,0 +1,34 @@
+extern crate mosaic_dsl as mosaic;
+use mosaic::prelude::*;
+
+#[kernel]
+fn returns_a_value(x: f32) -> f32 {
+    x
+}
+
+#[kernel(blocks = 4)]
+fn unknown_option() {}
+
+#[kernel]
+fn question_mark() {
+    Some(1)?;
+}
+
+#[kernel]
+fn no_initial_value() {
+    let mut _x: u32;
+}
+
+#[kernel]
+fn unsupported_format(n: u32) {
+    println!("{n:x}");
+}
+
+#[kernel]
+fn unknown_label() {
+    for _ in 0..2 {
+        break 'outer;
+    }
+}
+
+fn main() {}

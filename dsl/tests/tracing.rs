@@ -1,0 +1,181 @@
+//! What tracing gives, and the mistakes that only tracing can find.
+
+extern crate mosaic_dsl as mosaic;
+
+use std::cell::Cell;
+
+use mosaic::ir::{self, Op, Type, Value};
+use mosaic::prelude::*;
+use mosaic::{IntoKernelDef, IntoTraced, KernelDef, Param, Traced};
+
+/// Tracing must fail with `message`, at the line that has `code` on it.
+#[track_caller]
+fn fails(kernel: impl IntoKernelDef, message: &str, code: &str) {
+    let error = kernel.into_kernel_def().mlir().unwrap_err();
+    assert!(error.message().contains(message), "{error}");
+    let line = include_str!("tracing.rs").lines().nth(error.location().line as usize - 1).unwrap();
+    assert!(error.location().file == file!() && line.contains(code), "{error}");
+}
+
+#[test]
+fn a_comptime_variable_cannot_change_at_run_time() {
+    #[kernel]
+    fn counts(#[comptime] in_loop: bool, n: u32) {
+        #[comptime]
+        let mut rounds = 0;
+        if n == 0 {
+            return;
+        }
+        rounds += 1;
+        for _ in 0..3 {
+            if in_loop && n > rounds {
+                break;
+            }
+            rounds *= 2;
+        }
+    }
+    counts(false).mlir().unwrap();
+    fails(counts(true), "`rounds` is settled while tracing", "rounds *= 2");
+}
+
+#[test]
+fn a_reference_cannot_be_assigned_from_a_deeper_region() {
+    #[kernel]
+    fn sets(n: u32) {
+        let mut x = n;
+        let place = &mut x;
+        if n > 0 {
+            *place = n;
+        }
+    }
+    fails(sets, "assigns through a reference", "*place = n");
+}
+
+#[test]
+fn a_value_cannot_leave_its_region_or_its_kernel() {
+    #[kernel]
+    fn leaks(#[comptime] stash: &Cell<Option<Val<u32>>>, n: u32, out: &mut Tensor<u32, 1>) {
+        if stash.get().is_none() && n > 0 {
+            stash.set(Some(n + 1));
+        }
+        out[0] = stash.get().unwrap();
+    }
+    let stash = Cell::new(None);
+    fails(leaks(&stash), "outside the run-time branch or loop", "out[0]");
+    fails(leaks(&stash), "outside the kernel", "out[0]");
+    fails(leaks(&Cell::new(Some(val(1) + 2))), "outside the kernel", "out[0]");
+}
+
+#[test]
+#[cfg_attr(not(debug_assertions), ignore = "only a debug build traces a loop twice")]
+fn a_run_time_loop_cannot_advance_an_iterator() {
+    #[kernel]
+    fn advances(out: &mut Tensor<u32, 1>) {
+        #[comptime]
+        let mut numbers = 1..;
+        for i in 0..out.len() {
+            out[i] = numbers.next().unwrap();
+        }
+    }
+    fails(advances, "changes something that is settled while tracing", "for i in");
+}
+
+#[test]
+fn limits_and_panics_are_errors() {
+    #[kernel]
+    fn endless(n: u32) {
+        while 1 > 0 {
+            if n > 0 {
+                break;
+            }
+        }
+    }
+    fails(endless, "more than 4096 rounds", "while 1 > 0");
+
+    #[kernel]
+    fn large() {
+        Shared::<f64, 2>::new([256, 128]);
+    }
+    fails(large, "262144 bytes", "Shared::<f64, 2>");
+
+    #[kernel]
+    fn padded() {
+        Shared::<f32, 2>::new([4, 33]).load_vector::<4>((0, 0));
+    }
+    fails(padded, "misalign vectors of 4", "load_vector");
+
+    #[kernel]
+    fn panics(#[comptime] text: &str) {
+        thread::index();
+        text.parse::<u8>().expect("not a size");
+    }
+    fails(panics("x"), "not a size", "thread::index()");
+}
+
+#[test]
+fn counted_loops_stay_structured_and_carry_only_what_changes() {
+    #[kernel]
+    fn sum(x: &mut Tensor<f32, 1>) {
+        let mut state = (0.0, 2.0);
+        for i in 0..x.len() {
+            if x[i] < 0.0 {
+                continue;
+            }
+            state.0 += x[i] * state.1;
+        }
+        x[0] = state.0;
+    }
+    let text = sum().mlir().unwrap().to_owned();
+    let header = text.lines().find(|line| line.contains("scf.for")).unwrap();
+    assert!(header.contains("-> (f32) :") && !text.contains("scf.while"), "{text}");
+    assert_eq!(text, sum().mlir().unwrap());
+}
+
+/// A value and a parameter of a library's own.
+#[derive(Clone)]
+struct Pair(Value);
+
+impl Traced for Pair {
+    fn visit(&mut self, visitor: &mut dyn FnMut(&mut Value)) {
+        visitor(&mut self.0);
+    }
+}
+
+impl IntoTraced for Pair {
+    type Traced = Self;
+
+    fn into_traced(self) -> Self {
+        self
+    }
+}
+
+impl Param for Pair {
+    type Declared = Self;
+    type Lent<'a> = Self;
+
+    fn declare(name: &str) -> Self {
+        // SAFETY: the parameters promise nothing, and the op touches no memory.
+        unsafe {
+            let parts = ["re", "im"].map(|part| ir::parameter(&format!("{name}.{part}"), Type::new("f32"), &[]));
+            Self(Op::new("vector.from_elements").operands(parts).result(Type::new("vector<2xf32>")))
+        }
+    }
+
+    fn lend(declared: &mut Self) -> Self {
+        declared.clone()
+    }
+}
+
+#[test]
+fn a_library_can_add_values_and_parameters() {
+    #[kernel]
+    fn doubles(mut z: Pair, n: u32) {
+        for _ in 0..n {
+            // SAFETY: the op touches no memory.
+            z = Pair(unsafe { Op::new("arith.addf") }.operands([z.0, z.0]).result(z.0.ty()));
+        }
+    }
+    let kernel: KernelDef<(Pair, u32)> = doubles();
+    let text = kernel.mlir().unwrap();
+    assert!(text.contains("\"z.im\"") && text.contains("-> (vector<2xf32>) : i32 {"), "{text}");
+}
