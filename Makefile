@@ -5,12 +5,12 @@ DEMO := tests/cases/run/saxpy.mlir
 
 .PHONY: demo test setup
 
-## Installs what is missing, builds, then compiles saxpy and runs it.
+## Installs what is missing, builds, then compiles saxpy, runs it on the GPU or the simulator, and checks it.
 demo: setup
 	cargo build --bin mosaic-cli
 	$(CLI) compile $(DEMO) -v
-	@if $(CLI) doctor | grep '^cuda:0' >&2; then set -x; $(CLI) run $(DEMO); \
-	else echo "demo: saxpy is compiled; there is no GPU to run it on (see mosaic-cli doctor)" >&2; fi
+	answer=$$($(CLI) run $(DEMO)) && echo "$$answer" && echo "$$answer" | diff - $(DEMO:.mlir=.out)
+	@echo "demo: the answer is right"
 
 ## Installs what is missing, builds, and runs every test that needs no GPU.
 test: setup

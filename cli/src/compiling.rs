@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mosaic::Arch;
 use mosaic::compiler::{self, Assembler, Compiled, Options, Severity, Source};
 use mosaic::runtime::{DeviceChoice, DeviceInfo};
+use mosaic::{Arch, Target};
 
 use crate::files::say;
 
@@ -36,8 +36,11 @@ pub fn local_arch() -> Arch {
 }
 
 impl CompileFlags {
-    pub fn options(&self, default_arch: impl FnOnce() -> Arch) -> Options {
-        let options = Options::new(self.arch.unwrap_or_else(default_arch)).assembler(self.assembler.clone());
+    /// The options for `device`, or else for the local card.
+    pub fn options(&self, device: Option<Target>) -> Options {
+        let mut target = device.unwrap_or_default();
+        target.arch = self.arch.or(device.map(|device| device.arch)).unwrap_or_else(local_arch);
+        let options = Options::new(target).assembler(self.assembler.clone());
         self.dump_dir.iter().fold(options, Options::dump_dir)
     }
 

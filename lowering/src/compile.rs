@@ -12,7 +12,7 @@ use crate::isolate::{self, Job};
 use crate::llvm::{self, Machine, Module};
 use crate::trace::Trace;
 use crate::unit::Unit;
-use crate::{Assembler, Diagnostic, Listing, Options, Result, Source, describe, dialect, host, pipeline};
+use crate::{Assembler, Diagnostic, Listing, Options, Result, Source, describe, dialect, host, pipeline, sim};
 
 /// The outcome of a compile that succeeded.
 #[derive(Clone, Debug)]
@@ -95,6 +95,8 @@ fn with_parsed<T: Send + 'static>(
 /// What one of the jobs after MLIR gives.
 enum Code {
     Device(GpuModule),
+    /// For the simulator, of the module with this index. It comes after that module's `Device`.
+    Simulated(usize, Vec<u8>),
     Host(HostCode),
 }
 
@@ -105,6 +107,7 @@ fn build(source: &Source, trace: &Arc<Trace>) -> Result<Artifact> {
     for code in isolate::run_all(jobs)? {
         match code {
             Code::Device(module) => artifact.modules.push(module),
+            Code::Simulated(index, code) => artifact.modules[index].simulated = Some(code),
             Code::Host(host) => artifact.host = Some(host),
         }
     }
@@ -129,6 +132,17 @@ fn lower(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<(Artifact,
 
 fn lower_devices(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
     pipeline::run(unit, "device", pipeline::DEVICE, devices)?;
+    let simulated = trace.options.simulated.then(|| sim::branch(unit, devices));
+    let mut jobs = lower_to_ptx(unit, devices, trace)?;
+    if let Some(branch) = simulated {
+        for (index, job) in sim::lower(unit, &branch, trace)?.into_iter().enumerate() {
+            jobs.push(Box::new(move || Ok(Code::Simulated(index, job()?))));
+        }
+    }
+    Ok(jobs)
+}
+
+fn lower_to_ptx(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
     pipeline::run(unit, "device", pipeline::NVPTX, devices)?;
     trace.keep(Listing::Mlir, 0, || devices.print());
     let machine = Machine::nvptx(unit.arch)?;

@@ -15,6 +15,7 @@ mod llvm;
 mod options;
 mod passes;
 mod pipeline;
+mod sim;
 mod source;
 mod trace;
 mod unit;

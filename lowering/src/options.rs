@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use mosaic_abi::Arch;
+use mosaic_abi::{Arch, Target};
 
 use crate::Assembler;
 
@@ -22,15 +22,17 @@ pub enum Listing {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
     pub(crate) arch: Arch,
+    pub(crate) simulated: bool,
     pub(crate) assembler: Assembler,
     pub(crate) listings: Vec<Listing>,
     pub(crate) dump_dir: Option<PathBuf>,
 }
 
 impl Options {
-    /// The defaults, for this architecture.
-    pub fn new(arch: Arch) -> Self {
-        Self { arch, ..Self::default() }
+    /// The defaults, for an [`Arch`] or for the [`Target`] that a device gives.
+    pub fn new(target: impl Into<Target>) -> Self {
+        let Target { arch, simulated, .. } = target.into();
+        Self { arch, simulated, ..Self::default() }
     }
 
     /// Chooses what turns PTX into cubins.

@@ -1,14 +1,16 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::fmt;
+use std::io::Write;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
-use mosaic_abi::Arch;
+use mosaic_abi::{Arch, Status, Target};
 
 use crate::backend::Backend;
 use crate::cuda::Cuda;
-use crate::{Error, Result};
+use crate::sim::Simulator;
+use crate::{AccessPattern, Error, Result, SimOptions};
 
 /// The facts about a device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,15 +41,17 @@ impl DeviceInfo {
     }
 }
 
-/// Which device to open. It parses from `auto`, `cuda` and `cuda:N`.
+/// Which device to open. It parses from `auto`, `cuda`, `cuda:N` and `sim`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// The first GPU.
+    /// The first GPU, or the simulator where there is no driver or no card.
     #[default]
     Auto,
     /// The GPU with this number.
     Cuda(usize),
+    /// The simulator.
+    Sim,
 }
 
 impl DeviceChoice {
@@ -68,10 +72,11 @@ impl FromStr for DeviceChoice {
         let choice = match lower.split_once(':') {
             None if lower == "auto" => Some(Self::Auto),
             None if lower == "cuda" => Some(Self::Cuda(0)),
+            None if lower == "sim" => Some(Self::Sim),
             Some(("cuda", ordinal)) => ordinal.parse().ok().map(Self::Cuda),
             _ => None,
         };
-        choice.ok_or_else(|| Error::invalid(format!("unknown device `{text}`; choose auto, cuda or cuda:N")))
+        choice.ok_or_else(|| Error::invalid(format!("unknown device `{text}`; choose auto, cuda, cuda:N or sim")))
     }
 }
 
@@ -88,7 +93,7 @@ struct Inner {
 }
 
 impl Device {
-    /// Opens the device that `MOSAIC_DEVICE` names, or else the first GPU.
+    /// Opens the device that `MOSAIC_DEVICE` names, or else [`DeviceChoice::Auto`].
     pub fn from_env() -> Result<Self> {
         Self::open(DeviceChoice::from_env()?)
     }
@@ -96,9 +101,26 @@ impl Device {
     /// Opens the chosen device.
     pub fn open(choice: DeviceChoice) -> Result<Self> {
         match choice {
-            DeviceChoice::Auto => Self::cuda(0),
+            DeviceChoice::Auto => match Self::cuda(0) {
+                Err(error)
+                    if matches!(error.status(), Status::NO_DRIVER | Status::NO_DEVICE | Status::STUB_LIBRARY) =>
+                {
+                    static SAID: Once = Once::new();
+                    let line = format!("mosaic: no GPU ({}), so kernels run on the simulator\n", error.status());
+                    SAID.call_once(|| drop(std::io::stderr().write_all(line.as_bytes())));
+                    Self::open(DeviceChoice::Sim)
+                }
+                opened => opened,
+            },
+            DeviceChoice::Sim => Ok(Self::simulator(SimOptions::from_env()?)),
             DeviceChoice::Cuda(ordinal) => Self::cuda(ordinal),
         }
+    }
+
+    /// A simulated H100, which runs kernels on the CPU and checks what they do.
+    pub fn simulator(options: SimOptions) -> Self {
+        let simulator = Simulator::new(options);
+        Self::new(simulator.info().clone(), Box::new(simulator))
     }
 
     /// Opens a GPU in its primary context, the one that the CUDA runtime, PyTorch and JAX use too.
@@ -126,6 +148,26 @@ impl Device {
     /// The facts about it.
     pub fn info(&self) -> &DeviceInfo {
         &self.0.info
+    }
+
+    /// What to compile for, so that the result runs here.
+    pub fn target(&self) -> Target {
+        if self.is_simulator() { Target::simulated(self.info().arch) } else { self.info().arch.into() }
+    }
+
+    /// Whether it is the simulator.
+    pub fn is_simulator(&self) -> bool {
+        self.as_simulator().is_some()
+    }
+
+    /// The source lines whose accesses have wasted time since the last call, worst first. Only a simulator whose
+    /// [`SimOptions`] ask for them finds any.
+    pub fn take_access_patterns(&self) -> Vec<AccessPattern> {
+        self.as_simulator().map_or_else(Vec::new, Simulator::take_patterns)
+    }
+
+    fn as_simulator(&self) -> Option<&Simulator> {
+        (self.backend() as &dyn Any).downcast_ref()
     }
 
     /// Its `CUcontext`, if it is a CUDA device.

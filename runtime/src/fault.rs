@@ -8,7 +8,7 @@ use mosaic_abi::fault::FaultRecord;
 
 use crate::backend::{Handle, Rows, Space};
 use crate::memory::Allocation;
-use crate::{Device, Error, Result, Scalar, registry};
+use crate::{Device, Error, Result, Scalar, registry, sim};
 
 pub(crate) struct FaultSlot(Allocation);
 
@@ -43,6 +43,9 @@ impl FaultSlot {
     fn collect(&self, stream: Handle) -> Result<()> {
         // Another thread may have been quicker.
         let Some(site) = self.site().swap(0, Ordering::Acquire).checked_sub(1) else { return Ok(()) };
+        if let Some(report) = (site + 1 == sim::REPORTED).then(|| sim::take_report(self.address())).flatten() {
+            return Err(report);
+        }
         // SAFETY: the kernel wrote the record before its `site`, and nothing writes it again until the slot is freed.
         let record = unsafe { self.record().read_volatile() };
         self.release(stream);

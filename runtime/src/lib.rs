@@ -17,6 +17,7 @@ mod limits;
 mod memory;
 mod program;
 mod registry;
+mod sim;
 mod stream;
 mod tensor_map;
 
@@ -30,5 +31,6 @@ pub use host::{Entry, HostTensor, Value};
 pub use kernel::Kernel;
 pub use memory::{AsView, AsViewMut, Buffer, Exclusive, Pinned, RawView, Shared, View, ViewMut};
 pub use program::Program;
+pub use sim::{AccessPattern, PatternKind, SimOptions};
 pub use stream::Stream;
 pub use tensor_map::{Swizzle, TensorMap, TensorMapOptions};

@@ -17,7 +17,7 @@ fn each_compiles_to_cubins() {
 
 #[test]
 fn each_prints_its_answer() {
-    let Some(stream) = support::stream() else { return };
+    let stream = support::stream();
     check_each(&mlir_files("cases/run"), |file| {
         let expected = std::fs::read_to_string(file.with_extension("out"))?;
         let printed = support::run_main(&stream, &read_source(file))?;

@@ -1,11 +1,9 @@
 //! What tests in every module need.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use mosaic::compiler::{self, Options, Source};
 use mosaic::runtime::{Device, Program, Stream};
-use mosaic::{Arch, Status};
 
 /// A path under `tests/`. A pack that has moved to another machine says where that is with `MOSAIC_TESTS_DIR`.
 pub fn path(relative: &str) -> PathBuf {
@@ -25,22 +23,14 @@ pub fn read_source(file: &Path) -> Source {
     Source::new(file.file_name().unwrap().to_string_lossy(), std::fs::read(file).unwrap())
 }
 
-/// A new stream on the device under test. With no device, it says that the test is skipped and gives `None`.
-pub fn stream() -> Option<Stream> {
-    match Device::from_env() {
-        Err(error) if error.status() == Status::NO_DRIVER && std::env::var_os("MOSAIC_DEVICE").is_none() => {
-            // Past the harness, which hides what a passing test prints.
-            let _ = writeln!(std::io::stderr(), "skipped, no device: {}", std::thread::current().name().unwrap());
-            None
-        }
-        device => Some(device.unwrap().stream().unwrap()),
-    }
+/// A new stream on the device under test.
+pub fn stream() -> Stream {
+    Device::from_env().unwrap().stream().unwrap()
 }
 
 /// Compiles for the stream's device, and loads the result there.
 pub fn load(stream: &Stream, source: &Source) -> anyhow::Result<Program> {
-    let arch: Arch = stream.device().info().arch;
-    Ok(stream.device().load(compiler::compile(source, &Options::new(arch))?.artifact)?)
+    Ok(stream.device().load(compiler::compile(source, &Options::new(stream.device().target()))?.artifact)?)
 }
 
 /// Runs `@main`, and gives what it printed.

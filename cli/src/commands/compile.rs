@@ -8,7 +8,7 @@ use mosaic::Artifact;
 use mosaic::compiler::{self, Assembler, Listing, Options};
 
 use super::bad_usage;
-use crate::compiling::{CompileFlags, local_arch};
+use crate::compiling::CompileFlags;
 use crate::files::{self, say};
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ pub fn main(args: &Args) -> Result<()> {
     check_usage(args)?;
     let source = files::read_source(&args.file)?;
     files::check_writable(&args.output)?;
-    let options = args.emit.listing().into_iter().fold(args.flags.options(local_arch), Options::keep);
+    let options = args.emit.listing().into_iter().fold(args.flags.options(None), Options::keep);
     let compiled = args.flags.compile(&source, &options)?;
     if args.emit == Emit::Cubin {
         let binary = binary(&compiled.artifact).with_context(|| format!("no cubin for {}", source.name()))?;

@@ -41,7 +41,10 @@ pub fn main() -> Result<()> {
     row("compiler", &format!("works; the default architecture is {arch}"))?;
     match DriverInfo::query() {
         Ok(driver) => report_cards(driver),
-        Err(error) => row("driver", &format!("{}\ncompiling needs no driver and no GPU", trouble(&error))),
+        Err(error) => row(
+            "driver",
+            &format!("{}\ncompiling needs no driver and no GPU, and kernels run on the simulator", trouble(&error)),
+        ),
     }
 }
 

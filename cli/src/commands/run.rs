@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use mosaic::artifact::ParamType;
-use mosaic::runtime::{Device, DeviceChoice, Dim3, Entry, Grid, Kernel, Program, Stream, Value};
+use mosaic::runtime::{
+    Device, DeviceChoice, Dim3, Entry, Grid, Kernel, PatternKind, Program, SimOptions, Stream, Value,
+};
 
 use super::bad_usage;
 use crate::arguments::{Arguments, Place};
@@ -34,6 +36,49 @@ pub struct Args {
     flags: CompileFlags,
     #[command(flatten)]
     launch: Launch,
+    #[command(flatten)]
+    simulation: Simulation,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The simulator (each of these chooses it)")]
+struct Simulation {
+    /// Shuffle the order of threads and blocks; 0 keeps them in order [default: $MOSAIC_SIM_SEED, else 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Report the lines whose accesses to shared memory have bank conflicts
+    #[arg(long)]
+    bank_conflicts: bool,
+    /// Report the lines whose accesses to global memory are not coalesced
+    #[arg(long)]
+    coalescing: bool,
+}
+
+impl Simulation {
+    fn open(&self, choice: DeviceChoice) -> Result<Device> {
+        if self.seed.is_none() && !self.bank_conflicts && !self.coalescing {
+            return Ok(Device::open(choice)?);
+        }
+        if !matches!(choice, DeviceChoice::Auto | DeviceChoice::Sim) {
+            return Err(bad_usage("--seed, --bank-conflicts and --coalescing need the device `sim`"));
+        }
+        let options = self.seed.map_or_else(SimOptions::from_env, |seed| Ok(SimOptions::default().seed(seed)))?;
+        Ok(Device::simulator(options.bank_conflicts(self.bank_conflicts).coalescing(self.coalescing)))
+    }
+
+    fn report(&self, device: &Device) {
+        let patterns = device.take_access_patterns();
+        patterns.iter().for_each(files::say);
+        let asked = [
+            (self.bank_conflicts, PatternKind::BankConflict, "no bank conflicts"),
+            (self.coalescing, PatternKind::Uncoalesced, "no uncoalesced accesses"),
+        ];
+        for (_, _, all_clear) in
+            asked.iter().filter(|&&(asked, kind, _)| asked && patterns.iter().all(|it| it.kind != kind))
+        {
+            files::say(all_clear);
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -102,14 +147,14 @@ pub fn main(args: &Args) -> Result<()> {
     let choice = args.device.map_or_else(DeviceChoice::from_env, Ok).map_err(|error| bad_usage(error.message()))?;
     let source = files::read_source(&args.file)?;
     args.saves.iter().try_for_each(|save| files::check_writable(&save.path))?;
-    let device = Device::open(choice)?;
-    let compiled = args.flags.compile(&source, &args.flags.options(|| device.info().arch))?;
+    let device = args.simulation.open(choice)?;
+    let compiled = args.flags.compile(&source, &args.flags.options(Some(device.target())))?;
     let (program, stream) = (device.load(compiled.artifact)?, device.stream()?);
     let outcome = match args.launch.kernel_and_grid() {
         Some((name, grid)) => launch(args, &program.kernel(name)?, grid, &stream),
         None => call(args, &find_entry(&program, &args.entry)?, &stream),
     };
-    match outcome {
+    match outcome.inspect(|()| args.simulation.report(&device)) {
         Err(error)
             if files::is_closed_pipe(&error) && args.saves.iter().any(|save| !files::is_standard(&save.path)) =>
         {

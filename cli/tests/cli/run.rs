@@ -1,19 +1,8 @@
 //! `run`, on the device that `MOSAIC_DEVICE` chooses.
 
 use std::fs::File;
-use std::io::Write;
 
 use crate::support::{Ran, Scratch, case};
-
-/// With no device, it says that the test is skipped and gives `None`.
-fn scratch() -> Option<Scratch> {
-    let scratch = Scratch::new();
-    if scratch.run("run program.mlir").stderr().contains("NO_DRIVER") {
-        let _ = writeln!(std::io::stderr(), "skipped, no device: {}", std::thread::current().name().unwrap());
-        return None;
-    }
-    Some(scratch)
-}
 
 /// A `.npy` file of this header version, laid out as NumPy does.
 fn npy(version: u8, descr: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
@@ -35,7 +24,7 @@ fn matrix() -> Vec<u8> {
 
 #[test]
 fn main_prints_to_standard_output() {
-    let Some(scratch) = scratch() else { return };
+    let scratch = Scratch::new();
     let printed = scratch.pipe("run -", std::fs::read(case("run/saxpy.mlir")).unwrap()).bytes();
     assert_eq!(printed, std::fs::read(case("run/saxpy.out")).unwrap());
     Ran::from(scratch.command("run").arg(case("fail/oversized_block.mlir"))).fails(1, &["1024", "INVALID_VALUE"]);
@@ -43,7 +32,7 @@ fn main_prints_to_standard_output() {
 
 #[test]
 fn scalars_go_in_and_results_are_printed() {
-    let Some(scratch) = scratch() else { return };
+    let scratch = Scratch::new();
     let run =
         |args: &str| scratch.run(&format!("run program.mlir --entry scalars --arg {}", args.replace(' ', " --arg ")));
     assert_eq!(run("true -128 0x10 -1.5 1e-3").text(), "true\n-128\n16\n-1.5\n0.001\n");
@@ -58,7 +47,7 @@ fn scalars_go_in_and_results_are_printed() {
 
 #[test]
 fn a_kernel_and_a_host_function_save_their_arguments() {
-    let Some(scratch) = scratch() else { return };
+    let scratch = Scratch::new();
     scratch.write("x.npy", floats(&[1.0, 2.0, 3.0, 4.0]));
     let args = "--arg -2.5 --arg x.npy --arg zeros:4";
     let launch = format!("run program.mlir --kernel scale::apply --grid 2,1,1 --block 2 {args}");
@@ -76,7 +65,7 @@ fn a_kernel_and_a_host_function_save_their_arguments() {
 
 #[test]
 fn every_form_of_npy_gives_the_same_array() {
-    let Some(scratch) = scratch() else { return };
+    let scratch = Scratch::new();
     let (rows, columns) = ([1, 2, 3, 4, 5, 6], [1, 4, 2, 5, 3, 6]);
     for file in [
         matrix(),
@@ -102,7 +91,7 @@ fn every_form_of_npy_gives_the_same_array() {
 
 #[test]
 fn an_array_that_does_not_fit_is_named() {
-    let Some(scratch) = scratch() else { return };
+    let scratch = Scratch::new();
     for (file, cause) in [
         (Vec::new(), "empty"),
         (b"1,2,3\n".to_vec(), "not a .npy file"),
@@ -123,7 +112,7 @@ fn an_array_that_does_not_fit_is_named() {
 
 #[test]
 fn a_name_that_is_missing_lists_the_others() {
-    let Some(scratch) = scratch() else { return };
+    let scratch = Scratch::new();
     scratch.run("run kernel.mlir").fails(1, &["`main`", "--kernel k"]);
     scratch.run("run program.mlir --entry absent").fails(1, &["main, scaled"]);
     scratch.run("run program.mlir --kernel apply --grid 1 --block 1").fails(1, &["scale::apply, idle::apply"]);
@@ -132,7 +121,7 @@ fn a_name_that_is_missing_lists_the_others() {
 
 #[test]
 fn printing_to_a_full_disk_is_an_error_and_to_a_closed_pipe_is_quiet() {
-    let Some(scratch) = scratch() else { return };
+    let scratch = Scratch::new();
     let full = File::options().write(true).open("/dev/full").unwrap();
     Ran::from(scratch.command("run program.mlir").stdout(full)).fails(1, &["No space left"]);
     Ran::from(scratch.command("run program.mlir").stdout(std::io::pipe().unwrap().1)).text();

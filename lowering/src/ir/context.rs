@@ -126,6 +126,13 @@ impl Cx {
         op
     }
 
+    /// A deep copy of a `builtin.module`.
+    pub fn copy_module(&self, module: Op) -> Op {
+        let op = module.duplicate();
+        self.roots.borrow_mut().push(op);
+        op
+    }
+
     pub fn verify(&self, op: Op, kind: ErrorKind) -> Result<()> {
         if ffi!(mlirOperationVerify(op.0)) {
             Ok(())

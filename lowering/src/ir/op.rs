@@ -104,6 +104,14 @@ impl Op {
         Attr::non_null(ffi!(mlirOperationGetAttributeByName(self.0, string_ref(name))))
     }
 
+    /// All its attributes, inherent or not.
+    pub fn attrs(self) -> Vec<(String, Attr)> {
+        let named =
+            (0..ffi!(mlirOperationGetNumAttributes(self.0))).map(|at| ffi!(mlirOperationGetAttribute(self.0, at)));
+        let name = |identifier| String::from_utf8_lossy(bytes(ffi!(mlirIdentifierStr(identifier)))).into_owned();
+        named.map(|named| (name(named.name), Attr(named.attribute))).collect()
+    }
+
     pub fn has_attr(self, name: &str) -> bool {
         self.attr(name).is_some()
     }

@@ -38,6 +38,11 @@ impl Machine {
         Self::new("x86_64-unknown-linux-gnu", "x86-64", "", OptimizationLevel::Default)
     }
 
+    /// The host, for kernels on the simulator. They spend their time in its hooks, so optimising them would not pay.
+    pub fn simulator() -> Result<Self> {
+        Self::new("x86_64-unknown-linux-gnu", "x86-64", "", OptimizationLevel::None)
+    }
+
     fn new(triple: &str, cpu: &str, features: &str, level: OptimizationLevel) -> Result<Self> {
         initialize();
         let triple = TargetTriple::create(triple);

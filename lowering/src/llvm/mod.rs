@@ -5,9 +5,11 @@ mod machine;
 mod masked_loads;
 mod module;
 
+use std::collections::HashSet;
+
 use inkwell::targets::FileType;
 use mosaic_abi::artifact::{GpuModule, Tool};
-use mosaic_abi::{ErrorKind, rt};
+use mosaic_abi::{ErrorKind, rt, sim};
 use object::{Object, ObjectSymbol};
 
 pub(crate) use self::machine::Machine;
@@ -53,6 +55,17 @@ pub(crate) fn to_host_object(module: &Module, entries: usize, trace: &Trace) -> 
     trace.dump("host.ll", || module.print())?;
     let object = trace.timed("host code generation", || module.emit(&machine, FileType::Object))?;
     check_symbols(&object, |name| rt::Function::ALL.iter().any(|function| function.symbol() == name))?;
+    Ok(object)
+}
+
+/// Gives the object file of a GPU module that was rewritten for the simulator.
+pub(crate) fn to_simulator_object(module: &Module, exported: &HashSet<String>) -> Result<Vec<u8>> {
+    let machine = Machine::simulator()?;
+    module.hide_all_but(exported);
+    // These take apart the aggregates, which the quick instruction selector leaves to the slow one.
+    module.optimize(&machine, "function(mem2reg,instsimplify,adce),globaldce")?;
+    let object = module.emit(&machine, FileType::Object)?;
+    check_symbols(&object, |name| [sim::EXECUTE, sim::ACCESS].contains(&name))?;
     Ok(object)
 }
 

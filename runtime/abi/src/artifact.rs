@@ -63,6 +63,8 @@ pub struct GpuModule {
     pub ptx: String,
     /// Its cubin, or `None` when the driver is to compile the PTX as it loads it.
     pub cubin: Option<Vec<u8>>,
+    /// Its code for the simulator, if the [`Target`](crate::Target) asked for that. The bytes carry their own version.
+    pub simulated: Option<Vec<u8>>,
     /// The assembler's report: registers, spills and shared memory.
     pub log: String,
     /// Its kernels.

@@ -9,7 +9,10 @@ mod error_kind;
 pub mod fault;
 #[doc(hidden)]
 pub mod rt;
+#[doc(hidden)]
+pub mod sim;
 mod status;
+mod target;
 
 pub use arch::{Arch, ParseArchError};
 pub use artifact::Artifact;
@@ -17,3 +20,4 @@ pub use dtype::{DType, Element};
 pub use error_kind::ErrorKind;
 pub use half::{bf16, f16};
 pub use status::Status;
+pub use target::Target;

@@ -40,6 +40,12 @@ own_statuses! {
     10_006 PANIC,
     /// The program did not compile.
     10_007 COMPILE_FAILED,
+    /// The simulator found two conflicting accesses that nothing orders.
+    10_100 DATA_RACE,
+    /// The simulator found threads that wait for something that never happens.
+    10_101 DEADLOCK,
+    /// The simulator found a read of shared memory that nothing had written.
+    10_102 UNINITIALIZED_READ,
 }
 
 macro_rules! cuda_statuses {

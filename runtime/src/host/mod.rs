@@ -16,7 +16,8 @@ use mosaic_abi::artifact::HostCode;
 use mosaic_abi::{Status, rt};
 
 use self::holdings::Holdings;
-use self::loader::LoadedObject;
+pub(crate) use self::library::address as library_address;
+pub(crate) use self::loader::LoadedObject;
 use crate::{Error, Result};
 
 /// Host code that is ready to call.

@@ -17,7 +17,7 @@ const CHECK: &str = "%limit = arith.constant 40 : i32
 fn check_survives(declarations: &str, rest: &str) {
     let source = thread_kernel(declarations, "", &format!("{CHECK}{rest}"));
     assert!(compiler::compile(&source, &Default::default()).unwrap().artifact.modules[0].kernels[0].checked);
-    let Some(stream) = support::stream() else { return };
+    let stream = support::stream();
     for _ in 0..2 {
         let error: runtime::Error = run_threads(&stream, &source, Grid::new(1, 64)).unwrap_err().downcast().unwrap();
         assert_eq!((error.status(), error.kernel()), (Status::CHECK_FAILED, Some("k")), "{error}");
@@ -126,7 +126,7 @@ fn host_code_returns_its_own_failures() {
         );
         let source = compiler::Source::new("host.mlir", text);
         compiler::compile(&source, &Default::default()).unwrap();
-        let Some(stream) = support::stream() else { continue };
+        let stream = support::stream();
         let (main, mut printed) = (support::load(&stream, &source).unwrap().entry("main").unwrap(), Vec::new());
         // SAFETY: the program fails before it touches memory.
         let error = unsafe { main.call_printing_to(&mut printed, &stream, &[]) }.unwrap_err();

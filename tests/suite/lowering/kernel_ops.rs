@@ -98,7 +98,7 @@ fn every_maths_op_is_close_for_scalars_and_vectors() {
         body += &format!("%wide = {widen} %one : {element} to f64\n%r = arith.bitcast %wide : f64 to i64");
         let source = thread_kernel("", "", &body);
         mosaic::compiler::compile(&source, &Default::default()).unwrap();
-        let Some(stream) = support::stream() else { continue };
+        let stream = support::stream();
         let got = f64::from_bits(run_threads(&stream, &source, Grid::new(1, 1)).unwrap()[0] as u64);
         let expected: f64 = unary.iter().map(|(_, reference)| reference(0.5)).sum();
         assert!((got / expected - 1.0).abs() < tolerance, "{ty}: {got} is not {expected}");
@@ -227,7 +227,7 @@ fn more_than_48_kib_of_static_shared_memory_works_beside_dynamic() {
     let artifact =
         mosaic::compiler::compile(&source, &mosaic::compiler::Options::new(mosaic::Arch::SM_80)).unwrap().artifact;
     assert_eq!(artifact.modules[0].kernels[0].dynamic_shared_bytes, 60_000);
-    let Some(stream) = support::stream() else { return };
+    let stream = support::stream();
     let expected: Vec<i64> = (0..64).map(|t| 3 * (63 - t)).collect();
     assert_eq!(run_threads(&stream, &source, Grid::new(1, 64).shared_bytes(256)).unwrap(), expected);
 }

@@ -49,7 +49,7 @@ fn check_threads(source: &Source, threads: [usize; 2], expected: impl Fn(i64) ->
     for arch in [Arch::SM_75, Arch::SM_90A] {
         compiler::compile(source, &Options::new(arch)).unwrap();
     }
-    let Some(stream) = support::stream() else { return };
+    let stream = support::stream();
     let results = run_threads(&stream, source, Grid::new(1, threads)).unwrap();
     let expected: Vec<i64> = (0..results.len() as i64).map(expected).collect();
     assert_eq!(results, expected, "{}", String::from_utf8_lossy(source.bytes()));

@@ -12,7 +12,7 @@ fn call(f: &Fixture, name: &str, args: &[Arg<'_>]) -> Result<Vec<Value>> {
 
 #[test]
 fn scalars_of_each_type_go_in_and_out() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     let (half, brain) = (f16::from_f32(1.5).into(), bf16::from_f32(-3.0).into());
     let values = [Scalar::from_bool(true), (-7i8).into(), half, brain, 0.1f32.into(), 0.1f64.into(), i64::MIN.into()];
     let reversed: Vec<Value> = values.into_iter().rev().map(Value::Scalar).collect();
@@ -21,7 +21,7 @@ fn scalars_of_each_type_go_in_and_out() {
 
 #[test]
 fn a_function_launches_kernels_on_its_arguments() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     let mut data = f.stream.upload(&[1, 2, 3, 4]).unwrap();
     let results = call(&f, "add_twice", &[data.view_mut().slice(0, 1..).unwrap().raw().into(), Arg::scalar(5)]);
     assert_eq!(results.unwrap(), [Value::Scalar(3i64.into())]);
@@ -32,7 +32,7 @@ fn a_function_launches_kernels_on_its_arguments() {
 
 #[test]
 fn a_memref_result_is_copied_in_row_major_order() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     let data = f.stream.upload(&[1, 2, 3, 4, 5, 6]).unwrap().reshape([2, 3]).unwrap();
     let results = call(&f, "transposed", &[data.view().raw().into()]).unwrap();
     let [Value::Tensor(tensor)] = results.as_slice() else { panic!("{results:?}") };
@@ -41,7 +41,7 @@ fn a_memref_result_is_copied_in_row_major_order() {
 
 #[test]
 fn host_code_reads_pinned_memory_and_survives_a_division_by_zero() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     let mut pinned = f.stream.device().pinned::<i32>(2).unwrap();
     // SAFETY: it is all of the pinned memory.
     let view = unsafe { View::<i32>::from_raw(pinned.address(), [2], [1]) }.unwrap();

@@ -7,7 +7,7 @@ use super::{Fixture, refusal};
 
 #[test]
 fn a_kernel_gets_offsets_and_strides() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     let from = f.stream.upload(&[0, 1, 2, 3, 4, 5]).unwrap().reshape([2, 3]).unwrap();
     let mut to = f.stream.zeros::<i32, 2>([3, 3]).unwrap();
     let turned = from.view().transpose().reverse(0).unwrap();
@@ -18,7 +18,7 @@ fn a_kernel_gets_offsets_and_strides() {
 
 #[test]
 fn each_kind_of_launch_runs() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     let (mut data, grid) = (f.stream.zeros::<i32, 1>([512]).unwrap(), Grid::covering(512, 32));
     f.add("add", Grid::new([4, 0], 32), &mut data, 1).unwrap();
     f.add("add", grid.cluster(2), &mut data, 10).unwrap();
@@ -30,7 +30,7 @@ fn each_kind_of_launch_runs() {
 
 #[test]
 fn all_of_the_shared_memory_just_works() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     let (mut data, bytes) = (f.stream.upload(&[42, 0]).unwrap(), f.stream.device().info().max_shared_bytes);
     let grid = Grid::new(1, 1).shared_bytes(bytes);
     f.launch("through_shared", grid, &[data.view_mut().raw().into(), Arg::scalar(bytes - 4)]).unwrap();
@@ -39,7 +39,7 @@ fn all_of_the_shared_memory_just_works() {
 
 #[test]
 fn a_tensor_map_describes_a_strided_view() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     let matrix = f.stream.upload(&(0..16 * 32).collect::<Vec<i32>>()).unwrap().reshape([16, 32]).unwrap();
     let part = matrix.view().slice(0, 2..12).unwrap().slice(1, 4..22).unwrap();
     let map = TensorMap::new(f.stream.device(), part, [8, 8], TensorMapOptions::default()).unwrap();
@@ -53,7 +53,7 @@ fn a_tensor_map_describes_a_strided_view() {
 
 #[test]
 fn arguments_that_do_not_fit_are_refused() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     let (mut data, floats) = (f.stream.zeros::<i32, 1>([32]).unwrap(), f.stream.zeros::<f32, 1>([32]).unwrap());
     let refused = |kernel: &str, args: &[Arg<'_>], parts: &[&str]| {
         let error = refusal(f.launch(kernel, Grid::new(1, 32), args), Status::INVALID_ARGUMENT, parts);

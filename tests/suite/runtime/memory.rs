@@ -37,7 +37,7 @@ fn scramble<A>(mut view: View<'_, i32, 3, A>, mut seed: usize) -> (View<'_, i32,
 
 #[test]
 fn strided_reads_writes_fills_and_copies_touch_the_right_elements() {
-    let Some(stream) = support::stream() else { return };
+    let stream = support::stream();
     for seed in 0..60 {
         let mut buffer = counting(&stream);
         let (view, places) = scramble(buffer.view(), seed);
@@ -68,7 +68,7 @@ fn fills_work_for_every_element_size() {
         stream.fill(&mut buffer.view_mut().slice(0, 5..).unwrap(), value).unwrap();
         assert_eq!(stream.download(&buffer).unwrap(), [zero, value, zero, zero, value, value, value]);
     }
-    let Some(stream) = support::stream() else { return };
+    let stream = support::stream();
     check(&stream, 0xabu8);
     check(&stream, mosaic::f16::from_f32(1.5));
     check(&stream, -2.5f32);
@@ -78,7 +78,7 @@ fn fills_work_for_every_element_size() {
 
 #[test]
 fn views_split_broadcast_and_may_be_empty() {
-    let Some(stream) = support::stream() else { return };
+    let stream = support::stream();
     let mut buffer = stream.upload(&[1, 2, 3, 4]).unwrap();
     let (mut left, right) = buffer.view_mut().split_at(0, 2).unwrap();
     stream.copy(&mut left, &right.reverse(0).unwrap()).unwrap();
@@ -93,7 +93,7 @@ fn views_split_broadcast_and_may_be_empty() {
 
 #[test]
 fn bad_views_and_copies_are_refused() {
-    let Some(stream) = support::stream() else { return };
+    let stream = support::stream();
     let (mut buffer, invalid) = (counting(&stream), Status::INVALID_ARGUMENT);
     refusal(buffer.view().slice(1, 2..5), invalid, &["2..5", "size 4"]);
     refusal(buffer.view().slice(3, ..), invalid, &["no axis 3"]);
@@ -117,7 +117,7 @@ fn bad_views_and_copies_are_refused() {
 
 #[test]
 fn pinned_memory_waits_for_its_own_copies() {
-    let Some(first) = support::stream() else { return };
+    let first = support::stream();
     let (second, len) = (first.device().stream().unwrap(), 1 << 20);
     let mut pinned = first.device().pinned::<u32>(len).unwrap();
     assert!(pinned.as_slice().unwrap().iter().all(|&value| value == 0));
@@ -132,7 +132,7 @@ fn pinned_memory_waits_for_its_own_copies() {
 
 #[test]
 fn an_event_orders_two_streams() {
-    let Some(first) = support::stream() else { return };
+    let first = support::stream();
     let second = first.device().stream().unwrap();
     let mut data = first.zeros::<u32, 1>([1 << 20]).unwrap();
     let start = first.record().unwrap();

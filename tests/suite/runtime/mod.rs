@@ -23,9 +23,9 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    /// On the device under test, or `None` if there is none.
-    pub fn new() -> Option<Self> {
-        support::stream().map(Self::on)
+    /// On the device under test.
+    pub fn new() -> Self {
+        Self::on(support::stream())
     }
 
     /// On the first GPU.

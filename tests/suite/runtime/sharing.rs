@@ -10,7 +10,7 @@ use super::{Driver, Fixture, refusal};
 
 #[test]
 fn fresh_threads_use_and_drop_what_another_made() {
-    let Some(f) = Fixture::new() else { return };
+    let f = Fixture::new();
     thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| (0..10).for_each(|_| f.assert_a_launch_works()));

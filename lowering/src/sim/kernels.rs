@@ -1,0 +1,69 @@
+//! Gives each kernel the entry point that the simulator calls.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use mosaic_abi::sim::{self, Kernel};
+
+use super::values;
+use crate::describe::{is_kernel, param_types};
+use crate::ir::{Attr, Cx, Op};
+
+/// `reached` holds the sites of each of `functions`, by its name.
+pub(super) fn add_entries(
+    cx: &Cx,
+    module: Op,
+    functions: &[Op],
+    reached: &HashMap<String, BTreeSet<u32>>,
+) -> Vec<Kernel> {
+    let callees: HashMap<String, Vec<String>> =
+        functions.iter().map(|&function| (function.symbol(), named_in(function))).collect();
+    let describe = |(index, &function): (usize, &Op)| {
+        let (mut work, mut seen, mut sites) = (vec![function.symbol()], HashSet::new(), BTreeSet::new());
+        while let Some(name) = work.pop() {
+            if let Some(more) = callees.get(&name).filter(|_| seen.insert(name.clone())) {
+                sites.extend(&reached[&name]);
+                work.extend(more.iter().cloned());
+            }
+        }
+        let params = add_entry(cx, module, function, index);
+        Kernel { name: function.symbol(), params, sites: sites.into_iter().collect(), ..Kernel::default() }
+    };
+    let kernels = functions.iter().filter(|&&function| is_kernel(function)).enumerate().map(describe).collect();
+    for function in functions {
+        // What these promise is for the simulator to check, not for LLVM to rely on.
+        let is_dropped = |name: &String| name.contains('.') || matches!(name.as_str(), "arg_attrs" | "res_attrs");
+        function.attrs().into_iter().map(|(name, _)| name).filter(is_dropped).for_each(|it| function.remove_attr(&it));
+    }
+    kernels
+}
+
+/// The symbols that a function calls or takes the address of.
+fn named_in(function: Op) -> Vec<String> {
+    function
+        .walk()
+        .into_iter()
+        .filter_map(|op| Some(op.attr("callee").or(op.attr("global_name"))?.symbol()?.1))
+        .collect()
+}
+
+/// Gives the size of each parameter that is memory passed by value.
+fn add_entry(cx: &Cx, module: Op, kernel: Op, index: usize) -> Vec<usize> {
+    let pointer = cx.ty("!llvm.ptr");
+    let end = cx.at_end(module.body().expect("a module has a body"), kernel.loc());
+    let (_, block) = end.define(&sim::entry_symbol(index), &[pointer], None);
+    let at = cx.at_end(block, kernel.loc());
+    let argument = |(index, ty)| {
+        let place = at.load(at.offset(block.arguments()[0], 8 * index), pointer);
+        match kernel.param_attr(index, "llvm.byval").and_then(Attr::ty) {
+            Some(pointee) => (place, values::layout(cx, pointee).0),
+            None => {
+                let load = at.op("llvm.load").operands(&[place]).attr("alignment", cx.int_attr(cx.ty("i64"), 1));
+                (load.value(ty), 0)
+            }
+        }
+    };
+    let (arguments, sizes): (Vec<_>, Vec<_>) = param_types(kernel).into_iter().enumerate().map(argument).unzip();
+    at.call(Some(&kernel.symbol()), &arguments, None);
+    at.ret(&[]);
+    sizes
+}

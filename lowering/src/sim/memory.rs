@@ -1,0 +1,112 @@
+//! Sends every memory access through the simulator's check.
+//!
+//! Pointers keep their address spaces, which the host's code generator ignores. A pointer to shared memory holds the
+//! 32-bit address that the GPU would use, and only the check turns it into one that the host can follow.
+
+use mosaic_abi::sim::{SHARED_WINDOW, Site};
+
+use super::emitter::{Emitter, site_at};
+use super::values::{self, element_at, with_element};
+use crate::ir::{Attr, Builder, Op, Type, Value};
+
+/// Rewrites `op` if it accesses memory or casts a pointer, and says whether it did.
+pub(super) fn rewrite(emitter: &mut Emitter<'_>, op: Op) -> bool {
+    let at = emitter.cx.before(op);
+    match op.name() {
+        "llvm.load" => scalar(emitter, op, "sim.load", 0, op.result(0).ty()),
+        "llvm.store" => scalar(emitter, op, "sim.store", 1, op.operand(0).ty()),
+        "llvm.atomicrmw" | "llvm.cmpxchg" => scalar(emitter, op, "sim.update", 0, op.operand(1).ty()),
+        "llvm.intr.memcpy" | "llvm.intr.memmove" | "llvm.intr.memcpy.inline" => {
+            redirect(emitter, op, site_at(op, "sim.load").with("copies", 1), 1, length(at, op));
+            redirect(emitter, op, site_at(op, "sim.store"), 0, length(at, op));
+        }
+        "llvm.intr.memset" | "llvm.intr.memset.inline" => {
+            redirect(emitter, op, site_at(op, "sim.store"), 0, length(at, op));
+        }
+        "llvm.intr.masked.load" | "llvm.intr.masked.gather" | "llvm.intr.masked.expandload" => {
+            let ty = op.result(0).ty();
+            let mut result = op.operands().get(2).copied().unwrap_or_else(|| at.zero(ty));
+            for (lane, (active, pointer)) in (0..).zip(lanes(emitter, op, "sim.load", 0, ty)) {
+                let element = at.select(active, at.load(pointer, ty.element()), element_at(at, result, lane));
+                result = with_element(at, result, lane, element);
+            }
+            op.replace_with(&[result]);
+        }
+        "llvm.intr.masked.store" | "llvm.intr.masked.scatter" | "llvm.intr.masked.compressstore" => {
+            for (lane, (_, pointer)) in (0..).zip(lanes(emitter, op, "sim.store", 1, op.operand(0).ty())) {
+                at.store(element_at(at, op.operand(0), lane), pointer);
+            }
+            op.erase();
+        }
+        "llvm.addrspacecast" if op.result(0).ty().is_pointer() => cast(at, op),
+        _ => return false,
+    }
+    true
+}
+
+fn length(at: Builder<'_>, op: Op) -> Value {
+    op.attr("len").and_then(Attr::int).map_or_else(|| op.operand(2), |bytes| at.int("i64", bytes))
+}
+
+fn redirect(emitter: &mut Emitter<'_>, op: Op, site: Site, operand: usize, bytes: Value) {
+    op.set_operand(operand, emitter.access(emitter.cx.before(op), site, op.operand(operand), bytes));
+}
+
+fn scalar(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Type) {
+    const RELEASE_ORDERINGS: [i64; 3] = [5, 6, 7];
+    let cx = emitter.cx;
+    let bytes = values::stored_bytes(cx, ty);
+    let ordering = op.attr("ordering").or(op.attr("success_ordering")).and_then(Attr::int).unwrap_or(0);
+    let declared = op.attr("alignment").and_then(Attr::int).filter(|_| ordering == 0);
+    let mut site = site_at(op, name).with("align", declared.unwrap_or(values::layout(cx, ty).1 as i64));
+    // PTX gives a volatile access the meaning of a relaxed one.
+    if ordering != 0 || op.has_attr("volatile_") {
+        site = site.with("atomic", 1);
+    }
+    if RELEASE_ORDERINGS.contains(&ordering) {
+        site = site.with("release", 1);
+    }
+    // A value that only a select takes may be thrown away, so that loading it is not yet a use.
+    if name == "sim.load" && op.result(0).users().iter().all(|user| user.name() == "llvm.select") {
+        site = site.with("copies", 1);
+    }
+    redirect(emitter, op, site, operand, cx.before(op).int("i64", bytes as i64));
+    // The check is of the address that the GPU would use, and the host has another.
+    if ordering == 0 && name != "sim.update" {
+        op.set_attr("alignment", cx.int_attr(cx.ty("i64"), 1));
+    }
+}
+
+/// For each lane of a masked access, whether it is active and where it goes. The mask follows the pointer `operand`.
+fn lanes(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Type) -> Vec<(Value, Value)> {
+    let (cx, at) = (emitter.cx, emitter.cx.before(op));
+    let (pointer, mask) = (op.operand(operand), op.operand(operand + 1));
+    let size = values::stored_bytes(cx, ty.element());
+    let packs = op.name().ends_with("expandload") || op.name().ends_with("compressstore");
+    let (none, one) = (at.int("i64", 0), at.int("i64", size as i64));
+    let mut next = pointer;
+    let lane = |lane: i64| {
+        let active = element_at(at, mask, lane);
+        let bytes = at.select(active, one, none);
+        let address = if pointer.ty().is_vector() { element_at(at, pointer, lane) } else { next };
+        if pointer.ty().is_pointer() {
+            let after = at.offset(next, size);
+            next = if packs { at.select(active, after, next) } else { after };
+        }
+        (active, emitter.access(at, site_at(op, name).with("align", size), address, bytes))
+    };
+    (0..ty.lanes()).map(lane).collect()
+}
+
+fn cast(at: Builder<'_>, op: Op) {
+    let is_shared = |value: Value| matches!(value.ty().address_space(), Some(3 | 7));
+    let (from, to) = (op.operand(0), op.result(0));
+    let mut word = at.to_word(from);
+    if is_shared(from) || is_shared(to) {
+        word = at.binary("llvm.and", word, at.int("i64", u32::MAX.into()));
+    }
+    if is_shared(from) && !is_shared(to) {
+        word = at.binary("llvm.or", word, at.int("i64", SHARED_WINDOW as i64));
+    }
+    op.replace_with(&[at.value("llvm.inttoptr", &[word], to.ty())]);
+}

@@ -1,0 +1,101 @@
+//! Compiles a GPU module for the simulator.
+//!
+//! The input is the `llvm` and `nvvm` dialects, before any op has become inline assembly. Whatever needs a GPU becomes a
+//! call of a hook, and LLVM compiles the rest for the host. [`mosaic_abi::sim`] describes the hooks.
+
+mod accumulators;
+mod arithmetic;
+mod emitter;
+mod instructions;
+mod kernels;
+mod memory;
+mod values;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use mosaic_abi::artifact::GpuModule;
+use mosaic_abi::sim::{self, Code, Variable};
+
+use self::emitter::{Emitter, Sites};
+use crate::ir::{Attr, Cx, Op};
+use crate::isolate::Job;
+use crate::llvm::{self, Machine, Module};
+use crate::trace::Trace;
+use crate::unit::Unit;
+use crate::{Result, passes};
+
+/// The GPU modules, as they were where the way to the simulator leaves that to PTX.
+pub(crate) struct Branch {
+    root: Op,
+    modules: Vec<GpuModule>,
+}
+
+pub(crate) fn branch(unit: &Unit<'_>, devices: Op) -> Branch {
+    Branch { root: unit.cx.copy_module(devices), modules: unit.modules.clone() }
+}
+
+/// Gives for each module the job that yields its encoded [`Code`].
+pub(crate) fn lower(unit: &mut Unit<'_>, branch: &Branch, trace: &Arc<Trace>) -> Result<Vec<Job<Vec<u8>>>> {
+    let (cx, root) = (unit.cx, branch.root);
+    let modules = root.children_named("gpu.module");
+    let mut tables = trace.timed("simulator MLIR", || {
+        cx.run_passes(root, "convert-arith-to-llvm,reconcile-unrealized-casts")?;
+        modules.iter().map(|&module| rewrite(cx, module)).collect::<Result<Vec<_>>>()
+    })?;
+    let infos = unit.modules.iter().zip(&branch.modules).flat_map(|(now, then)| now.kernels.iter().zip(&then.kernels));
+    for (kernel, (now, then)) in tables.iter_mut().flat_map(|code| &mut code.kernels).zip(infos) {
+        kernel.moved_shared_bytes = now.dynamic_shared_bytes - then.dynamic_shared_bytes;
+    }
+    trace.dump("simulator.mlir", || root.print())?;
+    passes::check_lowered::run(unit, root)?;
+    let job = |(op, mut code): (Op, Code)| {
+        let module = trace.timed("translate", || Module::translate(cx, op, &Machine::simulator()?))?;
+        let trace = trace.clone();
+        let job: Job<Vec<u8>> = Box::new(move || {
+            let entries = (0..code.kernels.len()).map(sim::entry_symbol);
+            let exported = entries.chain(code.globals.iter().map(|global| global.name.clone())).collect();
+            code.object = trace.timed("simulator code generation", || llvm::to_simulator_object(&module, &exported))?;
+            Ok(code.encode())
+        });
+        Ok(job)
+    };
+    modules.into_iter().zip(tables).map(job).collect()
+}
+
+fn rewrite(cx: &Cx, module: Op) -> Result<Code> {
+    let mut code = Code::default();
+    let mut shared = HashMap::new();
+    for global in module.children_named("llvm.mlir.global") {
+        let (bytes, natural) =
+            values::layout(cx, global.attr("global_type").and_then(Attr::ty).expect("a verified op"));
+        let align = global.attr("alignment").and_then(Attr::int).map_or(natural, |align| align as usize);
+        let variable = Variable { name: global.symbol(), bytes, align };
+        if global.attr("addr_space").and_then(Attr::int) == Some(3) {
+            shared.insert(global.symbol(), code.shared.len());
+            code.shared.push(variable);
+            global.erase();
+        } else {
+            global.set_attr("alignment", cx.int_attr(cx.ty("i64"), align.max(16) as i64));
+            code.globals.push(variable);
+        }
+    }
+
+    let (functions, declared): (Vec<Op>, Vec<Op>) =
+        module.children_named("llvm.func").into_iter().partition(|function| function.body().is_some());
+    let defined: HashSet<String> = functions.iter().map(|function| function.symbol()).collect();
+    let mut sites = Sites::default();
+    let mut reached = HashMap::new();
+    for &function in &functions {
+        let mut emitter = Emitter::new(cx, function, &mut sites);
+        instructions::rewrite(&mut emitter, &defined, &shared)?;
+        reached.insert(function.symbol(), emitter.finish());
+        code.frame_bytes = code.frame_bytes.max(values::frame_bound(cx, function));
+    }
+    declared.into_iter().for_each(Op::erase);
+    code.sites = sites.into_list();
+    code.kernels = kernels::add_entries(cx, module, &functions, &reached);
+    emitter::declare_hooks(cx, module);
+    module.remove_attr("targets");
+    Ok(code)
+}

@@ -1,0 +1,435 @@
+//! Checks memory accesses: where they land, and what they race with.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use mosaic_abi::Status;
+use mosaic_abi::sim::{SHARED_WINDOW, Site};
+
+use super::clock::Clock;
+use super::cluster::{Cluster, Step, Thread};
+use super::shadow::{ASYNC, ATOMIC, Judge, PAGE, Packing, Stamp, WRITE};
+use super::{memory, report};
+use crate::error::lock;
+use crate::{Error, Result};
+
+/// A shared address holds the rank of its block from this bit up.
+pub(super) const RANK_SHIFT: u32 = 24;
+/// A thread that makes this many accesses without stopping may be spinning on a plain load, so it lets others run.
+const PATIENCE: u64 = 1 << 22;
+/// How many flags a cluster tells apart. Two that share a bucket order more than they should.
+const FLAGS: u64 = 251;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Space {
+    /// Any memory, with shared addresses in their window.
+    Generic,
+    /// Global, constant or local memory.
+    Global,
+    /// The block's own shared memory.
+    Shared,
+    /// The shared memory of any block in the cluster.
+    Cluster,
+}
+
+impl Space {
+    pub fn numbered(number: &str) -> Self {
+        match number {
+            "0" => Self::Generic,
+            "3" => Self::Shared,
+            "7" => Self::Cluster,
+            _ => Self::Global,
+        }
+    }
+
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Shared | Self::Cluster)
+    }
+}
+
+/// What kind of access a site makes.
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    pub space: Space,
+    /// [`WRITE`], [`ATOMIC`] and [`ASYNC`].
+    pub flags: Stamp,
+    pub align: u64,
+    /// Whether it uses what it reads, which must therefore have been written.
+    pub uses: bool,
+    /// Whether it goes through the asynchronous proxy, which sees ordinary writes only after a proxy fence.
+    pub proxied: bool,
+    reads: bool,
+    releases: bool,
+}
+
+impl Access {
+    pub fn read(space: Space, align: u64) -> Self {
+        Self { space, flags: 0, align, uses: true, proxied: false, reads: true, releases: false }
+    }
+
+    pub fn write(space: Space, align: u64) -> Self {
+        Self { flags: WRITE, uses: false, reads: false, ..Self::read(space, align) }
+    }
+
+    pub fn with(self, flags: Stamp) -> Self {
+        Self { flags: self.flags | flags, ..self }
+    }
+
+    /// The same access, made by TMA or a wgmma.
+    pub fn proxied(self) -> Self {
+        Self { proxied: true, ..self.with(ASYNC) }
+    }
+
+    /// The same access, by an instruction that only moves the bytes.
+    pub fn copying(self) -> Self {
+        Self { uses: false, ..self }
+    }
+
+    pub fn of(site: &Site) -> Self {
+        let has = |name: &str| site.attr(name).is_some();
+        let align = site.attr("align").and_then(|align| align.parse().ok()).unwrap_or(1u64).max(1);
+        let read = Self::read(Space::numbered(site.attr("space").unwrap_or_default()), align);
+        let access = match site.name.as_str() {
+            "sim.store" => Self::write(read.space, align),
+            "sim.update" => read.with(WRITE),
+            _ => read,
+        };
+        let access = access.with(if has("atomic") { ATOMIC } else { 0 });
+        Self { uses: access.uses && !has("copies"), releases: has("release"), ..access }
+    }
+
+    pub fn is_atomic(self) -> bool {
+        self.flags & ATOMIC != 0
+    }
+}
+
+/// Which memory an address is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Home {
+    /// The shared memory of the block with this rank.
+    Shared(usize),
+    /// This one of the cluster's regions.
+    Global(usize),
+    Local,
+}
+
+/// Bytes that are known to be in bounds.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub home: Home,
+    /// The shared address without the rank, or the offset in the region.
+    pub offset: usize,
+    pub bytes: usize,
+    pub host: *mut u8,
+}
+
+/// A thread's own memory, from one `alloca` in one frame.
+pub(super) struct Local {
+    pub site: u32,
+    pub frame: usize,
+    pub start: u64,
+    pub bytes: usize,
+    pub _memory: Vec<u8>,
+}
+
+/// Who makes an access.
+#[derive(Clone, Copy)]
+pub(super) struct Actor<'c> {
+    pub thread: usize,
+    pub site: u32,
+    /// The thread's time, or the number of the asynchronous operation.
+    pub time: u32,
+    /// For the access of a whole warpgroup, what all its threads know. Otherwise the thread's own clock counts.
+    pub view: Option<&'c Clock>,
+}
+
+struct Check<'c> {
+    stamp: Stamp,
+    access: Access,
+    packing: Packing,
+    cluster: usize,
+    /// The thread whose own accesses are all ordered before this one.
+    own: usize,
+    clock: &'c Clock,
+    threads: &'c [Thread],
+    /// Set for shared memory.
+    proxy_fenced: Option<&'c Clock>,
+    uninitialized: Option<usize>,
+    unfenced: Option<(Stamp, usize)>,
+}
+
+impl Judge for Check<'_> {
+    #[inline]
+    fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    #[inline]
+    fn follows(&self, earlier: Stamp) -> bool {
+        let (thread, time) = (self.packing.thread(earlier), self.packing.time(earlier));
+        let is_foreign = self.packing.cluster(earlier) != self.cluster;
+        if earlier & ASYNC == 0 {
+            return if is_foreign {
+                time <= self.clock.horizon
+            } else {
+                thread == self.own || time <= self.clock.get(thread)
+            };
+        }
+        if is_foreign {
+            return self.clock.horizon > 0;
+        }
+        let ends = self.threads[thread].extras.as_ref().and_then(|extras| extras.in_flight.end_of(time));
+        // One operation may touch the same bytes twice.
+        earlier == self.stamp
+            || time == self.packing.max_time
+            || ends.is_none_or(|(slot, end)| end <= self.clock.get(slot))
+    }
+
+    #[inline]
+    fn reads(&mut self, write: Stamp, offset: usize) {
+        let Some(fenced) = self.proxy_fenced else { return };
+        if write == 0 && self.access.uses {
+            self.uninitialized.get_or_insert(offset);
+        }
+        let is_ordinary = write & ASYNC == 0 && self.access.proxied && self.access.reads;
+        if is_ordinary && self.packing.time(write) > fenced.get(self.packing.thread(write)) {
+            self.unfenced.get_or_insert((write, offset));
+        }
+    }
+
+    fn victim(&self) -> usize {
+        self.packing.thread(self.stamp) / 32 + self.packing.thread(self.stamp) / 128
+    }
+}
+
+impl Cluster<'_> {
+    /// An ordinary access of a thread's code. Sets `host` to where it is to be made.
+    #[inline]
+    pub fn access(
+        &mut self,
+        thread: usize,
+        site: u32,
+        address: u64,
+        base: u64,
+        bytes: usize,
+        host: &mut *mut u8,
+    ) -> Result<Step> {
+        if bytes == 0 {
+            *host = (&raw mut self.scratch).cast();
+            return Ok(Step::Done);
+        }
+        let access = self.launch.module.accesses[site as usize];
+        let place = self.locate(thread, access, address, base, bytes)?;
+        *host = place.host;
+        if access.is_atomic() && place.home != Home::Local {
+            return self.atomic_access(thread, site, access, place);
+        }
+        self.progress += 1;
+        if self.progress.is_multiple_of(PATIENCE) {
+            // Counted as a round of its own with no progress, so that the cluster that it waits for can start.
+            (self.progress, self.watches_grid) = (0, true);
+            return Ok(Step::SpinFirst);
+        }
+        self.record(self.actor(thread, site), access, place)?;
+        if self.launch.options.bank_conflicts || self.launch.options.coalescing {
+            self.count_pattern(thread, site, place);
+        }
+        Ok(Step::Done)
+    }
+
+    #[inline]
+    pub fn actor(&self, thread: usize, site: u32) -> Actor<'static> {
+        Actor { thread, site, time: self.threads[thread].time, view: None }
+    }
+
+    /// Every atomic read acquires. An atomic write releases if its ordering says so, or else what a fence came after.
+    fn atomic_access(&mut self, thread: usize, site: u32, access: Access, place: Place) -> Result<Step> {
+        let (address, is_global) = (place.host as u64, matches!(place.home, Home::Global(_)));
+        if !std::mem::take(&mut self.threads[thread].gave_way) {
+            let mut value = [0; 8];
+            // SAFETY: the place is in bounds.
+            unsafe { place.host.copy_to(value.as_mut_ptr(), place.bytes.min(8)) };
+            let repeats = self.saw_before(thread, [site.into(), address, u64::from_le_bytes(value)]) && access.reads;
+            if repeats || (self.launch.options.seed != 0 && self.random().is_multiple_of(2)) {
+                self.threads[thread].gave_way = true;
+                self.watches_grid |= repeats && is_global;
+                return Ok(if repeats { Step::SpinFirst } else { Step::GiveWay });
+            }
+        }
+        let bucket = if is_global { place.offset as u64 % FLAGS } else { FLAGS + place.offset as u64 % FLAGS };
+        if access.reads {
+            let horizon = if is_global { self.timeline.horizon(place.offset as u64) } else { 0 };
+            let released = self.flags.get(&bucket).filter(|flag| !flag.is_empty());
+            let clock = &mut self.threads[thread].clock;
+            if released.is_some() || horizon > clock.horizon {
+                let clock = Rc::make_mut(clock);
+                clock.horizon = clock.horizon.max(horizon);
+                released.into_iter().for_each(|flag| clock.join(&flag.clock));
+            }
+        }
+        self.record(self.actor(thread, site), access, place)?;
+        let state = &mut self.threads[thread];
+        let fenced = state.extras().fenced.clone();
+        let released = if access.releases { Some((state.clock.clone(), state.time)) } else { fenced };
+        if let Some((clock, time)) = released.filter(|_| access.flags & WRITE != 0) {
+            self.flags.entry(bucket).or_default().add(&clock, thread, time);
+            if is_global {
+                self.timeline.release(place.offset as u64);
+            }
+            state.time = self.timeline.after(state.time);
+        }
+        Ok(Step::Done)
+    }
+
+    /// Finds the bytes at `address`, which was computed from `base`, and fails unless they are in bounds and aligned.
+    #[inline]
+    pub fn locate(&mut self, thread: usize, access: Access, address: u64, base: u64, bytes: usize) -> Result<Place> {
+        let in_window = access.space == Space::Generic && address >> 40 == SHARED_WINDOW >> 40;
+        let place = if access.space.is_shared() || in_window {
+            self.locate_shared(thread, access, address as u32, base as u32, bytes)?
+        } else {
+            let known = self.regions.iter().position(|region| region.holds(address, bytes) && region.owns(base));
+            match known {
+                Some(index) => self.in_region(index, address, bytes),
+                None => self.locate_elsewhere(thread, access, address, base, bytes)?,
+            }
+        };
+        if address & (access.align - 1) != 0 {
+            return Err(report::misaligned(self, access, place));
+        }
+        Ok(place)
+    }
+
+    #[inline]
+    fn in_region(&self, index: usize, address: u64, bytes: usize) -> Place {
+        let offset = (address - self.regions[index].start) as usize;
+        Place { home: Home::Global(index), offset, bytes, host: address as *mut u8 }
+    }
+
+    #[inline]
+    fn locate_shared(&mut self, thread: usize, access: Access, address: u32, base: u32, bytes: usize) -> Result<Place> {
+        let within = |address: u32| (address & ((1 << RANK_SHIFT) - 1)) as usize;
+        let (rank, offset, base) = ((address >> RANK_SHIFT) as usize, within(address), within(base));
+        let variables = &self.launch.shared;
+        let owns = |place: &std::ops::Range<usize>| place.start > 0 && (place.start..=place.end).contains(&base);
+        let holder = variables.iter().find(|place| place.start <= offset && offset.saturating_add(bytes) <= place.end);
+        let is_own = rank == self.rank(thread);
+        let reaches = is_own || (access.space != Space::Shared && rank < self.blocks.len());
+        if !reaches || !holder.is_some_and(|place| owns(place) || !variables.iter().any(owns)) {
+            return Err(report::outside_shared(self, thread, access, address, base, bytes));
+        }
+        Ok(Place { home: Home::Shared(rank), offset, bytes, host: self.blocks[rank].host(offset) })
+    }
+
+    /// Looks in the thread's local memory, and then in all that kernels can reach.
+    #[inline(never)]
+    fn locate_elsewhere(
+        &mut self,
+        thread: usize,
+        access: Access,
+        address: u64,
+        base: u64,
+        bytes: usize,
+    ) -> Result<Place> {
+        let locals = self.threads[thread].extras.as_ref().map_or(&[][..], |extras| &extras.locals);
+        let local_at = |at: u64| locals.iter().find(|local| at.wrapping_sub(local.start) <= local.bytes as u64);
+        if let Some(local) = local_at(base).or_else(|| local_at(address)) {
+            let offset = address.wrapping_sub(local.start) as usize;
+            if offset.saturating_add(bytes) > local.bytes {
+                return Err(report::outside(access, bytes, offset as i64, "a local variable", local.bytes));
+            }
+            return Ok(Place { home: Home::Local, offset, bytes, host: address as *mut u8 });
+        }
+        let region_at = |at: u64| {
+            let known = self.regions.iter().filter(|region| region.owns(at)).max_by_key(|region| region.start).cloned();
+            known.filter(|region| region.holds(at, 1)).or_else(|| memory::at_or_before(at).filter(|it| it.owns(at)))
+        };
+        let holder = region_at(address).filter(|region| region.holds(address, bytes));
+        let region = match (holder, region_at(base)) {
+            (Some(holder), owner) if holder.owns(base) || owner.is_none() => holder,
+            (_, owner) => return Err(report::outside_global(self, access, address, owner, bytes)),
+        };
+        if region.freed.load(Relaxed) {
+            let message =
+                format!("use after free: {} {} of {} bytes", report::verb(access, bytes), region.what, region.bytes);
+            return Err(Error::new(Status::ILLEGAL_ADDRESS, message));
+        }
+        let index = self.regions.iter().position(|known| known.start == region.start).unwrap_or(self.regions.len());
+        if index == self.regions.len() {
+            self.regions.push(region);
+        }
+        Ok(self.in_region(index, address, bytes))
+    }
+
+    /// Fails unless the block with this rank is sure to be running, and notes that it must not exit yet.
+    pub fn visit(&mut self, thread: usize, site: u32, rank: usize) -> Result<()> {
+        if rank == self.rank(thread) {
+            return Ok(());
+        }
+        let Thread { clock, time, .. } = &self.threads[thread];
+        if self.blocks[rank].live == 0 {
+            return Err(report::outlived(self, thread, site, rank));
+        }
+        if self.threads_of(rank).all(|other| clock.get(other) == 0) {
+            return Err(report::too_early(self, rank));
+        }
+        self.blocks[rank].visitors.insert(thread, (*time, site));
+        Ok(())
+    }
+
+    /// Records an access in the shadow memory, and fails if it races with another.
+    #[inline]
+    pub fn record(&mut self, actor: Actor<'_>, access: Access, place: Place) -> Result<()> {
+        if let (Home::Shared(rank), 0) = (place.home, access.flags & ASYNC) {
+            self.visit(actor.thread, actor.site, rank)?;
+        }
+        let packing = self.launch.packing;
+        let stamp = packing.pack(access.flags, self.origin, actor.thread, actor.site, actor.time);
+        let mut check = Check {
+            stamp,
+            access,
+            packing,
+            cluster: packing.cluster(stamp),
+            own: if actor.view.is_some() { usize::MAX } else { actor.thread },
+            clock: actor.view.unwrap_or(&self.threads[actor.thread].clock),
+            threads: &self.threads,
+            proxy_fenced: matches!(place.home, Home::Shared(_)).then_some(&self.proxy_fenced.clock),
+            uninitialized: None,
+            unfenced: None,
+        };
+        let (mut offset, end) = (place.offset, place.offset + place.bytes);
+        while offset < end {
+            let bytes = (end - offset).min(PAGE - offset % PAGE);
+            let visited = match place.home {
+                Home::Shared(rank) => self.blocks[rank].shadow[offset / PAGE].visit(offset, bytes, &mut check),
+                Home::Global(region) => {
+                    let (launch, page) = &mut *lock(self.regions[region].page(offset));
+                    if std::mem::replace(launch, self.launch.number) != self.launch.number {
+                        page.clear();
+                    }
+                    page.visit(offset, bytes, &mut check)
+                }
+                Home::Local => Ok(()),
+            };
+            if let Err((other, offset)) = visited {
+                return Err(report::race(self, stamp, other, Place { offset, ..place }));
+            }
+            offset += bytes;
+        }
+        let Check { uninitialized, unfenced, .. } = check;
+        if let Some((write, offset)) = unfenced {
+            return Err(report::unfenced(self, stamp, write, Place { offset, ..place }));
+        }
+        if let (Some(offset), None) = (uninitialized, &self.suspicion) {
+            self.suspicion = Some(report::uninitialized(self, actor, Place { offset, ..place }));
+        }
+        Ok(())
+    }
+
+    /// Finds and records an access that an instruction makes, and gives where it is.
+    pub fn touch(&mut self, actor: Actor<'_>, access: Access, address: u64, bytes: usize) -> Result<Place> {
+        let place = self.locate(actor.thread, access, address, address, bytes);
+        let recorded = place.and_then(|place| self.record(actor, access, place).map(|()| place));
+        recorded.map_err(|error| report::blame(self, actor.thread, actor.site, error))
+    }
+}

@@ -1,0 +1,256 @@
+//! [`Backend`] for the simulator. All work is done before the call that submits it returns. What a kernel does wrong is
+//! reported through its stream's fault slot, and so at the same moments as a failed check on a GPU.
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::io::Write;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use mosaic_abi::artifact::{GpuModule, KernelInfo};
+use mosaic_abi::fault::FaultRecord;
+use mosaic_abi::{Arch, Artifact, Status};
+
+use super::launch::{self, Launch};
+use super::module::Module;
+use super::patterns::Patterns;
+use super::{AccessPattern, SimOptions, memory, ops};
+use crate::backend::{Backend, Function, Handle, Rows, Space};
+use crate::error::lock;
+use crate::tensor_map::{Descriptor, TensorMapSpec};
+use crate::{DeviceInfo, Error, Grid, Result, limits};
+
+/// In a fault slot's `site`, says that the simulator has a report for that slot.
+pub(crate) const REPORTED: u32 = u32::MAX;
+
+/// What all simulated devices share, as devices on a GPU's primary context do.
+#[derive(Default)]
+struct Context {
+    handles: AtomicUsize,
+    /// Each module with the index of a kernel. A module's own handle is here too.
+    code: Mutex<HashMap<usize, (Arc<Module>, usize)>>,
+    events: Mutex<HashMap<usize, Instant>>,
+    /// By the address of the fault slot.
+    reports: Mutex<HashMap<u64, Error>>,
+}
+
+static CONTEXT: LazyLock<Context> = LazyLock::new(Context::default);
+
+fn new_handle() -> Handle {
+    Handle(CONTEXT.handles.fetch_add(1, Ordering::Relaxed) + 1)
+}
+
+fn find(handle: Handle) -> Result<(Arc<Module>, usize)> {
+    lock(&CONTEXT.code).get(&handle.0).cloned().ok_or_else(bad_handle)
+}
+
+fn keep(module: Arc<Module>, kernel: usize) -> Handle {
+    let handle = new_handle();
+    lock(&CONTEXT.code).insert(handle.0, (module, kernel));
+    handle
+}
+
+/// The report that a fault slot's [`REPORTED`] stands for.
+pub(crate) fn take_report(slot: u64) -> Option<Error> {
+    lock(&CONTEXT.reports).remove(&slot)
+}
+
+pub(crate) struct Simulator {
+    info: DeviceInfo,
+    options: SimOptions,
+    /// What kernels have printed. As on a GPU, it appears when the host synchronises.
+    output: Mutex<Vec<u8>>,
+    patterns: Patterns,
+}
+
+fn bad_handle() -> Error {
+    Error::new(Status::INVALID_HANDLE, "the simulator does not know this handle")
+}
+
+fn span(rows: Rows, width: usize, count: usize) -> Result<()> {
+    memory::check_transfer(rows.address, count.saturating_sub(1).saturating_mul(rows.pitch).saturating_add(width))
+}
+
+impl Simulator {
+    pub fn new(options: SimOptions) -> Self {
+        let info = DeviceInfo {
+            name: "simulated H100".into(),
+            ordinal: 0,
+            arch: Arch::SM_90A,
+            capability: (9, 0),
+            multiprocessors: launch::MULTIPROCESSORS,
+            memory_bytes: memory::CAPACITY,
+            l2_bytes: 50 << 20,
+            max_shared_bytes: Arch::SM_90A.max_shared_bytes(),
+        };
+        Self { info, options, output: Mutex::default(), patterns: Patterns::default() }
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    pub fn take_patterns(&self) -> Vec<AccessPattern> {
+        self.patterns.take()
+    }
+
+    fn flush(&self) -> Result<()> {
+        let text = std::mem::take(&mut *lock(&self.output));
+        if text.is_empty() {
+            return Ok(());
+        }
+        let mut out = std::io::stdout().lock();
+        let written = out.write_all(&text).and_then(|()| out.flush());
+        written.map_err(|error| Error::new(Status::OUTPUT_FAILED, format!("cannot write the output: {error}")))
+    }
+}
+
+impl Drop for Simulator {
+    fn drop(&mut self) {
+        let _ = self.flush();
+    }
+}
+
+impl Backend for Simulator {
+    fn identity(&self) -> usize {
+        std::ptr::from_ref(&*CONTEXT) as usize
+    }
+
+    fn alloc(&self, space: Space, bytes: usize) -> Result<u64> {
+        memory::alloc(space, bytes)
+    }
+
+    unsafe fn free(&self, _: Space, address: u64) -> Result<()> {
+        take_report(address);
+        memory::free(address)
+    }
+
+    unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<()> {
+        memory::register(address, bytes)
+    }
+
+    fn unregister_host(&self, address: u64) -> Result<()> {
+        memory::unregister(address)
+    }
+
+    unsafe fn copy(&self, _: Handle, to: Rows, from: Rows, width: usize, count: usize) -> Result<()> {
+        span(to, width, count).and(span(from, width, count))?;
+        for row in 0..count {
+            let at = |rows: Rows| (rows.address as *mut u8).wrapping_add(row * rows.pitch);
+            // SAFETY: the caller's promise for host memory, and the check above for ours.
+            unsafe { std::ptr::copy(at(from), at(to), width) };
+        }
+        Ok(())
+    }
+
+    unsafe fn fill(&self, _: Handle, to: Rows, bits: u64, size: usize, count: usize) -> Result<()> {
+        span(to, size, count)?;
+        let (start, bytes) = (to.address as *mut u8, bits.to_le_bytes());
+        // SAFETY: as in `copy`.
+        unsafe {
+            if to.pitch == size && bytes[..size].iter().all(|&byte| byte == bytes[0]) {
+                start.write_bytes(bytes[0], size * count);
+            } else {
+                (0..count).for_each(|row| start.add(row * to.pitch).copy_from(bytes.as_ptr(), size));
+            }
+        }
+        Ok(())
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        Ok(new_handle())
+    }
+
+    fn destroy_stream(&self, _: Handle) -> Result<()> {
+        Ok(())
+    }
+
+    fn synchronize(&self, _: Handle) -> Result<()> {
+        self.flush()
+    }
+
+    fn is_capturing(&self, _: Handle) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn create_event(&self) -> Result<Handle> {
+        Ok(new_handle())
+    }
+
+    fn destroy_event(&self, event: Handle) -> Result<()> {
+        lock(&CONTEXT.events).remove(&event.0);
+        Ok(())
+    }
+
+    fn record_event(&self, event: Handle, _: Handle) -> Result<()> {
+        lock(&CONTEXT.events).insert(event.0, Instant::now());
+        Ok(())
+    }
+
+    fn wait_for_event(&self, _: Handle, _: Handle) -> Result<()> {
+        Ok(())
+    }
+
+    fn synchronize_event(&self, _: Handle) -> Result<()> {
+        self.flush()
+    }
+
+    fn is_event_done(&self, _: Handle) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration> {
+        let events = lock(&CONTEXT.events);
+        let time = |event: Handle| events.get(&event.0).copied().ok_or_else(bad_handle);
+        Ok(time(end)?.saturating_duration_since(time(start)?))
+    }
+
+    fn load_module(&self, artifact: &Artifact, module: &GpuModule) -> Result<Handle> {
+        let (major, minor) = self.info.capability;
+        if !artifact.arch.ptx_runs_on(major, minor) {
+            let message = format!("code for {} does not run on the {}", artifact.arch, self.info.name);
+            let remedy = format!("compile for {}", self.info.arch);
+            return Err(Error::new(Status::NO_BINARY_FOR_GPU, message).with_remedy(remedy));
+        }
+        Ok(keep(Arc::new(Module::load(module)?), 0))
+    }
+
+    fn unload_module(&self, module: Handle) -> Result<()> {
+        let (module, _) = find(module)?;
+        lock(&CONTEXT.code).retain(|_, (other, _)| !Arc::ptr_eq(other, &module));
+        Ok(())
+    }
+
+    fn prepare_function(&self, module: Handle, kernel: &KernelInfo) -> Result<Function> {
+        let (module, _) = find(module)?;
+        let index = module.kernels.iter().position(|known| known.info.name == kernel.name).ok_or_else(bad_handle)?;
+        let static_shared_bytes = module.static_shared_bytes(&module.kernels[index]);
+        let max_threads = launch::resident_threads(kernel).min(1024);
+        Ok(Function { handle: keep(module, index), static_shared_bytes, max_threads })
+    }
+
+    unsafe fn launch(&self, _: Handle, function: &Function, grid: &Grid, params: *mut *mut c_void) -> Result<()> {
+        limits::check_launch(&self.info, function, grid)?;
+        let (module, index) = find(function.handle)?;
+        let kernel = &module.kernels[index];
+        // SAFETY: there is a pointer for each parameter, and then one to the address of the stream's fault slot.
+        let (params, slot) = unsafe {
+            let all = std::slice::from_raw_parts(params.cast::<usize>(), kernel.params.len() + 1);
+            (&all[..kernel.params.len()], *(all[kernel.params.len()] as *const u64))
+        };
+        let launch = Launch::new(&module, kernel, grid, params, self.options, &self.output, &self.patterns)?;
+        if let Err(error) = launch.run() {
+            lock(&CONTEXT.reports).entry(slot).or_insert(error);
+            // SAFETY: the slot lives as long as the stream, and the host accesses this field only atomically.
+            unsafe { AtomicU32::from_ptr(&raw mut (*(slot as *mut FaultRecord)).site) }
+                .store(REPORTED, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    fn encode_tensor_map(&self, spec: &TensorMapSpec) -> Result<Descriptor> {
+        limits::check_tensor_map(&self.info, spec)?;
+        ops::encode_tensor_map(spec)
+    }
+}

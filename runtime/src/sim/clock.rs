@@ -1,0 +1,138 @@
+//! Vector clocks, which say what is ordered before what.
+//!
+//! A clock has a slot for each thread of a cluster, then one for each queue of asynchronous work and each mbarrier. To
+//! hold time `t` in a slot is to be ordered after all that its owner did up to `t`. Threads that have synchronised know
+//! the same things, so they share one clock, and each keeps only its own time apart.
+//!
+//! Other clusters get no slots, or clocks would grow with the grid. All that a clock knows of them is a horizon: the
+//! time of the latest release to global memory that it has acquired. That orders too much, and never too little.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Clock {
+    times: Vec<u32>,
+    pub horizon: u32,
+}
+
+impl Clock {
+    #[inline]
+    pub fn get(&self, slot: usize) -> u32 {
+        self.times.get(slot).copied().unwrap_or(0)
+    }
+
+    pub fn advance(&mut self, slot: usize, time: u32) {
+        if self.times.len() <= slot {
+            self.times.resize(slot + 1, 0);
+        }
+        self.times[slot] = self.times[slot].max(time);
+    }
+
+    /// Learns all that `other` knows.
+    pub fn join(&mut self, other: &Self) {
+        if self.times.len() < other.times.len() {
+            self.times.resize(other.times.len(), 0);
+        }
+        self.times.iter_mut().zip(&other.times).for_each(|(mine, &theirs)| *mine = theirs.max(*mine));
+        self.horizon = self.horizon.max(other.horizon);
+    }
+
+    /// Forgets all that `other` does not know.
+    pub fn meet(&mut self, other: &Self) {
+        self.times.truncate(other.times.len());
+        self.times.iter_mut().zip(&other.times).for_each(|(mine, &theirs)| *mine = theirs.min(*mine));
+        self.horizon = self.horizon.min(other.horizon);
+    }
+}
+
+/// What the threads that have arrived somewhere know between them.
+#[derive(Default)]
+pub(super) struct Meeting {
+    pub clock: Clock,
+    /// The clock that was joined last, which the next thread is likely to have too.
+    last: Option<Rc<Clock>>,
+}
+
+impl Meeting {
+    pub fn add(&mut self, clock: &Rc<Clock>, thread: usize, time: u32) {
+        if !self.last.as_ref().is_some_and(|last| Rc::ptr_eq(last, clock)) {
+            self.clock.join(clock);
+            self.last = Some(clock.clone());
+        }
+        self.clock.advance(thread, time);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.last.is_none()
+    }
+
+    pub fn close(&mut self) -> Rc<Clock> {
+        Rc::new(std::mem::take(self).clock)
+    }
+}
+
+/// Remembers the last clock that was derived from another, so that threads that shared the old one share the new one.
+pub(super) struct Memo<K>(Option<(Rc<Clock>, K, Rc<Clock>)>);
+
+impl<K> Default for Memo<K> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<K> Memo<K> {
+    pub fn update(
+        &mut self,
+        clock: &mut Rc<Clock>,
+        key: K,
+        same: fn(&K, &K) -> bool,
+        change: impl FnOnce(&mut Clock, &K),
+    ) {
+        match &self.0 {
+            Some((old, known, new)) if Rc::ptr_eq(old, clock) && same(known, &key) => *clock = new.clone(),
+            _ => {
+                let old = clock.clone();
+                change(Rc::make_mut(clock), &key);
+                self.0 = Some((old, key, clock.clone()));
+            }
+        }
+    }
+}
+
+/// How many flags in global memory are told apart. Two that share a bucket order more than they should.
+const FLAGS: usize = 4093;
+
+/// The time that the clusters of one worker share.
+pub(super) struct Timeline {
+    /// The latest time that any thread has had.
+    now: Cell<u32>,
+    /// The earliest time that a thread may move to: later than every horizon.
+    floor: Cell<u32>,
+    /// The horizon of the last release to each flag.
+    flags: RefCell<Vec<u32>>,
+}
+
+impl Timeline {
+    pub fn new() -> Self {
+        Self { now: Cell::new(1), floor: Cell::new(1), flags: RefCell::default() }
+    }
+
+    /// The time that a thread moves to from `time`, once it has released that.
+    pub fn after(&self, time: u32) -> u32 {
+        let next = time.saturating_add(1).max(self.floor.get());
+        self.now.set(self.now.get().max(next));
+        next
+    }
+
+    pub fn release(&self, address: u64) {
+        let mut flags = self.flags.borrow_mut();
+        flags.resize(FLAGS, 0);
+        flags[address as usize % FLAGS] = self.now.get();
+        self.floor.set(self.now.get().saturating_add(1));
+    }
+
+    pub fn horizon(&self, address: u64) -> u32 {
+        self.flags.borrow().get(address as usize % FLAGS).copied().unwrap_or(0)
+    }
+}

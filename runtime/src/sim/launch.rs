@@ -1,0 +1,194 @@
+//! One launch: what all its clusters share, and how they are spread over the host's cores.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::thread;
+
+use mosaic_abi::Status;
+use mosaic_abi::artifact::KernelInfo;
+use mosaic_abi::sim::Site;
+
+use super::SimOptions;
+use super::memory::Region;
+use super::module::{Kernel, Module};
+use super::patterns::Patterns;
+use super::scheduler::Worker;
+use super::shadow::Packing;
+use crate::error::lock;
+use crate::{Dim3, Error, Grid, Result};
+
+pub(super) const MULTIPROCESSORS: usize = 132;
+/// The start of a block's shared memory belongs to the system.
+const RESERVED_SHARED: usize = 1024;
+/// What a wgmma descriptor can address.
+const SHARED_ADDRESSES: usize = 256 << 10;
+/// This many clusters run before any other starts, so that the usual report does not depend on the host's timing.
+const LEADING_CLUSTERS: usize = 2;
+/// The rest get threads of their own if they are likely to take this many steps.
+const WORTH_THREADS: u64 = 20_000;
+
+static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+
+/// How many of a kernel's threads one multiprocessor holds. Each quarter of it has 16,384 registers, which warps take
+/// 256 at a time.
+pub(super) fn resident_threads(kernel: &KernelInfo) -> usize {
+    let registers = kernel.resources.map_or(0, |resources| resources.registers).max(1).next_multiple_of(8);
+    (16_384 / (32 * registers) * 4 * 32).min(2048)
+}
+
+/// The index with these sizes that comes `linear`th when x moves fastest.
+#[inline]
+pub(super) fn unflatten(linear: usize, Dim3([x, y, _]): Dim3) -> [usize; 3] {
+    if linear < x { [linear, 0, 0] } else { [linear % x, linear / x % y, linear / x / y] }
+}
+
+pub(super) struct Launch<'a> {
+    pub module: &'a Module,
+    pub kernel: &'a Kernel,
+    pub grid: Grid,
+    /// The address of each parameter.
+    pub params: &'a [usize],
+    pub options: SimOptions,
+    pub output: &'a Mutex<Vec<u8>>,
+    pub patterns: &'a Patterns,
+    /// Blocks in a cluster, and clusters in the grid.
+    pub cluster: Dim3,
+    pub clusters: Dim3,
+    pub block_threads: usize,
+    /// The addresses of each of the module's shared variables; empty for those that the kernel does not use.
+    pub shared: Vec<Range<usize>>,
+    /// The module's variables, and the parameters that are memory.
+    pub regions: Vec<Arc<Region>>,
+    pub packing: Packing,
+    /// Tells this launch's shadow memory from that of earlier ones.
+    pub number: u64,
+    /// How many clusters the card holds at once.
+    pub resident: usize,
+    started: AtomicUsize,
+    /// The failure of the cluster that started first among those that failed, and that cluster's turn.
+    failure: Mutex<Option<Error>>,
+    failed_turn: AtomicUsize,
+}
+
+impl<'a> Launch<'a> {
+    pub fn new(
+        module: &'a Module,
+        kernel: &'a Kernel,
+        grid: &Grid,
+        params: &'a [usize],
+        options: SimOptions,
+        output: &'a Mutex<Vec<u8>>,
+        patterns: &'a Patterns,
+    ) -> Result<Self> {
+        static LAUNCHES: AtomicU64 = AtomicU64::new(1);
+        let cluster = grid.cluster.unwrap_or(1.into());
+        let clusters = Dim3(std::array::from_fn(|axis| grid.blocks.0[axis] / cluster.0[axis]));
+        let block_threads = grid.threads.count();
+        let by_memory = (228 << 10) / (module.static_shared_bytes(kernel) + grid.shared_bytes + RESERVED_SHARED);
+        let by_threads = resident_threads(&kernel.info) / block_threads.next_multiple_of(32);
+        let blocks = by_memory.min(by_threads).clamp(1, 32) * MULTIPROCESSORS;
+        if grid.cooperative && grid.blocks.count() > blocks {
+            let message = format!("a cooperative grid of {} blocks is over the limit of {blocks}", grid.blocks.count());
+            return Err(Error::new(Status::COOPERATIVE_LAUNCH_TOO_LARGE, message));
+        }
+        let by_value = params.iter().zip(&kernel.params).filter(|&(_, &bytes)| bytes > 0);
+        let by_value = by_value.map(|(&at, &bytes)| Arc::new(Region::new(at as u64, bytes, "a parameter".into())));
+        Ok(Self {
+            module,
+            kernel,
+            grid: *grid,
+            params,
+            options,
+            output,
+            patterns,
+            cluster,
+            clusters,
+            block_threads,
+            shared: place_shared(module, kernel, grid.shared_bytes.saturating_sub(kernel.moved_shared_bytes)),
+            regions: by_value.chain(module.globals.iter().cloned()).collect(),
+            packing: Packing::new(block_threads * cluster.count(), clusters.count(), module.code.sites.len()),
+            number: LAUNCHES.fetch_add(1, Relaxed),
+            resident: blocks / cluster.count(),
+            started: AtomicUsize::new(0),
+            failure: Mutex::new(None),
+            failed_turn: AtomicUsize::new(usize::MAX),
+        })
+    }
+
+    pub fn site(&self, site: u32) -> &'a Site {
+        &self.module.code.sites[site as usize]
+    }
+
+    /// The index in the grid of the block with this rank in this cluster.
+    pub fn block_index(&self, cluster: usize, rank: usize) -> [usize; 3] {
+        let (outer, inner) = (unflatten(cluster, self.clusters), unflatten(rank, self.cluster));
+        std::array::from_fn(|axis| outer[axis] * self.cluster.0[axis] + inner[axis])
+    }
+
+    /// The turn and the index of the next cluster, unless `limit` have started or one has failed.
+    pub fn next_cluster(&self, limit: usize) -> Option<(usize, usize)> {
+        let count = self.clusters.count();
+        let advance = |turn: usize| (turn < count.min(limit) && !self.is_cut_off(turn)).then_some(turn + 1);
+        let turn = self.started.fetch_update(Relaxed, Relaxed, advance).ok()?;
+        if self.options.seed == 0 {
+            return Some((turn, turn));
+        }
+        // A kernel may wait for the blocks before it, so the order changes only among those that fit at once.
+        let first = turn - turn % self.resident;
+        let (wave, turn_in_wave) = (self.resident.min(count - first), turn - first);
+        let rotated = (turn_in_wave + (self.options.seed / 2 % wave as u64) as usize) % wave;
+        Some((turn, first + if self.options.seed % 2 == 1 { wave - 1 - rotated } else { rotated }))
+    }
+
+    /// Whether a cluster with an earlier turn has failed.
+    pub fn is_cut_off(&self, turn: usize) -> bool {
+        self.failed_turn.load(Relaxed) < turn
+    }
+
+    pub fn fail(&self, turn: usize, error: Error) {
+        let mut failure = lock(&self.failure);
+        if self.failed_turn.fetch_min(turn, Relaxed) > turn {
+            *failure = Some(error.with_kernel(&self.kernel.info.name));
+        }
+    }
+
+    pub fn run(self) -> Result<()> {
+        let mut first = Worker::new(&self);
+        let steps = first.run(LEADING_CLUSTERS);
+        let left = self.clusters.count().saturating_sub(LEADING_CLUSTERS);
+        let spread =
+            !self.kernel.serial && steps.saturating_mul(left as u64) >= WORTH_THREADS * LEADING_CLUSTERS as u64;
+        let helpers = if spread && !self.is_cut_off(usize::MAX) { CORES.min(left) - 1 } else { 0 };
+        thread::scope(|scope| {
+            for _ in 0..helpers {
+                // Without this thread, the others do its share.
+                let builder = thread::Builder::new().name("mosaic-sim".into());
+                let _ = builder.spawn_scoped(scope, || Worker::new(&self).run(usize::MAX));
+            }
+            first.run(usize::MAX);
+        });
+        lock(&self.failure).take().map_or(Ok(()), Err)
+    }
+}
+
+/// Gives each variable its addresses, with the dynamic memory last and, where there is room, a gap after each.
+fn place_shared(module: &Module, kernel: &Kernel, dynamic_bytes: usize) -> Vec<Range<usize>> {
+    let variables = &module.code.shared;
+    let place = |gap: usize| {
+        let mut places = vec![0..0; variables.len()];
+        let mut end = RESERVED_SHARED;
+        for &index in kernel.shared.iter().filter(|&&index| variables[index].bytes > 0) {
+            let variable = &variables[index];
+            let start = end.next_multiple_of(variable.align.max(1));
+            places[index] = start..start + variable.bytes;
+            end = start + variable.bytes + gap;
+        }
+        let start = end.next_multiple_of(1024);
+        for &index in kernel.shared.iter().filter(|&&index| variables[index].bytes == 0) {
+            places[index] = start..start + dynamic_bytes;
+        }
+        (places, start + dynamic_bytes)
+    };
+    Some(place(128)).filter(|&(_, end)| end <= SHARED_ADDRESSES).unwrap_or_else(|| place(0)).0
+}

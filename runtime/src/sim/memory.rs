@@ -1,0 +1,157 @@
+//! The memory that kernels can reach. Like a GPU's primary context, it is one for the whole process.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
+use mosaic_abi::Status;
+
+use super::shadow::{PAGE, Page};
+use crate::backend::Space;
+use crate::error::lock;
+use crate::{Error, Result};
+
+pub(super) const CAPACITY: usize = 80 << 30;
+/// Addresses after each allocation that belong to no other.
+const GAP: usize = 4096;
+/// How many freed allocations keep their addresses, so that a use of one is known for what it is.
+const QUARANTINE: usize = 1024;
+/// New memory is filled with this, so that a program cannot rely on zeros. It is a NaN in every float type.
+pub(super) const GARBAGE: u8 = 0xff;
+/// How much of an allocation is filled. The rest takes no memory until it is used.
+const FILLED: usize = 16 << 20;
+
+/// A page of shadow memory, and the launch that it describes.
+pub(super) type TaggedPage = Mutex<(u64, Page<3>)>;
+
+/// An allocation, a registered range of host memory, or a variable of a module.
+pub(super) struct Region {
+    pub start: u64,
+    pub bytes: usize,
+    /// What a report calls it.
+    pub what: String,
+    pub freed: AtomicBool,
+    shadow: OnceLock<Vec<OnceLock<Vec<TaggedPage>>>>,
+    mapping: Option<MmapMut>,
+}
+
+/// Shadow pages are made this many at a time, when one is first touched.
+const CHUNK: usize = 256;
+
+impl Region {
+    pub fn new(start: u64, bytes: usize, what: String) -> Self {
+        Self { start, bytes, what, freed: AtomicBool::new(false), shadow: OnceLock::new(), mapping: None }
+    }
+
+    /// Whether a pointer into it may hold `address`, which includes the address of its end.
+    #[inline]
+    pub fn owns(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) <= self.bytes as u64
+    }
+
+    #[inline]
+    pub fn holds(&self, address: u64, bytes: usize) -> bool {
+        self.owns(address) && bytes as u64 <= self.start + self.bytes as u64 - address
+    }
+
+    /// The shadow of the page that holds `offset`.
+    #[inline]
+    pub fn page(&self, offset: usize) -> &TaggedPage {
+        let pages = self.bytes.div_ceil(PAGE);
+        let chunks = self.shadow.get_or_init(|| (0..pages.div_ceil(CHUNK)).map(|_| OnceLock::new()).collect());
+        let chunk =
+            chunks[offset / PAGE / CHUNK].get_or_init(|| (0..pages.min(CHUNK)).map(|_| <_>::default()).collect());
+        &chunk[offset / PAGE % CHUNK]
+    }
+}
+
+struct Map {
+    regions: BTreeMap<u64, Arc<Region>>,
+    /// The starts of the freed regions, oldest first.
+    freed: VecDeque<u64>,
+    used: usize,
+    quarantined: usize,
+}
+
+static MAP: Mutex<Map> = Mutex::new(Map { regions: BTreeMap::new(), freed: VecDeque::new(), used: 0, quarantined: 0 });
+
+/// The last region that starts at or before `address`.
+pub(super) fn at_or_before(address: u64) -> Option<Arc<Region>> {
+    lock(&MAP).regions.range(..=address).next_back().map(|(_, region)| region.clone())
+}
+
+pub(super) fn alloc(space: Space, bytes: usize) -> Result<u64> {
+    let mut map = lock(&MAP);
+    let left = CAPACITY - map.used;
+    if bytes > left {
+        return Err(Error::new(Status::OUT_OF_MEMORY, format!("the simulated card has {left} bytes free")));
+    }
+    let mapped = MmapOptions::new().len(bytes + GAP).no_reserve_swap().map_anon();
+    let mut mapping = mapped.map_err(|error| Error::new(Status::OUT_OF_MEMORY, error.to_string()))?;
+    let start = mapping.as_mut_ptr() as u64;
+    mapping[..bytes.min(FILLED)].fill(GARBAGE);
+    let what = match space {
+        Space::Device => "a device buffer",
+        Space::Pinned => "a pinned buffer",
+        Space::Managed => "a managed buffer",
+    };
+    map.regions.insert(start, Arc::new(Region { mapping: Some(mapping), ..Region::new(start, bytes, what.into()) }));
+    map.used += bytes;
+    Ok(start)
+}
+
+pub(super) fn free(address: u64) -> Result<()> {
+    let mut map = lock(&MAP);
+    let Some(region) = map.regions.get_mut(&address).filter(|it| it.mapping.is_some() && !it.freed.swap(true, Relaxed))
+    else {
+        return Err(Error::new(Status::INVALID_VALUE, format!("{address:#x} is not the start of an allocation")));
+    };
+    if let Some(Region { shadow, mapping: Some(mapping), .. }) = Arc::get_mut(region) {
+        shadow.take();
+        // SAFETY: nothing reads the contents again. If the advice fails, the pages stay until the quarantine ends.
+        let _ = unsafe { mapping.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
+    let bytes = region.bytes;
+    map.used -= bytes;
+    map.quarantined += bytes;
+    map.freed.push_back(address);
+    while map.freed.len() > QUARANTINE || map.quarantined > CAPACITY {
+        let oldest = map.freed.pop_front().unwrap_or_default();
+        map.quarantined -= map.regions.remove(&oldest).map_or(0, |region| region.bytes);
+    }
+    Ok(())
+}
+
+pub(super) fn register(address: u64, bytes: usize) -> Result<()> {
+    let mut map = lock(&MAP);
+    let end = address.saturating_add(bytes as u64);
+    if map.regions.range(..end).next_back().is_some_and(|(start, region)| start + region.bytes as u64 > address) {
+        return Err(Error::new(Status::HOST_MEMORY_ALREADY_REGISTERED, "kernels can reach part of the range already"));
+    }
+    map.regions.insert(address, Arc::new(Region::new(address, bytes, "a registered host buffer".into())));
+    Ok(())
+}
+
+pub(super) fn unregister(address: u64) -> Result<()> {
+    let mut map = lock(&MAP);
+    if map.regions.get(&address).is_none_or(|region| region.mapping.is_some()) {
+        return Err(Error::new(Status::HOST_MEMORY_NOT_REGISTERED, format!("nothing is registered at {address:#x}")));
+    }
+    map.regions.remove(&address);
+    Ok(())
+}
+
+/// Fails if a copy or a fill starts in one of our allocations and does not stay in it.
+pub(super) fn check_transfer(address: u64, bytes: usize) -> Result<()> {
+    let ours = |region: &Arc<Region>| region.mapping.is_some() && address - region.start < (region.bytes + GAP) as u64;
+    let message = match at_or_before(address).filter(ours) {
+        Some(region) if region.freed.load(Relaxed) => format!("use after free of {}", region.what),
+        Some(region) if !region.holds(address, bytes) => {
+            let (offset, Region { what, bytes: size, .. }) = (address - region.start, &*region);
+            format!("{bytes} bytes at offset {offset} are out of bounds of {what} of {size} bytes")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::new(Status::INVALID_VALUE, message))
+}

@@ -1,0 +1,179 @@
+//! Special registers, addresses, fences, failures, and the compiler's own requests.
+
+use mosaic_abi::artifact::Site;
+use mosaic_abi::sim::SHARED_WINDOW;
+use mosaic_abi::{Status, rt};
+
+use super::printf::read_text;
+use super::{Op, Run, immediate, nothing, pure, waiting};
+use crate::backend;
+use crate::sim::access::{Access, Local, RANK_SHIFT, Space};
+use crate::sim::cluster::{Call, Cluster, Step, Wait};
+use crate::sim::fiber::HOOK_BYTES;
+use crate::sim::launch::{MULTIPROCESSORS, unflatten};
+use crate::sim::memory::{self, GARBAGE};
+use crate::sim::report::misuse;
+use crate::{Error, Result, fault};
+
+/// The most local memory that a thread can have.
+const LOCAL_BYTES: usize = 512 << 10;
+/// The size of the heap from which kernels allocate.
+const HEAP_BYTES: u64 = 8 << 20;
+
+pub(super) fn model(op: Op<'_>) -> Option<Run> {
+    let name = op.name();
+    if let Some(register) = name.trim_start_matches("llvm.").strip_prefix("nvvm.read.ptx.sreg.") {
+        return special_register(register);
+    }
+    match name {
+        "sim.shared" => {
+            let variable = op.int("variable")?;
+            reading(move |cluster, thread| cluster.rank(thread) << RANK_SHIFT | cluster.launch.shared[variable].start)
+        }
+        "sim.local" => {
+            let (size, align) = (op.int("bytes")?, op.int("align")?.max(1));
+            immediate(move |cluster, call| local(cluster, call, (call.get(0) as usize).saturating_mul(size), align))
+        }
+        "sim.enter" => immediate(|cluster, call| {
+            let limit = cluster.threads[call.thread].fiber.map_or(0, |fiber| fiber.stack_limit);
+            match call.words as usize > limit + HOOK_BYTES + 2 * cluster.launch.module.code.frame_bytes {
+                true => Ok(()),
+                false => Err(Error::new(Status::HARDWARE_STACK_ERROR, "stack overflow: calls are nested too deeply")),
+            }
+        }),
+        "nvvm.mapa" | "llvm.nvvm.mapa" | "llvm.nvvm.mapa.shared.cluster" => {
+            pure(|call| call.get(0) & !(0xff << RANK_SHIFT) | u64::from(call.u32(1).min(0xff)) << RANK_SHIFT)
+        }
+        "llvm.nvvm.getctarank" | "llvm.nvvm.getctarank.shared.cluster" => pure(|call| call.u32(0) >> RANK_SHIFT),
+        "llvm.nvvm.isspacep.shared.cluster" => pure(|call| call.get(0) >> 32 == SHARED_WINDOW >> 32),
+        "nvvm.st.bulk" => immediate(|cluster, call| {
+            let (actor, bytes) = (cluster.actor(call.thread, call.site), call.get(1) as usize);
+            let place = cluster.touch(actor, Access::write(Space::Shared, 8), call.get(0), bytes)?;
+            // SAFETY: the place is in bounds.
+            unsafe { place.host.write_bytes(0, bytes) };
+            Ok(())
+        }),
+        "llvm.fence" | "nvvm.memory.barrier" | "nvvm.fence.sc.cluster" | "nvvm.fence.sync_restrict" => immediate(fence),
+        "llvm.nvvm.membar.cta" | "llvm.nvvm.membar.gl" | "llvm.nvvm.membar.sys" => immediate(fence),
+        "nvvm.fence.proxy" if !matches!(op.case("kind"), "async" | "async.shared") => nothing(),
+        "nvvm.fence.proxy" | "nvvm.fence.proxy.sync_restrict" => immediate(|cluster, call| {
+            cluster.threads[call.thread].release(call.thread, &mut cluster.proxy_fenced, &cluster.timeline);
+            Ok(())
+        }),
+        "nvvm.fence.mbarrier.init" | "nvvm.fence.proxy.acquire" | "nvvm.fence.proxy.release" => nothing(),
+        // The kernel before has ended when this one starts.
+        "nvvm.griddepcontrol" | "llvm.nvvm.griddepcontrol.wait" | "llvm.nvvm.griddepcontrol.launch.dependents" => {
+            nothing()
+        }
+        "nvvm.prefetch" | "nvvm.pmevent" | "nvvm.cp.async.bulk.prefetch" | "nvvm.cp.async.bulk.tensor.prefetch" => {
+            nothing()
+        }
+        "nvvm.nanosleep" | "llvm.nvvm.nanosleep" => waiting(|_, _| Ok(Step::Spin(Wait::Change))),
+        "nvvm.exit" | "llvm.nvvm.exit" => waiting(|_, _| Ok(Step::Exit)),
+        "llvm.intr.trap" | "llvm.intr.debugtrap" | "llvm.intr.ubsantrap" | "nvvm.breakpoint" => {
+            immediate(|_, _| Err(Error::new(Status::LAUNCH_FAILED, "the kernel executed a trap")))
+        }
+        "llvm.unreachable" => immediate(|_, _| Err(misuse("the kernel reached code that is marked unreachable"))),
+        "mosaic.assert" => {
+            let mut check = Site::default();
+            check.message = op.0.attr("message")?.to_owned();
+            let types = op.0.attrs.iter().filter(|attr| attr.name == "type");
+            check.values = types.map(|attr| rt::dtype_from_code(attr.value.parse().ok()?)).collect::<Option<_>>()?;
+            immediate(move |_, call| match call.get(0) {
+                0 => Err(fault::failed_check(&check, &(1..call.inputs).map(|word| call.get(word)).collect::<Vec<_>>())),
+                _ => Ok(()),
+            })
+        }
+        "__assertfail" => immediate(|cluster, call| {
+            let message = read_text(cluster, call, call.get(0))?;
+            Err(Error::new(Status::CHECK_FAILED, format!("assertion failed: {}", String::from_utf8_lossy(&message))))
+        }),
+        "malloc" => pure(|call| match call.get(0) {
+            bytes @ ..=HEAP_BYTES => memory::alloc(backend::Space::Device, bytes as usize).unwrap_or(0),
+            _ => 0,
+        }),
+        "free" => immediate(|_, call| if call.get(0) == 0 { Ok(()) } else { memory::free(call.get(0)) }),
+        _ => None,
+    }
+}
+
+fn reading(value: impl Fn(&Cluster<'_>, usize) -> usize + Send + Sync + 'static) -> Option<Run> {
+    waiting(move |cluster, call| {
+        call.set(0, value(cluster, call.thread) as u64);
+        Ok(Step::Done)
+    })
+}
+
+fn special_register(name: &str) -> Option<Run> {
+    let linear = |cluster: &Cluster<'_>, thread: usize| usize::from(cluster.threads[thread].linear);
+    let lanes =
+        |mask: fn(u32) -> u32| reading(move |cluster, thread| mask(1 << cluster.threads[thread].lane()) as usize);
+    let (name, axis) = match name.rsplit_once('.') {
+        Some((name, axis @ ("x" | "y" | "z"))) => (name, "xyz".find(axis)?),
+        _ => (name, 0),
+    };
+    match name {
+        "tid" => reading(move |cluster, thread| unflatten(linear(cluster, thread), cluster.launch.grid.threads)[axis]),
+        "ntid" => reading(move |cluster, _| cluster.launch.grid.threads.0[axis]),
+        "ctaid" => reading(move |cluster, thread| cluster.blocks[cluster.rank(thread)].index[axis]),
+        "nctaid" => reading(move |cluster, _| cluster.launch.grid.blocks.0[axis]),
+        "clusterid" => reading(move |cluster, _| unflatten(cluster.index, cluster.launch.clusters)[axis]),
+        "nclusterid" => reading(move |cluster, _| cluster.launch.clusters.0[axis]),
+        "cluster.ctaid" => {
+            reading(move |cluster, thread| unflatten(cluster.rank(thread), cluster.launch.cluster)[axis])
+        }
+        "cluster.nctaid" => reading(move |cluster, _| cluster.launch.cluster.0[axis]),
+        "cluster.ctarank" => reading(|cluster, thread| cluster.rank(thread)),
+        "cluster.nctarank" => reading(|cluster, _| cluster.blocks.len()),
+        "laneid" => reading(|cluster, thread| cluster.threads[thread].lane()),
+        "warpid" => reading(move |cluster, thread| linear(cluster, thread) / 32),
+        "warpsize" => reading(|_, _| 32),
+        "nwarpid" => reading(|_, _| 64),
+        "smid" => {
+            reading(|cluster, thread| (cluster.index * cluster.blocks.len() + cluster.rank(thread)) % MULTIPROCESSORS)
+        }
+        "nsmid" => reading(|_, _| MULTIPROCESSORS),
+        "gridid" => reading(|_, _| 1),
+        "lanemask.eq" => lanes(|own| own),
+        "lanemask.lt" => lanes(|own| own - 1),
+        "lanemask.le" => lanes(|own| own | (own - 1)),
+        "lanemask.ge" => lanes(|own| !(own - 1)),
+        "lanemask.gt" => lanes(|own| !(own | (own - 1))),
+        "dynamic.smem.size" => reading(|cluster, _| cluster.launch.grid.shared_bytes),
+        "total.smem.size" | "aggr.smem.size" => reading(|cluster, _| {
+            let launch = cluster.launch;
+            (launch.module.static_shared_bytes(launch.kernel) + launch.grid.shared_bytes).next_multiple_of(128)
+        }),
+        // Time passes only by being read, so that a loop that waits for it ends, and runs stay the same.
+        "clock" | "clock64" | "globaltimer" | "globaltimer.lo" => immediate(|cluster, call| {
+            cluster.ticks += 1000;
+            call.set(0, cluster.ticks);
+            Ok(())
+        }),
+        _ if name.starts_with("envreg") => reading(|_, _| 0),
+        _ => None,
+    }
+}
+
+fn fence(cluster: &mut Cluster<'_>, call: Call) -> Result<()> {
+    let thread = &mut cluster.threads[call.thread];
+    thread.extras().fenced = Some((thread.clock.clone(), thread.time));
+    thread.time = cluster.timeline.after(thread.time);
+    Ok(())
+}
+
+/// Local memory lies apart from the stack, so that no access can damage that. A frame is known by where its words are.
+fn local(cluster: &mut Cluster<'_>, call: Call, bytes: usize, align: usize) -> Result<()> {
+    let (locals, frame) = (&mut cluster.threads[call.thread].extras().locals, call.words as usize);
+    locals.retain(|local| local.frame > frame || (local.frame == frame && local.site != call.site));
+    let total = locals.iter().fold(bytes, |total, local| total.saturating_add(local.bytes));
+    if total > LOCAL_BYTES {
+        let message = format!("stack overflow: {total} bytes of local memory are over the limit of {LOCAL_BYTES}");
+        return Err(Error::new(Status::HARDWARE_STACK_ERROR, message));
+    }
+    let mut memory = vec![GARBAGE; bytes + align.max(16)];
+    let start = (memory.as_mut_ptr() as u64).next_multiple_of(align as u64);
+    locals.push(Local { site: call.site, frame, start, bytes, _memory: memory });
+    call.set(0, start);
+    Ok(())
+}
