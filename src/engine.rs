@@ -14,7 +14,7 @@ pub struct Engine {
 impl Engine {
     /// An engine that compiles for the device's own architecture.
     pub fn new(device: &Device) -> Self {
-        Self::with_options(device, Options::new(device.info().arch))
+        Self::with_options(device, Options::new(device.target()))
     }
 
     /// An engine that compiles with these options, such as another assembler or a folder for dumps.

@@ -6,7 +6,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::emitter::{Emitter, site_at};
-use crate::ir::{Attr, Block, Op, Value};
+use super::values::passed;
+use crate::ir::{Attr, Op, Value};
 
 /// An optimisation barrier, which gives its operands back.
 pub(super) const PIN: &str = "mosaic.pin";
@@ -26,14 +27,6 @@ pub(super) fn is_identity(op: Op) -> bool {
 fn only_moves(op: Op) -> bool {
     let moves = ["llvm.extractvalue", "llvm.insertvalue", "llvm.extractelement", "llvm.insertelement", "llvm.bitcast"];
     moves.contains(&op.name()) || op.name() == PIN || is_identity(op)
-}
-
-/// The block arguments that a branch sets, each with its value.
-fn passed(op: Op) -> Vec<(Value, Value)> {
-    let parameters: Vec<Value> = op.successors().into_iter().flat_map(Block::arguments).collect();
-    let operands = op.operands();
-    let first = operands.len() - parameters.len();
-    parameters.into_iter().zip(operands.into_iter().skip(first)).collect()
 }
 
 /// The values that may hold the results of a wgmma.

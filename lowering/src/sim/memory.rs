@@ -60,7 +60,7 @@ fn scalar(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Typ
     let declared = op.attr("alignment").and_then(Attr::int).filter(|_| ordering == 0);
     let mut site = site_at(op, name).with("align", declared.unwrap_or(values::layout(cx, ty).1 as i64));
     // PTX gives a volatile access the meaning of a relaxed one.
-    if ordering != 0 || op.has_attr("volatile_") {
+    if ordering != 0 || op.has_attr("volatile_") || (name == "sim.load" && is_first_guess(op.result(0), 3)) {
         site = site.with("atomic", 1);
     }
     if RELEASE_ORDERINGS.contains(&ordering) {
@@ -75,6 +75,17 @@ fn scalar(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Typ
     if ordering == 0 && name != "sim.update" {
         op.set_attr("alignment", cx.int_attr(cx.ty("i64"), 1));
     }
+}
+
+/// Whether a value is what a compare-and-swap expects, at most `steps` casts and branches away. The loop around that
+/// starts from a plain load, and a stale value does no harm there.
+fn is_first_guess(value: Value, steps: usize) -> bool {
+    let follow = |next: Value| steps > 0 && is_first_guess(next, steps - 1);
+    value.users().into_iter().any(|user| match user.name() {
+        "llvm.cmpxchg" => user.operand(1) == value,
+        "llvm.bitcast" => follow(user.result(0)),
+        _ => values::passed(user).into_iter().any(|(to, from)| from == value && follow(to)),
+    })
 }
 
 /// For each lane of a masked access, whether it is active and where it goes. The mask follows the pointer `operand`.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::ir::{Builder, Cx, Op, Type, Value};
+use crate::ir::{Block, Builder, Cx, Op, Type, Value};
 
 /// The length and the element type of an LLVM array.
 fn array(cx: &Cx, ty: Type) -> Option<(usize, Type)> {
@@ -107,4 +107,12 @@ pub(super) fn assemble(at: Builder<'_>, ty: Type, next: &mut dyn FnMut() -> Valu
     } else {
         at.load(next(), ty)
     }
+}
+
+/// The block arguments that a branch sets, each with its value.
+pub(super) fn passed(op: Op) -> Vec<(Value, Value)> {
+    let parameters: Vec<Value> = op.successors().into_iter().flat_map(Block::arguments).collect();
+    let operands = op.operands();
+    let first = operands.len() - parameters.len();
+    parameters.into_iter().zip(operands.into_iter().skip(first)).collect()
 }
