@@ -41,6 +41,10 @@ impl Scratch {
     pub fn command(&self, args: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_mosaic-cli"));
         command.args(args.split_whitespace()).current_dir(self.0.path());
+        // `auto` would say on standard error that it falls back.
+        if std::env::var_os("MOSAIC_DEVICE").is_none() && mosaic::runtime::DeviceInfo::cuda(0).is_err() {
+            command.env("MOSAIC_DEVICE", "sim");
+        }
         command
     }
 

@@ -36,14 +36,17 @@ fn offsets_past_two_to_the_31() {
         out[0] = far[(row, 1)];
     }
     let Some((stream, kernel)) = load(read) else { return };
-    let (near, mut out) = (stream.upload(&[5u8, 6]).unwrap(), stream.zeros([1]).unwrap());
+    // The view reaches far below `near`, so `out` must lie above it.
+    let mut buffers = [(); 2].map(|()| stream.upload(&[5u8, 6]).unwrap());
+    buffers.sort_by_key(|buffer| buffer.address());
+    let [near, mut out] = buffers;
     for (rows, stride) in [(4, 1usize << 30), (1 << 32 | 4, 2)] {
         let base = near.address().wrapping_sub(((rows - 1) * stride) as u64);
         // SAFETY: only the last row is read, and that is `near`.
         let far = unsafe { View::from_raw(base, [rows, 2], [stride as isize, 1]) }.unwrap();
         stream.fill(&mut out, 0).unwrap();
         kernel.launch(&stream, Grid::new(1, 1), (far, rows - 1, &mut out)).unwrap();
-        assert_eq!(stream.download(&out).unwrap(), [6]);
+        assert_eq!(stream.download(&out).unwrap(), [6, 0]);
     }
 }
 

@@ -14,13 +14,10 @@ use mosaic::prelude::*;
 
 use crate::support;
 
-/// Loads a kernel on the device under test. With no device it only checks that the kernel compiles.
+/// Loads a kernel on the device under test.
 fn load<K: IntoKernelDef>(kernel: K) -> Option<(Stream, mosaic::Kernel<K::Signature>)> {
     let kernel = kernel.into_kernel_def();
-    let Some(stream) = support::stream() else {
-        ptx(kernel);
-        return None;
-    };
+    let stream = support::stream();
     let loaded = Engine::new(stream.device()).load(kernel).unwrap_or_else(|error| panic!("{error}"));
     Some((stream, loaded))
 }
