@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mosaic_abi::Status;
 
 use super::access::{Access, Actor, Home, Place, RANK_SHIFT, Space};
-use super::cluster::{Cluster, Wait};
+use super::cluster::Cluster;
 use super::launch::unflatten;
 use super::memory::{self, Region};
 use super::ops;
@@ -253,10 +253,10 @@ fn list(threads: &[usize]) -> String {
 }
 
 fn stuck(cluster: &Cluster<'_>, message: &str) -> Error {
-    let mut groups: BTreeMap<(usize, Option<(u32, Wait)>), Vec<usize>> = BTreeMap::new();
+    let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for thread in &cluster.threads {
         let state = (!thread.exited).then_some(thread.stopped);
-        groups.entry((thread.block.into(), state)).or_default().push(thread.linear.into());
+        groups.entry((usize::from(thread.block), state)).or_default().push(thread.linear.into());
     }
     let mut error = Error::new(Status::DEADLOCK, message);
     for (&(rank, state), threads) in groups.iter().take(LISTED) {

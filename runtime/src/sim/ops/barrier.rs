@@ -32,15 +32,18 @@ struct Form {
     id: Option<usize>,
     count: Option<usize>,
     only_arrives: bool,
-    /// The predicate, and the result from how many are true out of how many.
-    reduction: Option<(usize, fn(usize, usize) -> usize)>,
+    /// With the word of the predicate.
+    reduction: Option<(usize, Reduce)>,
 }
+
+/// The result of a `barrier.red`, from how many predicates are true out of how many.
+type Reduce = fn(usize, usize) -> usize;
 
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
     let form = match op.name() {
         "nvvm.barrier0" => Form::default(),
         "nvvm.barrier" => {
-            let reduce: Option<fn(usize, usize) -> usize> = match op.case("reductionOp") {
+            let reduce: Option<Reduce> = match op.case("reductionOp") {
                 "popc" => Some(|votes, _| votes),
                 "and" => Some(|votes, all| (votes == all).into()),
                 "or" => Some(|votes, _| (votes > 0).into()),

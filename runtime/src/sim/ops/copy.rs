@@ -119,7 +119,8 @@ impl Target {
             None => vec![None],
         };
         for rank in ranks {
-            let moved = |address: u64| rank.map_or(address, |rank| address % (1 << RANK_SHIFT) | rank << RANK_SHIFT);
+            let moved =
+                |address: u64| rank.map_or(address, |rank| (address % (1 << RANK_SHIFT)) | (rank << RANK_SHIFT));
             let at = mbarrier::find(cluster, call, Space::Cluster, moved(self.mbarrier))?;
             if cluster.blocks[at.0].live == 0 {
                 return Err(report::outlived(cluster, call.thread, call.site, at.0));
