@@ -1,7 +1,7 @@
 //! Questions about the user's code, before it is rewritten.
 
 use syn::visit_mut::{self, VisitMut};
-use syn::{BinOp, Block, Expr, Lifetime, Lit, Macro, Stmt, UnOp};
+use syn::{BinOp, Block, Expr, Lifetime, Lit, Macro, Pat, Stmt, UnOp};
 
 /// The name of a macro that is called with no path, or through `std` or `core`.
 pub fn std_macro_name(call: &Macro) -> Option<String> {
@@ -74,13 +74,20 @@ fn breaks(body: &Block, label: Option<&Lifetime>, is_loop: bool) -> bool {
     search.found
 }
 
+/// The patterns that a condition binds.
+pub fn let_patterns(condition: &Expr) -> Vec<Pat> {
+    match condition {
+        Expr::Let(test) => vec![(*test.pat).clone()],
+        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => {
+            [let_patterns(&both.left), let_patterns(&both.right)].concat()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// Whether a condition binds a pattern. Such a one is settled while tracing.
 pub fn has_let(condition: &Expr) -> bool {
-    match condition {
-        Expr::Let(_) => true,
-        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => has_let(&both.left) || has_let(&both.right),
-        _ => false,
-    }
+    !let_patterns(condition).is_empty()
 }
 
 /// The literal that `expr` is, apart from a sign and parentheses.

@@ -208,6 +208,13 @@ pub fn traced(span: Span, value: impl ToTokens) -> TokenStream {
     code!(span, api => #api::IntoTraced::into_traced(#value))
 }
 
+/// Lets a literal be a plain number or a `Val`, whichever is expected.
+pub fn adapt_literal(expr: &mut Expr) {
+    if let Some(Lit::Int(_) | Lit::Float(_) | Lit::Bool(_)) = literal(expr) {
+        *expr = Expr::Verbatim(code!(expr.span(), api => #api::Literal::literal(#expr)));
+    }
+}
+
 pub fn error(at: impl ToTokens, message: impl std::fmt::Display) -> TokenStream {
     syn::Error::new_spanned(at, message).into_compile_error()
 }
@@ -234,6 +241,12 @@ impl VisitMut for Rewriter {
         match expr {
             Expr::Closure(closure) => self.closure(closure),
             Expr::Const(_) => {}
+            Expr::Array(array) if array.elems.iter().any(|item| literal(item).is_none()) => {
+                for item in &mut array.elems {
+                    self.visit_expr_mut(item);
+                    adapt_literal(item);
+                }
+            }
             Expr::Repeat(repeat) => self.visit_expr_mut(&mut repeat.expr),
             Expr::Let(test) => {
                 self.visit_expr_mut(&mut test.expr);
@@ -289,13 +302,8 @@ impl VisitMut for Rewriter {
     }
 
     fn visit_field_value_mut(&mut self, field: &mut syn::FieldValue) {
-        let value = &field.expr;
-        field.expr = match literal(value) {
-            Some(Lit::Int(_) | Lit::Float(_) | Lit::Bool(_)) => {
-                Expr::Verbatim(code!(value.span(), api => #api::Literal::literal(#value)))
-            }
-            _ => self.expr(value),
-        };
+        self.visit_expr_mut(&mut field.expr);
+        adapt_literal(&mut field.expr);
         field.colon_token.get_or_insert_default();
     }
 

@@ -8,7 +8,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Block, Expr, ExprBlock, ExprIf, Label, Lifetime, ReturnType, parse_quote_spanned};
 
-use crate::analysis::{diverges, has_let};
+use crate::analysis::{diverges, has_let, let_patterns};
 use crate::body::{Rewriter, error, traced};
 use crate::code;
 
@@ -71,7 +71,7 @@ impl Rewriter {
             (_, true) => traced(span, value),
             _ => value.to_token_stream(),
         });
-        let imports = code!(Span::call_site(), api => use #api::{At as _, AtMut as _, Put as _};);
+        let imports = code!(Span::call_site(), api => use #api::{At as _, AtMut as _, Put as _, Receiver as _};);
         let result = match self.jumps.function.take() {
             Some(scope) => self.scope(span, &scope, landing, diverges(body)),
             None if diverges(body) && !is_unit => quote!({ #landing; ::core::option::Option::None }),
@@ -123,9 +123,25 @@ impl Rewriter {
         if !has_let(cond) {
             return self.branch(cond, &then, otherwise);
         }
-        let (condition, then) = self.scoped(|this| (this.expr(cond), this.expr(&then)));
+        let (span, has_two_values) = (value_span(otherwise), !diverges(&then) && !diverges(otherwise));
+        let (condition, setup, then) = self.scoped(|this| {
+            let condition = this.expr(cond);
+            let setup: TokenStream = let_patterns(cond).iter_mut().map(|pattern| this.bind(pattern, false)).collect();
+            (condition, setup, this.expr(&then))
+        });
         let otherwise = self.expr(otherwise);
-        quote!(if #condition #then else { #otherwise })
+        if !has_two_values {
+            return quote!(if #condition { #setup #then } else { #otherwise });
+        }
+        let (arms, option) = (self.fresh_at("arms", span), quote_spanned!(span=> ::core::option::Option));
+        code!(span, api => {
+            let #arms = if #condition {
+                #setup (#option::Some(#then), #option::None)
+            } else {
+                (#option::None, #option::Some(#otherwise))
+            };
+            #api::reached(#api::either(#arms.0, #arms.1))
+        })
     }
 
     /// Calls `body` with the names of a loop's `Scope` and `Loop`, while jumps can go there.
@@ -203,7 +219,7 @@ impl Rewriter {
         let span = expr.span();
         Some(match expr {
             Expr::If(branch) => self.if_expr(branch),
-            Expr::Match(choice) => self.match_numbers(choice)?,
+            Expr::Match(choice) => self.match_numbers(choice).unwrap_or_else(|| self.match_settled(choice)),
             Expr::ForLoop(looping) => self.for_loop(looping),
             Expr::While(looping) => self.while_loop(looping),
             Expr::Loop(syn::ExprLoop { label, body, .. }) => self.in_loop(label, |this, scope, looping| {

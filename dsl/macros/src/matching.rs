@@ -3,9 +3,11 @@
 use proc_macro2::{Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
+use syn::visit_mut::VisitMut;
 use syn::{Expr, ExprMatch, Index, Lit, Pat, RangeLimits, parse_quote};
 
-use crate::body::Rewriter;
+use crate::analysis::{diverges, literal};
+use crate::body::{Rewriter, adapt_literal};
 use crate::code;
 
 /// A pattern as the user could have written it with `if` and `let`.
@@ -72,6 +74,16 @@ fn lower(pattern: &Pat, subject: &TokenStream) -> Option<Lowered> {
 }
 
 impl Rewriter {
+    /// Rust's own `match`, where an arm that is a literal takes its type from the others, which may give a `Val`.
+    pub fn match_settled(&mut self, choice: &ExprMatch) -> TokenStream {
+        let mut choice = choice.clone();
+        if choice.arms.iter().any(|arm| literal(&arm.body).is_none() && !diverges(&arm.body)) {
+            choice.arms.iter_mut().for_each(|arm| adapt_literal(&mut arm.body));
+        }
+        self.visit_expr_match_mut(&mut choice);
+        quote!(#choice)
+    }
+
     pub fn match_numbers(&mut self, choice: &ExprMatch) -> Option<TokenStream> {
         let subject = self.fresh("subject");
         let lowered: Vec<Lowered> =

@@ -72,9 +72,10 @@ impl Rewriter {
                 quote_spanned!(span=> #base.#member)
             }
             Expr::Paren(paren) => self.place(&paren.expr, usage),
-            Expr::Index(index) if usage != Use::Receiver => {
+            Expr::Index(index) => {
+                let method = Ident::new(if usage == Use::Receiver { "__receiver" } else { "__at_mut" }, span);
                 let (base, index) = (self.place(&index.expr, usage), self.index(&index.index));
-                quote_spanned!(span=> (*#base.__at_mut(#index)))
+                quote_spanned!(span=> (*#base.#method(#index)))
             }
             Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => {
                 let reference = self.expr(&unary.expr);
@@ -171,7 +172,7 @@ impl Rewriter {
                 quote_spanned!(span=> #birthplace.check_assignment(#name); #place = #new #value)
             }
             // rustc refuses this, unless it is the one assignment to a `let` that had no value.
-            (Expr::Path(_), _) => {
+            (Expr::Path(path), _) if !path.path.is_ident("self") => {
                 let current = operator.map(|operator| quote!(#place #operator));
                 quote_spanned!(span=> #place = #current #value)
             }

@@ -87,7 +87,7 @@ impl<T: Int, U: Int> ShiftAmount<T> for Val<U> {
     }
 }
 
-/// A literal in a struct expression, for a field that may be a `Val`.
+/// A literal as a struct's field, an array's element or a `match`'s arm, which may have to be a `Val`.
 #[diagnostic::on_unimplemented(message = "mismatched types: expected `{Field}`, found `{Self}`")]
 pub trait Literal<Field> {
     #[track_caller]

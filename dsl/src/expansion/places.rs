@@ -100,6 +100,39 @@ pub trait AtMut<I> {
     fn __at_mut(&mut self, index: I) -> Self::Item<'_>;
 }
 
+/// The same where it is a method's receiver, which may change an array's element and only reads a tensor's.
+#[diagnostic::on_unimplemented(message = "`{Self}` cannot be indexed by `{I}`")]
+pub trait Receiver<I> {
+    type Item<'a>: Deref
+    where
+        Self: 'a;
+
+    #[track_caller]
+    fn __receiver(&mut self, index: I) -> Self::Item<'_>;
+}
+
+impl<T, I> Receiver<I> for [T]
+where
+    [T]: AtMut<I>,
+{
+    type Item<'a>
+        = <[T] as AtMut<I>>::Item<'a>
+    where
+        T: 'a;
+
+    fn __receiver(&mut self, index: I) -> Self::Item<'_> {
+        self.__at_mut(index)
+    }
+}
+
+impl<T: Number, const N: usize, L: Layout, I: Coordinates<N>> Receiver<I> for Tensor<T, N, L> {
+    type Item<'a> = Loaded<Val<T>>;
+
+    fn __receiver(&mut self, index: I) -> Loaded<Val<T>> {
+        self.__at(index)
+    }
+}
+
 /// `container[index] = value`
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be indexed by `{I}`")]
 pub trait Put<I> {
@@ -192,6 +225,7 @@ pub struct Picked<'a, T: Traced> {
     items: &'a mut [T],
     index: Val<usize>,
     item: T,
+    before: Vec<Value>,
 }
 
 impl<T: Traced> Deref for Picked<'_, T> {
@@ -210,6 +244,9 @@ impl<T: Traced> DerefMut for Picked<'_, T> {
 
 impl<T: Traced> Drop for Picked<'_, T> {
     fn drop(&mut self) {
+        if values_of(&self.item) == self.before {
+            return;
+        }
         for (position, item) in self.items.iter_mut().enumerate() {
             item.write(pick(self.index, position, &self.item, item.clone()));
         }
@@ -223,7 +260,8 @@ impl<T: Traced> AtMut<Val<usize>> for [T] {
         T: 'a;
 
     fn __at_mut(&mut self, index: Val<usize>) -> Picked<'_, T> {
-        Picked { item: gather(self, index), items: self, index }
+        let item = gather(self, index);
+        Picked { before: values_of(&item), item, items: self, index }
     }
 }
 

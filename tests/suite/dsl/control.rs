@@ -117,10 +117,17 @@ same_as_rust! {
         let mut sum = a;
         for item in [Some(2), None, Some(5)] {
             match item { Some(n) => sum += n * b, None => { if b > 3 { break; } } }
+            sum += match item { None => 1, Some(n) => n * a };
             let Some(n) = item else { continue };
             if let 5 = n { sum *= 2; }
         }
         sum
+    }
+    fn mutable_bindings_in_patterns(a: i32, b: i32) -> i32 {
+        let mut rows = [[a, b], [b, 3]];
+        if a > 4 { rows[0].swap(0, 1); }
+        rows[(b > 2) as usize].reverse();
+        if let Some(mut n) = Some(rows[0][0].abs()) { if b > 1 { n = rows[1][0]; } n } else { 0 }
     }
     fn tuples_and_arrays(a: i32, b: i32) -> i32 {
         let (mut x, mut y) = (a, b);

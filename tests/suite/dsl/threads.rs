@@ -62,7 +62,7 @@ fn barriers_in_a_loop_with_swapped_buffers() {
             (from, to) = (to, from);
             distance *= 2;
         }
-        from[i]
+        from[i].max(0)
     }
     compare(two_blocks(), |_, t| t * (t + 1) / 2, prefix_sum);
 }
