@@ -1,6 +1,6 @@
 //! Mosaic is an MLIR-based GPU kernel toolkit.
 //!
-//! ```no_run
+//! ```
 //! use mosaic::prelude::*;
 //!
 //! #[kernel]
