@@ -44,7 +44,7 @@ fn nvrtc_cubin(nvrtc: &Library) -> Result<Vec<u8>> {
 
 /// Traces the kernel too.
 fn own_cubin() -> Result<Vec<u8>> {
-    let source = Source::new("saxpy", crate::saxpy().mlir()?);
+    let source = Source::new("saxpy", crate::kernels::saxpy().mlir()?);
     let module = compiler::compile(&source, &Options::new(Arch::SM_90A))?.artifact.modules.pop();
     module.and_then(|module| module.cubin).context("there is no cubin")
 }

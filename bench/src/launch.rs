@@ -41,7 +41,7 @@ unsafe fn load_bare(artifact: &Artifact) -> Result<sys::CUfunction> {
 
 pub fn run() -> Result<bool> {
     let device = Device::cuda(0)?;
-    let (stream, saxpy) = (device.stream()?, Engine::new(&device).load(crate::saxpy)?);
+    let (stream, saxpy) = (device.stream()?, Engine::new(&device).load(crate::kernels::saxpy)?);
     let (x, mut y) = (stream.upload(&[1f32; LEN])?, stream.zeros::<f32, 1>([LEN])?);
     let (bare_y, fault_slot) = (stream.zeros::<f32, 1>([LEN])?, device.pinned::<u64>(16)?);
     let context: sys::CUcontext = device.cuda_context().context("no context")?.cast();
@@ -71,8 +71,8 @@ pub fn run() -> Result<bool> {
     };
     let mut bare = || {
         make_current(context)?;
-        // SAFETY: these are saxpy's parameters, and its buffers outlive the batch.
         time_batch(&stream, || {
+            // SAFETY: these are saxpy's parameters, and its buffers outlive the batch.
             Ok(unsafe { sys::cuLaunchKernelEx(&config, function, params.as_mut_ptr(), null_mut()) }.result()?)
         })
     };

@@ -7,21 +7,14 @@
 mod bandwidth;
 mod compile;
 mod heap;
+#[path = "../../examples/saxpy/kernels.rs"]
+mod kernels;
 mod launch;
 mod measure;
 
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
-use mosaic::prelude::*;
-
-#[kernel]
-fn saxpy(a: f32, x: &Tensor<f32, 1>, y: &mut Tensor<f32, 1>) {
-    let i = thread::global_index();
-    if i < y.len() {
-        y[i] = a * x[i] + y[i];
-    }
-}
 
 /// Measure Mosaic against a baseline in the same run.
 #[derive(Parser)]

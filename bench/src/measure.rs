@@ -9,6 +9,8 @@ const WARM_UP_ROUNDS: usize = 3;
 pub enum Target {
     AtLeast(f64),
     AtMost(f64),
+    /// The ratio is only for comparison.
+    None,
 }
 
 /// How long `work` takes by the host's clock.
@@ -34,7 +36,8 @@ pub fn report(name: &str, ratio: f64, target: Target, details: &str) -> bool {
     let (met, target) = match target {
         Target::AtLeast(least) => (ratio >= least, format!("at least {least:.2}")),
         Target::AtMost(most) => (ratio <= most, format!("at most {most:.2}")),
+        Target::None => (true, "no target".to_owned()),
     };
-    println!("{name:<44}{ratio:.3}  {} ({target})  {details}", if met { "met" } else { "MISSED" });
+    println!("{name:<44}{ratio:.3}  {}({target})  {details}", if met { "" } else { "MISSED " });
     met
 }
