@@ -32,7 +32,7 @@ enum Command {
     /// Compile a program, and print its PTX or another form of it. Needs no GPU
     Compile(compile::Args),
     /// Compile a program, and call one of its host functions or launch one of its kernels
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Run passes on a program, and print the MLIR that results
     Opt(opt::Args),
     /// Report the toolchain, the driver and the cards, and what to do about anything missing
