@@ -11,6 +11,7 @@ mod heap;
 mod kernels;
 mod launch;
 mod measure;
+mod simulator;
 
 use std::process::ExitCode;
 
@@ -38,6 +39,8 @@ enum Benchmark {
     Launch,
     /// An uncached compile against NVRTC. Needs no GPU
     Compile,
+    /// The simulator against a scalar loop. Needs no GPU
+    Simulator,
 }
 
 fn main() -> ExitCode {
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
             Benchmark::Bandwidth => bandwidth::run(cli.threads),
             Benchmark::Launch => launch::run(),
             Benchmark::Compile => compile::run(&cli.nvrtc),
+            Benchmark::Simulator => simulator::run(),
         };
         all_met &=
             met.inspect_err(|error| eprintln!("error: {benchmark:?} was not measured: {error:#}")).unwrap_or(false);

@@ -10,4 +10,5 @@ mod heap;
 mod lowering;
 mod programs;
 mod runtime;
+mod sim;
 mod support;

@@ -197,8 +197,9 @@ impl Judge for Check<'_> {
         }
     }
 
-    fn victim(&self) -> usize {
-        self.packing.thread(self.stamp) / 32 + self.packing.thread(self.stamp) / 128
+    fn warp(&self, stamp: Stamp) -> usize {
+        let thread = &self.threads[self.packing.thread(stamp)];
+        usize::from(thread.linear) / 32 + 45 * usize::from(thread.block)
     }
 }
 

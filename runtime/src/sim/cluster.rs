@@ -13,7 +13,7 @@ use super::memory::{GARBAGE, Region};
 use super::ops::{self, ClusterBarrier, Gathering, InFlight, Mbarrier, NamedBarrier};
 use super::patterns::Tally;
 use super::report;
-use super::shadow::{PAGE, Page, Stamp};
+use super::shadow::{PAGE, SharedPage, Stamp};
 use crate::{Error, Result};
 
 /// One thread's execution of an instruction. The words stay valid until the thread is resumed.
@@ -134,7 +134,7 @@ pub(super) struct Block {
     pub live: usize,
     /// Indexed by shared address.
     memory: Vec<u128>,
-    pub shadow: Vec<Page<6>>,
+    pub shadow: Vec<SharedPage>,
     pub barriers: BTreeMap<usize, NamedBarrier>,
     pub mbarriers: BTreeMap<usize, Mbarrier>,
     /// For each thread of another block that has used this one's memory, the time and the site of its last use.
@@ -214,7 +214,7 @@ impl<'a> Cluster<'a> {
             index: launch.block_index(index, rank),
             live: launch.block_threads,
             memory: vec![u128::from_ne_bytes([GARBAGE; 16]); shared_end.div_ceil(16)],
-            shadow: vec![Page::default(); shared_end.div_ceil(PAGE)],
+            shadow: vec![SharedPage::default(); shared_end.div_ceil(PAGE)],
             barriers: BTreeMap::new(),
             mbarriers: BTreeMap::new(),
             visitors: BTreeMap::new(),

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
 use mosaic_abi::Status;
 
-use super::shadow::{PAGE, Page};
+use super::shadow::{GlobalPage, PAGE};
 use crate::backend::Space;
 use crate::error::lock;
 use crate::{Error, Result};
@@ -23,7 +23,7 @@ pub(super) const GARBAGE: u8 = 0xff;
 const FILLED: usize = 16 << 20;
 
 /// A page of shadow memory, and the launch that it describes.
-pub(super) type TaggedPage = Mutex<(u64, Page<3>)>;
+pub(super) type TaggedPage = Mutex<(u64, GlobalPage)>;
 
 /// An allocation, a registered range of host memory, or a variable of a module.
 pub(super) struct Region {

@@ -73,29 +73,44 @@ pub(super) trait Judge {
     fn follows(&self, earlier: Stamp) -> bool;
     /// Sees the last write, or zero, of memory that the access reads.
     fn reads(&mut self, write: Stamp, offset: usize);
-    /// Chooses the record to give up when a cell is full. Different warps should choose differently.
-    fn victim(&self) -> usize;
+    /// A number for the warp that made an access. The warps of one block differ in its low five bits.
+    fn warp(&self, stamp: Stamp) -> usize;
 }
+
+/// One access of each warp, among those that a full cell has no room for.
+type Crowd = Option<Box<[Stamp; 32]>>;
 
 /// A cell holds the last plain write, then `N - 1` reads and atomic writes. Cells start at 16 bytes, and split when a
-/// narrower access comes.
+/// narrower access comes. When one is full, a record is given up, unless the page keeps `CROWDS`.
 #[derive(Clone, Default)]
-pub(super) struct Page<const N: usize> {
+pub(super) struct Page<const N: usize, const CROWDS: bool> {
     shift: u32,
     cells: Vec<[Stamp; N]>,
+    /// Empty, or one for each cell.
+    crowds: Vec<Crowd>,
 }
 
-impl<const N: usize> Page<N> {
+/// Many warps read the same shared memory, and it matters which of them a writer has waited for.
+pub(super) type SharedPage = Page<5, true>;
+/// The shadow of global memory is as large as the buffers, so it is kept lean.
+pub(super) type GlobalPage = Page<3, false>;
+
+impl<const N: usize, const CROWDS: bool> Page<N, CROWDS> {
     pub fn clear(&mut self) {
         self.cells.clear();
+        self.crowds.clear();
     }
 
     #[cold]
     fn refine(&mut self, shift: u32) {
+        fn split<T: Clone>(items: &[T], by: u32) -> Vec<T> {
+            (0..items.len() << by).map(|index| items[index >> by].clone()).collect()
+        }
         if self.cells.is_empty() {
             self.cells.resize(PAGE >> shift, [0; N]);
         } else {
-            self.cells = (0..PAGE >> shift).map(|index| self.cells[index >> (self.shift - shift)]).collect();
+            (self.cells, self.crowds) =
+                (split(&self.cells, self.shift - shift), split(&self.crowds, self.shift - shift));
         }
         self.shift = shift;
     }
@@ -108,54 +123,61 @@ impl<const N: usize> Page<N> {
         if self.cells.is_empty() || needed < self.shift {
             self.refine(needed);
         }
-        let cells = &mut self.cells[(offset % PAGE) >> self.shift..][..bytes >> self.shift];
-        let mut last = None;
-        for (index, cell) in cells.iter_mut().enumerate() {
+        let mut before = [0; N];
+        for step in 0..bytes >> self.shift {
+            let (index, at) = (((offset % PAGE) >> self.shift) + step, offset + (step << self.shift));
             // Large copies meet long runs of equal cells.
-            match last {
-                Some((before, after)) if before == *cell => *cell = after,
-                _ => {
-                    let (before, at) = (*cell, offset + (index << self.shift));
-                    update(cell, judge, at).map_err(|other| (other, at))?;
-                    last = Some((before, *cell));
-                }
+            if step > 0 && self.cells[index] == before && self.crowds.is_empty() {
+                self.cells[index] = self.cells[index - 1];
+            } else {
+                before = self.cells[index];
+                self.update(index, judge, at).map_err(|other| (other, at))?;
             }
         }
         Ok(())
     }
-}
 
-#[inline]
-fn update<const N: usize>(cell: &mut [Stamp; N], judge: &mut impl Judge, offset: usize) -> Result<(), Stamp> {
-    let stamp = judge.stamp();
-    if cell[0] != 0 && !judge.follows(cell[0]) {
-        return Err(cell[0]);
-    }
-    judge.reads(cell[0], offset);
-    let mut free = None;
-    for (index, &other) in cell.iter().enumerate().skip(1) {
-        if other == 0 {
-            free = free.or(Some(index));
-            break;
+    #[inline]
+    fn update(&mut self, index: usize, judge: &mut impl Judge, offset: usize) -> Result<(), Stamp> {
+        let (stamp, cell) = (judge.stamp(), &mut self.cells[index]);
+        if cell[0] != 0 && !judge.follows(cell[0]) {
+            return Err(cell[0]);
         }
-        let conflicts = (stamp | other) & WRITE != 0 && stamp & other & ATOMIC == 0;
-        if conflicts && !judge.follows(other) {
-            return Err(other);
+        judge.reads(cell[0], offset);
+        let races = |other: Stamp| (stamp | other) & WRITE != 0 && stamp & other & ATOMIC == 0 && !judge.follows(other);
+        let mut free = None;
+        for (slot, &other) in cell.iter().enumerate().skip(1) {
+            if other == 0 {
+                free = free.or(Some(slot));
+                break;
+            }
+            if races(other) {
+                return Err(other);
+            }
+            // Whatever races with the older access races with this one too.
+            if free.is_none() && (stamp ^ other) & (WRITE | ATOMIC) == 0 && judge.follows(other) {
+                free = Some(slot);
+            }
         }
-        // Whatever races with the older access races with this one too.
-        if free.is_none() && (stamp ^ other) & (WRITE | ATOMIC) == 0 && judge.follows(other) {
-            free = Some(index);
+        let overwrites = stamp & (WRITE | ATOMIC) == WRITE;
+        if let Some(crowd) = self.crowds.get_mut(index).filter(|_| CROWDS && stamp & WRITE != 0) {
+            crowd.iter().flat_map(|crowd| **crowd).find(|&other| other != 0 && races(other)).map_or(Ok(()), Err)?;
+            crowd.take_if(|_| overwrites);
         }
-    }
-    if stamp & (WRITE | ATOMIC) == WRITE {
-        *cell = [0; N];
-        cell[0] = stamp;
-    } else {
-        cell[free.unwrap_or_else(|| 2 + judge.victim() % (N - 2))] = stamp;
+        if overwrites {
+            *cell = [0; N];
+            cell[0] = stamp;
+            return Ok(());
+        }
         if stamp & WRITE != 0 && cell[0] == 0 {
             // A write at time zero, which all follow: it says only that the memory is initialised.
             cell[0] = WRITE;
         }
+        let evicted = std::mem::replace(&mut cell[free.unwrap_or(N - 1)], stamp);
+        if CROWDS && free.is_none() && judge.warp(evicted) != judge.warp(stamp) {
+            self.crowds.resize(self.cells.len(), None);
+            self.crowds[index].get_or_insert_default()[judge.warp(evicted) % 32] = evicted;
+        }
+        Ok(())
     }
-    Ok(())
 }

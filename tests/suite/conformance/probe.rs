@@ -1,6 +1,7 @@
 //! Small kernels, written with little ceremony.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
 use mosaic::compiler::Source;
@@ -212,7 +213,9 @@ impl Probe {
 
     /// Runs it on the device under test.
     pub fn run(&self) -> Result<Outcome> {
-        self.run_on(&support::stream())
+        // Opening a GPU takes longer than a probe does, so one stream keeps it open.
+        static OPEN: LazyLock<Stream> = LazyLock::new(support::stream);
+        self.run_on(&OPEN.device().stream()?)
     }
 
     /// Fails unless each thread puts out `expected(thread)`.

@@ -125,7 +125,12 @@ impl<const N: usize> Tile<N> {
         );
         let (size, mut expected) = (size_of::<T>(), data.clone());
         let load = |at: usize| data[at..at + size].iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
-        for (shared, global) in self.elements(size).into_iter().filter_map(|(shared, global)| Some((shared, global?))) {
+        // The card writes whole pieces of 16 bytes, although the ISA says that a store stops at the tensor's edge.
+        let mut written = self;
+        written.shape[N - 1] = self.shape[N - 1].next_multiple_of(16 / size);
+        for (shared, global) in
+            written.elements(size).into_iter().filter_map(|(shared, global)| Some((shared, global?)))
+        {
             expected[global..][..size].copy_from_slice(&combine(load(global), load(shared)).to_le_bytes()[..size]);
         }
         self.probe::<T>(&body).data(data.clone()).leaves(&expected)
@@ -170,21 +175,13 @@ fn a_multicast_reaches_every_block_of_its_mask() -> Result<()> {
 }
 
 #[test]
-fn stores_unswizzle_and_stop_at_the_edge() {
-    let whole_pieces = ragged_tiles().map(|tile| Tile { shape: [20, 80], ..tile });
-    check_all(whole_pieces, |tile| tile.check_store::<f16>(noise_bytes(tile.buffer_bytes()), None, |_, new| new));
-}
-
-#[test]
-fn stores_stop_within_a_piece() {
-    check_all([ragged_tiles()[0]], |tile| {
-        tile.check_store::<f16>(noise_bytes(tile.buffer_bytes()), None, |_, new| new)
-    });
+fn stores_unswizzle_and_stop_after_the_piece_that_holds_the_edge() {
+    check_all(ragged_tiles(), |tile| tile.check_store::<f16>(noise_bytes(tile.buffer_bytes()), None, |_, new| new));
 }
 
 #[test]
 fn reductions_combine_with_the_tensor() -> Result<()> {
-    let tile = Tile::new([10, 40], [8, 16], [4, 32], 64);
+    let tile = Tile::new([10, 41], [8, 16], [4, 32], 64);
     let words = tile.buffer_bytes() / 4;
     let kinds: [(&str, fn(u32, u32) -> u32); 8] = [
         ("add", u32::wrapping_add),

@@ -115,7 +115,7 @@ fn count(cluster: &mut Cluster<'_>, at: At, arrivals: i64, bytes: i64) -> Result
     cluster.progress += 1;
     let mbarrier = state(cluster, at);
     if arrivals > mbarrier.pending {
-        return Err(misuse(format!("{arrivals} more arrivals come to an mbarrier {mbarrier}")));
+        return Err(misuse(format!("too many arrivals: {arrivals} more at an mbarrier {mbarrier}")));
     }
     mbarrier.pending -= arrivals;
     mbarrier.bytes += bytes;

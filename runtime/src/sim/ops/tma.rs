@@ -133,7 +133,10 @@ impl Tile {
         for row in 0..self.rows() {
             let touch = |address: u64| {
                 let address = address.wrapping_add_signed(self.start[0] * size + first as i64);
-                let place = cluster.locate(actor.thread, access, address, self.map.address, end - first)?;
+                let mut locate =
+                    |end: usize| cluster.locate(actor.thread, access, address, self.map.address, end - first);
+                // The H100 stores all of a row's last 16-byte piece. Past the end of an allocation that does no harm.
+                let place = locate(if loads { end } else { end.next_multiple_of(16) }).or_else(|_| locate(end))?;
                 cluster.record(actor, access, place).map(|()| place)
             };
             let global = self.row_address(row).filter(|_| first < end).map(touch).transpose();
@@ -141,7 +144,8 @@ impl Tile {
             for piece in (0..row_bytes).step_by(16) {
                 let at =
                     swizzled(shared.offset + row * self.pitch() + piece, self.map.swizzle.into(), 0) - shared.offset;
-                let bytes = if global.is_some() && piece >= first { end.saturating_sub(piece).min(16) } else { 0 };
+                let bytes =
+                    global.filter(|_| piece >= first).map_or(0, |it| (first + it.bytes).saturating_sub(piece).min(16));
                 match global.filter(|_| bytes > 0) {
                     Some(global) if loads => transfer.copy(shared, at, global, piece - first, bytes),
                     Some(global) => transfer.copy(global, piece - first, shared, at, bytes),

@@ -1,0 +1,38 @@
+//! The reports on bank conflicts and coalescing.
+
+use mosaic::runtime::{Device, PatternKind, SimOptions};
+
+use crate::conformance::Probe;
+
+/// What is reported when two warps store a `ty` each, `stride` bytes apart.
+fn report(options: SimOptions, base: &str, stride: usize, ty: &str) -> Vec<(PatternKind, u32, [u64; 3])> {
+    let space = if base == "smem" { 3 } else { 1 };
+    let body = format!(
+        "%p = at %{base}[%t * {stride}]\n%v = llvm.mlir.zero : {ty}\nllvm.store %v, %p : {ty}, !llvm.ptr<{space}>"
+    );
+    let device = Device::simulator(options);
+    let probe = Probe::new(64, body).data(vec![0; 9000]).grid(|grid| grid.shared_bytes(9000));
+    probe.run_on(&device.stream().unwrap()).unwrap();
+    let patterns = device.take_access_patterns();
+    assert!(device.take_access_patterns().is_empty());
+    patterns.into_iter().map(|it| (it.kind, it.location.unwrap().line, [it.requests, it.cost, it.ideal])).collect()
+}
+
+#[test]
+fn bank_conflicts_are_counted_by_line() {
+    let options = SimOptions::default().bank_conflicts(true);
+    for (stride, ty) in [(4, "f32"), (132, "f32"), (2, "f16"), (16, "vector<4xf32>")] {
+        assert_eq!(report(options, "smem", stride, ty), []);
+    }
+    assert_eq!(report(options, "smem", 128, "f32"), [(PatternKind::BankConflict, 3, [2, 64, 2])]);
+    assert_eq!(report(options.seed(5), "smem", 32, "vector<4xf32>"), [(PatternKind::BankConflict, 3, [2, 16, 8])]);
+    assert_eq!(report(options, "data", 128, "f32"), []);
+}
+
+#[test]
+fn sectors_are_counted_by_line() {
+    let options = SimOptions::default().coalescing(true);
+    assert_eq!(report(options, "data", 4, "f32"), []);
+    assert_eq!(report(options, "data", 64, "f32"), [(PatternKind::Uncoalesced, 3, [2, 64, 8])]);
+    assert_eq!(report(SimOptions::default(), "data", 64, "f32"), []);
+}
