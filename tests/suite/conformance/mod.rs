@@ -14,6 +14,8 @@ use mosaic::{bf16, f16};
 
 pub use self::probe::Probe;
 
+type Combine = fn(u32, u32) -> u32;
+
 /// Numbers that look random, and are the same in every run.
 pub fn noise(seed: usize) -> u32 {
     let mixed = (seed as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);

@@ -13,7 +13,7 @@ fn single(seed: usize) -> f32 {
         let mantissa = noise(seed) & 0x7f_ffff & [!0, !0xfff, !0x7fff, !0x7_ffff][seed / 2 % 4];
         f32::from_bits((100 + noise(seed + 9999) % 45) << 23 | mantissa)
     });
-    if seed % 2 == 0 { magnitude } else { -magnitude }
+    if seed.is_multiple_of(2) { magnitude } else { -magnitude }
 }
 
 fn e4m3(code: u32) -> f32 {
@@ -177,7 +177,8 @@ fn packed_dot_products_mix_signs() -> Result<()> {
 fn approximations_and_libdevice_are_close() -> Result<()> {
     let intrinsic = |name: &str| format!("llvm.call_intrinsic \"llvm.nvvm.{name}\"(%x) : (f32) -> f32");
     let math = |name: &str| format!("math.{name} %x : f32");
-    let cases: Vec<(String, fn(f64) -> f64)> = vec![
+    type Reference = fn(f64) -> f64;
+    let cases: Vec<(String, Reference)> = vec![
         (intrinsic("ex2.approx.ftz"), f64::exp2),
         (intrinsic("lg2.approx.ftz.f"), f64::log2),
         (intrinsic("rsqrt.approx.f"), |x| 1.0 / x.sqrt()),

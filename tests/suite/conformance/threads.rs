@@ -3,7 +3,7 @@
 use anyhow::Result;
 use mosaic::runtime::Grid;
 
-use super::{Probe, bytes, lines, noise};
+use super::{Combine, Probe, bytes, lines, noise};
 
 #[test]
 fn special_registers_describe_a_grid_of_clusters() -> Result<()> {
@@ -105,7 +105,7 @@ fn blocks_of_a_cluster_read_write_and_add_to_each_others_memory() -> Result<()> 
 
 #[test]
 fn atomics_combine_the_values_of_all_blocks() -> Result<()> {
-    let kinds: [(&str, fn(u32, u32) -> u32); 8] = [
+    let kinds: [(&str, Combine); 8] = [
         ("add", u32::wrapping_add),
         ("sub", u32::wrapping_sub),
         ("_and", |a, b| a & b),

@@ -5,7 +5,7 @@ use mosaic::runtime::{Swizzle, TensorMap, TensorMapOptions, View};
 use mosaic::{Element, bf16, f16};
 
 use super::copies::{mbarrier, wait};
-use super::{Probe, bytes, check_all, lines, noise, noise_bytes, pack, small, swizzle};
+use super::{Combine, Probe, bytes, check_all, lines, noise, noise_bytes, pack, small, swizzle};
 
 /// The tensor starts here in the buffer. The bytes before it are the image of shared memory.
 const TENSOR: usize = 2048;
@@ -183,7 +183,7 @@ fn stores_unswizzle_and_stop_after_the_piece_that_holds_the_edge() {
 fn reductions_combine_with_the_tensor() -> Result<()> {
     let tile = Tile::new([10, 41], [8, 16], [4, 32], 64);
     let words = tile.buffer_bytes() / 4;
-    let kinds: [(&str, fn(u32, u32) -> u32); 8] = [
+    let kinds: [(&str, Combine); 8] = [
         ("add", u32::wrapping_add),
         ("min", u32::min),
         ("max", u32::max),

@@ -1,13 +1,13 @@
 //! The examples' kernels, on ragged sizes and odd views.
 
 #[path = "../../../examples/histogram/kernels.rs"]
-mod histogram;
+pub mod histogram;
 #[path = "../../../examples/reduction/kernels.rs"]
-mod reduction;
+pub mod reduction;
 #[path = "../../../examples/saxpy/kernels.rs"]
 mod saxpy;
 #[path = "../../../examples/transpose/kernels.rs"]
-mod transpose;
+pub mod transpose;
 
 use mosaic::prelude::*;
 

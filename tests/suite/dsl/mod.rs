@@ -2,7 +2,7 @@
 
 mod checks;
 mod control;
-mod examples;
+pub mod examples;
 mod memory;
 mod numbers;
 mod random;

@@ -33,5 +33,7 @@ fn assert_finds(probe: Probe, status: Status, parts: &[&str]) {
 
 #[track_caller]
 fn assert_clean(probe: Probe) {
-    (0..3).filter_map(|seed| finding(&probe, seed)).for_each(|error| panic!("{error}"));
+    if let Some(error) = (0..3).find_map(|seed| finding(&probe, seed)) {
+        panic!("{error}");
+    }
 }

@@ -1,12 +1,5 @@
 //! Taking any one barrier or wait out of a correct kernel is caught.
 
-#[path = "../../../examples/histogram/kernels.rs"]
-mod histogram;
-#[path = "../../../examples/reduction/kernels.rs"]
-mod reduction;
-#[path = "../../../examples/transpose/kernels.rs"]
-mod transpose;
-
 use anyhow::Result;
 use mosaic::compiler::Source;
 use mosaic::dsl::IntoKernelDef;
@@ -16,6 +9,7 @@ use regex::Regex;
 
 use super::stream;
 use crate::conformance::{Probe, noise};
+use crate::dsl::examples::{histogram, reduction, transpose};
 use crate::support::{self, mlir_files};
 
 /// Runs `text` whole, and then without each line that matches `pattern`. Gives how many there are.
@@ -52,7 +46,7 @@ fn mutate_example<A: Element + From<u8>, B: Element, const N: usize>(
     shapes: [[usize; N]; 2],
 ) -> usize {
     let kernel = kernel.into_kernel_def();
-    mutate(&kernel.mlir().unwrap(), r"gpu\.barrier", |stream, text| {
+    mutate(kernel.mlir().unwrap(), r"gpu\.barrier", |stream, text| {
         let values: Vec<A> = (0..shapes[0].iter().product()).map(|at| A::from(noise(at) as u8)).collect();
         let (from, mut to) = (stream.upload(&values)?.reshape(shapes[0])?, stream.zeros::<B, N>(shapes[1])?);
         let loaded = support::load(stream, &Source::new("example.mlir", text))?.kernel(kernel.name())?;
