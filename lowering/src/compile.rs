@@ -78,7 +78,7 @@ fn with_parsed<T: Send + 'static>(
     isolate::run(move || {
         let cx = trace.timed("set-up", || {
             let cx = Cx::new();
-            dialect::load(&cx).map(|()| cx)
+            dialect::load(&cx, source.bytes()).map(|()| cx)
         })?;
         source.check_is_program()?;
         let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()));

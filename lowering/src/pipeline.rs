@@ -4,7 +4,7 @@ use mosaic_abi::ErrorKind;
 
 use crate::ir::Op;
 use crate::unit::Unit;
-use crate::{Error, Result, Stage, describe, device, host, passes};
+use crate::{Error, Result, Stage, describe, device, host, passes, tiles};
 
 /// A pass of ours. It takes a `builtin.module`, and changes only the side, host or device, that it is about.
 type Pass = fn(&mut Unit<'_>, Op) -> Result<()>;
@@ -29,6 +29,7 @@ pub(crate) const FRONT: &[Step] = &[
 /// From a module of `gpu.module`s to the `llvm` and `nvvm` dialects, with no inline assembly of the compiler's own.
 pub(crate) const DEVICE: &[Step] = &[
     Own("mosaic-check-target", device::check::run),
+    Own("mosaic-lower-tiles", tiles::run),
     Own("mosaic-plan-params", device::params::plan),
     Own("mosaic-lower-collectives", device::collectives::run),
     Own("mosaic-expand-device", device::expand::run),
@@ -52,6 +53,7 @@ pub(crate) const DEVICE: &[Step] = &[
 pub(crate) const NVPTX: &[Step] = &[
     Own("mosaic-place-shared", device::shared_memory::place),
     Own("mosaic-lower-faults", device::faults::lower),
+    Own("mosaic-expand-ptx", tiles::ptx::run),
     Own("mosaic-finish-kernels", device::kernels::run),
     Upstream("nvvm-to-llvm", "convert-nvvm-to-llvm,convert-arith-to-llvm,reconcile-unrealized-casts"),
     Own("mosaic-check-lowered", passes::check_lowered::run),

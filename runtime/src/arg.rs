@@ -175,7 +175,7 @@ impl Packed {
     }
 }
 
-fn describe(params: &[Param], index: usize) -> String {
+pub(crate) fn describe(params: &[Param], index: usize) -> String {
     match &params[index].name {
         Some(name) => format!("argument {index} (`{name}`)"),
         None => format!("argument {index}"),

@@ -6,6 +6,7 @@
 mod arg;
 mod backend;
 mod cuda;
+mod declared_maps;
 mod device;
 mod error;
 mod event;

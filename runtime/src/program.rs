@@ -131,8 +131,13 @@ impl LoadedKernel {
         let backend = stream.device().backend();
         // SAFETY: the caller's promise. The driver has copied the parameters when the launch returns.
         let launched = self.check_promises(&grid).and_then(|()| unsafe {
-            fault_param.write((&raw mut slot).cast());
-            backend.launch(stream.handle(), &self.function, &grid, params)
+            let launch = |params| backend.launch(stream.handle(), &self.function, &grid, params);
+            if self.info.tensor_maps.is_empty() {
+                fault_param.write((&raw mut slot).cast());
+                return launch(params);
+            }
+            let own = std::slice::from_raw_parts(params, fault_param.offset_from_unsigned(params));
+            crate::declared_maps::with_maps(stream, &self.info, own, (&raw mut slot).cast(), launch)
         });
         match launched {
             Ok(()) => {

@@ -41,6 +41,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             if let Some(name) = function.filter(|name| *name == "fmod" || LIBRARY.contains(name)) {
                 let result = per_lane(b, op, &mut |args| call_library(b, module, &mut declared, name, args));
                 op.replace_with(&[result]);
+            } else if let Some(name) = approximation(op) {
+                op.replace_with(&[b.intrinsic(name, &op.operands(), op.result(0).ty())]);
             } else if let Some(name) =
                 op.callee().filter(|name| external.contains(name)).as_deref().and_then(instruction)
             {
@@ -49,6 +51,18 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The one instruction that an op on `f32` may become if it allows approximate functions.
+fn approximation(op: Op) -> Option<&'static str> {
+    let name = match op.name() {
+        "math.exp2" => "llvm.nvvm.ex2.approx.ftz.f32",
+        "math.log2" => "llvm.nvvm.lg2.approx.ftz.f",
+        "math.rsqrt" => "llvm.nvvm.rsqrt.approx.ftz.f",
+        _ => return None,
+    };
+    let flags = op.attr("fastmath")?.to_string();
+    (op.result(0).ty().float_width() == Some(32) && (flags.contains("afn") || flags.contains("<fast>"))).then_some(name)
 }
 
 fn instruction(callee: &str) -> Option<&'static str> {

@@ -13,7 +13,7 @@ const PLANNED: &str = "mosaic.split_arg_attrs";
 
 /// A tensor map's 128 bytes are passed by value, and used where they lie. Through global memory, each launch would
 /// cost a copy.
-const TENSOR_MAP: &str = "llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant";
+pub(crate) const TENSOR_MAP: &str = "llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant";
 
 pub(crate) fn plan(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     for module in root.children_named("gpu.module") {
@@ -29,6 +29,11 @@ pub(crate) fn plan(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     Ok(())
 }
 
+/// How many parameters one of this type is split into.
+pub(crate) fn split_count(ty: Type) -> usize {
+    if ty.is_memref() { 3 + 2 * ty.shape().len() } else { 1 + usize::from(ty.is_unranked_memref()) }
+}
+
 /// The entries of the attribute dictionary of each part of a parameter.
 fn split_attrs(kernel: Op, index: usize, ty: Type, starts_early: bool) -> Vec<String> {
     let attr = |name: &str| kernel.param_attr(index, name);
@@ -38,7 +43,7 @@ fn split_attrs(kernel: Op, index: usize, ty: Type, starts_early: bool) -> Vec<St
         return vec![TENSOR_MAP.to_owned()];
     }
     if ty.is_unranked_memref() {
-        return vec![String::new(); 2];
+        return vec![String::new(); split_count(ty)];
     }
     if !ty.is_memref() {
         return vec![
@@ -52,7 +57,7 @@ fn split_attrs(kernel: Op, index: usize, ty: Type, starts_early: bool) -> Vec<St
     let starts_at_pointer = ty.strides_and_offset().is_some_and(|(_, offset)| offset == Some(0));
     let align = attr("mosaic.align").filter(|_| starts_at_pointer).or_else(|| attr("llvm.align")).and_then(Attr::int);
     data.extend(align.map(|bytes| format!("llvm.align = {bytes} : i64")));
-    let mut parts = vec![String::new(); 3 + 2 * ty.shape().len()];
+    let mut parts = vec![String::new(); split_count(ty)];
     parts[1] = data.join(", ");
     parts
 }

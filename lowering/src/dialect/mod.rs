@@ -1,5 +1,12 @@
 //! The `mosaic` dialect.
 
+mod ops;
+mod types;
+mod verify;
+
+pub(crate) use types::{Scope, TileType};
+pub(crate) use verify::{is_tile_op, verify};
+
 use mosaic_abi::DType;
 use mosaic_abi::artifact::Site;
 use mosaic_abi::fault::MAX_VALUES;
@@ -10,8 +17,13 @@ use crate::ir::{Attr, Cx, Op};
 pub(crate) const ASSERT: &str = "mosaic.assert";
 pub(crate) const POLL: &str = "mosaic.poll";
 
-pub(crate) fn load(cx: &Cx) -> Result<()> {
-    cx.load_irdl(include_str!("mosaic.mlir"))
+/// Defines the dialect. The tile ops take a millisecond to load, so they are left out where `source` cannot use them.
+pub(crate) fn load(cx: &Cx, source: &[u8]) -> Result<()> {
+    let word = |rest: &'_ str| rest.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default().to_owned();
+    let is_tile_name = |rest: &str| !["assert", "name", "access", "align"].contains(&word(rest).as_str());
+    cx.load_irdl(&ops::irdl(
+        std::str::from_utf8(source).map_or(true, |text| text.split("mosaic.").skip(1).any(is_tile_name)),
+    ))
 }
 
 /// What a `mosaic.assert` says when it fails.

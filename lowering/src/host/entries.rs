@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use mosaic_abi::artifact::ParamType;
 use mosaic_abi::rt;
 
-use super::gpu_ops::descriptor_fields;
 use crate::ir::{Builder, Op, Value};
 use crate::unit::Unit;
 
@@ -45,7 +44,7 @@ fn flatten(b: Builder<'_>, returned: Value, types: &[ParamType]) -> Vec<Value> {
         None => vec![returned],
     };
     let scalars = |(part, ty): (Value, &ParamType)| match ty {
-        ParamType::Tensor(tensor) => descriptor_fields(b, part, tensor.shape.len()),
+        ParamType::Tensor(tensor) => b.descriptor_fields(part, tensor.shape.len()),
         _ => vec![part],
     };
     parts.into_iter().zip(types).flat_map(scalars).collect()

@@ -9,7 +9,7 @@ use mosaic_abi::rt::{self, Function};
 use super::emitter::Emitter;
 use super::prepare::MAP_TYPE;
 use crate::Result;
-use crate::ir::{Attr, Builder, Cx, Op, Type, Value};
+use crate::ir::{Attr, Builder, Op, Type, Value};
 use crate::unit::Unit;
 
 /// By the names of a module and a kernel: the kernel's number, and its parameters.
@@ -37,7 +37,7 @@ pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op, kernels: &Kernels) ->
         "gpu.wait" => {}
         "gpu.alloc" => results.push(alloc(emitter, op)?),
         "gpu.dealloc" => {
-            let allocated = descriptor_fields(b, converted(b, from_end(1)), 0)[0];
+            let allocated = b.descriptor_fields(converted(b, from_end(1)), 0)[0];
             emitter.call(
                 op,
                 Function::Free,
@@ -82,28 +82,11 @@ pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op, kernels: &Kernels) ->
     Ok(())
 }
 
-fn descriptor_type(cx: &Cx, memref: Type) -> Type {
-    if memref.is_unranked_memref() {
-        return cx.ty("!llvm.struct<(i64, ptr)>");
-    }
-    let (pointer, rank) = (format!("ptr<{}>", memref.address_space().unwrap_or(0)), memref.shape().len());
-    let arrays = if rank == 0 { String::new() } else { format!(", array<{rank} x i64>").repeat(2) };
-    cx.ty(&format!("!llvm.struct<({pointer}, {pointer}, i64{arrays})>"))
-}
-
-/// The two pointers, the offset, and then the sizes and strides of the first `rank` axes.
-pub(super) fn descriptor_fields(b: Builder<'_>, descriptor: Value, rank: usize) -> Vec<Value> {
-    let types = descriptor.ty().fields().unwrap_or_default();
-    let head = types.into_iter().zip(0..3).map(|(ty, at)| b.extract(descriptor, &[at], ty));
-    let axes = [3, 4].into_iter().flat_map(|array| (0..rank as i64).map(move |axis| [array, axis]));
-    head.chain(axes.map(|position| b.extract(descriptor, &position, b.cx.ty("i64")))).collect()
-}
-
 /// `value` as the `llvm` dialect has it.
 fn converted(b: Builder<'_>, value: Value) -> Value {
     let ty = value.ty();
     if ty.is_memref() || ty.is_unranked_memref() {
-        return b.reinterpret(value, descriptor_type(b.cx, ty));
+        return b.reinterpret(value, b.cx.descriptor_type(ty));
     }
     if ty.is_index() {
         return b.reinterpret(value, b.cx.ty("i64"));
@@ -126,7 +109,7 @@ fn element_size(op: Op, memref: Type) -> Result<i64> {
 fn describe(emitter: &Emitter<'_, '_>, op: Op, memref: Value) -> Result<[Value; 3]> {
     let (b, ty) = (emitter.cx.before(op), memref.ty());
     let (descriptor, size) = (converted(b, memref), b.int("i64", element_size(op, ty)?));
-    Ok(match descriptor_fields(b, descriptor, 0)[..] {
+    Ok(match b.descriptor_fields(descriptor, 0)[..] {
         [rank, address] => [rank, size, address],
         _ => [b.int("i64", ty.shape().len() as i64), size, emitter.spill(b, descriptor)],
     })
@@ -151,7 +134,7 @@ fn launch(emitter: &mut Emitter<'_, '_>, op: Op, kernels: &Kernels) -> Result<()
     for (&arg, param) in args.iter().zip(params) {
         let value = converted(b, arg);
         if arg.ty().is_memref() || arg.ty().is_unranked_memref() {
-            let fields = descriptor_fields(b, value, arg.ty().shape().len());
+            let fields = b.descriptor_fields(value, arg.ty().shape().len());
             pointers.extend(fields.into_iter().map(|field| emitter.spill(b, field)));
         } else if value.ty().is_pointer() && matches!(param, ParamType::TensorMap | ParamType::Opaque(_)) {
             // The kernel takes by value what this points to.
@@ -186,7 +169,7 @@ fn alloc(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<Value> {
     let descriptor = emitter.spill_words(b, &[vec![b.int("i64", 0); 3], sizes.clone(), strides].concat());
     let (rank, size) = (b.int("i64", sizes.len() as i64), b.int("i64", element_size(op, ty)?));
     emitter.call(op, Function::Alloc, &[rank, size, descriptor, b.int("i32", op.has_attr("hostShared").into())]);
-    Ok(b.reinterpret(b.load(descriptor, descriptor_type(b.cx, ty)), ty))
+    Ok(b.reinterpret(b.load(descriptor, b.cx.descriptor_type(ty)), ty))
 }
 
 fn encode_tensor_map(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<Value> {

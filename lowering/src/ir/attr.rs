@@ -20,6 +20,18 @@ impl Attr {
         }
     }
 
+    /// Whether it is the integer 0 or the float 0.0.
+    pub fn is_zero(self) -> bool {
+        self.int() == Some(0)
+            || ffi!(mlirAttributeIsAFloat(self.0)) && ffi!(mlirFloatAttrGetValueDouble(self.0)).to_bits() == 0
+    }
+
+    /// The one value that a dense constant repeats.
+    pub fn splat(self) -> Option<Self> {
+        let is_splat = ffi!(mlirAttributeIsADenseElements(self.0)) && ffi!(mlirDenseElementsAttrIsSplat(self.0));
+        is_splat.then(|| Self(ffi!(mlirDenseElementsAttrGetSplatValue(self.0))))
+    }
+
     pub fn string(self) -> Option<String> {
         ffi!(mlirAttributeIsAString(self.0)).then(|| text(ffi!(mlirStringAttrGetValue(self.0))))
     }
@@ -78,6 +90,10 @@ fn text(string: mlir_sys::MlirStringRef) -> String {
 impl Cx {
     pub fn int_attr(&self, ty: Type, value: i64) -> Attr {
         Attr(ffi!(mlirIntegerAttrGet(ty.0, value)))
+    }
+
+    pub fn float_attr(&self, ty: Type, value: f64) -> Attr {
+        Attr(ffi!(mlirFloatAttrDoubleGet(self.raw(), ty.0, value)))
     }
 
     pub fn string_attr(&self, value: &str) -> Attr {

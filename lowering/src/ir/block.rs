@@ -29,6 +29,11 @@ impl Value {
         ffi!(mlirValueIsAOpResult(self.0)).then(|| Op(ffi!(mlirOpResultGetOwner(self.0))))
     }
 
+    /// The block whose argument it is.
+    pub fn owner(self) -> Option<Block> {
+        ffi!(mlirValueIsABlockArgument(self.0)).then(|| Block(ffi!(mlirBlockArgumentGetOwner(self.0))))
+    }
+
     /// Its value, if an integer constant defines it.
     pub fn constant(self) -> Option<i64> {
         let is_constant = |op: &Op| matches!(op.name(), "arith.constant" | "index.constant" | "llvm.mlir.constant");
@@ -64,6 +69,23 @@ impl Block {
 
     pub fn add_argument(self, ty: Type, loc: Loc) -> Value {
         Value(ffi!(mlirBlockAddArgument(self.0, ty.0, loc.0)))
+    }
+
+    pub fn insert_argument(self, at: usize, ty: Type, loc: Loc) -> Value {
+        Value(ffi!(mlirBlockInsertArgument(self.0, at as isize, ty.0, loc.0)))
+    }
+
+    /// Erases its first `count` arguments, which must have no uses.
+    pub fn erase_leading_arguments(self, count: usize) {
+        assert!(
+            self.arguments()[..count].iter().all(|argument| argument.users().is_empty()),
+            "an argument is still used"
+        );
+        (0..count as u32).rev().for_each(|at| ffi!(mlirBlockEraseArgument(self.0, at)));
+    }
+
+    pub fn parent(self) -> Option<Op> {
+        Op::non_null(ffi!(mlirBlockGetParentOperation(self.0)))
     }
 
     pub fn first_op(self) -> Option<Op> {

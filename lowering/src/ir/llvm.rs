@@ -51,6 +51,61 @@ impl Builder<'_> {
         }
     }
 
+    /// An integer plus a constant. It and the next three emit nothing where the constant changes nothing.
+    pub fn add(self, value: Value, constant: usize) -> Value {
+        if constant == 0 { value } else { self.binary("llvm.add", value, self.int_like(value.ty(), constant as i64)) }
+    }
+
+    pub fn mul(self, value: Value, constant: usize) -> Value {
+        if constant == 1 { value } else { self.binary("llvm.mul", value, self.int_like(value.ty(), constant as i64)) }
+    }
+
+    /// Without sign, as is `rem`.
+    pub fn div(self, value: Value, constant: usize) -> Value {
+        if constant == 1 { value } else { self.binary("llvm.udiv", value, self.int_like(value.ty(), constant as i64)) }
+    }
+
+    pub fn rem(self, value: Value, constant: usize) -> Value {
+        self.binary("llvm.urem", value, self.int_like(value.ty(), constant as i64))
+    }
+
+    /// An `index` as the integer type with this spelling.
+    pub fn index_to(self, ty: &str, index: Value) -> Value {
+        self.value("arith.index_cast", &[index], self.cx.ty(ty))
+    }
+
+    /// The address a run-time number of bytes after `address`. It need not be inside anything.
+    pub fn advance(self, address: Value, bytes: Value) -> Value {
+        self.op("llvm.getelementptr")
+            .operands(&[address, bytes])
+            .attr("rawConstantIndices", self.cx.i32_array_attr(&[i32::MIN]))
+            .attr("elem_type", self.cx.type_attr(self.cx.ty("i8")))
+            .value(address.ty())
+    }
+
+    pub fn load_aligned(self, address: Value, ty: Type, align: usize) -> Value {
+        self.op("llvm.load")
+            .operands(&[address])
+            .attr("alignment", self.cx.int_attr(self.cx.ty("i64"), align as i64))
+            .value(ty)
+    }
+
+    pub fn store_aligned(self, value: Value, address: Value, align: usize) {
+        self.store(value, address).set_attr("alignment", self.cx.int_attr(self.cx.ty("i64"), align as i64));
+    }
+
+    /// The fields of a struct.
+    pub fn fields(self, aggregate: Value) -> Vec<Value> {
+        aggregate
+            .ty()
+            .fields()
+            .unwrap_or_default()
+            .into_iter()
+            .zip(0..)
+            .map(|(ty, at)| self.extract(aggregate, &[at], ty))
+            .collect()
+    }
+
     pub fn bitcast(self, value: Value, ty: Type) -> Value {
         if value.ty() == ty { value } else { self.value("llvm.bitcast", &[value], ty) }
     }

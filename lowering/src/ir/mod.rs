@@ -49,6 +49,7 @@ mod builder;
 mod context;
 mod llvm;
 mod location;
+mod memref;
 mod op;
 mod scf;
 mod strings;
@@ -56,7 +57,7 @@ mod types;
 
 pub(crate) use attr::Attr;
 pub(crate) use block::{Block, Region, Value};
-pub(crate) use builder::Builder;
+pub(crate) use builder::{Builder, OpSpec};
 pub(crate) use context::Cx;
 pub(crate) use llvm::{append_params, rebuild_call};
 pub(crate) use location::Loc;

@@ -11,6 +11,22 @@ impl Builder<'_> {
         inside.op("scf.yield").build();
     }
 
+    /// What `yes` gives where `condition` holds, and else what `no` gives.
+    pub fn choose(
+        self,
+        condition: Value,
+        types: &[Type],
+        yes: impl FnOnce(Self) -> Vec<Value>,
+        no: impl FnOnce(Self) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let op = self.op("scf.if").operands(&[condition]).results(types).regions(2).build();
+        let [first, second] = [0, 1].map(|at| self.cx.at_end(op.regions()[at].append_block(&[], self.loc), self.loc));
+        for (inside, values) in [(first, yes(first)), (second, no(second))] {
+            inside.op("scf.yield").operands(&values).build();
+        }
+        op.results()
+    }
+
     /// Counts from `start` up to `end`. `body` takes the count and the carried values, and gives the next ones.
     pub fn count(
         self,

@@ -41,6 +41,14 @@ impl Type {
         ffi!(mlirTypeIsAVector(self.0))
     }
 
+    pub fn is_tensor(self) -> bool {
+        ffi!(mlirTypeIsATensor(self.0))
+    }
+
+    pub fn encoding(self) -> Option<Attr> {
+        ffi!(mlirTypeIsARankedTensor(self.0)).then(|| Attr::non_null(ffi!(mlirRankedTensorTypeGetEncoding(self.0))))?
+    }
+
     pub fn is_scalable_vector(self) -> bool {
         self.is_vector() && ffi!(mlirVectorTypeIsScalable(self.0))
     }
@@ -148,6 +156,16 @@ impl Cx {
             result_count,
             results.as_ptr().cast()
         )))
+    }
+
+    pub fn vector_type(&self, element: Type, count: usize) -> Type {
+        Type(ffi!(mlirVectorTypeGet(1, &(count as i64), element.0)))
+    }
+
+    /// An LLVM struct of `count` equal fields.
+    pub fn struct_type(&self, field: Type, count: usize) -> Type {
+        self.load_dialect("llvm");
+        Type(ffi!(mlirLLVMStructTypeLiteralGet(self.raw(), count as isize, vec![field.0; count].as_ptr(), false)))
     }
 
     pub fn llvm_function_type(&self, inputs: &[Type], result: Option<Type>) -> Type {

@@ -83,6 +83,8 @@ pub struct KernelInfo {
     pub key: u64,
     /// Its parameters, without the fault slot.
     pub params: Vec<Param>,
+    /// The tensor maps that it takes after those, which each launch builds from the arguments.
+    pub tensor_maps: Vec<TensorMapInfo>,
     /// Whether it has checks, and so takes a fault slot as its last parameter.
     pub checked: bool,
     /// The block size that it was compiled for, if it was promised one.
@@ -95,6 +97,27 @@ pub struct KernelInfo {
     pub dynamic_shared_bytes: usize,
     /// What the assembler reported, if one ran.
     pub resources: Option<Resources>,
+}
+
+/// A TMA descriptor of one of a kernel's tensor parameters.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorMapInfo {
+    /// The tensor's position among the parameters.
+    pub param: usize,
+    /// The position of its first field, once each memref is split into its fields.
+    pub first_scalar: usize,
+    /// The box that one copy moves, outermost axis first.
+    pub tile: Vec<usize>,
+    /// The span of the swizzle in bytes, or zero.
+    pub swizzle: usize,
+    /// Whether the kernel stores through it.
+    pub is_written: bool,
+}
+
+impl TensorMapInfo {
+    /// The most elements along an axis. Coordinates have 32 bits, and a kernel uses this one to mean "outside".
+    pub const MAX_EXTENT: usize = (1 << 31) - (1 << 21);
 }
 
 /// What a kernel takes from the hardware.

@@ -1,0 +1,67 @@
+//! Where values go in structured control flow.
+
+use super::is_elementwise;
+use crate::Result;
+use crate::dialect::is_tile_op;
+use crate::ir::{Block, Op, Value};
+
+pub(super) fn is_structured(op: Op) -> bool {
+    matches!(op.name(), "scf.for" | "scf.if" | "scf.while" | "scf.index_switch" | "scf.execute_region")
+}
+
+fn arguments(op: Op, region: usize) -> Vec<Value> {
+    op.regions()[region].first_block().map(Block::arguments).unwrap_or_default()
+}
+
+/// For each operand of `op` that control flow hands on: its position, and the value that it becomes.
+pub(super) fn targets(op: Op) -> Vec<(usize, Value)> {
+    let parent = op.parent().filter(|&parent| is_structured(parent));
+    let (first, values) = match (op.name(), parent.map(|parent| (parent.name(), parent))) {
+        ("scf.for", _) => (3, op.results()),
+        ("scf.while", _) => (0, arguments(op, 0)),
+        ("scf.condition", Some((_, parent))) => (1, parent.results()),
+        ("scf.yield", Some(("scf.while", parent))) => (0, arguments(parent, 0)),
+        ("scf.yield", Some((_, parent))) => (0, parent.results()),
+        _ => (0, Vec::new()),
+    };
+    (first..).zip(values).collect()
+}
+
+/// The block arguments of `op` that are one of its results seen from inside, each with that result.
+pub(super) fn twins(op: Op) -> Vec<(Value, Value)> {
+    let inside = match op.name() {
+        "scf.for" => arguments(op, 0).split_off(1),
+        "scf.while" => arguments(op, 1),
+        _ => Vec::new(),
+    };
+    inside.into_iter().zip(op.results()).collect()
+}
+
+/// The values that decide whether, and how often, the regions of `op` run.
+pub(super) fn controls(op: Op) -> Vec<Value> {
+    match op.name() {
+        "scf.for" => op.operands()[..3].to_vec(),
+        "scf.while" => {
+            op.body().and_then(Block::terminator).map(|condition| condition.operand(0)).into_iter().collect()
+        }
+        _ => op.operands(),
+    }
+}
+
+/// Fails if a tile goes where the lowering cannot follow it.
+pub(super) fn check_supported(op: Op) -> Result<()> {
+    if !op.successors().is_empty() {
+        return Err(op.unsupported(format!("a kernel with tiles cannot use `{}`; use `scf`", op.name())));
+    }
+    if op.dialect() == "mosaic" || !is_tile_op(op) {
+        return Ok(());
+    }
+    if op.operands().into_iter().chain(op.results()).any(|value| value.ty().dialect() == "mosaic") {
+        let error = op.unsupported(format!("shared tiles and barriers cannot pass through `{}`", op.name()));
+        return Err(error.with_help("carry an index, and pick the stage or the barrier where it is used"));
+    }
+    if is_elementwise(op) || is_structured(op) || !targets(op).is_empty() {
+        return Ok(());
+    }
+    Err(op.unsupported(format!("`{}` does not work on tiles", op.name())))
+}

@@ -1,0 +1,293 @@
+//! Layout inference.
+//!
+//! Every tile, and every use of one, is a node. Joining a use to its tile means that no data moves, and the joins are
+//! made from the most costly down. One that would put two different fixed layouts in one class is left out, so the
+//! conversions fall on the smallest tiles outside the deepest loops. Layouts then flow through the ops that change a
+//! shape, and a class that nothing constrains gets the layout that suits its memory accesses.
+//!
+//! Tiles that are computed from constants, splats and iotas alone take no part: each use computes its own.
+
+use std::collections::{HashMap, HashSet};
+
+use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout};
+
+use super::{Launch, flow, is_elementwise, pending, tile_type};
+use crate::Result;
+use crate::dialect::TileType;
+use crate::ir::{Attr, Cx, Op, Value};
+
+/// The fewest bytes that global memory moves at once.
+const SECTOR: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    /// The layout in which to make each tile, where its op has the choice.
+    pub made_in: HashMap<Value, Layout>,
+    /// The layout that an op needs of each operand.
+    pub needed: HashMap<(Op, usize), Layout>,
+    /// The tiles that each use computes for itself.
+    pub recomputed: HashSet<Value>,
+    /// The kernel's `mosaic` ops.
+    pub tile_ops: Vec<Op>,
+}
+
+struct Node {
+    parent: usize,
+    ty: TileType,
+    layout: Option<Layout>,
+    /// The longest run that any of the class's memory accesses can use, and the shortest contiguous line among them.
+    memory: Option<(usize, usize)>,
+}
+
+struct Solver<'a> {
+    cx: &'a Cx,
+    launch: &'a Launch,
+    nodes: Vec<Node>,
+    values: HashMap<Value, usize>,
+    uses: Vec<(Op, usize, usize)>,
+    /// An op that changes a shape, with its operand's node and its result's.
+    reshapes: Vec<(Op, usize, usize)>,
+}
+
+pub(super) fn infer(cx: &Cx, kernel: Op, launch: &Launch) -> Result<Plan> {
+    let (ops, mut plan) = (kernel.walk(), Plan::default());
+    let mut solver = Solver { cx, launch, nodes: vec![], values: HashMap::new(), uses: vec![], reshapes: vec![] };
+    for &op in &ops {
+        let is_simple = is_elementwise(op)
+            || ["mosaic.splat", "mosaic.iota", "mosaic.broadcast", "mosaic.transpose"].contains(&op.name());
+        if is_simple
+            && op.operands().iter().all(|operand| !operand.ty().is_tensor() || plan.recomputed.contains(operand))
+        {
+            plan.recomputed.extend(op.results());
+        } else {
+            solver.add_op(op)?;
+        }
+    }
+    plan.tile_ops = ops.into_iter().filter(|op| op.dialect() == "mosaic").collect();
+    solver.join_uses(&plan.recomputed, &pending::find(kernel));
+    solver.propagate();
+    solver.write(&mut plan);
+    Ok(plan)
+}
+
+/// The offsets and the shape of a `mosaic.slice`.
+pub(super) fn slice_of(op: Op) -> ([usize; 2], [usize; 2]) {
+    let offsets = op.attr("offsets").and_then(Attr::ints).unwrap_or_default();
+    ([offsets[0] as usize, offsets[1] as usize], tile_type(op.result(0)).shape)
+}
+
+/// The allocation that a shared tile is a view of.
+pub(super) fn allocation_of(view: Value) -> Option<Op> {
+    let op = view.definer()?;
+    if op.name() == "mosaic.shared_alloc" { Some(op) } else { allocation_of(*op.operands().first()?) }
+}
+
+/// How many neighbours in a row one access of a warp covers.
+fn covered(layout: &Layout, most: usize) -> usize {
+    let lanes = &layout.threads()[..LANE_BITS];
+    std::iter::successors(Some(layout.run(most)), |&run| lanes.contains(&Some(Bit::column(run))).then_some(2 * run))
+        .last()
+        .unwrap_or(1)
+}
+
+impl Solver<'_> {
+    fn warps(&self, ty: TileType) -> usize {
+        ty.scope.warps(self.launch.warps)
+    }
+
+    fn node(&mut self, ty: TileType) -> usize {
+        self.nodes.push(Node { parent: self.nodes.len(), ty, layout: None, memory: None });
+        self.nodes.len() - 1
+    }
+
+    fn find(&self, node: usize) -> usize {
+        std::iter::successors(Some(node), |&node| Some(self.nodes[node].parent).filter(|&parent| parent != node))
+            .last()
+            .unwrap_or(node)
+    }
+
+    fn layout(&self, node: usize) -> Option<&Layout> {
+        self.nodes[self.find(node)].layout.as_ref()
+    }
+
+    /// Sets a class's layout unless it has one, and says whether it did.
+    fn suggest(&mut self, node: usize, layout: Layout) -> bool {
+        let root = self.find(node);
+        let slot = &mut self.nodes[root].layout;
+        slot.is_none() && slot.replace(layout).is_none()
+    }
+
+    fn add_op(&mut self, op: Op) -> Result<()> {
+        let tiles = |values: Vec<Value>| values.into_iter().filter(|value| value.ty().is_tensor());
+        let shared_node =
+            tiles(op.results()).next().filter(|_| is_elementwise(op)).map(|result| self.node(tile_type(result)));
+        for value in tiles(op.defined_values()) {
+            let node = shared_node.unwrap_or_else(|| self.node(tile_type(value)));
+            self.values.insert(value, node);
+        }
+        for (inside, result) in flow::twins(op).into_iter().filter(|(inside, _)| inside.ty().is_tensor()) {
+            self.values.insert(inside, self.values[&result]);
+        }
+        let (result, targets) = (tiles(op.results()).next().map(|result| self.values[&result]), flow::targets(op));
+        let mut own = result;
+        for (at, operand) in op.operands().into_iter().enumerate().filter(|(_, operand)| operand.ty().is_tensor()) {
+            let keeps_layout = is_elementwise(op)
+                || ["mosaic.convert", "mosaic.scan", "mosaic.mma_wait"].contains(&op.name())
+                || at == 2;
+            let node = match targets.iter().find(|&&(position, _)| position == at) {
+                Some((_, target)) => self.values[target],
+                None => result.filter(|_| keeps_layout).unwrap_or_else(|| self.node(tile_type(operand))),
+            };
+            self.uses.push((op, at, node));
+            own.get_or_insert(node);
+            match (op.name(), result) {
+                ("mosaic.reduce" | "mosaic.transpose" | "mosaic.slice" | "mosaic.broadcast", Some(result)) => {
+                    self.reshapes.push((op, node, result))
+                }
+                ("mosaic.mma", _) => {
+                    let ty = tile_type(operand);
+                    self.suggest(
+                        node,
+                        Layout::mma(ty.shape, self.warps(ty), if at == 2 { 2 } else { 4 / ty.element_bytes() }),
+                    );
+                }
+                _ => {}
+            }
+        }
+        own.map_or(Ok(()), |node| self.add_preferences(op, node))
+    }
+
+    fn add_preferences(&mut self, op: Op, node: usize) -> Result<()> {
+        let ty = self.nodes[node].ty;
+        let (run, warps) = (16 / ty.element_bytes(), self.warps(ty));
+        match op.name() {
+            "mosaic.load" | "mosaic.store" => self.nodes[node].memory = Some((run, usize::MAX)),
+            "mosaic.load_int4" => self.nodes[node].memory = Some((2 * run, usize::MAX)),
+            "mosaic.shared_load" | "mosaic.shared_store" => {
+                let alloc = op.operands().last().and_then(|&view| allocation_of(view));
+                let span =
+                    alloc.and_then(|alloc| Some(TileType::of_shared(self.cx, alloc.result(0).ty())?.swizzle_of(alloc)));
+                self.nodes[node].memory =
+                    Some((run, span.filter(|&span| span > 0).map_or(usize::MAX, |span| span / ty.element_bytes())));
+            }
+            "mosaic.convert" => {
+                self.nodes[node].layout = Some(match op.attr("layout").and_then(Attr::string).unwrap_or_default().as_str() {
+                    "rows" => Layout::rows(ty.shape, warps, run, usize::MAX),
+                    "columns" => Layout::rows([ty.shape[1], ty.shape[0]], warps, run, usize::MAX).transposed(),
+                    "mma" => Layout::mma(ty.shape, warps, 2),
+                    text => Layout::parse(text, ty.shape, warps).map_err(|why| {
+                        let help = "a layout is \"rows\", \"columns\", \"mma\", or bits such as \"lanes c2 c4 r1 r2 r4, warps r16 r32\"";
+                        op.invalid(format!("cannot read the layout \"{text}\": {why}")).with_help(help)
+                    })?,
+                });
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn join_uses(&mut self, recomputed: &HashSet<Value>, pending: &HashMap<Value, Op>) {
+        let cost = |value: Value, user: Op| {
+            // A tile is converted where it is made, and a block argument where its block starts.
+            let loops = value
+                .definer()
+                .unwrap_or(user)
+                .ancestors()
+                .filter(|outer| ["scf.for", "scf.while"].contains(&outer.name()));
+            (pending.contains_key(&value), loops.count(), tile_type(value).bytes())
+        };
+        let mut joins: Vec<(Op, Value, usize)> =
+            self.uses.iter().map(|&(op, at, node)| (op, op.operand(at), node)).collect();
+        joins.retain(|(_, value, _)| !recomputed.contains(value));
+        joins.sort_by_cached_key(|&(op, value, _)| std::cmp::Reverse(cost(value, op)));
+        for (_, value, node) in joins {
+            let [keep, merge] = [self.find(self.values[&value]), self.find(node)];
+            let [keep, merge] = [keep.min(merge), keep.max(merge)];
+            let (layout, memory) = (self.nodes[merge].layout.clone(), self.nodes[merge].memory);
+            let kept = &mut self.nodes[keep];
+            if kept.layout.is_none() || layout.is_none() || kept.layout == layout {
+                kept.layout = kept.layout.take().or(layout);
+                kept.memory =
+                    kept.memory.into_iter().chain(memory).reduce(|one, other| (one.0.max(other.0), one.1.min(other.1)));
+                self.nodes[merge].parent = keep;
+            }
+        }
+    }
+
+    fn propagate(&mut self) {
+        loop {
+            while self.reshapes.clone().into_iter().filter(|&(op, from, to)| self.pass_through(op, from, to)).count()
+                > 0
+            {}
+            let open = (0..self.nodes.len())
+                .filter(|&node| self.nodes[node].parent == node && self.nodes[node].layout.is_none());
+            let Some(largest) = open.rev().max_by_key(|&node| self.nodes[node].ty.shape.iter().product::<usize>())
+            else {
+                return;
+            };
+            self.nodes[largest].layout = Some(self.free_choice(largest));
+        }
+    }
+
+    fn pass_through(&mut self, op: Op, from: usize, to: usize) -> bool {
+        let [from_shape, to_shape] = [from, to].map(|node| self.nodes[node].ty.shape);
+        match (op.name(), self.layout(from), self.layout(to)) {
+            ("mosaic.reduce", Some(layout), None) => self.suggest(to, layout.resized(to_shape)),
+            ("mosaic.slice", Some(layout), None) => {
+                self.suggest(to, layout.sliceable(slice_of(op).0, to_shape).resized(to_shape))
+            }
+            ("mosaic.transpose", Some(layout), None) => self.suggest(to, layout.transposed()),
+            ("mosaic.transpose", None, Some(layout)) => self.suggest(from, layout.transposed()),
+            ("mosaic.broadcast" | "mosaic.slice", None, Some(layout)) => self.suggest(from, layout.resized(from_shape)),
+            _ => false,
+        }
+    }
+
+    fn free_choice(&self, class: usize) -> Layout {
+        let Node { ty, memory, .. } = self.nodes[class];
+        let into_class =
+            self.reshapes.iter().filter(|&&(op, _, to)| op.name() == "mosaic.broadcast" && self.find(to) == class);
+        match (memory, into_class.filter_map(|&(_, from, _)| self.layout(from)).next()) {
+            (None, Some(source)) => source.spread(ty.shape),
+            _ => {
+                let (run, line) = memory.unwrap_or((16 / ty.element_bytes(), usize::MAX));
+                Layout::rows(ty.shape, self.warps(ty), run, line)
+            }
+        }
+    }
+
+    /// `layout`, unless a global access in it would waste most of each sector, or split a byte.
+    fn for_global_access(&self, op: Op, ty: TileType, layout: Layout) -> Layout {
+        let per_byte = if op.name() == "mosaic.load_int4" { 2 } else { 1 };
+        let run = 16 * per_byte / ty.element_bytes();
+        let mut best = layout.coalesced(run);
+        if best.run(per_byte) < per_byte {
+            best = best.map(ty.shape, |_, bit| bit.filter(|&bit| bit != Bit { axis: COLUMN, step: 1 }));
+        }
+        let enough = covered(&best, run).min(SECTOR * per_byte / ty.element_bytes());
+        if covered(&layout, run) >= enough && layout.run(per_byte) == per_byte { layout } else { best }
+    }
+
+    fn write(&self, plan: &mut Plan) {
+        let layout_of = |node: usize| self.layout(node).cloned().expect("every class has a layout");
+        for (&value, &node) in &self.values {
+            let load = value.definer().filter(|op| op.name().starts_with("mosaic.load"));
+            let layout = load
+                .map_or_else(|| layout_of(node), |op| self.for_global_access(op, tile_type(value), layout_of(node)));
+            plan.made_in.insert(value, layout);
+        }
+        for &(op, at, node) in &self.uses {
+            let ty = tile_type(op.operand(at));
+            let layout = match op.name() {
+                "mosaic.store" => self.for_global_access(op, ty, layout_of(node)),
+                "mosaic.broadcast" => plan.made_in[&op.result(0)].resized(ty.shape),
+                "mosaic.slice" => layout_of(node).sliceable(slice_of(op).0, slice_of(op).1),
+                "mosaic.scan" if layout_of(node).group_step().is_some_and(|(axis, _)| axis == COLUMN) => {
+                    layout_of(node).ungrouped()
+                }
+                _ => layout_of(node),
+            };
+            plan.needed.insert((op, at), layout);
+        }
+    }
+}

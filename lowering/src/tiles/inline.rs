@@ -1,0 +1,80 @@
+//! Inlining and dead-code removal. Upstream's passes leave the ops of an IRDL dialect alone.
+
+use std::collections::HashMap;
+
+use mosaic_abi::ErrorKind;
+
+use super::is_elementwise;
+use crate::Result;
+use crate::describe::is_kernel;
+use crate::dialect::is_tile_op;
+use crate::ir::{Cx, Op};
+use crate::passes::outline::reachable;
+
+/// More calls than this in one kernel can only come from recursion, or from a tree of calls that would never finish.
+const MOST_CALLS: usize = 10_000;
+
+/// Inlines every call in the kernels that use tiles, so that the analyses see all that such a kernel does.
+pub(super) fn helpers(cx: &Cx, module: Op) -> Result<()> {
+    let symbols: HashMap<String, Op> = module.children().into_iter().map(|op| (op.symbol(), op)).collect();
+    let uses_tiles = |function: Op| {
+        reachable(&symbols, [function.symbol()]).iter().any(|name| symbols[name].walk().into_iter().any(is_tile_op))
+    };
+    for kernel in module.children().into_iter().filter(|&op| is_kernel(op) && uses_tiles(op)) {
+        let (mut calls, mut count) = (kernel.walk_named("func.call"), 0);
+        while let Some(call) = calls.pop() {
+            let Some(&callee) =
+                call.callee().and_then(|name| symbols.get(&name)).filter(|callee| callee.body().is_some())
+            else {
+                continue;
+            };
+            let is_recursive = || {
+                callee
+                    .walk_named("func.call")
+                    .iter()
+                    .any(|inner| reachable(&symbols, inner.callee()).contains(&callee.symbol()))
+            };
+            if callee.regions()[0].blocks().len() > 1 || is_recursive() {
+                if uses_tiles(callee) {
+                    return Err(call.unsupported(format!(
+                        "`@{}` uses tiles, so it can have neither recursion nor `cf` branches",
+                        callee.symbol()
+                    )));
+                }
+                continue;
+            }
+            count += 1;
+            if count > MOST_CALLS {
+                return Err(kernel
+                    .error(ErrorKind::Limit, format!("a kernel with tiles can inline at most {MOST_CALLS} calls")));
+            }
+            calls.extend(inline(cx, call, callee));
+        }
+    }
+    Ok(())
+}
+
+/// Gives the calls that came along.
+fn inline(cx: &Cx, call: Op, callee: Op) -> Vec<Op> {
+    let (b, copy) = (cx.before(call), callee.duplicate());
+    let (calls, mut ops) = (copy.walk_named("func.call"), copy.children());
+    for (param, arg) in copy.body().into_iter().flat_map(|body| body.arguments()).zip(call.operands()) {
+        param.replace_uses_with(arg);
+    }
+    let results = ops.pop().map(Op::operands).unwrap_or_default();
+    ops.into_iter().for_each(|op| b.insert(op));
+    call.replace_with(&results);
+    copy.erase();
+    calls
+}
+
+/// Removes the tile ops whose results nothing uses, so that they demand no layout, memory or barrier.
+pub(super) fn remove_dead_tiles(kernel: Op) {
+    for op in kernel.walk().into_iter().rev() {
+        let is_pure = is_elementwise(op)
+            || op.dialect() == "mosaic" && !op.results().is_empty() && !op.name().starts_with("mosaic.mma");
+        if is_pure && op.results().into_iter().all(|result| result.users().is_empty()) {
+            op.erase();
+        }
+    }
+}

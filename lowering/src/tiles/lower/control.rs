@@ -1,0 +1,62 @@
+//! Structured control flow that carries tiles: each tile becomes as many carried scalars.
+
+use super::Lowerer;
+use super::tile::{Tile, register_type};
+use crate::Result;
+use crate::ir::{Builder, Op, Type, Value};
+use crate::tiles::tile_type;
+
+impl<'c> Lowerer<'_, 'c> {
+    fn flat_operands(&mut self, b: Builder<'c>, op: Op) -> Result<Vec<Value>> {
+        let flat = |at: usize| {
+            Ok(self.optional_operand(b, op, at)?.map_or_else(|| vec![op.operand(at)], |tile| tile.registers))
+        };
+        Ok((0..op.operands().len()).map(flat).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn flat_types(&self, values: &[Value]) -> Vec<Type> {
+        let flat = |value: &Value| match self.plan.made_in.get(value) {
+            Some(layout) => vec![register_type(self.unit.cx, tile_type(*value).element); layout.registers().len()],
+            None => vec![value.ty()],
+        };
+        values.iter().flat_map(flat).collect()
+    }
+
+    /// Makes the values in `flat` stand for those in `old`.
+    fn bind(&mut self, b: Builder<'c>, old: &[Value], flat: Vec<Value>) -> Result<()> {
+        let mut flat = flat.into_iter();
+        for &value in old {
+            match self.plan.made_in.get(&value) {
+                Some(layout) => {
+                    self.define(b, value, Tile::new(layout, flat.by_ref().take(layout.registers().len()).collect()))?
+                }
+                None => flat.next().into_iter().for_each(|new| value.replace_uses_with(new)),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn lower_structured(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
+        let operands = self.flat_operands(b, op)?;
+        let new =
+            b.op(op.name()).operands(&operands).results(&self.flat_types(&op.results())).regions(op.regions().len());
+        let attrs = op.attrs();
+        let new = attrs.iter().fold(new, |new, (name, value)| new.attr(name, *value)).build();
+        for (region, old) in new.regions().into_iter().zip(op.regions()) {
+            region.take_body(old);
+            let Some(block) = region.first_block() else { continue };
+            let (old, ops) = (block.arguments(), block.ops());
+            let flat = self.flat_types(&old).into_iter().map(|ty| block.add_argument(ty, b.loc)).collect();
+            self.stale_arguments.push((block, old.len()));
+            self.bind(b.cx.at_start(block, b.loc), &old, flat)?;
+            self.lower_all(ops)?;
+        }
+        self.bind(b, &op.results(), new.results())
+    }
+
+    pub(super) fn lower_terminator(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
+        let operands = self.flat_operands(b, op)?;
+        b.op(op.name()).operands(&operands).build();
+        Ok(())
+    }
+}

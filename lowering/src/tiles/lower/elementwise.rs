@@ -1,0 +1,124 @@
+//! Ops that work on each element by itself, and the tiles that are computed afresh for each use.
+
+use std::collections::HashMap;
+
+use mosaic_layout::Layout;
+
+use super::Lowerer;
+use super::tile::{Mask, Tile, pack, register_type, to_register, unpack};
+use crate::Result;
+use crate::ir::{Builder, Op, Type, Value};
+use crate::tiles::{int_attr, tile_type};
+
+fn is_fp8(value: Value) -> bool {
+    value.ty().element().float_width() == Some(8)
+}
+
+/// The results of an `arith` or `math` op. `operands` has `None` for each scalar.
+pub(super) fn apply(b: Builder<'_>, op: Op, layout: &Layout, operands: &[Option<Tile>]) -> Result<Vec<Tile>> {
+    let mask = operands.iter().flatten().fold(Mask::Neutral, |mask, tile| mask.join(&tile.mask));
+    let finish = |registers: Vec<Value>| Tile::new(layout, registers).with_mask(mask.clone());
+    let (result, count) = (op.result(0), layout.registers().len());
+    let source = || operands[0].as_ref().map_or(&[][..], |tile| &tile.registers);
+    match op.name() {
+        "arith.constant" => return Ok(vec![finish(vec![constant(b, op)?; count])]),
+        "arith.select" | "ub.poison" => {}
+        "arith.bitcast" if is_fp8(result) || is_fp8(op.operand(0)) => return Ok(vec![finish(source().to_vec())]),
+        "arith.truncf" if is_fp8(result) => return Ok(vec![finish(to_fp8(b, source(), result.ty().element()))]),
+        "arith.extf" if is_fp8(op.operand(0)) => {
+            return Ok(vec![finish(from_fp8(b, source(), op.operand(0).ty().element(), result.ty().element()))]);
+        }
+        name if op.operands().into_iter().chain(op.results()).any(is_fp8) => {
+            return Err(op
+                .unsupported(format!("`{name}` does not work on fp8"))
+                .with_help("cast the tile to f16 or f32 first"));
+        }
+        _ => {}
+    }
+    let scalar = |register: usize| {
+        let copy = op.duplicate();
+        b.insert(copy);
+        for (at, tile) in operands.iter().enumerate() {
+            tile.iter().for_each(|tile| copy.set_operand(at, tile.registers[register]));
+        }
+        copy.results().into_iter().for_each(|result| result.set_type(register_type(b.cx, result.ty().element())));
+        copy
+    };
+    let scalars: Vec<Op> = (0..count).map(scalar).collect();
+    Ok((0..op.results().len()).map(|at| finish(scalars.iter().map(|op| op.result(at)).collect())).collect())
+}
+
+fn constant(b: Builder<'_>, op: Op) -> Result<Value> {
+    let refusal =
+        || op.unsupported("a constant tile must repeat one value").with_help("build it from `mosaic.iota`, or load it");
+    let value = op.attr("value").and_then(|value| value.splat()).ok_or_else(refusal)?;
+    Ok(to_register(b, b.op("arith.constant").attr("value", value).value(op.result(0).ty().element())))
+}
+
+fn cast_float(b: Builder<'_>, value: Value, to: Type) -> Value {
+    match (value.ty().float_width(), to.float_width()) {
+        _ if value.ty() == to => value,
+        (Some(16), Some(16)) => cast_float(b, cast_float(b, value, b.cx.ty("f32")), to),
+        (from, width) => b.value(if from < width { "llvm.fpext" } else { "llvm.fptrunc" }, &[value], to),
+    }
+}
+
+/// The hardware converts two at a time. An odd one out is paired with itself.
+fn in_pairs(values: &[Value], convert: impl Fn([Value; 2]) -> Vec<Value>) -> Vec<Value> {
+    values.chunks(2).flat_map(|pair| convert([pair[0], pair[pair.len() - 1]])).take(values.len()).collect()
+}
+
+fn to_fp8(b: Builder<'_>, values: &[Value], kind: Type) -> Vec<Value> {
+    in_pairs(values, |pair| {
+        let [low, high] = pair.map(|value| cast_float(b, value, b.cx.ty("f32")));
+        let convert = b.op("nvvm.convert.f32x2.to.f8x2").operands(&[high, low]).attr("dstTy", b.cx.type_attr(kind));
+        let convert = convert.attr_text("rnd", "#nvvm.fp_rnd_mode<rn>").attr_text("sat", "#nvvm.sat_mode<satfinite>");
+        unpack(b, convert.value(b.cx.ty("i16")), b.cx.ty("i8"), 2)
+    })
+}
+
+fn from_fp8(b: Builder<'_>, values: &[Value], kind: Type, to: Type) -> Vec<Value> {
+    in_pairs(values, |pair| {
+        let bytes = b.bitcast(pack(b, &pair), b.cx.ty("vector<2xi8>"));
+        let convert = b.op("nvvm.convert.f8x2.to.f16x2").operands(&[bytes]).attr("srcType", b.cx.type_attr(kind));
+        let halves = convert.value(b.cx.ty("vector<2xf16>"));
+        (0..2).map(|lane| cast_float(b, b.lane(halves, lane), to)).collect()
+    })
+}
+
+impl Lowerer<'_, '_> {
+    /// Computes a tile that depends on no other's data, in any layout. `done` has what this use has computed so far.
+    pub(super) fn recompute(
+        &self,
+        b: Builder<'_>,
+        value: Value,
+        layout: &Layout,
+        done: &mut HashMap<(Value, Layout), Tile>,
+    ) -> Result<Tile> {
+        if let Some(tile) = done.get(&(value, layout.clone())) {
+            return Ok(tile.clone());
+        }
+        let op = value.definer().expect("only results are recomputed");
+        let tile = match op.name() {
+            "mosaic.splat" => Tile::new(layout, vec![to_register(b, op.operand(0)); layout.registers().len()]),
+            "mosaic.iota" => {
+                let axis = int_attr(op, "axis");
+                let first = b.resize(self.origin(b, layout)[axis], tile_type(value).element, "llvm.zext");
+                Tile::build(layout, |at| b.add(first, at[axis]))
+            }
+            "mosaic.broadcast" => self
+                .recompute(b, op.operand(0), &layout.resized(tile_type(op.operand(0)).shape), done)?
+                .broadcast(layout),
+            "mosaic.transpose" => self.recompute(b, op.operand(0), &layout.transposed(), done)?.transposed(),
+            _ => {
+                let operand = |operand: Value| {
+                    operand.ty().is_tensor().then(|| self.recompute(b, operand, layout, done)).transpose()
+                };
+                let operands = op.operands().into_iter().map(operand).collect::<Result<Vec<_>>>()?;
+                apply(b, op, layout, &operands)?
+                    .swap_remove(op.results().iter().position(|&result| result == value).unwrap_or(0))
+            }
+        };
+        Ok(done.entry((value, layout.clone())).or_insert(tile.with_mask(Mask::Neutral)).clone())
+    }
+}

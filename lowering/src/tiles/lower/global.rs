@@ -1,0 +1,177 @@
+//! Masked loads and stores between a memref and registers.
+//!
+//! Each has two versions, and a test that all threads agree on picks one. Where the runs of the layout are aligned and
+//! none straddles the edge, each is one access. Otherwise each element is.
+
+use std::collections::HashMap;
+
+use mosaic_layout::{Bit, COLUMN, Layout, ROW};
+
+use super::Lowerer;
+use super::tile::{Extent, Mask, Tile, bytes_of, pack, packed_type, register_type, to_register, unpack};
+use crate::Result;
+use crate::ir::{Builder, Op, Value};
+
+/// The place in a memref that an op's indices name. All its numbers are `i64`.
+pub(super) struct Window {
+    /// The address of the element at the indices, which may lie outside the memref.
+    start: Value,
+    /// In elements.
+    strides: [Value; 2],
+    /// An index outside one of the leading axes leaves no rows.
+    pub extents: [Extent; 2],
+    pub element_bytes: usize,
+}
+
+/// The memref among an op's operands, and the indices that follow it.
+pub(super) fn memref_and_indices(op: Op) -> (Value, Vec<Value>) {
+    let mut rest = op.operands().into_iter().skip_while(|operand| !operand.ty().is_memref());
+    (rest.next().expect("the verifier has found a memref"), rest.filter(|operand| operand.ty().is_index()).collect())
+}
+
+impl Window {
+    pub fn of(b: Builder<'_>, op: Op) -> Self {
+        let (memref, indices) = memref_and_indices(op);
+        let (parts, element_bytes) = (b.memref_parts(memref), bytes_of(memref.ty().element()));
+        let mut axes: Vec<(Extent, Value)> = indices
+            .into_iter()
+            .zip(parts.sizes.into_iter().zip(parts.strides))
+            .map(|(index, (size, stride))| (Extent { start: b.index_to("i64", index), size }, stride))
+            .collect();
+        let offset = axes.iter().fold(parts.offset, |sum, (extent, stride)| {
+            b.binary("llvm.add", sum, b.binary("llvm.mul", extent.start, *stride))
+        });
+        let zero = b.int("i64", 0);
+        let (columns, column_stride) = axes.pop().expect("the verifier has found an axis");
+        let (mut rows, row_stride) = axes.pop().unwrap_or((Extent { start: zero, size: b.int("i64", 1) }, zero));
+        for (outer, _) in axes {
+            rows.size = b.select(b.compare("ult", outer.start, outer.size), rows.size, zero);
+        }
+        let start = b.advance(parts.data, b.mul(offset, element_bytes));
+        Self { start, strides: [row_stride, column_stride], extents: [rows, columns], element_bytes }
+    }
+
+    /// The same memref, seen from this position in the window.
+    pub fn moved(&self, b: Builder<'_>, by: [Value; 2]) -> Self {
+        let by = by.map(|steps| b.resize(steps, b.cx.ty("i64"), "llvm.zext"));
+        let [down, right] = [ROW, COLUMN].map(|axis| b.binary("llvm.mul", by[axis], self.strides[axis]));
+        let start = b.advance(self.start, b.mul(b.binary("llvm.add", down, right), self.element_bytes));
+        let extents = [ROW, COLUMN].map(|axis| Extent {
+            start: b.binary("llvm.add", self.extents[axis].start, by[axis]),
+            ..self.extents[axis]
+        });
+        Self { start, extents, ..*self }
+    }
+
+    /// The same, once it is known that neighbours in a row are neighbours in memory.
+    pub fn contiguous(&self, b: Builder<'_>) -> Self {
+        Self { strides: [self.strides[ROW], b.int("i64", 1)], ..*self }
+    }
+
+    pub fn address(&self, b: Builder<'_>, at: [usize; 2]) -> Value {
+        let step =
+            |address: Value, axis: usize| b.advance(address, b.mul(self.strides[axis], at[axis] * self.element_bytes));
+        [ROW, COLUMN].into_iter().filter(|&axis| at[axis] > 0).fold(self.start, step)
+    }
+
+    pub fn contains(&self, b: Builder<'_>, at: [usize; 2]) -> Value {
+        let [row, column] = [ROW, COLUMN]
+            .map(|axis| b.compare("ult", b.add(self.extents[axis].start, at[axis]), self.extents[axis].size));
+        b.binary("llvm.and", row, column)
+    }
+
+    /// Whether every run of a tile of this shape is aligned, and wholly inside or wholly outside.
+    fn allows_runs(&self, b: Builder<'_>, [rows, columns]: [usize; 2], run: usize) -> Value {
+        let divides = |step: usize, value: Value| b.compare("eq", b.rem(value, step), b.int("i64", 0));
+        let Extent { start, size } = self.extents[COLUMN];
+        let no_ragged_end = b.binary(
+            "llvm.or",
+            divides(run, b.binary("llvm.sub", size, start)),
+            b.compare("sle", b.add(start, columns), size),
+        );
+        let no_ragged_start = b.binary("llvm.or", divides(run, start), b.compare("sge", start, b.int("i64", 0)));
+        let mut tests = vec![no_ragged_end, no_ragged_start, b.compare("eq", self.strides[COLUMN], b.int("i64", 1))];
+        tests.extend((rows > 1).then(|| divides(run, self.strides[ROW])));
+        tests
+            .into_iter()
+            .fold(divides(run * self.element_bytes, b.to_word(self.start)), |all, test| b.binary("llvm.and", all, test))
+    }
+}
+
+/// The offsets at which a thread's runs start.
+pub(super) fn run_starts(layout: &Layout, run: usize) -> Vec<[usize; 2]> {
+    layout.registers().into_iter().filter(|at| at[COLUMN] % run == 0).collect()
+}
+
+impl<'c> Lowerer<'_, 'c> {
+    pub(super) fn load(&self, b: Builder<'c>, op: Op, layout: &Layout) -> Tile {
+        let window = Window::of(b, op);
+        if op.name() == "mosaic.load" {
+            let registers = self.load_window(b, &window, layout, to_register(b, op.operand(1)));
+            return Tile::new(layout, registers).with_mask(Mask::Loaded(vec![window.extents]));
+        }
+        let halve = |bit: Bit| if bit.axis == COLUMN { Bit::column(bit.step / 2) } else { bit };
+        let of_bytes = layout.map([layout.shape()[ROW], layout.shape()[COLUMN] / 2], |_, bit| bit.map(halve));
+        let (four, shift) = (b.int("i8", 4), if op.has_attr("signed") { "llvm.ashr" } else { "llvm.lshr" });
+        let nibbles = |byte: Value| [b.binary("llvm.shl", byte, four), byte].map(|high| b.binary(shift, high, four));
+        Tile::new(
+            layout,
+            self.load_window(b, &window, &of_bytes, b.int("i8", 0)).into_iter().flat_map(nibbles).collect(),
+        )
+    }
+
+    fn load_window(&self, b: Builder<'c>, window: &Window, layout: &Layout, fill: Value) -> Vec<Value> {
+        let (register, run) = (register_type(b.cx, fill.ty()), layout.run(16 / window.element_bytes));
+        let (starts, origin) = (run_starts(layout, run), self.origin(b, layout));
+        let fills: HashMap<usize, Value> = [1, run].into_iter().map(|run| (run, pack(b, &vec![fill; run]))).collect();
+        let read = |b: Builder<'c>, own: &Window, at: [usize; 2], run: usize| {
+            let (ty, bytes) = (fills[&run].ty(), run * window.element_bytes);
+            b.choose(
+                own.contains(b, at),
+                &[ty],
+                |b| vec![b.load_aligned(own.address(b, at), ty, bytes)],
+                |_| vec![fills[&run]],
+            )[0]
+        };
+        let by_element = |b: Builder<'c>| {
+            let own = window.moved(b, origin);
+            let element = |at: [usize; 2]| unpack(b, read(b, &own, at, 1), register, 1)[0];
+            starts
+                .iter()
+                .map(|&[row, column]| pack(b, &(0..run).map(|step| element([row, column + step])).collect::<Vec<_>>()))
+                .collect()
+        };
+        let by_run = |b: Builder<'c>| {
+            let own = window.contiguous(b).moved(b, origin);
+            starts.iter().map(|&at| read(b, &own, at, run)).collect()
+        };
+        let types = vec![packed_type(b.cx, run * window.element_bytes); starts.len()];
+        let runs = if run == 1 {
+            by_element(b)
+        } else {
+            b.choose(window.allows_runs(b, layout.shape(), run), &types, by_run, by_element)
+        };
+        runs.into_iter().flat_map(|packed| unpack(b, packed, register, run)).collect()
+    }
+
+    pub(super) fn store(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
+        let (tile, window) = (self.operand(b, op, 0)?, Window::of(b, op));
+        let (layout, origin) = (&tile.layout, self.origin(b, &tile.layout));
+        let write = |b: Builder<'c>, own: Window, run: usize| {
+            for at in run_starts(layout, run) {
+                let packed = pack(b, &tile.run(at, run));
+                b.when(own.contains(b, at), |b| b.store_aligned(packed, own.address(b, at), run * own.element_bytes));
+            }
+            Vec::new()
+        };
+        let by_element = |b: Builder<'c>| write(b, window.moved(b, origin), 1);
+        self.as_owner(b, layout, |b| match layout.run(16 / window.element_bytes) {
+            1 => drop(by_element(b)),
+            run => {
+                let by_run = |b: Builder<'c>| write(b, window.contiguous(b).moved(b, origin), run);
+                b.choose(window.allows_runs(b, layout.shape(), run), &[], by_run, by_element);
+            }
+        });
+        Ok(())
+    }
+}

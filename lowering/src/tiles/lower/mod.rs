@@ -1,0 +1,234 @@
+//! Replaces each tile by the scalars that one thread holds, in one walk over the kernel.
+
+mod barriers;
+mod control;
+mod convert;
+mod elementwise;
+mod global;
+mod mma;
+mod portable_copy;
+mod reduce;
+mod shared;
+mod shared_access;
+mod threads;
+mod tile;
+mod tma;
+mod wgmma;
+
+use std::collections::HashMap;
+
+use mosaic_abi::ErrorKind;
+use mosaic_abi::artifact::TensorMapInfo;
+
+use self::barriers::Barriers;
+use self::convert::Scratch;
+use self::shared::View;
+use self::tile::Tile;
+use super::infer::Plan;
+use super::{Launch, flow, is_elementwise, roles, tile_type};
+use crate::Result;
+use crate::dialect::{Scope, is_tile_op};
+use crate::ir::{Block, Builder, Op, Value};
+use crate::unit::Unit;
+
+/// A tile that needs more registers than this in each thread is a mistake, and would take minutes to compile.
+const MOST_REGISTERS: usize = 1024;
+
+struct Lowerer<'a, 'c> {
+    unit: &'a mut Unit<'c>,
+    kernel: Op,
+    launch: &'a Launch,
+    plan: &'a Plan,
+    /// Adds to what every thread runs before the kernel's own first op.
+    prologue: Builder<'c>,
+    /// The thread's number in its block.
+    thread: Value,
+    /// Its warp's, in a form that the assembler knows all lanes to agree on.
+    warp: Value,
+    /// How many registers a thread has at the op being lowered.
+    budget: usize,
+    /// Each tile, in every layout that its users need.
+    tiles: HashMap<Value, Vec<Tile>>,
+    views: HashMap<Value, View>,
+    barriers: HashMap<Value, Barriers>,
+    scratch: Option<Scratch>,
+    /// The size of each shared buffer, and the op that asked for it.
+    buffers: Vec<(usize, Op)>,
+    /// The positions of the parameters that TMA ops copy to or from.
+    copied_params: Vec<usize>,
+    /// The hidden parameters, in order.
+    tensor_maps: Vec<(TensorMapInfo, Value)>,
+    /// Replaced ops and block arguments, in program order. They go once nothing refers to them.
+    dead: Vec<Op>,
+    stale_arguments: Vec<(Block, usize)>,
+}
+
+pub(super) fn kernel(
+    unit: &mut Unit<'_>,
+    kernel: Op,
+    position: [usize; 2],
+    launch: &Launch,
+    plan: &Plan,
+) -> Result<()> {
+    let (cx, ops) = (unit.cx, kernel.children());
+    let Some(body) = kernel.body() else { return Ok(()) };
+    let prologue = cx.before(cx.at_start(body, kernel.loc()).op("llvm.mlir.poison").results(&[cx.ty("i1")]).build());
+    let thread = prologue.linear_thread(Some(&launch.block));
+    let b = prologue;
+    let warp = b.shuffle("idx", b.binary("llvm.lshr", thread, b.i32(5)), b.i32(0), b.i32(-1), b.i32(31));
+    let (tiles, views, barriers, scratch, buffers, copied_params, tensor_maps, dead, stale_arguments) =
+        Default::default();
+    let budget = roles::initial_registers(launch).min(255);
+    let mut lowerer = Lowerer {
+        unit,
+        kernel,
+        launch,
+        plan,
+        prologue,
+        thread,
+        warp,
+        budget,
+        tiles,
+        views,
+        barriers,
+        scratch,
+        buffers,
+        copied_params,
+        tensor_maps,
+        dead,
+        stale_arguments,
+    };
+    lowerer.lower_all(ops)?;
+    lowerer.finish_synchronisation();
+    lowerer.finish_shared_memory()?;
+    lowerer.finish_tensor_maps(position);
+    lowerer.dead.into_iter().rev().for_each(Op::erase);
+    for (block, count) in lowerer.stale_arguments {
+        block.erase_leading_arguments(count);
+    }
+    Ok(())
+}
+
+impl<'c> Lowerer<'_, 'c> {
+    fn warps(&self, scope: Scope) -> usize {
+        scope.warps(self.launch.warps)
+    }
+
+    /// Whether the kernel has an op that passes `test`. Replaced ops count too, as they are still in place.
+    fn has(&self, test: impl Fn(Op) -> bool) -> bool {
+        self.plan.tile_ops.iter().any(|&op| test(op))
+    }
+
+    fn lower_all(&mut self, ops: Vec<Op>) -> Result<()> {
+        let budget = self.budget;
+        ops.into_iter().try_for_each(|op| self.lower(op))?;
+        self.budget = budget;
+        Ok(())
+    }
+
+    fn lower(&mut self, op: Op) -> Result<()> {
+        let b = self.unit.cx.before(op);
+        if op.name() == "gpu.subgroup_id" {
+            op.replace_with(&[b.value("arith.index_castui", &[self.warp], b.cx.ty("index"))]);
+            return Ok(());
+        }
+        if !is_tile_op(op) {
+            let blocks: Vec<Block> = op.regions().into_iter().flat_map(|region| region.blocks()).collect();
+            return blocks.into_iter().try_for_each(|block| self.lower_all(block.ops()));
+        }
+        self.dead.push(op);
+        match op.name().trim_start_matches("mosaic.") {
+            _ if op.results().first().is_some_and(|result| self.plan.recomputed.contains(result)) => {}
+            _ if flow::is_structured(op) => self.lower_structured(b, op)?,
+            "scf.yield" | "scf.condition" => self.lower_terminator(b, op)?,
+            "to_scalar" => op.result(0).replace_uses_with(tile::to_element(
+                b,
+                self.operand(b, op, 0)?.registers[0],
+                op.result(0).ty(),
+            )),
+            "store" => self.store(b, op)?,
+            "shared_alloc" | "shared_stage" | "shared_slice" | "shared_remote" => self.define_view(b, op)?,
+            "shared_store" => self.shared_store(b, op)?,
+            "tma_load" => self.tma_load(b, op)?,
+            "tma_store" => self.tma_store(b, op)?,
+            "tma_store_wait" => self.tma_store_wait(b, op),
+            "mma_wait" => self.mma_wait(b, op)?,
+            "barrier_alloc" => self.barrier_alloc(op)?,
+            "barrier_arrive" => self.barrier_arrive(b, op)?,
+            "barrier_wait" => self.barrier_wait(b, op)?,
+            "sync" | "named_barrier" | "set_registers" => self.lower_role_op(b, op)?,
+            _ => {
+                let tiles = self.compute(b, op)?;
+                op.results().into_iter().zip(tiles).try_for_each(|(result, tile)| self.define(b, result, tile))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The results of an op that gives register tiles.
+    fn compute(&mut self, b: Builder<'c>, op: Op) -> Result<Vec<Tile>> {
+        let layout = self.plan.made_in[&op.result(0)].clone();
+        check_size(op, op.result(0), &layout)?;
+        if is_elementwise(op) {
+            let operands =
+                (0..op.operands().len()).map(|at| self.optional_operand(b, op, at)).collect::<Result<Vec<_>>>()?;
+            return elementwise::apply(b, op, &layout, &operands);
+        }
+        Ok(vec![match op.name().trim_start_matches("mosaic.") {
+            "load" | "load_int4" => self.load(b, op, &layout),
+            "shared_load" => self.load_shared(b, &self.views[&op.operand(0)], &layout, [0, 0]),
+            "broadcast" => self.operand(b, op, 0)?.broadcast(&layout),
+            "transpose" => self.operand(b, op, 0)?.transposed(),
+            "slice" => self.operand(b, op, 0)?.slice(b, super::infer::slice_of(op)),
+            "reduce" => self.reduce(b, op)?,
+            "scan" => self.scan(b, op)?,
+            "mma" => self.mma(b, op)?,
+            _ => self.operand(b, op, 0)?,
+        }])
+    }
+
+    /// Records what `value` has become, and converts it to every layout that its users need.
+    fn define(&mut self, b: Builder<'c>, value: Value, tile: Tile) -> Result<()> {
+        let mut versions = vec![tile];
+        for user in value.users().into_iter().rev() {
+            for at in (0..user.operands().len()).filter(|&at| user.operand(at) == value) {
+                let needed = &self.plan.needed[&(user, at)];
+                if !versions.iter().any(|version| version.layout == *needed) {
+                    check_size(user, value, needed)?;
+                    self.note_conversion(user, value, &versions[0].layout, needed);
+                    versions.push(self.convert(b, &versions[0], needed, tile_type(value).scope));
+                }
+            }
+        }
+        self.tiles.insert(value, versions);
+        Ok(())
+    }
+
+    /// A tile operand, in the layout that `op` needs.
+    fn operand(&mut self, b: Builder<'c>, op: Op, at: usize) -> Result<Tile> {
+        let (value, layout) = (op.operand(at), &self.plan.needed[&(op, at)]);
+        if self.plan.recomputed.contains(&value) {
+            check_size(op, value, layout)?;
+            return self.recompute(b, value, layout, &mut HashMap::new());
+        }
+        let version = self.tiles[&value].iter().find(|tile| tile.layout == *layout);
+        Ok(version.cloned().expect("`define` made every layout that is needed"))
+    }
+
+    /// Like `operand`, or `None` for a scalar.
+    fn optional_operand(&mut self, b: Builder<'c>, op: Op, at: usize) -> Result<Option<Tile>> {
+        op.operand(at).ty().is_tensor().then(|| self.operand(b, op, at)).transpose()
+    }
+}
+
+fn check_size(op: Op, value: Value, layout: &mosaic_layout::Layout) -> Result<()> {
+    let (ty, elements) = (tile_type(value), layout.offsets(0).len() * layout.offsets(1).len());
+    if elements <= MOST_REGISTERS {
+        return Ok(());
+    }
+    let message =
+        format!("{ty} over a {} is {elements} elements for each thread, and the limit is {MOST_REGISTERS}", ty.scope);
+    Err(op
+        .error(ErrorKind::Limit, message)
+        .with_help("use a smaller tile in a loop, more warps, or sizes with more factors of two"))
+}

@@ -1,0 +1,98 @@
+//! What TMA ops become on targets without TMA: the scope's threads share out the tile's 16-byte pieces.
+
+use mosaic_layout::{COLUMN, ROW};
+
+use super::Lowerer;
+use super::global::{Window, memref_and_indices};
+use super::shared::View;
+use super::tile::{packed_type, register_type, unpack};
+use crate::dialect::Scope;
+use crate::ir::{Builder, Op, Value};
+
+const PIECE: usize = 16;
+
+impl<'c> Lowerer<'_, 'c> {
+    /// Calls `body` with the memref as seen from each of this thread's pieces, and that piece's shared address.
+    fn for_each_piece(&self, b: Builder<'c>, op: Op, view: &View, body: impl Fn(Builder<'c>, Window, Value)) {
+        let (window, warps) = (Window::of(b, op).contiguous(b), self.warps(Scope::of_attr(op)));
+        let (run, thread) = (PIECE / view.swizzle.element, self.thread_in(b, warps));
+        let per_row = view.ty.shape[COLUMN] / run;
+        let pieces = view.ty.shape[ROW] * per_row;
+        b.count(b.i32(0), b.i32(pieces.div_ceil(32 * warps) as i64), &[], |b, round, _| {
+            let piece = b.binary("llvm.add", b.mul(round, 32 * warps), thread);
+            b.when(b.compare("ult", piece, b.i32(pieces as i64)), |b| {
+                let at = [b.div(piece, per_row), b.mul(b.rem(piece, per_row), run)];
+                body(b, window.moved(b, at), view.address(b, view.anchor(b, at), [0, 0]));
+            });
+            Vec::new()
+        });
+    }
+
+    pub(super) fn load_with_threads(&self, b: Builder<'c>, op: Op, view: &View, barrier: Value) {
+        let (data, word) = (b.memref_parts(memref_and_indices(op).0).data, b.cx.ty("i32"));
+        self.for_each_piece(b, op, view, |b, from, to| {
+            // The copy reads as many bytes as it is told, and fills the rest with zeros.
+            let (inside, columns) = (from.contains(b, [0, 0]), from.extents[COLUMN]);
+            let left = b.mul(b.binary("llvm.sub", columns.size, columns.start), from.element_bytes);
+            let bytes = b.resize(b.binary("llvm.intr.umin", left, b.int("i64", PIECE as i64)), word, "llvm.zext");
+            let source = b.select(inside, from.address(b, [0, 0]), data);
+            let global = b.cx.ty("!llvm.ptr<1>");
+            let source = if source.ty() == global { source } else { b.value("llvm.addrspacecast", &[source], global) };
+            b.op("nvvm.cp.async.shared.global")
+                .operands(&[to, source, b.select(inside, bytes, b.i32(0))])
+                .attr("size", b.cx.int_attr(word, PIECE as i64))
+                .attr_text("modifier", "#nvvm<load_cache_modifier cg>")
+                .build();
+        });
+        // This adds an arrival that the barrier waits for, and makes it when the thread's copies have landed.
+        b.op("nvvm.cp.async.mbarrier.arrive").operands(&[barrier]).build();
+    }
+
+    pub(super) fn store_with_threads(&self, b: Builder<'c>, op: Op, view: &View, reduce: Option<&str>) {
+        let (register, run) = (register_type(b.cx, view.ty.element), PIECE / view.swizzle.element);
+        let starts = memref_and_indices(op)
+            .1
+            .into_iter()
+            .map(|index| b.compare("sge", b.index_to("i64", index), b.int("i64", 0)));
+        b.when(starts.fold(b.int("i1", 1), |all, start| b.binary("llvm.and", all, start)), |b| {
+            self.for_each_piece(b, op, view, |b, to, from| {
+                let packed = b.load_aligned(from, packed_type(b.cx, PIECE), PIECE);
+                let by_element = |b: Builder<'c>| {
+                    for (column, value) in unpack(b, packed, register, run).into_iter().enumerate() {
+                        b.when(to.contains(b, [0, column]), |b| update(b, to.address(b, [0, column]), value, reduce));
+                    }
+                    Vec::new()
+                };
+                let whole = |b: Builder<'c>| {
+                    b.store_aligned(packed, to.address(b, [0, 0]), PIECE);
+                    Vec::new()
+                };
+                if reduce.is_some() {
+                    by_element(b)
+                } else {
+                    b.choose(to.contains(b, [0, run - 1]), &[], whole, by_element)
+                };
+            });
+        });
+    }
+}
+
+fn update(b: Builder<'_>, address: Value, value: Value, reduce: Option<&str>) {
+    // The numbers of `llvm.atomicrmw`'s operations, for integers and for floats.
+    let codes = match reduce {
+        None => return b.store_aligned(value, address, super::tile::bytes_of(value.ty())),
+        Some("add") => [1, 11],
+        Some("and") => [3, 3],
+        Some("or") => [5, 5],
+        Some("xor") => [6, 6],
+        Some("max") => [7, 13],
+        Some(_) => [8, 14],
+    };
+    let operation = b.cx.int_attr(b.cx.ty("i64"), codes[usize::from(value.ty().float_width().is_some())]);
+    let monotonic = b.cx.int_attr(b.cx.ty("i64"), 2);
+    b.op("llvm.atomicrmw")
+        .operands(&[address, value])
+        .attr("bin_op", operation)
+        .attr("ordering", monotonic)
+        .value(value.ty());
+}

@@ -1,0 +1,162 @@
+//! One thread's part of a tile, and the ops on it that only rename registers.
+
+use std::rc::Rc;
+
+use mosaic_layout::{COLUMN, Layout, ROW};
+
+use crate::ir::{Builder, Cx, Type, Value};
+
+/// Along one axis, the part of a tile that a load found inside its memref: the positions `p` with `start + p < size`,
+/// compared without sign.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Extent {
+    pub start: Value,
+    pub size: Value,
+}
+
+/// Which positions of a tile count in a reduction.
+#[derive(Clone, PartialEq)]
+pub(super) enum Mask {
+    /// The tile has no say: it is a constant, or a broadcast.
+    Neutral,
+    All,
+    /// Those that any of these loads found.
+    Loaded(Vec<[Extent; 2]>),
+}
+
+impl Mask {
+    /// The mask of what is computed from two tiles.
+    pub fn join(self, other: &Self) -> Self {
+        match (self, other) {
+            (Self::Neutral, other) => other.clone(),
+            (own, Self::Neutral) => own,
+            (Self::Loaded(mut loads), Self::Loaded(more)) => {
+                loads.extend(more.iter().filter(|load| !loads.contains(load)).copied().collect::<Vec<_>>());
+                Self::Loaded(loads)
+            }
+            _ => Self::All,
+        }
+    }
+
+    fn map(&self, change: impl Fn([Extent; 2]) -> [Extent; 2]) -> Self {
+        if let Self::Loaded(loads) = self {
+            Self::Loaded(loads.iter().copied().map(change).collect())
+        } else {
+            self.clone()
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Tile {
+    pub layout: Layout,
+    /// In the order of [`Layout::registers`].
+    pub registers: Vec<Value>,
+    pub mask: Mask,
+    offsets: Rc<[Vec<usize>; 2]>,
+}
+
+impl Tile {
+    pub fn new(layout: &Layout, registers: Vec<Value>) -> Self {
+        Self {
+            layout: layout.clone(),
+            registers,
+            mask: Mask::All,
+            offsets: Rc::new([ROW, COLUMN].map(|axis| layout.offsets(axis))),
+        }
+    }
+
+    /// The tile whose register at each offset is what `register` gives.
+    pub fn build(layout: &Layout, register: impl FnMut([usize; 2]) -> Value) -> Self {
+        Self::new(layout, layout.registers().into_iter().map(register).collect())
+    }
+
+    pub fn with_mask(self, mask: Mask) -> Self {
+        Self { mask, ..self }
+    }
+
+    /// The register at this offset from the thread's origin.
+    pub fn at(&self, at: [usize; 2]) -> Value {
+        let [row, column] = [ROW, COLUMN]
+            .map(|axis| self.offsets[axis].binary_search(&at[axis]).expect("the thread holds this offset"));
+        self.registers[row * self.offsets[COLUMN].len() + column]
+    }
+
+    /// The registers of `run` neighbours in a row.
+    pub fn run(&self, [row, column]: [usize; 2], run: usize) -> Vec<Value> {
+        (0..run).map(|step| self.at([row, column + step])).collect()
+    }
+
+    pub fn broadcast(&self, layout: &Layout) -> Self {
+        let own = self.layout.shape();
+        Self::build(layout, |at| self.at([ROW, COLUMN].map(|axis| if own[axis] == 1 { 0 } else { at[axis] })))
+            .with_mask(Mask::Neutral)
+    }
+
+    pub fn transposed(&self) -> Self {
+        let mask = self.mask.map(|[rows, columns]| [columns, rows]);
+        Self::build(&self.layout.transposed(), |[row, column]| self.at([column, row])).with_mask(mask)
+    }
+
+    pub fn slice(&self, b: Builder<'_>, (offsets, shape): ([usize; 2], [usize; 2])) -> Self {
+        let moved = |load: [Extent; 2]| {
+            [ROW, COLUMN].map(|axis| Extent { start: b.add(load[axis].start, offsets[axis]), ..load[axis] })
+        };
+        let part =
+            Self::build(&self.layout.resized(shape), |at| self.at([ROW, COLUMN].map(|axis| at[axis] + offsets[axis])));
+        part.with_mask(self.mask.map(moved))
+    }
+}
+
+/// The type of a register that holds an element. LLVM has no 8-bit floats.
+pub(super) fn register_type(cx: &Cx, element: Type) -> Type {
+    if element.float_width() == Some(8) { cx.ty("i8") } else { element }
+}
+
+pub(super) fn to_register(b: Builder<'_>, scalar: Value) -> Value {
+    to_element(b, scalar, register_type(b.cx, scalar.ty()))
+}
+
+pub(super) fn to_element(b: Builder<'_>, register: Value, element: Type) -> Value {
+    if register.ty() == element { register } else { b.value("arith.bitcast", &[register], element) }
+}
+
+pub(super) fn bytes_of(register: Type) -> usize {
+    register.width().unwrap_or(8).div_ceil(8) as usize
+}
+
+/// The type in which this many bytes move as one.
+pub(super) fn packed_type(cx: &Cx, bytes: usize) -> Type {
+    cx.ty(&if bytes <= 4 { format!("i{}", 8 * bytes) } else { format!("vector<{}xi32>", bytes / 4) })
+}
+
+/// The registers side by side, as a [`packed_type`].
+pub(super) fn pack(b: Builder<'_>, registers: &[Value]) -> Value {
+    let in_memory = |register: Value| {
+        if register.ty().int_width() == Some(1) { b.resize(register, b.cx.ty("i8"), "llvm.zext") } else { register }
+    };
+    let registers: Vec<Value> = registers.iter().copied().map(in_memory).collect();
+    let whole = match registers[..] {
+        [one] => one,
+        _ => {
+            let blank = b.value("llvm.mlir.poison", &[], b.cx.vector_type(registers[0].ty(), registers.len()));
+            registers.iter().zip(0..).fold(blank, |vector, (&register, lane)| b.with_lane(vector, lane, register))
+        }
+    };
+    b.bitcast(whole, packed_type(b.cx, registers.len() * bytes_of(registers[0].ty())))
+}
+
+/// The inverse of [`pack`].
+pub(super) fn unpack(b: Builder<'_>, packed: Value, register: Type, count: usize) -> Vec<Value> {
+    if register.int_width() == Some(1) {
+        return unpack(b, packed, b.cx.ty("i8"), count)
+            .into_iter()
+            .map(|byte| b.resize(byte, register, "llvm.zext"))
+            .collect();
+    }
+    if count == 1 {
+        return vec![b.bitcast(packed, register)];
+    }
+    let vector = b.bitcast(packed, b.cx.vector_type(register, count));
+    (0..count as i64).map(|lane| b.lane(vector, lane)).collect()
+}

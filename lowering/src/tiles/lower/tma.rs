@@ -1,0 +1,284 @@
+//! TMA copies, and the tensor maps that a launch builds for them.
+
+use mosaic_abi::artifact::{ParamType, TensorMapInfo};
+use mosaic_layout::{COLUMN, ROW, core};
+
+use super::Lowerer;
+use super::global::memref_and_indices;
+use super::shared::View;
+use crate::Result;
+use crate::describe::param_types;
+use crate::device::params::{TENSOR_MAP, split_count};
+use crate::dialect::{ASSERT, Scope};
+use crate::ir::{Attr, Block, Builder, Op, Value};
+use crate::tiles::int_attr;
+
+const MOST_ROWS: usize = 256;
+/// A coordinate that lies outside every tensor, with room above it for a tile.
+const OUTSIDE: i64 = TensorMapInfo::MAX_EXTENT as i64;
+
+/// A power of two that is known to divide an integer.
+fn known_factor(value: Value, depth: usize) -> usize {
+    const ANY: usize = 1 << 20;
+    let of = |value: Value| if depth == 0 { 1 } else { known_factor(value, depth - 1) };
+    if let Some(constant) = value.constant() {
+        return core(constant as usize | ANY);
+    }
+    let Some(op) = value.definer() else {
+        let counter = value
+            .owner()
+            .and_then(Block::parent)
+            .filter(|op| op.name() == "scf.for" && op.body().is_some_and(|body| body.arguments()[0] == value));
+        return counter.map_or(1, |op| of(op.operand(0)).min(of(op.operand(2))));
+    };
+    match op.name().trim_start_matches("arith.").trim_start_matches("index.") {
+        "muli" | "mul" => (of(op.operand(0)) * of(op.operand(1))).min(ANY),
+        "shli" | "shl" => (of(op.operand(0)) << op.operand(1).constant().unwrap_or(0).clamp(0, 20)).min(ANY),
+        "andi" | "and" => of(op.operand(0)).max(of(op.operand(1))),
+        "addi" | "add" | "subi" | "sub" | "minsi" | "minui" | "maxsi" | "maxui" | "remui" | "remsi" => {
+            of(op.operand(0)).min(of(op.operand(1)))
+        }
+        "select" => of(op.operand(1)).min(of(op.operand(2))),
+        "index_cast" | "index_castui" | "casts" | "castu" | "extsi" | "extui" | "trunci" => of(op.operand(0)),
+        _ => 1,
+    }
+}
+
+/// How a tile is cut into the boxes that single instructions move.
+struct Boxes {
+    shape: [usize; 2],
+    /// Where each starts, within the part of the tile that this block moves.
+    starts: Vec<[usize; 2]>,
+}
+
+impl Boxes {
+    /// For one of `parts` equal bands of the tile's rows.
+    fn of(op: Op, view: &View, parts: usize) -> Result<Self> {
+        let ([rows, columns], swizzle) = (view.ty.shape, view.swizzle);
+        let (bytes, width) = (columns * swizzle.element, swizzle.pitch / swizzle.element);
+        let refuse =
+            |why: String, help: &str| Err(op.invalid(format!("TMA cannot move {}: {why}", view.ty)).with_help(help));
+        if bytes % swizzle.pitch != 0 || view.align < 128 {
+            return refuse(
+                "it is not whole panels of its buffer, from a multiple of 128 bytes".into(),
+                "slice by rows, or by whole panels",
+            );
+        }
+        if bytes % 16 != 0 || width > 256 {
+            return refuse(
+                format!("a row is {bytes} bytes"),
+                "use a multiple of 16 bytes, and a swizzle for more than 256 columns",
+            );
+        }
+        // Each box starts where the swizzle's pattern does, and at a multiple of 128 bytes.
+        let starts_well =
+            |height: usize| height == rows || (height * swizzle.pitch).is_multiple_of((8 * swizzle.span).max(128));
+        let band = if rows % parts == 0 { rows / parts } else { 0 };
+        let Some(height) = (1..=band.min(MOST_ROWS)).rev().find(|&height| band % height == 0 && starts_well(height))
+        else {
+            return refuse(
+                format!("its rows do not make {parts} bands of aligned boxes"),
+                &format!("use a multiple of {} rows", 8 * parts),
+            );
+        };
+        let starts =
+            (0..columns).step_by(width).flat_map(|column| (0..band).step_by(height).map(move |row| [row, column]));
+        Ok(Self { shape: [height, width], starts: starts.collect() })
+    }
+}
+
+impl<'c> Lowerer<'_, 'c> {
+    /// Checks what a TMA op demands on every target, and gives the position of its memref among the kernel's parameters.
+    fn check_copy(&mut self, b: Builder<'c>, op: Op, view: &View) -> Result<(usize, Value)> {
+        let ((memref, indices), params) = (memref_and_indices(op), param_types(self.kernel).len());
+        let position =
+            self.kernel.body().and_then(|body| body.arguments()[..params].iter().position(|&param| param == memref));
+        let Some(position) = position else {
+            let error = op.invalid(format!("the memref of `{}` must be a parameter of the kernel", op.name()));
+            return Err(error.with_help("take views on the host, or add the view's offsets to the indices"));
+        };
+        if view.is_remote || indices.len() > 5 {
+            return Err(
+                op.invalid(format!("`{}` takes a tile of this block, and a memref with at most 5 axes", op.name()))
+            );
+        }
+        if !self.copied_params.contains(&position) {
+            self.copied_params.push(position);
+        }
+        let (last, step) = (indices[indices.len() - 1], 16 / view.swizzle.element);
+        if known_factor(last, 12) >= step {
+            return Ok((position, b.int("i1", 1)));
+        }
+        let message = format!("a TMA copy starts at column {{}}, which is not a multiple of {step}");
+        if let Some(column) = last.constant() {
+            return Err(op.invalid(message.replace("{}", &column.to_string())));
+        }
+        let last = b.index_to("i64", last);
+        let is_aligned = b.compare("eq", b.rem(last, step), b.int("i64", 0));
+        b.op(ASSERT).operands(&[is_aligned, last]).attr("message", b.cx.string_attr(&message)).build();
+        Ok((position, is_aligned))
+    }
+
+    /// The hidden parameter that describes the memref at `param`, in boxes of this shape.
+    fn tensor_map(&mut self, op: Op, param: usize, rank: usize, boxes: &Boxes, view: &View) -> Value {
+        let (b, types) = (self.prologue, param_types(self.kernel));
+        let mut info = TensorMapInfo::default();
+        (info.param, info.swizzle, info.is_written) = (param, view.swizzle.span, op.name() == "mosaic.tma_store");
+        info.first_scalar = types[..param].iter().map(|&ty| split_count(ty)).sum();
+        info.tile = [vec![1; rank], boxes.shape.to_vec()].concat().split_off(2);
+        if let Some((_, map)) = self.tensor_maps.iter().find(|(known, _)| *known == info) {
+            return *map;
+        }
+        let body = self.kernel.body().expect("the kernel has a body");
+        let map = body.insert_argument(types.len() + self.tensor_maps.len(), b.cx.ty("!llvm.ptr"), b.loc);
+        self.tensor_maps.push((info, map));
+        b.when(b.compare("eq", self.thread, b.i32(0)), |b| {
+            b.op("nvvm.prefetch").operands(&[map]).attr_text("tensormap", "unit").build();
+        });
+        map
+    }
+
+    pub(super) fn finish_tensor_maps(&mut self, [module, kernel]: [usize; 2]) {
+        let (cx, info) = (self.unit.cx, &mut self.unit.modules[module].kernels[kernel]);
+        for &position in &self.copied_params {
+            if let ParamType::Tensor(tensor) = &mut info.params[position].ty {
+                tensor.align = tensor.align.max(16);
+                tensor.strides.last_mut().into_iter().for_each(|stride| *stride = stride.or(Some(1)));
+            }
+        }
+        if self.tensor_maps.is_empty() {
+            return;
+        }
+        let mut types = param_types(self.kernel);
+        let mut attrs =
+            self.kernel.attr("arg_attrs").and_then(Attr::elements).unwrap_or_else(|| vec![cx.attr("{}"); types.len()]);
+        for (map, value) in self.tensor_maps.drain(..) {
+            info.tensor_maps.push(map);
+            types.push(value.ty());
+            attrs.push(cx.attr(&format!("{{{TENSOR_MAP}}}")));
+        }
+        self.kernel.set_attr("function_type", cx.type_attr(cx.function_type(&types, &[])));
+        self.kernel.set_attr("arg_attrs", cx.array_attr(&attrs));
+    }
+
+    /// The op's indices as TMA takes them: 32 bits each, the last axis first. One past the end stays so, however large,
+    /// and so does a negative one in a store, or one that is not `usable`. The hardware would fault on those.
+    fn coordinates(&self, b: Builder<'c>, op: Op, usable: Value) -> Vec<Value> {
+        let (memref, indices) = memref_and_indices(op);
+        let lowest = if op.name() == "mosaic.tma_load" { 1 << 20 } else { 0 };
+        let narrow = |(index, size): (Value, Value)| {
+            let index = b.index_to("i64", index);
+            let is_near = b.binary("llvm.and", usable, b.compare("ult", b.add(index, lowest), b.add(size, lowest)));
+            let is_near = b.binary("llvm.and", is_near, b.compare("ne", size, b.int("i64", 0)));
+            b.select(is_near, b.resize(index, b.cx.ty("i32"), "llvm.sext"), b.i32(OUTSIDE))
+        };
+        indices.into_iter().zip(b.memref_parts(memref).sizes).rev().map(narrow).collect()
+    }
+
+    pub(super) fn tma_load(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
+        let (view, scope, barrier) = (self.views[&op.operand(0)].clone(), Scope::of_attr(op), self.barrier(b, op, 1));
+        let axis = op.attr("multicast").and_then(Attr::string).and_then(|axis| "xyz".find(&axis));
+        let axis = axis.filter(|&axis| self.launch.cluster[axis] > 1);
+        let parts = axis.map_or(1, |axis| self.launch.cluster[axis]);
+        let (boxes, (param, usable)) = (Boxes::of(op, &view, parts)?, self.check_copy(b, op, &view)?);
+        if parts > 1 {
+            self.require_cluster(op)?;
+        }
+        if self.unit.arch.sm() < 90 {
+            self.load_with_threads(b, op, &view, barrier);
+            return Ok(());
+        }
+        let mut first = self.coordinates(b, op, usable);
+        let map = self.tensor_map(op, param, first.len(), &boxes, &view);
+        let (mut band, mut receivers) = (view.clone(), None);
+        if let Some(axis) = axis {
+            let (own, stride) = (
+                b.register(["cluster.ctaid.x", "cluster.ctaid.y", "cluster.ctaid.z"][axis]),
+                self.launch.cluster[..axis].iter().product(),
+            );
+            let rows = b.mul(own, view.ty.shape[ROW] / parts);
+            first[1] = b.binary("llvm.add", first[1], rows);
+            band.offset = b.binary("llvm.add", band.offset, b.mul(rows, view.swizzle.pitch));
+            let (line, lowest) = (
+                (0..parts).map(|part| 1i64 << (part * stride)).sum(),
+                b.binary("llvm.sub", b.register("cluster.ctarank"), b.mul(own, stride)),
+            );
+            receivers = Some(b.resize(b.binary("llvm.shl", b.i32(line), lowest), b.cx.ty("i16"), "llvm.zext"));
+        }
+        self.as_leader(b, scope, |b| {
+            b.op("nvvm.mbarrier.expect_tx").operands(&[barrier, b.i32(view.ty.bytes() as i64)]).build();
+            for at in boxes.starts {
+                // A block's own shared memory has the same addresses in the cluster's window.
+                let to = b.value("llvm.ptrtoint", &[band.start(b, at)], b.cx.ty("i32"));
+                let to = b.value("llvm.inttoptr", &[to], b.cx.ty("!llvm.ptr<7>"));
+                b.op("nvvm.cp.async.bulk.tensor.shared.cluster.global")
+                    .operand_groups(&[
+                        &[to],
+                        &[map],
+                        &moved(b, &first, at),
+                        &[barrier],
+                        &[],
+                        receivers.as_slice(),
+                        &[],
+                        &[],
+                    ])
+                    .build();
+            }
+        });
+        Ok(())
+    }
+
+    pub(super) fn tma_store(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
+        let (view, scope, reduce) =
+            (self.views[&op.operand(0)].clone(), Scope::of_attr(op), op.attr("reduce").and_then(Attr::string));
+        let (boxes, (param, usable)) = (Boxes::of(op, &view, 1)?, self.check_copy(b, op, &view)?);
+        let element = view.ty.element.to_string();
+        let can_reduce = match reduce.as_deref() {
+            None => true,
+            Some("add") => ["i32", "f32", "f16", "bf16"].contains(&element.as_str()),
+            Some("min" | "max") => ["i32", "i64", "f16", "bf16"].contains(&element.as_str()),
+            Some(_) => ["i32", "i64"].contains(&element.as_str()),
+        };
+        if !can_reduce {
+            return Err(op.unsupported(format!("TMA cannot reduce {element} with \"{}\"", reduce.unwrap_or_default())));
+        }
+        self.sync(b, scope);
+        if self.unit.arch.sm() < 90 {
+            self.store_with_threads(b, op, &view, reduce.as_deref());
+            return Ok(());
+        }
+        let first = self.coordinates(b, op, usable);
+        let map = self.tensor_map(op, param, first.len(), &boxes, &view);
+        self.as_leader(b, scope, |b| {
+            for at in boxes.starts {
+                let operands: [&[Value]; 4] = [&[map], &[view.start(b, at)], &moved(b, &first, at), &[]];
+                let copy = match &reduce {
+                    Some(kind) => b
+                        .op("nvvm.cp.async.bulk.tensor.reduce")
+                        .operand_groups(&operands)
+                        .attr_text("redKind", &format!("#nvvm.tma_redux_kind<{kind}>")),
+                    None => b
+                        .op("nvvm.cp.async.bulk.tensor.global.shared.cta")
+                        .operand_groups(&[&operands[..], &[&[]]].concat()),
+                };
+                copy.build();
+            }
+            b.op("nvvm.cp.async.bulk.commit.group").build();
+        });
+        Ok(())
+    }
+
+    pub(super) fn tma_store_wait(&self, b: Builder<'c>, op: Op) {
+        if self.unit.arch.sm() >= 90 {
+            let pending = b.cx.int_attr(b.cx.ty("i32"), int_attr(op, "pending") as i64);
+            b.op("nvvm.cp.async.bulk.wait_group").attr("group", pending).attr_text("read", "unit").build();
+        }
+        self.sync(b, Scope::of_attr(op));
+    }
+}
+
+/// The coordinates of the box at `at` in the tile.
+fn moved(b: Builder<'_>, first: &[Value], at: [usize; 2]) -> Vec<Value> {
+    let steps = [at[COLUMN], at[ROW]].into_iter().chain(std::iter::repeat(0));
+    first.iter().zip(steps).map(|(&coordinate, step)| b.add(coordinate, step)).collect()
+}

@@ -1,0 +1,129 @@
+//! Lowers the `mosaic` dialect's tiles to per-thread code in the `scf`, `arith`, `llvm` and `nvvm` dialects.
+//!
+//! For each kernel: helpers are inlined, the ops are verified alone and together, layouts are inferred, and then every
+//! tile becomes the scalars that one thread holds.
+
+mod flow;
+mod infer;
+mod inline;
+mod lower;
+mod pending;
+pub(crate) mod ptx;
+mod roles;
+mod uniformity;
+
+use crate::Result;
+use crate::describe::{is_function, is_kernel};
+use crate::dialect::{self, Scope, TileType, is_tile_op};
+use crate::ir::{Attr, Op, Value};
+use crate::unit::Unit;
+
+/// What is known about a kernel's launch.
+#[derive(Clone)]
+struct Launch {
+    block: Vec<i64>,
+    warps: usize,
+    cluster: [usize; 3],
+}
+
+impl Launch {
+    fn of(kernel: Op) -> Result<Self> {
+        let sizes = |name: &str| kernel.attr(name).or_else(|| kernel.attr(&format!("gpu.{name}"))).and_then(Attr::ints);
+        let Some(block) = sizes("known_block_size") else {
+            let error =
+                kernel.invalid(format!("`@{}` uses tiles, so its block size must be a constant", kernel.symbol()));
+            return Err(
+                error.with_help("give it `known_block_size = array<i32: 128, 1, 1>`, or launch it with constant sizes")
+            );
+        };
+        let threads = block.iter().product::<i64>() as usize;
+        if !threads.is_multiple_of(32) {
+            return Err(kernel.invalid(format!(
+                "`@{}` uses tiles, so its block must be whole warps, not {threads} threads",
+                kernel.symbol()
+            )));
+        }
+        let cluster = sizes("known_cluster_size").unwrap_or_default();
+        Ok(Self {
+            block,
+            warps: threads / 32,
+            cluster: [0, 1, 2].map(|axis| cluster.get(axis).map_or(1, |&size| size as usize)),
+        })
+    }
+
+    fn cluster_blocks(&self) -> usize {
+        self.cluster.iter().product()
+    }
+}
+
+/// The type of a value that is known to be a register tile.
+fn tile_type(value: Value) -> TileType {
+    TileType::of(value.ty()).expect("the verifier has accepted this tile")
+}
+
+fn int_attr(op: Op, name: &str) -> usize {
+    op.attr(name).and_then(Attr::int).unwrap_or(0) as usize
+}
+
+fn is_elementwise(op: Op) -> bool {
+    matches!(op.dialect(), "arith" | "math" | "ub")
+        && op.results().first().is_some_and(|result| result.ty().is_tensor())
+}
+
+/// The threads that must reach `op` together, if it matters.
+fn scope_of(op: Op) -> Option<Scope> {
+    let of_tile = || {
+        op.operands().into_iter().chain(op.results()).find_map(|value| TileType::of(value.ty())).map(|tile| tile.scope)
+    };
+    match op.name().strip_prefix("mosaic.")? {
+        _ if op.has_attr("scope") => Some(Scope::of_attr(op)),
+        "set_registers" => Some(Scope::Warpgroup),
+        "barrier_arrive" | "named_barrier" | "mma_wait" => of_tile().or(Some(Scope::Warp)),
+        _ => of_tile(),
+    }
+}
+
+pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    for (module_index, module) in root.children_named("gpu.module").into_iter().enumerate() {
+        if !module.walk().into_iter().any(is_tile_op) {
+            continue;
+        }
+        if module.walk().iter().any(|op| op.dialect() == "affine") {
+            unit.cx.run_passes(root, "lower-affine")?;
+        }
+        inline::helpers(unit.cx, module)?;
+        let uses_tiles = |function: Op| function.walk().into_iter().any(is_tile_op);
+        for (kernel_index, kernel) in module.children().into_iter().filter(|&op| is_kernel(op)).enumerate() {
+            if uses_tiles(kernel) {
+                lower_kernel(unit, kernel, [module_index, kernel_index])?;
+            }
+        }
+        module.children().into_iter().filter(|&op| is_function(op) && uses_tiles(op)).for_each(Op::erase);
+    }
+    Ok(())
+}
+
+/// `position` is that of the kernel's module in the program, and of the kernel in it.
+fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2]) -> Result<()> {
+    let launch = Launch::of(kernel)?;
+    dialect::verify(unit.cx, kernel)?;
+    for op in kernel.walk() {
+        dialect::verify(unit.cx, op)?;
+        flow::check_supported(op)?;
+        if scope_of(op) == Some(Scope::Warpgroup) && !launch.warps.is_multiple_of(4) {
+            let message = format!(
+                "`{}` is for a warpgroup, and a block of {} threads is not whole warpgroups",
+                op.name(),
+                32 * launch.warps
+            );
+            return Err(op.invalid(message).with_help("use a multiple of 128 threads"));
+        }
+    }
+    pending::check(kernel)?;
+    inline::remove_dead_tiles(kernel);
+    let uniformity = uniformity::Uniformity::analyse(kernel, &launch);
+    uniformity.check_scopes(kernel)?;
+    roles::check_register_budget(kernel, &launch, &uniformity)?;
+    let plan = infer::infer(unit.cx, kernel, &launch)?;
+    lower::kernel(unit, kernel, position, &launch, &plan)
+}

@@ -1,0 +1,60 @@
+//! Expands the private ops into inline PTX. The simulator has its own models of them, and branches off before this.
+
+use crate::Result;
+use crate::device::device_ops;
+use crate::ir::{Attr, Builder, Op, Value};
+use crate::unit::Unit;
+
+pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    for op in device_ops(root) {
+        let b = unit.cx.before(op);
+        match op.name() {
+            "mosaic.pin" => op.replace_with(&update(b, "", &op.operands(), &[], "")),
+            "mosaic.wgmma_rs" => op.replace_with(&[wgmma(b, op)]),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Assembly that reads and writes `registers`, which are `$0` onwards, and reads `inputs`, which follow them.
+fn update(b: Builder<'_>, text: &str, registers: &[Value], inputs: &[Value], input_classes: &str) -> Vec<Value> {
+    let (ty, count) = (registers[0].ty(), registers.len());
+    let output = if ty.float_width().is_some() { "=f" } else { "=r" };
+    let constraints = vec![output.to_owned(); count].into_iter().chain(input_classes.chars().map(String::from));
+    let constraints: Vec<String> = constraints.chain((0..count).map(|tied| tied.to_string())).collect();
+    let whole = if count == 1 { ty } else { b.cx.struct_type(ty, count) };
+    let result = b
+        .op("llvm.inline_asm")
+        .operands(inputs)
+        .operands(registers)
+        .attr("asm_string", b.cx.string_attr(text))
+        .attr("constraints", b.cx.string_attr(&constraints.join(",")))
+        .attr_text("has_side_effects", "unit")
+        .value(whole);
+    if count == 1 { vec![result] } else { b.fields(result) }
+}
+
+fn wgmma(b: Builder<'_>, op: Op) -> Value {
+    let case = |name: &str| op.attr(name).map(Attr::case).unwrap_or_default();
+    let shape: String = op.attr("shape").map(|shape| shape.to_string()).unwrap_or_default();
+    let shape: String = shape.trim_start_matches("#nvvm.shape").chars().filter(char::is_ascii_alphanumeric).collect();
+    let (registers, operands) = (b.fields(op.operand(0)), op.operands());
+    let list = |range: std::ops::Range<usize>| range.map(|at| format!("${at}")).collect::<Vec<_>>().join(", ");
+    let options = match case("typeA").as_str() {
+        "s8" => String::new(),
+        "f16" | "bf16" => format!(", 1, 1, {}", u8::from(case("layoutB") == "row")),
+        _ => ", 1, 1".to_owned(),
+    };
+    let count = registers.len();
+    let text = format!(
+        "{{ .reg .pred p; setp.ne.b32 p, {}, 0; wgmma.mma_async.sync.aligned.{shape}.{}.{}.{} {{{}}}, {{{}}}, ${count}, p{options}; }}",
+        u8::from(case("scaleD") == "one"),
+        case("typeD"),
+        case("typeA"),
+        case("typeB"),
+        list(0..count),
+        list(count + 1..count + 5),
+    );
+    b.aggregate(&update(b, &text, &registers, &operands[1..], "lrrrr"), op.result(0).ty())
+}

@@ -1,0 +1,172 @@
+//! Works out which threads agree on each value, to refuse a branch that splits a tile's scope.
+//!
+//! A value that depends only on the thread's position is evaluated for every thread of the block. So `thread / 128 == 0`
+//! and `warp < 4` are both seen to keep warpgroups together, with no rule for either.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::{Launch, flow, int_attr, scope_of};
+use crate::Result;
+use crate::dialect::Scope;
+use crate::ir::{Attr, Op, Value};
+
+/// The widest scope within which all threads agree, or `None` if even the lanes of a warp may differ.
+type Agreement = Option<Scope>;
+
+#[derive(Clone, PartialEq)]
+enum Fact {
+    /// The value in each thread.
+    Known(Rc<[i64]>),
+    Agrees(Agreement),
+}
+
+pub(super) struct Uniformity {
+    facts: HashMap<Value, Fact>,
+    block: Vec<i64>,
+    threads: usize,
+}
+
+impl Uniformity {
+    pub fn analyse(kernel: Op, launch: &Launch) -> Self {
+        let mut this = Self { facts: HashMap::new(), block: launch.block.clone(), threads: 32 * launch.warps };
+        let ops = kernel.walk();
+        // Values that come round a loop start out as uniform, and only ever get worse.
+        while ops.iter().filter(|&&op| this.visit(op)).count() > 0 {}
+        this
+    }
+
+    fn agreement(&self, value: Value) -> Agreement {
+        match self.facts.get(&value) {
+            None => Some(Scope::Block),
+            Some(Fact::Agrees(scope)) => *scope,
+            Some(Fact::Known(values)) => [Scope::Block, Scope::Warpgroup, Scope::Warp].into_iter().find(|scope| {
+                values
+                    .chunks(32 * scope.warps(self.threads / 32))
+                    .all(|chunk| chunk.iter().all(|&value| value == chunk[0]))
+            }),
+        }
+    }
+
+    fn least(&self, values: &[Value]) -> Agreement {
+        values.iter().map(|&value| self.agreement(value)).fold(Some(Scope::Block), Agreement::min)
+    }
+
+    /// Its value in each thread, where that is known.
+    pub fn known(&self, value: Value) -> Option<&[i64]> {
+        if let Some(Fact::Known(values)) = self.facts.get(&value) { Some(values) } else { None }
+    }
+
+    /// Says whether it learnt anything.
+    fn visit(&mut self, op: Op) -> bool {
+        let mut updates = Vec::new();
+        for (at, target) in flow::targets(op) {
+            let owner = if flow::is_structured(op) { op } else { op.parent().unwrap_or(op) };
+            updates.push((target, self.least(&[flow::controls(owner), vec![op.operand(at), target]].concat())));
+        }
+        updates.extend(flow::twins(op).into_iter().map(|(inside, result)| (inside, self.agreement(result))));
+        if let (Some(body), "scf.for") = (op.body(), op.name()) {
+            updates.push((body.arguments()[0], self.least(&flow::controls(op))));
+        }
+        let mut facts: Vec<(Value, Fact)> =
+            updates.into_iter().map(|(value, scope)| (value, Fact::Agrees(scope))).collect();
+        if !flow::is_structured(op) {
+            let fact = self.evaluate(op).map_or_else(|| Fact::Agrees(self.estimate(op)), Fact::Known);
+            facts.extend(
+                op.results().into_iter().filter(|result| !result.ty().is_tensor()).map(|result| (result, fact.clone())),
+            );
+        }
+        facts.into_iter().filter(|(value, fact)| self.facts.insert(*value, fact.clone()).as_ref() != Some(fact)).count()
+            > 0
+    }
+
+    fn estimate(&self, op: Op) -> Agreement {
+        let own = self.least(&op.operands());
+        let is_broadcast =
+            || op.attr("mode").is_some_and(|mode| mode.case() == "idx") && self.agreement(op.operand(1)).is_some();
+        match op.name() {
+            "gpu.all_reduce" => Some(Scope::Block),
+            "mosaic.to_scalar" => scope_of(op),
+            "gpu.subgroup_reduce" if op.has_attr("cluster_size") => own,
+            "gpu.subgroup_reduce" | "gpu.subgroup_broadcast" | "nvvm.vote.sync" | "nvvm.redux.sync" => {
+                own.max(Some(Scope::Warp))
+            }
+            "gpu.shuffle" if is_broadcast() => own.max(Some(Scope::Warp)),
+            "gpu.global_id"
+            | "memref.alloca"
+            | "llvm.alloca"
+            | "llvm.cmpxchg"
+            | "llvm.inline_asm"
+            | "llvm.call_intrinsic" => None,
+            name if name.contains("atomic") => None,
+            "func.call" | "llvm.call" if !op.callee().is_some_and(|callee| callee.starts_with("__nv_")) => None,
+            name if op.dialect() == "nvvm"
+                && !["ctaid", "ntid", "cluster"].iter().any(|uniform| name.contains(uniform)) =>
+            {
+                None
+            }
+            _ => own,
+        }
+    }
+
+    /// Only small numbers that are not negative are followed, so that neither widths nor signs matter.
+    fn evaluate(&self, op: Op) -> Option<Rc<[i64]>> {
+        let &[result] = &op.results()[..] else { return None };
+        let limit =
+            1i64 << result.ty().width().filter(|_| result.ty().float_width().is_none())?.saturating_sub(1).clamp(1, 31);
+        let operands: Vec<&[i64]> =
+            op.operands().into_iter().map(|operand| self.known(operand)).collect::<Option<_>>()?;
+        let axis = || {
+            let name = op.attr("dimension").map_or_else(|| op.name().to_owned(), Attr::case);
+            ["x", "y", "z"].iter().position(|axis| name.ends_with(axis))
+        };
+        let name = op.name().trim_start_matches("arith.").trim_start_matches("nvvm.read.ptx.sreg.");
+        let (constant, predicate, axis) = (result.constant(), int_attr(op, "predicate"), axis());
+        let of_thread = |thread: usize| {
+            let (position, args) = (thread as i64, operands.iter().map(|values| values[thread]).collect::<Vec<_>>());
+            let value = match (name, &args[..]) {
+                ("gpu.thread_id" | "tid.x" | "tid.y" | "tid.z", _) => {
+                    position / self.block[..axis?].iter().product::<i64>() % self.block[axis?]
+                }
+                ("gpu.block_dim" | "ntid.x" | "ntid.y" | "ntid.z", _) => self.block[axis?],
+                ("gpu.lane_id" | "laneid", _) => position % 32,
+                ("gpu.subgroup_id", _) => position / 32,
+                ("index_cast" | "index_castui" | "extui" | "trunci", &[a]) => a,
+                ("extsi", &[a]) if op.operand(0).ty().int_width() > Some(1) => a,
+                ("addi", &[a, b]) => a + b,
+                ("subi", &[a, b]) => a - b,
+                ("muli", &[a, b]) => a * b,
+                ("divui" | "divsi" | "floordivsi", &[a, b]) => a.checked_div(b)?,
+                ("remui" | "remsi", &[a, b]) => a.checked_rem(b)?,
+                ("shrui" | "shrsi", &[a, b]) => a >> b.min(32),
+                ("shli", &[a, b]) => a << b.min(32),
+                ("andi", &[a, b]) => a & b,
+                ("ori", &[a, b]) => a | b,
+                ("xori", &[a, b]) => a ^ b,
+                ("select", &[condition, a, b]) => [b, a][condition as usize],
+                ("cmpi", &[a, b]) => {
+                    [a == b, a != b, a < b, a <= b, a > b, a >= b, a < b, a <= b, a > b, a >= b][predicate].into()
+                }
+                _ => constant?,
+            };
+            (0..limit).contains(&value).then_some(value)
+        };
+        (0..self.threads).map(of_thread).collect()
+    }
+
+    pub fn check_scopes(&self, kernel: Op) -> Result<()> {
+        for (op, scope) in kernel.walk().into_iter().filter_map(|op| Some((op, scope_of(op)?))) {
+            let mut around = op.ancestors().take_while(|&outer| outer != kernel);
+            let Some(branch) = around.find(|&outer| self.least(&flow::controls(outer)) < Some(scope)) else { continue };
+            let parts = self.least(&flow::controls(branch)).map_or("threads".into(), |scope| format!("{scope}s"));
+            return Err(op
+                .invalid(format!(
+                    "a whole {scope} must run `{}`, and it is under a branch that only part of one may take",
+                    op.name()
+                ))
+                .with_note(branch.loc().position(), format!("the {parts} of a {scope} may go different ways here"))
+                .with_help("branch on a value that the whole scope shares, or give the tile a smaller scope"));
+        }
+        Ok(())
+    }
+}
