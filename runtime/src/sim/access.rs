@@ -8,15 +8,16 @@ use mosaic_abi::sim::{SHARED_WINDOW, Site};
 
 use super::clock::Clock;
 use super::cluster::{Cluster, Step, Thread};
-use super::shadow::{ASYNC, ATOMIC, Judge, PAGE, Packing, Stamp, WRITE};
+use super::shadow::{ASYNC, ATOMIC, GlobalPage, Judge, PAGE, Packing, Stamp, WRITE};
 use super::{memory, report};
-use crate::error::lock;
 use crate::{Error, Result};
 
 /// A shared address holds the rank of its block from this bit up.
 pub(super) const RANK_SHIFT: u32 = 24;
 /// A thread that makes this many accesses without stopping may be spinning on a plain load, so it lets others run.
 const PATIENCE: u64 = 1 << 22;
+/// After this many steps, a cluster lets go of its pages, for which another worker may be waiting.
+const HOLDING: u64 = 1 << 11;
 /// How many flags a cluster tells apart. Two that share a bucket order more than they should.
 const FLAGS: u64 = 251;
 
@@ -226,6 +227,9 @@ impl Cluster<'_> {
             return self.atomic_access(thread, site, access, place);
         }
         self.progress += 1;
+        if self.progress.is_multiple_of(HOLDING) {
+            self.held.release();
+        }
         if self.progress.is_multiple_of(PATIENCE) {
             // Counted as a round of its own with no progress, so that the cluster that it waits for can start.
             (self.progress, self.watches_grid) = (0, true);
@@ -236,6 +240,13 @@ impl Cluster<'_> {
             self.count_pattern(thread, site, place);
         }
         Ok(Step::Done)
+    }
+
+    /// Whether the next access needs nothing but its record. Now and then one goes the long way, which lets held pages
+    /// and other threads have a turn.
+    #[inline(always)]
+    pub fn may_hurry(&self) -> bool {
+        !(self.progress + 1).is_multiple_of(HOLDING) && !self.launch.options.coalescing
     }
 
     #[inline]
@@ -403,13 +414,11 @@ impl Cluster<'_> {
             let bytes = (end - offset).min(PAGE - offset % PAGE);
             let visited = match place.home {
                 Home::Shared(rank) => self.blocks[rank].shadow[offset / PAGE].visit(offset, bytes, &mut check),
-                Home::Global(region) => {
-                    let (launch, page) = &mut *lock(self.regions[region].page(offset));
-                    if std::mem::replace(launch, self.launch.number) != self.launch.number {
-                        page.clear();
-                    }
-                    page.visit(offset, bytes, &mut check)
-                }
+                // SAFETY: a cluster keeps each of its regions to the end.
+                Home::Global(region) => unsafe {
+                    let visit = |page: &mut GlobalPage| page.visit(offset, bytes, &mut check);
+                    self.held.with_page(&self.regions[region], offset, self.launch.number, visit)
+                },
                 Home::Local => Ok(()),
             };
             if let Err((other, offset)) = visited {

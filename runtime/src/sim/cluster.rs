@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::access::Local;
 use super::clock::{Clock, Meeting, Memo, Timeline};
 use super::fiber::Handle;
+use super::held::Held;
 use super::launch::Launch;
 use super::memory::{GARBAGE, Region};
 use super::ops::{self, ClusterBarrier, Gathering, InFlight, Mbarrier, NamedBarrier};
@@ -175,6 +176,7 @@ pub(super) struct Cluster<'a> {
     pub progress: u64,
     pub polls: u64,
     pub watches_grid: bool,
+    pub held: Held,
     /// The global memory that it has used.
     pub regions: Vec<Arc<Region>>,
     /// What has been released to the flags that atomic accesses have touched, by a hash of the address.
@@ -240,6 +242,7 @@ impl<'a> Cluster<'a> {
             progress: 0,
             polls: 0,
             watches_grid: false,
+            held: Held::default(),
             regions: launch.regions.clone(),
             flags: BTreeMap::new(),
             proxy_fenced: Meeting::default(),

@@ -1,7 +1,7 @@
 //! The memory that kernels can reach. Like a GPU's primary context, it is one for the whole process.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
@@ -22,8 +22,15 @@ pub(super) const GARBAGE: u8 = 0xff;
 /// How much of an allocation is filled. The rest takes no memory until it is used.
 const FILLED: usize = 16 << 20;
 
-/// A page of shadow memory, and the launch that it describes.
-pub(super) type TaggedPage = Mutex<(u64, GlobalPage)>;
+/// A page of shadow memory that all workers share.
+#[derive(Default)]
+#[repr(align(64))]
+pub(super) struct Shadow {
+    /// With the number of the launch that it describes.
+    pub page: Mutex<(u64, GlobalPage)>,
+    /// The last launch in which a worker had to wait for it.
+    pub contended_in: AtomicU64,
+}
 
 /// An allocation, a registered range of host memory, or a variable of a module.
 pub(super) struct Region {
@@ -32,7 +39,7 @@ pub(super) struct Region {
     /// What a report calls it.
     pub what: String,
     pub freed: AtomicBool,
-    shadow: OnceLock<Vec<OnceLock<Vec<TaggedPage>>>>,
+    shadow: OnceLock<Vec<OnceLock<Vec<Shadow>>>>,
     mapping: Option<MmapMut>,
 }
 
@@ -57,7 +64,7 @@ impl Region {
 
     /// The shadow of the page that holds `offset`.
     #[inline]
-    pub fn page(&self, offset: usize) -> &TaggedPage {
+    pub fn page(&self, offset: usize) -> &Shadow {
         let pages = self.bytes.div_ceil(PAGE);
         let chunks = self.shadow.get_or_init(|| (0..pages.div_ceil(CHUNK)).map(|_| OnceLock::new()).collect());
         let chunk =

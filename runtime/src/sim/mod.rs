@@ -10,6 +10,7 @@ mod backend;
 mod clock;
 mod cluster;
 mod fiber;
+mod held;
 mod launch;
 mod memory;
 mod module;

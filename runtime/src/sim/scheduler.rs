@@ -15,7 +15,8 @@ use super::clock::Timeline;
 use super::cluster::{Call, Cluster, Step};
 use super::fiber::{Fiber, Stacks};
 use super::launch::Launch;
-use super::{ops, report};
+use super::ops::{self, Action};
+use super::report;
 use crate::{Error, Result};
 
 /// A deadlock is reported after this many rounds, and this many polls, in which nothing changed.
@@ -70,19 +71,50 @@ unsafe fn serve(site: u32, mut step: impl FnMut(&mut Cluster<'_>, usize) -> Resu
 }
 
 unsafe extern "C" fn execute(site: u32, words: *mut u64) {
+    // SAFETY: only a kernel's code calls this, with room for the words that the site's model expects.
+    unsafe {
+        let cluster = &*RUNNING.get();
+        match cluster.launch.module.models.get(site as usize).map(|model| &model.action) {
+            Some(Action::Read(read)) => words.write(read(cluster, cluster.running) as u64),
+            Some(Action::Check(_)) if words.read() != 0 => {}
+            _ => execute_fully(site, words),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`serve`].
+#[inline(never)]
+unsafe fn execute_fully(site: u32, words: *mut u64) {
     let step = |cluster: &mut Cluster<'_>, thread: usize| {
         let module = cluster.launch.module;
         let model = &module.models[site as usize];
         let call = Call { thread, site, words, inputs: model.inputs, outputs: model.outputs };
-        (model.run)(cluster, call)
+        match &model.action {
+            Action::Run(run) | Action::Check(run) => run(cluster, call),
+            Action::Read(_) => Ok(Step::Done),
+        }
     };
-    // SAFETY: only a kernel's code calls this.
+    // SAFETY: the caller's promise.
     unsafe { serve(site, step) }
 }
 
 unsafe extern "C" fn access(site: u32, address: u64, base: u64, bytes: usize) -> *mut u8 {
+    // SAFETY: only a kernel's code calls this, so the running cluster is its own.
+    unsafe {
+        if (*RUNNING.get()).access_quickly(site, address, base, bytes) {
+            return address as *mut u8;
+        }
+        access_fully(site, address, base, bytes)
+    }
+}
+
+/// # Safety
+/// As for [`serve`].
+#[inline(never)]
+unsafe fn access_fully(site: u32, address: u64, base: u64, bytes: usize) -> *mut u8 {
     let mut host = std::ptr::null_mut();
-    // SAFETY: only a kernel's code calls this.
+    // SAFETY: the caller's promise.
     unsafe { serve(site, |cluster, thread| cluster.access(thread, site, address, base, bytes, &mut host)) };
     host
 }
@@ -181,6 +213,7 @@ impl<'a> Worker<'a> {
                 *turn = resident.turn;
                 let outcome = resident.round(&mut self.stacks);
                 let cluster = resident.cluster();
+                cluster.held.release();
                 outcome.map_err(|error| report::first_cause(cluster, error))?;
                 progress += std::mem::take(&mut cluster.progress);
                 polls += std::mem::take(&mut cluster.polls);

@@ -32,6 +32,12 @@ impl Packing {
         Self { cluster_shift: bits(threads), site_shift, time_shift, max_time }
     }
 
+    /// The bits that say who made an access, and whether it was a plain one.
+    #[inline]
+    pub fn identity(self) -> Stamp {
+        ATOMIC | ASYNC | low_bits(u64::MAX, self.site_shift)
+    }
+
     /// The bits that all stamps of a cluster share.
     pub fn origin(self, cluster: usize) -> Stamp {
         low_bits((cluster as u64) << self.cluster_shift, self.site_shift)
@@ -135,6 +141,21 @@ impl<const N: usize, const CROWDS: bool> Page<N, CROWDS> {
             }
         }
         Ok(())
+    }
+
+    /// Records a plain access to exactly one cell, if that has only the same thread's plain accesses, and says whether
+    /// it did. Stamps of one thread agree in the bits of `identity`.
+    #[inline(always)]
+    pub fn visit_alone(&mut self, offset: usize, bytes: usize, stamp: Stamp, identity: Stamp) -> bool {
+        let is_whole = bytes == 1 << self.shift && offset & (bytes - 1) == 0;
+        let is_own = |other: Stamp| other == 0 || (other ^ stamp) & identity == 0;
+        match self.cells.get_mut(offset >> self.shift) {
+            Some(cell) if is_whole && is_own(cell[0]) && is_own(cell[1]) && cell[2] == 0 => {
+                (cell[0], cell[1]) = if stamp & WRITE == 0 { (cell[0], stamp) } else { (stamp, 0) };
+                true
+            }
+            _ => false,
+        }
     }
 
     #[inline]

@@ -15,6 +15,7 @@ mod matrix;
 mod mbarrier;
 mod mma;
 mod printf;
+mod registers;
 mod system;
 mod tensor_map;
 mod tma;
@@ -38,8 +39,19 @@ use crate::{Error, Result};
 
 type Run = Box<dyn Fn(&mut Cluster<'_>, Call) -> Result<Step> + Send + Sync>;
 
+type Read = Box<dyn Fn(&Cluster<'_>, usize) -> usize + Send + Sync>;
+
+/// The first two kinds are what nearly every thread executes, and spare it most of a call's cost.
+pub(super) enum Action {
+    /// It has no operands, and gives one word about the thread. It must not panic.
+    Read(Read),
+    /// It runs only if its first operand is false.
+    Check(Run),
+    Run(Run),
+}
+
 pub(super) struct Model {
-    pub run: Run,
+    pub action: Action,
     pub inputs: usize,
     pub outputs: usize,
 }
@@ -62,13 +74,18 @@ const FAMILIES: [fn(Op<'_>) -> Option<Run>; 13] = [
 
 /// The model of a site. That of an unknown instruction fails when it is executed.
 pub(super) fn model(site: &Site) -> Model {
+    let (inputs, outputs) = (site.groups.iter().sum(), site.results);
+    if let Some(read) = registers::model(Op(site)).filter(|_| (inputs, outputs) == (0, 1)) {
+        return Model { action: Action::Read(read), inputs, outputs };
+    }
     let run = FAMILIES.iter().find_map(|family| family(Op(site))).unwrap_or_else(|| {
         let attrs: Vec<String> = site.attrs.iter().map(|attr| format!("{} = {}", attr.name, attr.value)).collect();
         let form = if attrs.is_empty() { String::new() } else { format!(" with {}", attrs.join(", ")) };
         let error = no_model(&format!("`{}`{form}", site.name));
         Box::new(move |_, _| Err(error.clone()))
     });
-    Model { run, inputs: site.groups.iter().sum(), outputs: site.results }
+    let action = if site.name == "mosaic.assert" && inputs > 0 { Action::Check(run) } else { Action::Run(run) };
+    Model { action, inputs, outputs }
 }
 
 fn no_model(what: &str) -> Error {

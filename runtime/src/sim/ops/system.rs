@@ -1,4 +1,4 @@
-//! Special registers, addresses, fences, failures, and the compiler's own requests.
+//! Addresses, clocks, fences, failures, and the compiler's own requests.
 
 use mosaic_abi::artifact::Site;
 use mosaic_abi::sim::SHARED_WINDOW;
@@ -10,7 +10,6 @@ use crate::backend;
 use crate::sim::access::{Access, Local, RANK_SHIFT, Space};
 use crate::sim::cluster::{Call, Cluster, Step, Wait};
 use crate::sim::fiber::HOOK_BYTES;
-use crate::sim::launch::{MULTIPROCESSORS, unflatten};
 use crate::sim::memory::{self, GARBAGE};
 use crate::sim::report::misuse;
 use crate::{Error, Result, fault};
@@ -21,15 +20,13 @@ const LOCAL_BYTES: usize = 512 << 10;
 const HEAP_BYTES: u64 = 8 << 20;
 
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
-    let name = op.name();
-    if let Some(register) = name.trim_start_matches("llvm.").strip_prefix("nvvm.read.ptx.sreg.") {
-        return special_register(register);
-    }
-    match name {
-        "sim.shared" => {
-            let variable = op.int("variable")?;
-            reading(move |cluster, thread| cluster.rank(thread) << RANK_SHIFT | cluster.launch.shared[variable].start)
-        }
+    match op.name() {
+        // Time passes only by being read, so that a loop that waits for it ends, and runs stay the same.
+        name if name.contains("sreg.clock") || name.contains("sreg.globaltimer") => immediate(|cluster, call| {
+            cluster.ticks += 1000;
+            call.set(0, cluster.ticks);
+            Ok(())
+        }),
         "sim.local" => {
             let (size, align) = (op.int("bytes")?, op.int("align")?.max(1));
             immediate(move |cluster, call| local(cluster, call, (call.get(0) as usize).saturating_mul(size), align))
@@ -93,64 +90,6 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
             _ => 0,
         }),
         "free" => immediate(|_, call| if call.get(0) == 0 { Ok(()) } else { memory::free(call.get(0)) }),
-        _ => None,
-    }
-}
-
-fn reading(value: impl Fn(&Cluster<'_>, usize) -> usize + Send + Sync + 'static) -> Option<Run> {
-    waiting(move |cluster, call| {
-        call.set(0, value(cluster, call.thread) as u64);
-        Ok(Step::Done)
-    })
-}
-
-fn special_register(name: &str) -> Option<Run> {
-    let linear = |cluster: &Cluster<'_>, thread: usize| usize::from(cluster.threads[thread].linear);
-    let lanes =
-        |mask: fn(u32) -> u32| reading(move |cluster, thread| mask(1 << cluster.threads[thread].lane()) as usize);
-    let (name, axis) = match name.rsplit_once('.') {
-        Some((name, axis @ ("x" | "y" | "z"))) => (name, "xyz".find(axis)?),
-        _ => (name, 0),
-    };
-    match name {
-        "tid" => reading(move |cluster, thread| unflatten(linear(cluster, thread), cluster.launch.grid.threads)[axis]),
-        "ntid" => reading(move |cluster, _| cluster.launch.grid.threads.0[axis]),
-        "ctaid" => reading(move |cluster, thread| cluster.blocks[cluster.rank(thread)].index[axis]),
-        "nctaid" => reading(move |cluster, _| cluster.launch.grid.blocks.0[axis]),
-        "clusterid" => reading(move |cluster, _| unflatten(cluster.index, cluster.launch.clusters)[axis]),
-        "nclusterid" => reading(move |cluster, _| cluster.launch.clusters.0[axis]),
-        "cluster.ctaid" => {
-            reading(move |cluster, thread| unflatten(cluster.rank(thread), cluster.launch.cluster)[axis])
-        }
-        "cluster.nctaid" => reading(move |cluster, _| cluster.launch.cluster.0[axis]),
-        "cluster.ctarank" => reading(|cluster, thread| cluster.rank(thread)),
-        "cluster.nctarank" => reading(|cluster, _| cluster.blocks.len()),
-        "laneid" => reading(|cluster, thread| cluster.threads[thread].lane()),
-        "warpid" => reading(move |cluster, thread| linear(cluster, thread) / 32),
-        "warpsize" => reading(|_, _| 32),
-        "nwarpid" => reading(|_, _| 64),
-        "smid" => {
-            reading(|cluster, thread| (cluster.index * cluster.blocks.len() + cluster.rank(thread)) % MULTIPROCESSORS)
-        }
-        "nsmid" => reading(|_, _| MULTIPROCESSORS),
-        "gridid" => reading(|_, _| 1),
-        "lanemask.eq" => lanes(|own| own),
-        "lanemask.lt" => lanes(|own| own - 1),
-        "lanemask.le" => lanes(|own| own | (own - 1)),
-        "lanemask.ge" => lanes(|own| !(own - 1)),
-        "lanemask.gt" => lanes(|own| !(own | (own - 1))),
-        "dynamic.smem.size" => reading(|cluster, _| cluster.launch.grid.shared_bytes),
-        "total.smem.size" | "aggr.smem.size" => reading(|cluster, _| {
-            let launch = cluster.launch;
-            (launch.module.static_shared_bytes(launch.kernel) + launch.grid.shared_bytes).next_multiple_of(128)
-        }),
-        // Time passes only by being read, so that a loop that waits for it ends, and runs stay the same.
-        "clock" | "clock64" | "globaltimer" | "globaltimer.lo" => immediate(|cluster, call| {
-            cluster.ticks += 1000;
-            call.set(0, cluster.ticks);
-            Ok(())
-        }),
-        _ if name.starts_with("envreg") => reading(|_, _| 0),
         _ => None,
     }
 }
