@@ -3,4 +3,5 @@
 mod compile;
 mod files;
 mod run;
+mod simulator;
 mod support;

@@ -26,12 +26,18 @@ pub(super) fn add_entries(
             }
         }
         let params = add_entry(cx, module, function, index);
-        Kernel { name: function.symbol(), params, sites: sites.into_iter().collect(), ..Kernel::default() }
+        let bound = function.attr("nvvm.maxntid").and_then(Attr::ints);
+        let max_threads = bound.map_or(0, |sizes| sizes.iter().product::<i64>() as usize);
+        Kernel { name: function.symbol(), params, max_threads, sites: sites.into_iter().collect(), ..Kernel::default() }
     };
     let kernels = functions.iter().filter(|&&function| is_kernel(function)).enumerate().map(describe).collect();
     for function in functions {
         // What these promise is for the simulator to check, not for LLVM to rely on.
-        let is_dropped = |name: &String| name.contains('.') || matches!(name.as_str(), "arg_attrs" | "res_attrs");
+        let is_dropped = |name: &String| name.contains('.') || name == "res_attrs";
+        for op in function.walk_named("llvm.call").into_iter().chain([*function]) {
+            op.set_attr("CConv", cx.attr("#llvm.cconv<ccc>"));
+            op.remove_attr("arg_attrs");
+        }
         function.attrs().into_iter().map(|(name, _)| name).filter(is_dropped).for_each(|it| function.remove_attr(&it));
     }
     kernels

@@ -161,6 +161,8 @@ records! {
         name: String,
         /// For each parameter, the size of the memory that it passes by value, or zero for a plain value.
         params: Vec<usize>,
+        /// The most threads that it declares a block to have, or zero.
+        max_threads: usize,
         /// The sites that it can reach.
         sites: Vec<u32>,
         /// How much of a launch's dynamic shared memory holds, on a GPU, variables that are too large to be static.

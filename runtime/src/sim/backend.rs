@@ -226,13 +226,22 @@ impl Backend for Simulator {
         let (module, _) = find(module)?;
         let index = module.kernels.iter().position(|known| known.info.name == kernel.name).ok_or_else(bad_handle)?;
         let static_shared_bytes = module.static_shared_bytes(&module.kernels[index]);
-        let max_threads = launch::resident_threads(kernel).min(1024);
+        let max_threads = match module.code.kernels[index].max_threads {
+            0 => launch::resident_threads(kernel).min(1024),
+            declared => declared,
+        };
         Ok(Function { handle: keep(module, index), static_shared_bytes, max_threads })
     }
 
     unsafe fn launch(&self, _: Handle, function: &Function, grid: &Grid, params: *mut *mut c_void) -> Result<()> {
-        limits::check_launch(&self.info, function, grid)?;
         let (module, index) = find(function.handle)?;
+        limits::check_launch(&self.info, function, grid).map_err(|error| match error.status() {
+            // The driver has another status for a block that is over a declared bound.
+            Status::LAUNCH_OUT_OF_RESOURCES if module.code.kernels[index].max_threads > 0 => {
+                Error::new(Status::INVALID_VALUE, "").explained_by(Err(error))
+            }
+            _ => error,
+        })?;
         let kernel = &module.kernels[index];
         // SAFETY: there is a pointer for each parameter, and then one to the address of the stream's fault slot.
         let (params, slot) = unsafe {

@@ -162,6 +162,8 @@ pub(super) struct Cluster<'a> {
     pub blocks: Vec<Block>,
     /// The warp-wide instructions that some lanes have reached, by [`Self::warp_key`].
     pub gatherings: Vec<Vec<Gathering>>,
+    /// The threads that ask which lanes are with them.
+    pub converging: Vec<Call>,
     pub barrier: ClusterBarrier,
     pub live: usize,
     pub running: usize,
@@ -231,6 +233,7 @@ impl<'a> Cluster<'a> {
             threads,
             blocks: (0..launch.cluster.count()).map(block).collect(),
             gatherings: Vec::new(),
+            converging: Vec::new(),
             barrier: ClusterBarrier::default(),
             live: count,
             running: 0,
@@ -333,6 +336,7 @@ impl<'a> Cluster<'a> {
             return self.suspicion.take().map_or(Ok(()), Err);
         }
         ops::land_awaited(self)?;
+        ops::converge(self);
         self.ready.extend(self.spinning.drain(..));
         if self.ready.is_empty() { Err(report::deadlock(self)) } else { Ok(()) }
     }

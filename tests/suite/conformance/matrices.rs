@@ -319,3 +319,22 @@ fn wmma_loads_multiplies_and_stores() {
         Probe::new(32, body).data(data.clone()).leaves(&[&data[..8192], &sums].concat())
     });
 }
+
+/// Upstream lowers this op to inline assembly. With ones in A, each row of the product sums the kept rows of B.
+#[test]
+fn the_sparse_mma_of_nvgpu_works_too() -> anyhow::Result<()> {
+    let body = "%a = arith.constant dense<1.0> : vector<2x2xf16>
+         %sums = arith.constant dense<0.5> : vector<2x2xf32>
+         %v0 = in vector<2xf16>
+         %v = vector.broadcast %v0 : vector<2xf16> to vector<2x2xf16>
+         %meta = in vector<2xi16>
+         %d = nvgpu.mma.sp.sync(%a, %v, %sums) metadata(%meta) {mmaShape = [16, 8, 16], sparsitySelector = 1 : i32}
+           : (vector<2x2xf16>, vector<2x2xf16>, vector<2x2xf32>) -> vector<2x2xf32>
+         %one = vector.extract %d[1, 0] : f32 from vector<2x2xf32>
+         out %one : f32";
+    // Row k of B is k % 8, and the lanes that the selector picks keep rows 2 and 3 of each four.
+    let inputs = |lane: usize| {
+        vec![pack("f16", [0, 1].map(|at| (lane % 4 * 2 + at) as i32))[0], [0x4444_4444, 0xeeee_eeee][lane % 2]]
+    };
+    Probe::new(32, body).inputs(inputs).gives(|_| vec![36.5f32.to_bits()])
+}

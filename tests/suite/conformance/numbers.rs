@@ -1,9 +1,11 @@
 //! Conversions, byte instructions, approximations and libdevice.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use mosaic::{bf16, f16};
 
-use super::{Probe, check_all, lines, noise};
+use super::{Probe, check_all, lines, names, noise, repeated};
 
 /// Edge cases, ties in every format, and then values of all sizes.
 fn single(seed: usize) -> f32 {
@@ -229,4 +231,47 @@ fn flushing_forms_take_subnormals_for_zero() -> Result<()> {
          out %inverse : f32";
     let (inputs, infinity) = ([-130.0, f32::NEG_INFINITY], f32::INFINITY.to_bits());
     Probe::new(2, body).inputs(move |t| vec![inputs[t].to_bits()]).gives(|t| vec![0, [1 << 19, 0][t], infinity])
+}
+
+/// Each function of libdevice that has no `math` op, at a point where its value is known.
+#[test]
+fn libdevice_can_be_called_by_name() -> Result<()> {
+    let cases: [(&str, &[f64], f64); 20] = [
+        ("erfinv", &[-0.842_700_792_949_714_9], -1.0),
+        ("erfinv", &[0.112_462_916_018_284_9], 0.1),
+        ("erfcinv", &[0.004_677_734_981_047_266], 2.0),
+        ("normcdf", &[1.0], 0.841_344_746_068_542_9),
+        ("normcdfinv", &[0.841_344_746_068_542_9], 1.0),
+        ("exp10", &[2.0], 100.0),
+        ("tgamma", &[5.0], 24.0),
+        ("lgamma", &[3.0], std::f64::consts::LN_2),
+        ("sinpi", &[2.5], 1.0),
+        ("cospi", &[-3.0], -1.0),
+        ("rcbrt", &[8.0], 0.5),
+        ("logb", &[40.0], 5.0),
+        ("j0", &[1.0], 0.765_197_686_557_966_6),
+        ("j1", &[1.0], 0.440_050_585_744_933_5),
+        ("y0", &[1.0], 0.088_256_964_215_676_96),
+        ("y1", &[1.0], -0.781_212_821_300_288_7),
+        ("hypot", &[3.0, 4.0], 5.0),
+        ("rhypot", &[3.0, 4.0], 0.2),
+        ("fdim", &[3.0, 4.0], 0.0),
+        ("remainder", &[7.0, 4.0], -1.0),
+    ];
+    let signature = |count: usize| format!("({}) -> f64", repeated("f64", count));
+    let declarations: BTreeSet<String> =
+        cases.iter().map(|(name, args, _)| format!("llvm.func @__nv_{name}{}\n", signature(args.len()))).collect();
+    let body = lines(cases.len(), |n| {
+        let (name, count) = (cases[n].0, cases[n].1.len());
+        let call = format!("llvm.call @__nv_{name}({}) : {}", names(&format!("x{n}_"), count), signature(count));
+        lines(count, |at| format!("%x{n}_{at} = in f64")) + &format!("%r{n} = {call}\nout %r{n} : f64")
+    });
+    let words = |value: &f64| [value.to_bits() as u32, (value.to_bits() >> 32) as u32];
+    let probe = Probe::new(1, body).declarations(declarations.into_iter().collect());
+    let outcome = probe.inputs(move |_| cases.iter().flat_map(|case| case.1).flat_map(words).collect()).run()?;
+    for ((name, _, expected), got) in cases.iter().zip(outcome.threads[0].chunks(2)) {
+        let got = f64::from_bits(u64::from(got[1]) << 32 | u64::from(got[0]));
+        ensure!((got - expected).abs() < 1e-12, "{name}: {got}, not {expected}");
+    }
+    Ok(())
 }

@@ -26,6 +26,7 @@ pub struct Probe {
     body: String,
     grid: Grid,
     attributes: String,
+    declarations: String,
     inputs: Box<dyn Fn(usize) -> Vec<u32>>,
     data: Vec<u8>,
     map: Option<MakeMap>,
@@ -52,7 +53,15 @@ const HELPERS: &str = "
 impl Probe {
     pub fn new(threads: usize, body: impl Into<String>) -> Self {
         let (grid, inputs) = (Grid::new(1, threads).shared_bytes(4096), Box::new(|_| Vec::new()));
-        Self { body: body.into(), grid, attributes: String::new(), inputs, data: vec![0; 1024], map: None }
+        Self {
+            body: body.into(),
+            grid,
+            attributes: String::new(),
+            declarations: String::new(),
+            inputs,
+            data: vec![0; 1024],
+            map: None,
+        }
     }
 
     pub fn grid(self, change: impl FnOnce(Grid) -> Grid) -> Self {
@@ -71,6 +80,11 @@ impl Probe {
 
     pub fn attributes(self, attributes: &str) -> Self {
         Self { attributes: attributes.into(), ..self }
+    }
+
+    /// Adds ops to the kernel's module.
+    pub fn declarations(self, declarations: String) -> Self {
+        Self { declarations, ..self }
     }
 
     /// The words that each thread of the grid takes in.
@@ -185,7 +199,7 @@ impl Probe {
             records.concat(),
         );
         let head = head.split_whitespace().collect::<Vec<_>>().join(" ");
-        (Source::new("probe.mlir", format!("{head} {body} gpu.return }} {HELPERS} }}")), used)
+        (Source::new("probe.mlir", format!("{head} {body} gpu.return }} {HELPERS} {} }}", self.declarations)), used)
     }
 
     pub fn run_on(&self, stream: &Stream) -> Result<Outcome> {

@@ -1,7 +1,8 @@
 //! Special registers, barriers, atomics, and the kinds of memory.
 
 use anyhow::Result;
-use mosaic::runtime::Grid;
+use mosaic::Status;
+use mosaic::runtime::{Error, Grid};
 
 use super::{Combine, Probe, bytes, lines, noise};
 
@@ -214,4 +215,12 @@ fn warpgroups_trade_registers() -> Result<()> {
          out %group : i32";
     let probe = Probe::new(384, body).attributes("nvvm.maxntid = array<i32: 384, 1, 1>, nvvm.minctasm = 1 : i32");
     probe.gives(|t| vec![t as u32 / 128])
+}
+
+#[test]
+fn a_block_over_its_declared_bound_is_refused() {
+    let launch = |threads| Probe::new(threads, "").attributes("nvvm.maxntid = array<i32: 64, 1, 1>").run().map(drop);
+    launch(64).unwrap();
+    let error: Error = launch(65).unwrap_err().downcast().unwrap();
+    assert!(error.status() == Status::INVALID_VALUE && error.message().contains("limit of 64"), "{error}");
 }

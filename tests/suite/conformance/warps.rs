@@ -94,3 +94,16 @@ fn one_lane_is_elected_and_exited_lanes_are_not_awaited() -> Result<()> {
          out %left : i32";
     Probe::new(32, body).gives(|t| vec![1, if t < 20 { 0xf_ffff } else { 0 }])
 }
+
+#[test]
+fn the_active_lanes_are_those_of_a_branch_and_then_all_again() -> Result<()> {
+    let body = "%takes = arith.cmpi uge, %t, %c12 : i32
+         scf.if %takes {
+           %inside = llvm.call_intrinsic \"llvm.nvvm.activemask\"() : () -> i32
+           out %inside : i32
+         }
+         nvvm.bar.warp.sync %all : i32
+         %after = llvm.call_intrinsic \"llvm.nvvm.activemask\"() : () -> i32
+         out %after : i32";
+    Probe::new(40, body).gives(|t| if t < 32 { vec![u32::from(t >= 12) * (!0 << 12), !0] } else { vec![0xff; 2] })
+}

@@ -32,6 +32,8 @@ fn function(name: &str) -> Option<Function> {
         "cospi" => Unary(|x| libm::sin(PI * (0.5 - libm::remainder(x, 2.0).abs()))),
         "erf" => Unary(libm::erf),
         "erfc" => Unary(libm::erfc),
+        "erfcinv" => Unary(inverse_erfc),
+        "erfinv" => Unary(inverse_erf),
         "exp" => Unary(libm::exp),
         "exp10" => Unary(libm::exp10),
         "exp2" | "ex2" => Unary(libm::exp2),
@@ -47,6 +49,7 @@ fn function(name: &str) -> Option<Function> {
         "log2" | "lg2" => Unary(libm::log2),
         "logb" => Unary(|x| if x == 0.0 || !x.is_finite() { libm::log2(x.abs()) } else { libm::ilogb(x).into() }),
         "normcdf" => Unary(|x| 0.5 * libm::erfc(-x * FRAC_1_SQRT_2)),
+        "normcdfinv" => Unary(|x| -inverse_erfc(2.0 * x) / FRAC_1_SQRT_2),
         "rcbrt" => Unary(|x| 1.0 / libm::cbrt(x)),
         "rcp" => Unary(|x| 1.0 / x),
         "rint" | "nearbyint" => Unary(f64::round_ties_even),
@@ -80,6 +83,26 @@ fn function(name: &str) -> Option<Function> {
         "fma" => Fma,
         _ => return None,
     })
+}
+
+/// The number from 0 to 30 at which `is_past` starts to hold, by bisection of its bits.
+fn threshold(is_past: impl Fn(f64) -> bool) -> f64 {
+    let below = |bits: u64, bit: u64| Some(bits | 1 << bit).filter(|&next| !is_past(f64::from_bits(next).min(30.0)));
+    f64::from_bits((0..63).rev().fold(0, |bits, bit| below(bits, bit).unwrap_or(bits)))
+}
+
+fn inverse_erf(y: f64) -> f64 {
+    if y.abs() < 0.5 { threshold(|x| libm::erf(x) > y.abs()) } else { inverse_erfc(1.0 - y.abs()) }.copysign(y)
+}
+
+fn inverse_erfc(y: f64) -> f64 {
+    match y {
+        0.0 => f64::INFINITY,
+        0.0..=0.5 => threshold(|x| libm::erfc(x) < y),
+        0.5..1.5 => inverse_erf(1.0 - y),
+        1.5..=2.0 => -inverse_erfc(2.0 - y),
+        _ => f64::NAN,
+    }
 }
 
 /// Applies a function to each element of the operands, which have the type of the first.

@@ -1,5 +1,7 @@
 //! `mma.sync`, dense and sparse.
 
+use mosaic_abi::sim::Site;
+
 use super::float::Format;
 use super::matrix::{Element, Matrix, accumulator_position, left_position};
 use super::warp::whole;
@@ -51,6 +53,7 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
     let is_sparse = match op.name() {
         "nvvm.mma.sync" => false,
         "nvvm.mma.sp.sync" => true,
+        "llvm.inline_asm" => return model(Op(&sparse_assembly(op)?)),
         _ => return None,
     };
     let [m, n, k] = op.shape()?;
@@ -77,12 +80,12 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         elements if elements < m * n => Fragment { element: Element::Float(Format::F16), ..c },
         _ => c,
     };
-    let metadata = op.group(3);
+    let (metadata, selector) = (op.group(3), op.int("selector"));
     whole(move |_, calls| {
         let kept = if is_sparse { k / 2 } else { k };
         let mut left = a.gather(calls, Matrix::new(m, kept), |lane, index| left_position(m, a.element, lane, index));
         if let Some(word) = metadata {
-            left = spread(&left, a.element, calls, word);
+            left = spread(&left, a.element, calls, word, selector.unwrap_or_else(|| calls[0].u32(word + 1) as usize));
         }
         let right = b.gather(calls, Matrix::new(k, n), |lane, index| {
             let (column, row) = left_position(8, b.element, lane, index);
@@ -100,13 +103,28 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
     })
 }
 
-/// Puts the kept half of a sparse operand where its metadata says. That is in `word`, and the selector follows it.
+/// The op that stands for the inline assembly which upstream makes of `nvgpu.mma.sp.sync`, such as
+/// `mma.sp.sync.aligned.m16n8k32.row.col.f32.f16.f16.f32 {d..},{a..},{b..},{c..},metadata,0x0;`.
+fn sparse_assembly(op: Op<'_>) -> Option<Site> {
+    let (name, operands) = op.0.attr("asm_string")?.strip_prefix("mma.sp.sync.aligned.")?.split_once(' ')?;
+    let [shape, "row", "col", ref modifiers @ .., _, a, b, _] = name.split('.').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let mut groups: Vec<usize> = operands.split('}').skip(1).map(|list| list.matches('$').count()).collect();
+    let selector = operands.rsplit_once("0x")?.1.trim_end_matches(';');
+    groups.truncate(4);
+    let site = Site { name: "nvvm.mma.sp.sync".into(), attrs: Vec::new(), groups, ..op.0.clone() };
+    let site = site.with("shape", shape).with("multiplicandAPtxType", a).with("multiplicandBPtxType", b);
+    Some(site.with("selector", selector).with("intOverflowBehavior", modifiers.concat()))
+}
+
+/// Puts the kept half of a sparse operand where its metadata says. That is in `word`, of the lanes that `selector` picks.
 ///
 /// Each four bits give the places of two kept units among four. A unit is an element, half a `tf32`, or two 4-bit ones.
-fn spread(kept: &Matrix, of: Element, calls: &[Call; 32], word: usize) -> Matrix {
+fn spread(kept: &Matrix, of: Element, calls: &[Call; 32], word: usize, selector: usize) -> Matrix {
     let unit = of.bits().clamp(8, 16);
     let row_bits = 2 * kept.columns * of.bits() / unit;
-    let first_lane = calls[0].u32(word + 1) as usize * row_bits / 16;
+    let first_lane = selector * row_bits / 16;
     let mut dense = Matrix::new(16, 2 * kept.columns);
     for (row, column) in (0..16).flat_map(|row| (0..kept.columns).map(move |column| (row, column))) {
         let (index, within) = (column * of.bits() / unit, column * of.bits() % unit);

@@ -31,7 +31,7 @@ pub(super) use self::barrier::{ClusterBarrier, NamedBarrier, Registers};
 pub(super) use self::in_flight::InFlight;
 pub(super) use self::mbarrier::{Mbarrier, land_awaited};
 pub(super) use self::tensor_map::encode as encode_tensor_map;
-pub(super) use self::warp::Gathering;
+pub(super) use self::warp::{Gathering, converge};
 use super::access::Space;
 use super::cluster::{Call, Cluster, Step, Wait};
 use super::report;

@@ -1,6 +1,6 @@
 //! Instructions in which the lanes of a warp meet.
 
-use super::{Op, Run, immediate, waiting};
+use super::{Op, Run, waiting};
 use crate::Result;
 use crate::sim::cluster::{Call, Cluster, Step, Wait};
 use crate::sim::report::misuse;
@@ -164,12 +164,27 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
             cluster.synchronize(lanes.threads());
             Ok(())
         }),
-        // Lanes run one at a time, which the ISA allows.
-        ("llvm.nvvm.activemask", _) => immediate(|cluster, call| {
-            call.set(0, 1u32 << cluster.threads[call.thread].lane());
-            Ok(())
+        ("llvm.nvvm.activemask", _) => waiting(|cluster, call| {
+            cluster.converging.push(call);
+            Ok(Step::Wait(Wait::Lanes(u32::MAX)))
         }),
         _ => None,
+    }
+}
+
+/// Answers `activemask` once no lane can run. In each warp the lanes that stand earliest in the code go first, so that
+/// they catch up with the others, as they would on a GPU.
+pub(in crate::sim) fn converge(cluster: &mut Cluster<'_>) {
+    let mut calls = std::mem::take(&mut cluster.converging);
+    calls.sort_by_key(|call| (cluster.warp_key(call.thread), call.site, call.thread));
+    while let Some(&first) = calls.first() {
+        let warp = cluster.group_of(first.thread, 32);
+        let count = calls.partition_point(|call| warp.contains(&call.thread));
+        let (active, ahead): (Vec<Call>, Vec<Call>) = calls.drain(..count).partition(|call| call.site == first.site);
+        let mask = active.iter().map(|call| 1u32 << (call.thread - warp.start)).sum();
+        active.iter().for_each(|call| call.set(0, mask));
+        Lanes { first: warp.start, mask }.finish(cluster);
+        cluster.converging.extend(ahead);
     }
 }
 
