@@ -12,6 +12,7 @@ mod cluster;
 mod fiber;
 mod held;
 mod launch;
+mod locate;
 mod memory;
 mod module;
 mod ops;

@@ -180,7 +180,6 @@ fn scales_and_the_widest_shape() {
 }
 
 #[test]
-#[ignore = "the dialect has no `mosaic.wgmma_rs` yet"]
 fn the_left_operand_may_be_in_registers() {
     let base = Case { a_in_registers: true, n: 64, ..PLAIN };
     let cases = [

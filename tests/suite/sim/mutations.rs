@@ -66,6 +66,13 @@ fn in_the_examples() {
 }
 
 #[test]
+fn in_the_example_gemm() {
+    let text = std::fs::read_to_string(support::path("../examples/gemm.mlir")).unwrap();
+    let run = |stream: &Stream, text: String| support::run_main(stream, &Source::new("gemm.mlir", text)).map(drop);
+    assert_eq!(mutate(&text, r#"^\s*"mosaic\.(barrier_wait|barrier_arrive|mma_wait)""#, run), 5);
+}
+
+#[test]
 fn in_a_warp_specialised_pipeline() {
     let count = mutate(include_str!("pipeline.probe"), "// needed$", |stream, text| {
         let probe = Probe::new(160, text).cluster(2).grid(|grid| grid.shared_bytes(8224));
