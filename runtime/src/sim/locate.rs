@@ -1,7 +1,7 @@
 //! Finds the memory that an address stands for.
 //!
 //! An access must stay in the buffer or the variable that its address was computed from, even where another lies next
-//! to it. If that base is in none, as for a view that starts outside its buffer, the address alone decides.
+//! to it. If that base is in none, or far away, the address alone decides: a view may start outside its buffer.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,6 +12,9 @@ use super::access::{Access, Home, Place, RANK_SHIFT, Space};
 use super::cluster::Cluster;
 use super::{memory, report};
 use crate::{Error, Result};
+
+/// A base this far from its address lies in some other buffer only by chance.
+const FAR: u64 = 1 << 30;
 
 impl Cluster<'_> {
     /// Finds the bytes at `address`, which was computed from `base`, and fails unless they are in bounds and aligned.
@@ -79,7 +82,7 @@ impl Cluster<'_> {
         };
         let holder = region_at(address).filter(|region| region.holds(address, bytes));
         let region = match (holder, region_at(base)) {
-            (Some(holder), owner) if holder.owns(base) || owner.is_none() => holder,
+            (Some(holder), owner) if holder.owns(base) || owner.is_none() || address.abs_diff(base) > FAR => holder,
             (_, owner) => return Err(report::outside_global(self, access, address, owner, bytes)),
         };
         if region.freed.load(Relaxed) {
