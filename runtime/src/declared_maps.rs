@@ -16,6 +16,7 @@ use crate::{Error, RawView, Result, Stream};
 ///
 /// # Safety
 /// Each of `params` points to the value of one of the kernel's own parameters.
+#[inline(never)]
 pub(crate) unsafe fn with_maps(
     stream: &Stream,
     kernel: &KernelInfo,

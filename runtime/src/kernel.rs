@@ -1,7 +1,11 @@
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
 use mosaic_abi::artifact::KernelInfo;
 use smallvec::SmallVec;
 
 use crate::arg::Packed;
+use crate::signature::MOST_WORDS;
 use crate::{Arg, Grid, Program, Result, Stream};
 
 /// A kernel of a loaded [`Program`], which it keeps loaded.
@@ -35,6 +39,28 @@ impl Kernel {
     /// With these arguments and this grid, the kernel touches only memory that it was given, and writes only to
     /// writable views.
     pub unsafe fn launch(&self, stream: &Stream, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
+        let (kernel, identity) = (&self.program.kernels()[self.index], stream.device().identity());
+        let mut words = [MaybeUninit::uninit(); MOST_WORDS];
+        let signature = kernel.signature.as_ref().filter(|_| identity == self.program.device().identity());
+        let Some(count) = signature.and_then(|signature| signature.pack(identity, args, &mut words)) else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.launch_any(stream, grid, args) };
+        };
+        let mut pointers = [MaybeUninit::<*mut c_void>::uninit(); MOST_WORDS + 1];
+        for (pointer, word) in pointers.iter_mut().zip(&mut words[..count]) {
+            pointer.write(word.as_mut_ptr().cast());
+        }
+        let params = pointers.as_mut_ptr().cast::<*mut c_void>();
+        // SAFETY: the arguments match the parameters, the next pointer is spare, and the rest is the caller's promise.
+        unsafe { kernel.launch(stream, &grid, params, params.add(count)) }
+    }
+
+    /// The way for all the arguments that a [`Signature`](crate::signature::Signature) does not accept.
+    ///
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    #[inline(never)]
+    unsafe fn launch_any(&self, stream: &Stream, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
         let kernel = &self.program.kernels()[self.index];
         let device = stream.device();
         let mut packed = Packed::default();

@@ -18,6 +18,7 @@ mod limits;
 mod memory;
 mod program;
 mod registry;
+mod signature;
 mod sim;
 mod stream;
 mod tensor_map;

@@ -9,6 +9,7 @@ use crate::backend::{Function, Handle};
 use crate::error::give_back;
 use crate::host::LoadedHost;
 use crate::registry::{self, Registration};
+use crate::signature::Signature;
 use crate::{Device, Entry, Error, Grid, Kernel, Result, Stream, limits};
 
 /// An artifact that is loaded on a device. Clones share it, and it is unloaded with the last of them.
@@ -27,6 +28,7 @@ struct Inner {
 
 pub(crate) struct LoadedKernel {
     pub info: KernelInfo,
+    pub signature: Option<Signature>,
     function: Function,
 }
 
@@ -49,7 +51,11 @@ impl Device {
             for info in &module.kernels {
                 let function =
                     self.backend().prepare_function(handle, info).map_err(|error| error.with_kernel(&info.name))?;
-                inner.kernels.push(LoadedKernel { info: info.clone(), function });
+                inner.kernels.push(LoadedKernel {
+                    info: info.clone(),
+                    signature: Signature::new(&info.params),
+                    function,
+                });
             }
         }
         Ok(Program(Arc::new(inner)))
@@ -151,6 +157,12 @@ impl LoadedKernel {
     /// The compiler has built in the sizes that the kernel declares, so any other would give wrong results.
     #[inline]
     fn check_promises(&self, grid: &Grid) -> Result<()> {
+        let promises_nothing = self.info.threads.is_none() && self.info.blocks.is_none() && grid.cluster.is_none();
+        if promises_nothing { Ok(()) } else { self.check_sizes(grid) }
+    }
+
+    #[inline(never)]
+    fn check_sizes(&self, grid: &Grid) -> Result<()> {
         let promises = [
             ("block", self.info.threads, Some(grid.threads)),
             ("grid", self.info.blocks, Some(grid.blocks)),

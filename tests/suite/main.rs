@@ -12,3 +12,4 @@ mod programs;
 mod runtime;
 mod sim;
 mod support;
+mod tiles;

@@ -24,11 +24,15 @@ impl Span {
     }
 }
 
-/// What it takes to access a shared tile in runs of `run` elements with no bank conflict.
-///
-/// Each pair is a lane bit and a register bit. Lanes with that bit set access the two halves of their registers in the
-/// opposite order, which moves them to other banks.
-pub fn twists(layout: &Layout, swizzle: &Swizzle, run: usize) -> Vec<(usize, Bit)> {
+/// Finds the lane bits of a phase whose banks depend on the others', and pairs each with one of `spare` that mends that.
+/// `mended` gives a lane bit's offset from its own and the spare bit's.
+fn cures(
+    layout: &Layout,
+    swizzle: &Swizzle,
+    run: usize,
+    mut spare: Vec<Bit>,
+    mended: fn(usize, usize) -> usize,
+) -> Vec<(usize, Bit)> {
     let bytes = run * swizzle.element;
     let offset = |bit: Bit| swizzle.offset(bit.flip([0, 0]));
     let bank = |offset: usize| offset % ALL_BANKS / bytes.max(WORD);
@@ -40,11 +44,35 @@ pub fn twists(layout: &Layout, swizzle: &Swizzle, run: usize) -> Vec<(usize, Bit
     let mut banks = Span::default();
     let clashing: Vec<(usize, usize)> =
         lanes.filter(|&(_, offset)| offset >= WORD && !banks.insert(bank(offset))).collect();
-    let mut spare: Vec<Bit> =
-        layout.register_bits(COLUMN).filter(|bit| bit.step >= run).chain(layout.register_bits(ROW)).collect();
     let cure = |(lane, own): (usize, usize)| {
-        let found = spare.iter().position(|&bit| banks.insert(bank(own ^ offset(bit))))?;
+        let found = spare.iter().position(|&bit| banks.insert(bank(mended(own, offset(bit)))))?;
         Some((lane, spare.remove(found)))
     };
     clashing.into_iter().filter_map(cure).collect()
+}
+
+/// What it takes to access a shared tile in runs of `run` elements with no bank conflict.
+///
+/// Each pair is a lane bit and a register bit. Lanes with that bit set access the two halves of their registers in the
+/// opposite order, which moves them to other banks.
+pub fn twists(layout: &Layout, swizzle: &Swizzle, run: usize) -> Vec<(usize, Bit)> {
+    let spare = layout.register_bits(COLUMN).filter(|bit| bit.step >= run).chain(layout.register_bits(ROW));
+    cures(layout, swizzle, run, spare.collect(), |own, spare| own ^ spare)
+}
+
+/// The layout with its thread bits reordered, so that such an access needs as few twists as it can.
+pub fn spread_over_banks(layout: &Layout, swizzle: &Swizzle, run: usize) -> Layout {
+    let later = layout.threads()[phase_bits(run * swizzle.element)..].iter().flatten().copied().collect();
+    cures(layout, swizzle, run, later, |_, spare| spare).into_iter().fold(layout.clone(), |layout, (lane, other)| {
+        let own = layout.threads()[lane];
+        layout.map(layout.shape(), |at, bit| {
+            if at == lane {
+                Some(other)
+            } else if bit == Some(other) {
+                own
+            } else {
+                bit
+            }
+        })
+    })
 }

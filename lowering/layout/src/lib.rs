@@ -44,7 +44,7 @@ mod swizzle;
 #[cfg(test)]
 mod tests;
 
-pub use banks::twists;
+pub use banks::{spread_over_banks, twists};
 pub use layout::{Bit, Layout};
 pub use staging::Staging;
 pub use swizzle::Swizzle;

@@ -9,7 +9,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout};
+use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, Swizzle, spread_over_banks};
 
 use super::{Launch, flow, is_elementwise, pending, tile_type};
 use crate::Result;
@@ -35,8 +35,10 @@ struct Node {
     parent: usize,
     ty: TileType,
     layout: Option<Layout>,
-    /// The longest run that any of the class's memory accesses can use, and the shortest contiguous line among them.
-    memory: Option<(usize, usize)>,
+    /// The longest run that any of the class's memory accesses can use.
+    run: Option<usize>,
+    /// How a shared tile that it is moved to or from is arranged.
+    swizzle: Option<Swizzle>,
 }
 
 struct Solver<'a> {
@@ -96,7 +98,7 @@ impl Solver<'_> {
     }
 
     fn node(&mut self, ty: TileType) -> usize {
-        self.nodes.push(Node { parent: self.nodes.len(), ty, layout: None, memory: None });
+        self.nodes.push(Node { parent: self.nodes.len(), ty, layout: None, run: None, swizzle: None });
         self.nodes.len() - 1
     }
 
@@ -161,14 +163,14 @@ impl Solver<'_> {
         let ty = self.nodes[node].ty;
         let (run, warps) = (16 / ty.element_bytes(), self.warps(ty));
         match op.name() {
-            "mosaic.load" | "mosaic.store" => self.nodes[node].memory = Some((run, usize::MAX)),
-            "mosaic.load_int4" => self.nodes[node].memory = Some((2 * run, usize::MAX)),
+            "mosaic.load" | "mosaic.store" => self.nodes[node].run = Some(run),
+            "mosaic.load_int4" => self.nodes[node].run = Some(2 * run),
             "mosaic.shared_load" | "mosaic.shared_store" => {
                 let alloc = op.operands().last().and_then(|&view| allocation_of(view));
-                let span =
-                    alloc.and_then(|alloc| Some(TileType::of_shared(self.cx, alloc.result(0).ty())?.swizzle_of(alloc)));
-                self.nodes[node].memory =
-                    Some((run, span.filter(|&span| span > 0).map_or(usize::MAX, |span| span / ty.element_bytes())));
+                let whole = alloc.and_then(|alloc| Some((alloc, TileType::of_shared(self.cx, alloc.result(0).ty())?)));
+                let swizzle =
+                    whole.map(|(alloc, whole)| Swizzle::new(whole.shape, ty.element_bytes(), whole.swizzle_of(alloc)));
+                (self.nodes[node].run, self.nodes[node].swizzle) = (Some(run), swizzle);
             }
             "mosaic.convert" => {
                 self.nodes[node].layout = Some(match op.attr("layout").and_then(Attr::string).unwrap_or_default().as_str() {
@@ -203,12 +205,13 @@ impl Solver<'_> {
         for (_, value, node) in joins {
             let [keep, merge] = [self.find(self.values[&value]), self.find(node)];
             let [keep, merge] = [keep.min(merge), keep.max(merge)];
-            let (layout, memory) = (self.nodes[merge].layout.clone(), self.nodes[merge].memory);
+            let (layout, Node { run, swizzle, .. }) = (self.nodes[merge].layout.clone(), &self.nodes[merge]);
+            let (run, swizzle) = (*run, *swizzle);
             let kept = &mut self.nodes[keep];
             if kept.layout.is_none() || layout.is_none() || kept.layout == layout {
                 kept.layout = kept.layout.take().or(layout);
-                kept.memory =
-                    kept.memory.into_iter().chain(memory).reduce(|one, other| (one.0.max(other.0), one.1.min(other.1)));
+                kept.run = kept.run.max(run);
+                kept.swizzle = kept.swizzle.into_iter().chain(swizzle).min_by_key(|swizzle| swizzle.pitch);
                 self.nodes[merge].parent = keep;
             }
         }
@@ -244,14 +247,20 @@ impl Solver<'_> {
     }
 
     fn free_choice(&self, class: usize) -> Layout {
-        let Node { ty, memory, .. } = self.nodes[class];
+        let Node { ty, run, swizzle, .. } = self.nodes[class];
         let into_class =
             self.reshapes.iter().filter(|&&(op, _, to)| op.name() == "mosaic.broadcast" && self.find(to) == class);
-        match (memory, into_class.filter_map(|&(_, from, _)| self.layout(from)).next()) {
+        match (run, into_class.filter_map(|&(_, from, _)| self.layout(from)).next()) {
             (None, Some(source)) => source.spread(ty.shape),
             _ => {
-                let (run, line) = memory.unwrap_or((16 / ty.element_bytes(), usize::MAX));
-                Layout::rows(ty.shape, self.warps(ty), run, line)
+                let most = 16 / ty.element_bytes();
+                let line = swizzle
+                    .filter(|swizzle| swizzle.span > 0)
+                    .map_or(usize::MAX, |swizzle| swizzle.span / swizzle.element);
+                let layout = Layout::rows(ty.shape, self.warps(ty), run.unwrap_or(most), line);
+                swizzle
+                    .map(|swizzle| spread_over_banks(&layout, &swizzle, layout.run(16 / swizzle.element)))
+                    .unwrap_or(layout)
             }
         }
     }

@@ -109,7 +109,7 @@ impl Uniformity {
         }
     }
 
-    /// Only small numbers that are not negative are followed, so that neither widths nor signs matter.
+    /// Only small numbers are followed, so that widths do not matter, and negative ones only where signs do not.
     fn evaluate(&self, op: Op) -> Option<Rc<[i64]>> {
         let &[result] = &op.results()[..] else { return None };
         let limit =
@@ -122,9 +122,11 @@ impl Uniformity {
         };
         let name = op.name().trim_start_matches("arith.").trim_start_matches("nvvm.read.ptx.sreg.");
         let (constant, predicate, axis) = (result.constant(), int_attr(op, "predicate"), axis());
+        let is_unsigned = name.ends_with("ui") || ["floordivsi", "shrsi", "shli"].contains(&name) || predicate > 5;
         let of_thread = |thread: usize| {
             let (position, args) = (thread as i64, operands.iter().map(|values| values[thread]).collect::<Vec<_>>());
             let value = match (name, &args[..]) {
+                _ if is_unsigned && args.iter().any(|&arg| arg < 0) => return None,
                 ("gpu.thread_id" | "tid.x" | "tid.y" | "tid.z", _) => {
                     position / self.block[..axis?].iter().product::<i64>() % self.block[axis?]
                 }
@@ -149,7 +151,7 @@ impl Uniformity {
                 }
                 _ => constant?,
             };
-            (0..limit).contains(&value).then_some(value)
+            (if result.ty().int_width() == Some(1) { 0 } else { -limit }..limit).contains(&value).then_some(value)
         };
         (0..self.threads).map(of_thread).collect()
     }

@@ -146,13 +146,20 @@ impl<'c> Lowerer<'_, 'c> {
                     .attr("regCount", b.cx.int_attr(b.cx.ty("i32"), count as i64))
                     .attr_text("action", action)
                     .build();
-                // The assembler ignores the request unless it knows how many registers a thread starts with.
-                self.kernel.set_attr("nvvm.minctasm", b.cx.attr("1 : i32"));
+                self.claim_all_registers();
                 self.budget = count;
             }
             _ => {}
         }
         Ok(())
+    }
+
+    /// Tells the assembler that one block for each multiprocessor is enough. Else it may spill to fit more, and it
+    /// ignores `setmaxnreg`.
+    pub(super) fn claim_all_registers(&self) {
+        if !self.kernel.has_attr("nvvm.minctasm") {
+            self.kernel.set_attr("nvvm.minctasm", self.unit.cx.attr("1 : i32"));
+        }
     }
 
     /// No thread may use a barrier before it is set up, nor may a block's shared memory go while something needs it.

@@ -77,7 +77,7 @@ fn to_fp8(b: Builder<'_>, values: &[Value], kind: Type) -> Vec<Value> {
     })
 }
 
-fn from_fp8(b: Builder<'_>, values: &[Value], kind: Type, to: Type) -> Vec<Value> {
+pub(super) fn from_fp8(b: Builder<'_>, values: &[Value], kind: Type, to: Type) -> Vec<Value> {
     in_pairs(values, |pair| {
         let bytes = b.bitcast(pack(b, &pair), b.cx.ty("vector<2xi8>"));
         let convert = b.op("nvvm.convert.f8x2.to.f16x2").operands(&[bytes]).attr("srcType", b.cx.type_attr(kind));

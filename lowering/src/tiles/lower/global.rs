@@ -3,12 +3,10 @@
 //! Each has two versions, and a test that all threads agree on picks one. Where the runs of the layout are aligned and
 //! none straddles the edge, each is one access. Otherwise each element is.
 
-use std::collections::HashMap;
-
 use mosaic_layout::{Bit, COLUMN, Layout, ROW};
 
 use super::Lowerer;
-use super::tile::{Extent, Mask, Tile, bytes_of, pack, packed_type, register_type, to_register, unpack};
+use super::tile::{Extent, Mask, Tile, bytes_of, pack, register_type, to_register, unpack};
 use crate::Result;
 use crate::ir::{Builder, Op, Value};
 
@@ -80,6 +78,35 @@ impl Window {
         b.binary("llvm.and", row, column)
     }
 
+    /// Goes through the columns of all a thread's runs at once. This is a loop, because it is the rare case, and unrolled
+    /// it would be most of a kernel's code.
+    ///
+    /// Each run is an integer that moves down by one element in each round. `visit` takes its number and its value, and
+    /// may give bits to put in at its top.
+    fn each_column<'c>(
+        &self,
+        b: Builder<'c>,
+        origin: [Value; 2],
+        runs: &[Value],
+        run: usize,
+        visit: impl Fn(Builder<'c>, &Self, usize, Value) -> Option<Value>,
+    ) -> Vec<Value> {
+        let (bits, first) = (8 * self.element_bytes, self.moved(b, origin));
+        let integers: Vec<Value> =
+            runs.iter().map(|&packed| b.bitcast(packed, b.cx.ty(&format!("i{}", bits * run)))).collect();
+        let last = b.count(b.i32(0), b.i32(run as i64), &integers, |b, column, integers| {
+            let own = first.moved(b, [b.i32(0), column]);
+            let next = |(index, &integer): (usize, &Value)| {
+                let rest = b.binary("llvm.lshr", integer, b.int_like(integer.ty(), bits as i64));
+                visit(b, &own, index, integer).map_or(rest, |top| b.binary("llvm.or", rest, top))
+            };
+            integers.iter().enumerate().map(next).collect()
+        });
+        let rolled = b.cx.attr("#llvm.loop_annotation<unroll = <disable = true>>");
+        last[0].definer().into_iter().for_each(|op| op.set_attr("loop_annotation", rolled));
+        last.into_iter().map(|integer| b.bitcast(integer, runs[0].ty())).collect()
+    }
+
     /// Whether every run of a tile of this shape is aligned, and wholly inside or wholly outside.
     fn allows_runs(&self, b: Builder<'_>, [rows, columns]: [usize; 2], run: usize) -> Value {
         let divides = |step: usize, value: Value| b.compare("eq", b.rem(value, step), b.int("i64", 0));
@@ -122,55 +149,58 @@ impl<'c> Lowerer<'_, 'c> {
 
     fn load_window(&self, b: Builder<'c>, window: &Window, layout: &Layout, fill: Value) -> Vec<Value> {
         let (register, run) = (register_type(b.cx, fill.ty()), layout.run(16 / window.element_bytes));
-        let (starts, origin) = (run_starts(layout, run), self.origin(b, layout));
-        let fills: HashMap<usize, Value> = [1, run].into_iter().map(|run| (run, pack(b, &vec![fill; run]))).collect();
-        let read = |b: Builder<'c>, own: &Window, at: [usize; 2], run: usize| {
-            let (ty, bytes) = (fills[&run].ty(), run * window.element_bytes);
-            b.choose(
-                own.contains(b, at),
-                &[ty],
-                |b| vec![b.load_aligned(own.address(b, at), ty, bytes)],
-                |_| vec![fills[&run]],
-            )[0]
+        let (starts, origin, bits) = (run_starts(layout, run), self.origin(b, layout), 8 * window.element_bytes);
+        let read = |b: Builder<'c>, own: &Window, at: [usize; 2], fill: Value, run: usize| {
+            let load = |b: Builder<'c>| vec![b.load_aligned(own.address(b, at), fill.ty(), run * window.element_bytes)];
+            b.choose(own.contains(b, at), &[fill.ty()], load, |_| vec![fill])[0]
         };
+        let (one, whole) = (pack(b, &[fill]), pack(b, &vec![fill; run]));
+        let by_run =
+            |b: Builder<'c>, window: Window| starts.iter().map(|&at| read(b, &window, at, whole, run)).collect();
         let by_element = |b: Builder<'c>| {
-            let own = window.moved(b, origin);
-            let element = |at: [usize; 2]| unpack(b, read(b, &own, at, 1), register, 1)[0];
-            starts
-                .iter()
-                .map(|&[row, column]| pack(b, &(0..run).map(|step| element([row, column + step])).collect::<Vec<_>>()))
-                .collect()
+            window.each_column(b, origin, &vec![whole; starts.len()], run, |b, own, index, rest| {
+                let element = b.resize(read(b, own, starts[index], one, 1), rest.ty(), "llvm.zext");
+                Some(b.binary("llvm.shl", element, b.int_like(rest.ty(), (bits * (run - 1)) as i64)))
+            })
         };
-        let by_run = |b: Builder<'c>| {
-            let own = window.contiguous(b).moved(b, origin);
-            starts.iter().map(|&at| read(b, &own, at, run)).collect()
-        };
-        let types = vec![packed_type(b.cx, run * window.element_bytes); starts.len()];
         let runs = if run == 1 {
-            by_element(b)
+            by_run(b, window.moved(b, origin))
         } else {
-            b.choose(window.allows_runs(b, layout.shape(), run), &types, by_run, by_element)
+            let aligned = |b: Builder<'c>| by_run(b, window.contiguous(b).moved(b, origin));
+            b.choose(window.allows_runs(b, layout.shape(), run), &vec![whole.ty(); starts.len()], aligned, by_element)
         };
         runs.into_iter().flat_map(|packed| unpack(b, packed, register, run)).collect()
     }
 
     pub(super) fn store(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
         let (tile, window) = (self.operand(b, op, 0)?, Window::of(b, op));
-        let (layout, origin) = (&tile.layout, self.origin(b, &tile.layout));
-        let write = |b: Builder<'c>, own: Window, run: usize| {
-            for at in run_starts(layout, run) {
-                let packed = pack(b, &tile.run(at, run));
-                b.when(own.contains(b, at), |b| b.store_aligned(packed, own.address(b, at), run * own.element_bytes));
-            }
+        let (layout, origin, run) =
+            (&tile.layout, self.origin(b, &tile.layout), tile.layout.run(16 / window.element_bytes));
+        let starts = run_starts(layout, run);
+        let runs: Vec<Value> = starts.iter().map(|&at| pack(b, &tile.run(at, run))).collect();
+        let write = |b: Builder<'c>, own: &Window, index: usize, value: Value, run: usize| {
+            b.when(own.contains(b, starts[index]), |b| {
+                b.store_aligned(value, own.address(b, starts[index]), run * own.element_bytes)
+            });
+        };
+        let by_run = |b: Builder<'c>, own: Window| {
+            runs.iter().enumerate().for_each(|(index, &packed)| write(b, &own, index, packed, run));
             Vec::new()
         };
-        let by_element = |b: Builder<'c>| write(b, window.moved(b, origin), 1);
-        self.as_owner(b, layout, |b| match layout.run(16 / window.element_bytes) {
-            1 => drop(by_element(b)),
-            run => {
-                let by_run = |b: Builder<'c>| write(b, window.contiguous(b).moved(b, origin), run);
-                b.choose(window.allows_runs(b, layout.shape(), run), &[], by_run, by_element);
-            }
+        let by_element = |b: Builder<'c>| {
+            window.each_column(b, origin, &runs, run, |b, own, index, rest| {
+                write(b, own, index, b.resize(rest, b.cx.ty(&format!("i{}", 8 * own.element_bytes)), "llvm.zext"), 1);
+                None
+            });
+            Vec::new()
+        };
+        self.as_owner(b, layout, |b| {
+            let aligned = |b: Builder<'c>| by_run(b, window.contiguous(b).moved(b, origin));
+            if run == 1 {
+                by_run(b, window.moved(b, origin))
+            } else {
+                b.choose(window.allows_runs(b, layout.shape(), run), &[], aligned, by_element)
+            };
         });
         Ok(())
     }

@@ -6,8 +6,9 @@ use mosaic_abi::{Arch, ErrorKind};
 use mosaic_layout::{COLUMN, LANE_BITS, Layout, ROW};
 
 use super::Lowerer;
+use super::elementwise::from_fp8;
 use super::shared::View;
-use super::tile::{Tile, pack};
+use super::tile::{Tile, pack, unpack};
 use crate::Result;
 use crate::dialect::TileType;
 use crate::ir::{Builder, Op, Type, Value};
@@ -105,6 +106,7 @@ impl<'c> Lowerer<'_, 'c> {
             if a_element.float_width() == Some(8) { 89 } else { 80 },
         )?;
 
+        self.claim_all_registers();
         let accumulator = self.operand(b, op, 2)?;
         if self.uses_wgmma(ty) {
             self.wgmma(b, op, &product, &accumulator)
@@ -138,14 +140,10 @@ impl<'c> Lowerer<'_, 'c> {
     }
 
     fn mma_sync(&self, b: Builder<'c>, product: &Product, accumulator: &Tile) -> Tile {
-        let (layout, step, sum) = (&accumulator.layout, product.step, accumulator.registers[0].ty());
+        let (layout, step) = (&accumulator.layout, product.step);
         let [a_layout, b_layout] =
             [ROW, COLUMN].map(|axis| Layout::mma([layout.shape()[axis], step], layout.warps(), step / 8));
         let b_layout = b_layout.map(b_layout.shape(), |index, bit| bit.filter(|_| index < LANE_BITS)).ungrouped();
-        let typed = |words: Vec<Value>| match product.ptx_type(0) {
-            "f16" => words.into_iter().map(|word| b.bitcast(word, b.cx.ty("vector<2xf16>"))).collect(),
-            _ => words,
-        };
         let mut sums: HashMap<[usize; 2], Value> =
             layout.registers().into_iter().zip(accumulator.registers.iter().copied()).collect();
         for k in (0..product.depth).step_by(step) {
@@ -156,24 +154,49 @@ impl<'c> Lowerer<'_, 'c> {
             let right = self.load_step(b, &product.b, &b_layout, k);
             for [row, column] in layout.registers().into_iter().filter(|at| at[ROW] % 16 == 0 && at[COLUMN] % 8 == 0) {
                 let cells = [[row, column], [row, column + 1], [row + 8, column], [row + 8, column + 1]];
-                let fragments = [
-                    typed(product.fragment(b, &left, &[row, row + 8], left_k)),
-                    typed(product.fragment(b, &right, &[column], 0)),
-                ];
-                let mut mma = b
-                    .op("nvvm.mma.sync")
-                    .operand_groups(&[&fragments[0], &fragments[1], &cells.map(|at| sums[&at])])
-                    .attr_text("shape", &format!("#nvvm.shape<m = 16, n = 8, k = {step}>"))
-                    .attr_text("layoutA", "#nvvm.mma_layout<row>")
-                    .attr_text("layoutB", "#nvvm.mma_layout<col>")
-                    .attr_text("multiplicandAPtxType", &format!("#nvvm.mma_type<{}>", product.ptx_type(0)))
-                    .attr_text("multiplicandBPtxType", &format!("#nvvm.mma_type<{}>", product.ptx_type(1)));
-                if sum.int_width().is_some() {
-                    mma = mma.attr_text("intOverflowBehavior", "#nvvm.mma_int_overflow<wrapped>");
-                }
-                sums.extend(cells.into_iter().zip(b.fields(mma.value(b.cx.struct_type(sum, 4)))));
+                let words =
+                    [product.fragment(b, &left, &[row, row + 8], left_k), product.fragment(b, &right, &[column], 0)];
+                let after = multiply(b, product, words, cells.map(|at| sums[&at]).to_vec());
+                sums.extend(cells.into_iter().zip(after));
             }
         }
         Tile::build(layout, |at| sums[&at])
     }
+}
+
+/// Adds the product of one fragment of A and one of B to four sums.
+fn multiply(b: Builder<'_>, product: &Product, words: [Vec<Value>; 2], sums: Vec<Value>) -> Vec<Value> {
+    if product.elements[0].float_width() != Some(8) {
+        return instruction(b, product.ptx_type(0), product.step, words, &sums);
+    }
+    // NVVM has no `mma.sync` for fp8. f16 holds every fp8 value, and the order along K is free if A and B agree on it.
+    (0..2).fold(sums, |sums, half| {
+        let widened = |side: usize, word: Value| {
+            let bytes = unpack(b, word, b.cx.ty("i8"), 4);
+            pack(b, &from_fp8(b, &bytes[2 * half..2 * half + 2], product.elements[side], b.cx.ty("f16")))
+        };
+        instruction(
+            b,
+            "f16",
+            16,
+            [0, 1].map(|side| words[side].iter().map(|&word| widened(side, word)).collect()),
+            &sums,
+        )
+    })
+}
+
+fn instruction(b: Builder<'_>, ptx_type: &str, depth: usize, words: [Vec<Value>; 2], sums: &[Value]) -> Vec<Value> {
+    let operand = b.cx.ty(if ptx_type == "f16" { "vector<2xf16>" } else { "i32" });
+    let [left, right] = words.map(|words| words.into_iter().map(|word| b.bitcast(word, operand)).collect::<Vec<_>>());
+    let mma = b
+        .op("nvvm.mma.sync")
+        .operand_groups(&[&left, &right, sums])
+        .attr_text("shape", &format!("#nvvm.shape<m = 16, n = 8, k = {depth}>"))
+        .attr_text("layoutA", "#nvvm.mma_layout<row>")
+        .attr_text("layoutB", "#nvvm.mma_layout<col>")
+        .attr_text("multiplicandAPtxType", &format!("#nvvm.mma_type<{ptx_type}>"))
+        .attr_text("multiplicandBPtxType", &format!("#nvvm.mma_type<{ptx_type}>"));
+    let mma =
+        if ptx_type == "s8" { mma.attr_text("intOverflowBehavior", "#nvvm.mma_int_overflow<wrapped>") } else { mma };
+    b.fields(mma.value(b.cx.struct_type(sums[0].ty(), 4)))
 }

@@ -1,6 +1,6 @@
 //! What TMA ops become on targets without TMA: the scope's threads share out the tile's 16-byte pieces.
 
-use mosaic_layout::{COLUMN, ROW};
+use mosaic_layout::COLUMN;
 
 use super::Lowerer;
 use super::global::{Window, memref_and_indices};
@@ -16,12 +16,15 @@ impl<'c> Lowerer<'_, 'c> {
     fn for_each_piece(&self, b: Builder<'c>, op: Op, view: &View, body: impl Fn(Builder<'c>, Window, Value)) {
         let (window, warps) = (Window::of(b, op).contiguous(b), self.warps(Scope::of_attr(op)));
         let (run, thread) = (PIECE / view.swizzle.element, self.thread_in(b, warps));
-        let per_row = view.ty.shape[COLUMN] / run;
-        let pieces = view.ty.shape[ROW] * per_row;
+        // Along a panel's row, then down the panel: that is the order in shared memory, so no two lanes share a bank.
+        let ([rows, columns], per_row) = (view.ty.shape, view.swizzle.pitch / PIECE);
+        let pieces = rows * columns / run;
         b.count(b.i32(0), b.i32(pieces.div_ceil(32 * warps) as i64), &[], |b, round, _| {
             let piece = b.binary("llvm.add", b.mul(round, 32 * warps), thread);
             b.when(b.compare("ult", piece, b.i32(pieces as i64)), |b| {
-                let at = [b.div(piece, per_row), b.mul(b.rem(piece, per_row), run)];
+                let (line, within) = (b.div(piece, per_row), b.rem(piece, per_row));
+                let at =
+                    [b.rem(line, rows), b.mul(b.binary("llvm.add", b.mul(b.div(line, rows), per_row), within), run)];
                 body(b, window.moved(b, at), view.address(b, view.anchor(b, at), [0, 0]));
             });
             Vec::new()

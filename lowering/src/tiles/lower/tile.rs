@@ -127,7 +127,7 @@ pub(super) fn bytes_of(register: Type) -> usize {
 
 /// The type in which this many bytes move as one.
 pub(super) fn packed_type(cx: &Cx, bytes: usize) -> Type {
-    cx.ty(&if bytes <= 4 { format!("i{}", 8 * bytes) } else { format!("vector<{}xi32>", bytes / 4) })
+    cx.ty(&if bytes <= 8 { format!("i{}", 8 * bytes) } else { format!("vector<{}xi32>", bytes / 4) })
 }
 
 /// The registers side by side, as a [`packed_type`].
