@@ -43,7 +43,7 @@ impl<T: Scalar> Param for T {
 
 macro_rules! tensors {
     ($access:literal $($mut:tt)?) => {
-        impl<T: crate::Number, const N: usize, L: Layout> Param for &$($mut)? Tensor<T, N, L> {
+        impl<T: mosaic_abi::Element, const N: usize, L: Layout> Param for &$($mut)? Tensor<T, N, L> {
             type Declared = Tensor<T, N, L>;
             type Lent<'a> = &'a $($mut)? Tensor<T, N, L>;
 
@@ -215,6 +215,14 @@ pub mod require {
         }
         // SAFETY: a launch refuses other sizes.
         unsafe { ir::kernel_attribute(attribute, format!("array<i32: {x}, {y}, {z}>")) };
+    }
+
+    /// What [`sizes`] has set this attribute to.
+    #[track_caller]
+    pub(crate) fn declared(attribute: &str) -> Option<[usize; 3]> {
+        let text = ir::with(|trace| trace.attributes.get(attribute).cloned())?;
+        let sizes = text.strip_prefix("array<i32: ")?.strip_suffix('>')?.split(", ").map(|size| size.parse().ok());
+        sizes.collect::<Option<Vec<usize>>>()?.try_into().ok()
     }
 
     /// The size of a block. Knowing it, the compiler budgets registers for it and folds `block::size()`.

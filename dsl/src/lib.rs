@@ -1,7 +1,7 @@
 //! Mosaic's kernel language. A kernel is Rust that runs once, on the host, and records what each thread is to do.
 //! The record is printed as MLIR. This crate links neither LLVM nor CUDA.
 //!
-//! The base is a typed builder: [`KernelDef::trace`], [`Val`], [`Var`], [`Tensor`] and [`flow`]. The attributes
+//! The base is a typed builder: [`KernelDef::trace`], [`Val`], [`Var`], [`Tensor`], [`Tile`] and [`flow`]. The attributes
 //! [`kernel`] and [`device`] rewrite Rust's own syntax into calls to it. [`ir`] is for libraries that add new kinds of
 //! values.
 //!
@@ -15,9 +15,12 @@ mod definition;
 mod error;
 pub mod flow;
 pub mod ir;
+mod library;
 mod memory;
+mod ptx;
 mod report;
 mod scopes;
+mod tile;
 mod traced;
 mod val;
 mod var;
@@ -25,10 +28,14 @@ mod var;
 pub use definition::{IntoKernelDef, KernelDef, Param, Signature, require};
 pub use error::TraceError;
 pub use flow::steps::Steps;
+pub use library::{Consumer, Pipeline, Producer, Scheduler, Slot};
 pub use memory::{Aligned, Atomic, Coordinates, Layout, Shared, Strided, Tensor, UnitStride};
 pub use mosaic_dsl_macros::{device, kernel};
+pub use ptx::{PtxOutputs, inline_ptx};
 pub use report::{Show, check, print};
-pub use scopes::{block, grid, thread, warp};
+pub use scopes::{block, cluster, grid, thread, warp, warpgroup};
+pub use tile::mma::{self, Accumulator};
+pub use tile::{Barrier, Barriers, NamedBarrier, Operand, Origin, Reduction, Scope, Shape, SharedTile, Stages, Storable, Swizzle, Tile, TileElement, TileIndex, Transposed, tma};
 pub use traced::{IntoTraced, Traced};
 pub use val::scalar::{Bits, Float, Int, Number, Scalar, Signed};
 pub use val::{IntoVal, Val, val};
@@ -36,10 +43,11 @@ pub use var::Var;
 
 /// What a kernel's source needs.
 pub mod prelude {
-    pub use mosaic_abi::{bf16, f16};
+    pub use mosaic_abi::{bf16, f8e4m3, f8e5m2, f16};
 
+    pub use crate::cluster::Axis;
     pub use crate::{
-        Aligned, Float, Int, IntoVal, Layout, Number, Shared, Tensor, UnitStride, Val, Var, block, comptime, device,
+        Accumulator, Barrier, Barriers, NamedBarrier, Pipeline, Reduction, Scheduler, Scope, SharedTile, Stages, Storable, Swizzle, Tile, cluster, mma, tma, warpgroup, Aligned, Float, Int, IntoVal, Layout, Number, Shared, Tensor, UnitStride, Val, Var, block, comptime, device,
         grid, kernel, thread, val, warp,
     };
 }

@@ -1,7 +1,7 @@
 //! The levels of a launch, from a thread up to the grid.
 
 use crate::ir::{Op, Type};
-use crate::{IntoVal, Number, Scalar, Val};
+use crate::{IntoVal, Number, Scalar, Scope, Shape, Val};
 
 #[track_caller]
 fn along(op: &str, axis: &str) -> Val<usize> {
@@ -46,6 +46,16 @@ macro_rules! reductions {
     )+};
 }
 
+/// Defines the shapes of one level's tiles.
+macro_rules! tiles {
+    ($scope:ident $holder:literal) => {
+        #[doc = concat!("The shape of a tile with these rows and columns, which ", $holder, ".")]
+        pub const fn tile(sizes: [usize; 2]) -> Shape {
+            Scope::$scope.tile(sizes)
+        }
+    };
+}
+
 /// The thread that runs the code.
 pub mod thread {
     use super::*;
@@ -74,8 +84,7 @@ pub mod warp {
     /// The warp's index in its block.
     #[track_caller]
     pub fn index() -> Val<usize> {
-        let ([x, y, z], [width, height, _]) = (thread::index_xyz(), block::size_xyz());
-        ((z * height + y) * width + x) / SIZE
+        Val::of_index(Op::trusted("gpu.subgroup_id"))
     }
 
     #[track_caller]
@@ -141,6 +150,38 @@ pub mod warp {
     }
 
     reductions!({ Op::trusted("gpu.subgroup_reduce") } "warp");
+    tiles!(Warp "each warp holds by itself");
+}
+
+/// Four adjacent warps, which multiply matrices together and have one budget of registers.
+///
+/// A role is a run-time `if` on [`warpgroup::index`] or [`warp::index`].
+pub mod warpgroup {
+    use super::*;
+
+    /// The number of threads in a warpgroup.
+    pub const SIZE: usize = 128;
+
+    /// The warpgroup's index in its block.
+    #[track_caller]
+    pub fn index() -> Val<usize> {
+        warp::index() / (SIZE / warp::SIZE)
+    }
+
+    /// Waits for the warpgroup's threads, and makes their earlier writes visible to each other. All must call it.
+    #[track_caller]
+    pub fn sync() {
+        Scope::Warpgroup.sync();
+    }
+
+    /// Gives each of its threads `count` registers from here on: 24 to 256, in steps of 8. To gain some it waits until
+    /// other warpgroups have given them up. It has an effect only on sm_90a.
+    #[track_caller]
+    pub fn set_registers(count: usize) {
+        Op::trusted("mosaic.set_registers").attribute("count", count).record();
+    }
+
+    tiles!(Warpgroup "each warpgroup holds by itself");
 }
 
 /// The threads that have shared memory in common.
@@ -159,6 +200,49 @@ pub mod block {
     }
 
     reductions!({ Op::trusted("gpu.all_reduce").region(&[], |_| ()) } "block");
+    tiles!(Block "the whole block holds");
+}
+
+/// The blocks that run at one time and can reach each other's shared memory. `#[kernel(cluster = 2)]` sets their number,
+/// and a kernel that does not say is taken to have clusters of one block.
+pub mod cluster {
+    use super::*;
+
+    /// An axis of a cluster.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[allow(missing_docs)]
+    pub enum Axis {
+        X,
+        Y,
+        Z,
+    }
+
+    /// The number of blocks along x, y and z.
+    #[track_caller]
+    pub fn size_xyz() -> [usize; 3] {
+        crate::require::declared("known_cluster_size").unwrap_or([1; 3]).map(|size| size.max(1))
+    }
+
+    /// The number of blocks.
+    #[track_caller]
+    pub fn size() -> usize {
+        size_xyz().into_iter().fold(1, usize::saturating_mul)
+    }
+
+    /// The block's number in its cluster, in which x counts fastest.
+    #[track_caller]
+    pub fn rank() -> Val<usize> {
+        if size() == 1 {
+            return Val::constant(0);
+        }
+        Val::<u32>::of(Op::trusted("nvvm.read.ptx.sreg.cluster.ctarank")).cast()
+    }
+
+    /// Waits for the cluster's threads, and makes their earlier writes visible to each other. All must call it.
+    #[track_caller]
+    pub fn sync() {
+        Op::trusted("mosaic.sync").attribute("scope", crate::ir::string("cluster")).record();
+    }
 }
 
 /// All the blocks of a launch.

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use crate::flow::branch::Unify;
-use crate::{Int, Number, Scalar, Steps, Val, val};
+use crate::{Int, Number, Scalar, Steps, Storable, Tile, TileElement, Val, val};
 
 macro_rules! comparisons {
     ($Trait:ident $Std:ident $($name:ident)*) => {
@@ -22,6 +22,21 @@ macro_rules! comparisons {
         comparisons!(@traced $Trait [$($name)*] Val<T>, Val<T>);
         comparisons!(@traced $Trait [$($name)*] Val<T>, T);
         comparisons!(@traced $Trait [$($name)*] T, Val<T>);
+        comparisons!(@tiles $Trait [$($name)*] Tile<T>, Tile<T>, |tile, _other| *tile);
+        comparisons!(@tiles $Trait [$($name)*] Tile<T>, Val<T>, |tile, _other| *tile);
+        comparisons!(@tiles $Trait [$($name)*] Tile<T>, T, |tile, _other| *tile);
+        comparisons!(@tiles $Trait [$($name)*] Val<T>, Tile<T>, |scalar, tile| Tile::<T>::full(tile.shape(), *scalar));
+        comparisons!(@tiles $Trait [$($name)*] T, Tile<T>, |scalar, tile| Tile::<T>::full(tile.shape(), *scalar));
+    };
+    (@tiles $Trait:ident [$($name:ident)*] $A:ty, $B:ty, |$a:ident, $b:ident| $left:expr) => {
+        #[diagnostic::do_not_recommend]
+        impl<T: Scalar> $Trait<$B> for $A {
+            type Answer = Tile<bool>;
+            $(fn $name(&self, $b: &$B) -> Tile<bool> {
+                let $a = self;
+                $left.$name(*$b)
+            })*
+        }
     };
     (@traced $Trait:ident [$($name:ident)*] $A:ty, $B:ty) => {
         #[diagnostic::do_not_recommend]
@@ -60,6 +75,15 @@ impl<T: Scalar, U: Number> Cast<U> for Val<T> {
 
     fn cast(self) -> Val<U> {
         Val::cast(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: TileElement, U: Storable> Cast<U> for Tile<T> {
+    type Output = Tile<U>;
+
+    fn cast(self) -> Tile<U> {
+        Tile::cast(self)
     }
 }
 

@@ -18,7 +18,7 @@ use super::{Type, Value, dictionary, with};
 #[must_use = "an op does nothing until it is recorded"]
 pub struct Op {
     name: String,
-    operands: Vec<Value>,
+    pub(crate) operands: Vec<Value>,
     attributes: Vec<(String, String)>,
     regions: Vec<Region>,
 }

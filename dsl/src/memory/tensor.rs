@@ -1,6 +1,8 @@
 use std::marker::PhantomData;
 use std::ops::Deref;
 
+use mosaic_abi::Element;
+
 use super::{Coordinates, VECTOR_BYTES};
 use crate::ir::{self, Op, Type, Value};
 use crate::{IntoVal, Number, Val, check};
@@ -58,7 +60,7 @@ pub struct Tensor<T, const N: usize = 1, L = Strided> {
     marker: PhantomData<(T, L)>,
 }
 
-impl<T: Number, const N: usize, L: Layout> Tensor<T, N, L> {
+impl<T: Element, const N: usize, L: Layout> Tensor<T, N, L> {
     pub(crate) fn wrap(memref: Value) -> Self {
         Self { memref, marker: PhantomData }
     }
@@ -67,7 +69,7 @@ impl<T: Number, const N: usize, L: Layout> Tensor<T, N, L> {
     #[track_caller]
     pub(crate) fn parameter(name: &str, access: &str) -> Self {
         let strides: Vec<&str> = (1..=N).map(|axis| if axis == N && L::HAS_UNIT_STRIDE { "1" } else { "?" }).collect();
-        let ty = format!("memref<{}{}, strided<[{}]>>", "?x".repeat(N), T::KIND.mlir_name(), strides.join(", "));
+        let ty = format!("memref<{}{}, strided<[{}]>>", "?x".repeat(N), T::DTYPE.mlir_name(), strides.join(", "));
         let (access, align) = (ir::string(access), VECTOR_BYTES.to_string());
         let attributes = [("mosaic.access", access.as_str()), ("mosaic.align", align.as_str())];
         // SAFETY: a launch checks the strides, the alignment, and that nothing overlaps what is written.
@@ -110,7 +112,9 @@ impl<T: Number, const N: usize, L: Layout> Tensor<T, N, L> {
     pub fn is_empty(&self) -> Val<bool> {
         self.len().eq(0)
     }
+}
 
+impl<T: Number, const N: usize, L: Layout> Tensor<T, N, L> {
     /// Checks each index against its axis.
     #[track_caller]
     pub(super) fn checked(&self, at: impl Coordinates<N>) -> [Val<usize>; N] {

@@ -183,3 +183,21 @@ impl<T: Float> Val<T> {
         Self::of(Op::trusted("math.fpowi").operand(self).operand(exponent.into_val()))
     }
 }
+
+macro_rules! approximations {
+    ($($name:ident $op:literal $doc:literal;)*) => {$(
+        #[doc = concat!($doc, ", in one instruction that is right to about 22 bits. Subnormal numbers count as zero.")]
+        #[track_caller]
+        pub fn $name(self) -> Self {
+            Self::of(Op::trusted($op).operand(self).attribute("fastmath", "#arith.fastmath<afn>"))
+        }
+    )*};
+}
+
+impl Val<f32> {
+    approximations! {
+        exp2_approx "math.exp2" "2 to this power";
+        log2_approx "math.log2" "The logarithm to base 2";
+        rsqrt_approx "math.rsqrt" "One over the square root";
+    }
+}

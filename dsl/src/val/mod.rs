@@ -11,6 +11,7 @@ use scalar::Scalar;
 
 use crate::flow;
 use crate::ir::{self, Op, Type, Value, with};
+use crate::tile::lift;
 
 /// A `T` whose value is known only when the kernel runs. Each thread has its own.
 #[derive(Clone, Copy, Debug)]
@@ -73,10 +74,10 @@ impl<T: Scalar> Val<T> {
         Self { value, scalar: PhantomData }
     }
 
-    /// Records `op`, whose result is a `T`.
+    /// Records `op`, whose result is a `T`, or a tile of them if an operand is [lifted](lift).
     #[track_caller]
     pub(crate) fn of(op: Op) -> Self {
-        Self::wrap(op.result(T::KIND))
+        Self::wrap(lift::record(op, T::KIND))
     }
 
     #[track_caller]

@@ -2,6 +2,7 @@ use std::ops;
 
 use mosaic_abi::{bf16, f16};
 
+use crate::tile::lift::holds_throughout;
 use crate::{Bits, Int, IntoTraced, IntoVal, Number, Signed, Val, check};
 
 impl<T: Number> Val<T> {
@@ -20,10 +21,10 @@ impl<T: Number> Val<T> {
             return divisor;
         }
         let mut is_valid = divisor.ne(T::lit(0));
-        check(is_valid, by_zero, &[]);
+        check(holds_throughout(is_valid), by_zero, &[]);
         if T::IS_SIGNED {
             let fits = self.ne(T::lit(1u64 << (width - 1))) | divisor.ne(T::lit(-1));
-            check(fits, overflow, &[]);
+            check(holds_throughout(fits), overflow, &[]);
             is_valid = is_valid & fits;
         }
         is_valid.select(divisor, T::lit(1))

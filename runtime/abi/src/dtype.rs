@@ -2,6 +2,8 @@ use std::fmt;
 
 use half::{bf16, f16};
 
+use crate::{f8e4m3, f8e5m2};
+
 /// The type of a scalar, or of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -136,5 +138,5 @@ macro_rules! elements {
 elements!(
     i8 => I8, i16 => I16, i32 => I32, i64 => I64, isize => I64,
     u8 => U8, u16 => U16, u32 => U32, u64 => U64, usize => U64,
-    f16 => F16, bf16 => BF16, f32 => F32, f64 => F64
+    f8e4m3 => F8E4M3, f8e5m2 => F8E5M2, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64
 );

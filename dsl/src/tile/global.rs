@@ -1,0 +1,48 @@
+//! Tiles to and from tensors, through registers.
+
+use super::{Operand, Origin, Shape, Storable, Tile};
+use crate::ir::{self, Op};
+use crate::{Layout, Tensor};
+
+impl<T: Storable, const N: usize, L: Layout> Tensor<T, N, L> {
+    /// The tile whose first element is at `origin`, with zeros outside the tensor.
+    #[track_caller]
+    pub fn load_tile(&self, shape: Shape, origin: impl Origin<N>) -> Tile<T> {
+        self.load_tile_or(shape, origin, T::zeroed())
+    }
+
+    /// The same, with the scalar `fill` outside the tensor.
+    #[track_caller]
+    pub fn load_tile_or(&self, shape: Shape, origin: impl Origin<N>, fill: impl Operand<T>) -> Tile<T> {
+        let fill = fill.untyped();
+        if Shape::of(fill).is_some() {
+            ir::error("the fill of a load is a scalar, and this is a tile");
+        }
+        Tile::made_by(Op::trusted("mosaic.load").operands([self.memref, fill]).operands(origin.indices()), shape)
+    }
+
+    /// Writes `tile` with its first element at `origin`, and skips what lies outside the tensor.
+    #[track_caller]
+    pub fn store_tile(&mut self, origin: impl Origin<N>, tile: Tile<T>) {
+        tile.op("mosaic.store").operand(self.memref).operands(origin.indices()).record();
+    }
+}
+
+macro_rules! packed {
+    ($($T:ty, $range:literal $(, $flag:literal)?;)*) => {$(
+        impl<const N: usize, L: Layout> Tensor<$T, N, L> {
+            #[doc = concat!("Loads 4-bit integers, ", $range, ", with zeros outside the tensor.")]
+            /// Each byte gives two columns, its low half first. `origin` counts bytes.
+            #[track_caller]
+            pub fn load_int4_tile(&self, shape: Shape, origin: impl Origin<N>) -> Tile<$T> {
+                let op = Op::trusted("mosaic.load_int4").operand(self.memref).operands(origin.indices());
+                Tile::made_by(op$(.attribute($flag, ""))?, shape)
+            }
+        }
+    )*};
+}
+
+packed! {
+    i8, "from -8 to 7", "signed";
+    u8, "from 0 to 15";
+}

@@ -1,0 +1,46 @@
+//! Lets the code of [`Val`]'s operations work on tiles, so that the two cannot differ.
+//!
+//! Inside this crate a `Val` may be *lifted*: its value is a whole tile. An op with a lifted operand stretches all its
+//! operands to one shape, and has a lifted result. No lifted `Val` reaches the user.
+
+use mosaic_abi::DType;
+
+use super::{Reduction, Shape, Tile};
+use crate::Val;
+use crate::ir::{Op, Value};
+
+/// Records an op on scalars, or on each element if an operand is a tile.
+#[track_caller]
+pub(crate) fn record(mut op: Op, result: DType) -> Value {
+    let mut common: Option<Shape> = None;
+    for &operand in &op.operands {
+        common = match (common, Shape::of(operand)) {
+            (Some(common), Some((shape, _))) => Some(common.joined(shape)),
+            (common, own) => common.or(own.map(|(shape, _)| shape)),
+        };
+    }
+    let Some(shape) = common else { return op.result(result) };
+    for operand in &mut op.operands {
+        *operand = stretched(*operand, shape);
+    }
+    op.result(shape.ty(result.mlir_name()))
+}
+
+/// A scalar or a tile, repeated to fill `shape`.
+#[track_caller]
+pub(super) fn stretched(value: Value, shape: Shape) -> Value {
+    match Shape::of(value) {
+        None => Op::trusted("mosaic.splat").operand(value).result(shape.ty(value.ty().as_str())),
+        Some((own, _)) if own == shape => value,
+        Some((_, element)) => Op::trusted("mosaic.broadcast").operand(value).result(shape.ty(&element)),
+    }
+}
+
+/// Whether a condition holds, in every element that is not masked if it is lifted.
+#[track_caller]
+pub(crate) fn holds_throughout(condition: Val<bool>) -> Val<bool> {
+    if Shape::of(condition.value).is_none() {
+        return condition;
+    }
+    Tile::of(condition).reduce(Reduction::And, 1).reduce(Reduction::And, 0).to_scalar()
+}

@@ -1,0 +1,138 @@
+//! Matrix products on the tensor cores, which run in the background.
+//!
+//! On sm_90a a scope of whole warpgroups uses `wgmma`. Its shared factors must be swizzled, and have K as their last
+//! axis unless their elements have 16 bits. Other scopes and targets use `ldmatrix` and `mma.sync`.
+
+use mosaic_abi::{bf16, f8e4m3, f8e5m2, f16};
+
+use super::{Shape, SharedTile, Storable, Tile, Transposed};
+use crate::Number;
+use crate::ir::{Op, Value};
+
+mod sealed {
+    pub trait Pair<B> {}
+
+    pub trait Factor: Copy {
+        const IS_TRANSPOSED: bool;
+
+        fn untyped(self) -> crate::ir::Value;
+    }
+}
+
+/// A type whose matrices the tensor cores multiply by those of `B`. `f32` is rounded to tf32 for it.
+#[diagnostic::on_unimplemented(
+    message = "the tensor cores cannot multiply `{Self}` by `{B}`",
+    note = "both factors are `f16`, `bf16`, `f32`, `i8` or 8-bit floats"
+)]
+pub trait Multiplies<B>: sealed::Pair<B> {
+    /// What the products are added up in.
+    type Sum;
+}
+
+macro_rules! pairs {
+    ($($A:ty, $B:ty => $Sum:ty;)*) => {$(
+        impl sealed::Pair<$B> for $A {}
+        impl Multiplies<$B> for $A {
+            type Sum = $Sum;
+        }
+    )*};
+}
+
+pairs! {
+    f16, f16 => f32;
+    bf16, bf16 => f32;
+    f32, f32 => f32;
+    f8e4m3, f8e4m3 => f32;
+    f8e4m3, f8e5m2 => f32;
+    f8e5m2, f8e4m3 => f32;
+    f8e5m2, f8e5m2 => f32;
+    i8, i8 => i32;
+}
+
+/// A [`Tile`], a [`SharedTile`] or a [`Transposed`] one.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a tile in registers or in shared memory")]
+pub trait Factor: sealed::Factor {
+    /// The type of its elements.
+    type Element;
+}
+
+/// A [`SharedTile`] or a [`Transposed`] one.
+#[diagnostic::on_unimplemented(
+    message = "the second factor of `mma` must be in shared memory, and this is a `{Self}`",
+    note = "store it in a `SharedTile` first"
+)]
+pub trait SharedFactor: Factor {}
+
+macro_rules! factors {
+    ($(($Type:ident $is_transposed:literal $($field:tt)?)),*) => {$(
+        impl<T: Storable> Factor for $Type<T> {
+            type Element = T;
+        }
+
+        impl<T: Storable> sealed::Factor for $Type<T> {
+            const IS_TRANSPOSED: bool = $is_transposed;
+
+            fn untyped(self) -> Value {
+                self$(.$field)?.into()
+            }
+        }
+    )*};
+}
+
+factors!((Tile false), (SharedTile false), (Transposed true 0));
+impl<T: Storable> SharedFactor for SharedTile<T> {}
+impl<T: Storable> SharedFactor for Transposed<T> {}
+
+/// A tile that the tensor cores may still be writing. The only way to its elements is [`Accumulator::wait`].
+#[derive(Clone, Copy, Debug)]
+#[must_use = "the products are in the accumulator that `mma` gives"]
+pub struct Accumulator<T> {
+    pub(super) sums: Tile<T>,
+}
+
+impl<T: Number> Accumulator<T> {
+    /// One that starts as `sums`.
+    pub fn new(sums: Tile<T>) -> Self {
+        Self { sums }
+    }
+
+    /// One that starts as zeros.
+    #[track_caller]
+    pub fn zeros(shape: Shape) -> Self {
+        Self::new(Tile::zeros(shape))
+    }
+
+    /// Starts to add `a · b`, where `a` is M×K and `b` is K×N. M is a multiple of 16 for each warp of the scope, N of 8,
+    /// and K of 32 bytes. The factors' shared memory is in use until a wait.
+    #[track_caller]
+    pub fn mma<A, B>(self, a: A, b: B) -> Self
+    where
+        A: Factor<Element: Multiplies<B::Element, Sum = T>>,
+        B: SharedFactor,
+    {
+        let mut op = Op::trusted("mosaic.mma").operands([a.untyped(), b.untyped(), self.sums.value]);
+        for (name, is_set) in [("transpose_a", A::IS_TRANSPOSED), ("transpose_b", B::IS_TRANSPOSED)] {
+            op = if is_set { op.attribute(name, "") } else { op };
+        }
+        Self::new(Tile::made_by(op, self.sums.shape))
+    }
+
+    /// Waits for all the products that the scope has started, and gives the sums.
+    #[track_caller]
+    pub fn wait(self) -> Tile<T> {
+        self.wait_leaving(0)
+    }
+
+    /// The same, but the latest `pending` products may run on. The compiler checks that so many follow this
+    /// accumulator's own, in the same run-time branch or loop body.
+    #[track_caller]
+    pub fn wait_leaving(self, pending: usize) -> Tile<T> {
+        Tile::made_by(self.sums.op("mosaic.mma_wait").attribute("pending", pending), self.sums.shape)
+    }
+}
+
+/// Waits until only the latest `pending` products may still run. The shared factors of the others are then free.
+#[track_caller]
+pub fn wait(pending: usize) {
+    Op::trusted("mosaic.mma_wait").attribute("pending", pending).record();
+}

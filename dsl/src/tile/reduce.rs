@@ -1,0 +1,85 @@
+use super::{Tile, along};
+use crate::ir::{self, Op};
+use crate::{Number, Scalar, Val};
+
+/// A way to join two elements into one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// `+`
+    Add,
+    /// `*`
+    Mul,
+    /// The lesser. If one is a NaN, the other.
+    Min,
+    /// The greater. If one is a NaN, the other.
+    Max,
+    /// The lesser, or a NaN if one is.
+    Minimum,
+    /// The greater, or a NaN if one is.
+    Maximum,
+    /// `&`
+    And,
+    /// `|`
+    Or,
+    /// `^`
+    Xor,
+}
+
+impl Reduction {
+    /// Gives `op` its `kind`, for elements of the type `T`.
+    #[track_caller]
+    fn applied<T: Scalar>(self, op: Op) -> Op {
+        if T::KIND.is_float() && matches!(self, Self::And | Self::Or | Self::Xor) {
+            ir::error(format!("`Reduction::{self:?}` joins integers or `bool`, and this tile holds {}", T::KIND));
+        }
+        let kind = Val::<T>::by_kind(match self {
+            Self::Add => ["add"; 3],
+            Self::Mul => ["mul"; 3],
+            Self::Min => ["minsi", "minui", "minnumf"],
+            Self::Max => ["maxsi", "maxui", "maxnumf"],
+            Self::Minimum => ["minsi", "minui", "minimumf"],
+            Self::Maximum => ["maxsi", "maxui", "maximumf"],
+            Self::And => ["and"; 3],
+            Self::Or => ["or"; 3],
+            Self::Xor => ["xor"; 3],
+        });
+        op.attribute("kind", ir::string(kind))
+    }
+}
+
+impl<T: Scalar> Tile<T> {
+    /// Joins the elements along `axis`, which is left with size 1.
+    ///
+    /// It leaves out the positions that lay outside their tensors in every load that the tile was computed from. A tile
+    /// that has passed through run-time control flow, shared memory or an accumulator has no such positions.
+    #[track_caller]
+    pub fn reduce(self, reduction: Reduction, axis: usize) -> Self {
+        let sizes = if axis == 0 { [1, self.shape.columns] } else { [self.shape.rows, 1] };
+        Self::made_by(along(reduction.applied::<T>(self.op("mosaic.reduce")), axis), self.shape.scope.tile(sizes))
+    }
+
+    /// Joins each element with all those before it in its row.
+    #[track_caller]
+    pub fn scan(self, reduction: Reduction) -> Self {
+        Self::made_by(reduction.applied::<T>(self.op("mosaic.scan")), self.shape)
+    }
+}
+
+macro_rules! rows {
+    ($($name:ident $reduction:ident $what:literal;)*) => {$(
+        #[doc = concat!("A column with the ", $what, " of each row. See [`Tile::reduce`].")]
+        #[track_caller]
+        pub fn $name(self) -> Self {
+            self.reduce(Reduction::$reduction, 1)
+        }
+    )*};
+}
+
+impl<T: Number> Tile<T> {
+    rows! {
+        row_sum Add "sum";
+        row_min Min "least element";
+        row_max Max "greatest element";
+    }
+}
