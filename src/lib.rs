@@ -32,7 +32,9 @@ pub use argument::{ArgList, Argument};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use kernel::Kernel;
-pub use mosaic_abi::{Arch, Artifact, DType, Element, ErrorKind, ParseArchError, Status, Target, artifact, bf16, f8e4m3, f8e5m2, f16};
+pub use mosaic_abi::{
+    Arch, Artifact, DType, Element, ErrorKind, ParseArchError, Status, Target, artifact, bf16, f8e4m3, f8e5m2, f16,
+};
 pub use mosaic_dsl as dsl;
 #[doc(hidden)]
 pub use mosaic_dsl::__private;

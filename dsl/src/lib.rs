@@ -35,7 +35,10 @@ pub use ptx::{PtxOutputs, inline_ptx};
 pub use report::{Show, check, print};
 pub use scopes::{block, cluster, grid, thread, warp, warpgroup};
 pub use tile::mma::{self, Accumulator};
-pub use tile::{Barrier, Barriers, NamedBarrier, Operand, Origin, Reduction, Scope, Shape, SharedTile, Stages, Storable, Swizzle, Tile, TileElement, TileIndex, Transposed, tma};
+pub use tile::{
+    Barrier, Barriers, NamedBarrier, Operand, Origin, Reduction, Scope, Shape, SharedTile, Stages, Storable, Swizzle,
+    Tile, TileElement, TileIndex, Transposed, tma,
+};
 pub use traced::{IntoTraced, Traced};
 pub use val::scalar::{Bits, Float, Int, Number, Scalar, Signed};
 pub use val::{IntoVal, Val, val};
@@ -47,8 +50,9 @@ pub mod prelude {
 
     pub use crate::cluster::Axis;
     pub use crate::{
-        Accumulator, Barrier, Barriers, NamedBarrier, Pipeline, Reduction, Scheduler, Scope, SharedTile, Stages, Storable, Swizzle, Tile, cluster, mma, tma, warpgroup, Aligned, Float, Int, IntoVal, Layout, Number, Shared, Tensor, UnitStride, Val, Var, block, comptime, device,
-        grid, kernel, thread, val, warp,
+        Accumulator, Aligned, Barrier, Barriers, Float, Int, IntoVal, Layout, NamedBarrier, Number, Pipeline,
+        Reduction, Scheduler, Scope, Shared, SharedTile, Stages, Storable, Swizzle, Tensor, Tile, UnitStride, Val, Var,
+        block, cluster, comptime, device, grid, kernel, mma, thread, tma, val, warp, warpgroup,
     };
 }
 

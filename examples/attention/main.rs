@@ -5,7 +5,7 @@ use std::f32::consts::LOG2_E;
 use anyhow::ensure;
 use mosaic::prelude::*;
 
-const THREADS: usize = warpgroup::SIZE + warp::SIZE;
+const THREADS: usize = 2 * warpgroup::SIZE;
 /// A block takes this many queries, and this many keys at a time.
 const ROWS: usize = 64;
 /// The length of a query, a key and a value.
@@ -18,7 +18,7 @@ type Heads = Tensor<f16, 3, Aligned>;
 #[kernel(threads = THREADS)]
 fn attention(q: &Heads, k: &Heads, v: &Heads, out: &mut Heads) {
     let (keys, values) = (Stages::new(STAGES, [ROWS, DEPTH]), Stages::new(STAGES, [ROWS, DEPTH]));
-    let pipeline = Pipeline::new(STAGES, Scope::Warp, 4);
+    let pipeline = Pipeline::new(STAGES, Scope::Warpgroup, 4);
     let ([part, head, _], length) = (block::index_xyz(), k.dim(1) as i32);
     let steps = k.dim(1).div_ceil(ROWS) as i32;
     if warpgroup::index() == 1 {
@@ -77,7 +77,10 @@ pub fn run(engine: &Engine, [heads, queries, keys]: [usize; 3]) -> anyhow::Resul
             ensure!((got.to_f64() - expected).abs() < 3e-3, "row {row} has {got} for {expected}");
         }
     }
-    println!("attention: {heads} heads of {queries} queries and {keys} keys are right on {}", engine.device().info().name);
+    println!(
+        "attention: {heads} heads of {queries} queries and {keys} keys are right on {}",
+        engine.device().info().name
+    );
     Ok(())
 }
 

@@ -1,3 +1,5 @@
+//! The GEMM kernel, and all that is specific to it.
+
 use mosaic::prelude::*;
 
 /// The choices that a GEMM is compiled for.
@@ -22,10 +24,12 @@ impl Config {
 
 /// Two warpgroups multiply, each for half of a tile's rows, and one warp of a third feeds them.
 const CONSUMERS: usize = 2;
+/// The size of a block.
 pub const THREADS: usize = (CONSUMERS + 1) * warpgroup::SIZE;
 /// C leaves through shared memory in slices of this many columns.
 const SLICE: usize = 64;
 
+/// A row-major matrix, as TMA needs it.
 pub type Matrix = Tensor<bf16, 2, Aligned>;
 
 /// `c = a * b`. Each block stays on its multiprocessor, and works through its share of the tiles of `c`.

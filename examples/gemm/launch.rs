@@ -28,7 +28,13 @@ impl Gemm {
         c: ViewMut<'_, bf16, 2>,
     ) -> anyhow::Result<()> {
         let (Config { tile: [rows, columns], cluster, .. }, [m, n], [_, k]) = (self.config, c.shape(), a.shape());
-        ensure!([a.shape(), b.shape()] == [[m, k], [k, n]], "{:?} times {:?} is not {:?}", a.shape(), b.shape(), [m, n]);
+        ensure!(
+            [a.shape(), b.shape()] == [[m, k], [k, n]],
+            "{:?} times {:?} is not {:?}",
+            a.shape(),
+            b.shape(),
+            [m, n]
+        );
         let resident = (stream.device().info().multiprocessors / cluster).max(1);
         let clusters = resident.min(m.div_ceil(rows * cluster) * n.div_ceil(columns));
         Ok(self.kernel.launch(stream, Grid::new(clusters * cluster, THREADS), (a, b, c))?)

@@ -1,11 +1,11 @@
-//! A matrix product in which one warp loads with TMA while a warpgroup multiplies.
+//! A matrix product in which one warpgroup loads with TMA while another multiplies.
 
 #[path = "../common/mod.rs"]
 mod common;
 
 use mosaic::prelude::*;
 
-const THREADS: usize = warpgroup::SIZE + warp::SIZE;
+const THREADS: usize = 2 * warpgroup::SIZE;
 /// A block computes this many rows and columns of C, in steps of this much of K.
 const SIDE: usize = 64;
 const STAGES: usize = 3;
@@ -13,7 +13,7 @@ const STAGES: usize = 3;
 #[kernel(threads = THREADS)]
 fn matmul(a: &Tensor<bf16, 2, Aligned>, b: &Tensor<bf16, 2, Aligned>, c: &mut Tensor<bf16, 2, Aligned>) {
     let (a_tiles, b_tiles) = (Stages::new(STAGES, [SIDE, SIDE]), Stages::new(STAGES, [SIDE, SIDE]));
-    let pipeline = Pipeline::new(STAGES, Scope::Warp, 4);
+    let pipeline = Pipeline::new(STAGES, Scope::Warpgroup, 4);
     let [row, column, _] = block::index_xyz().map(|index| index * SIDE);
     let steps = a.dim(1).div_ceil(SIDE);
     if warpgroup::index() == 1 {

@@ -32,11 +32,14 @@ impl Scheduler {
     pub fn new(matrix: [Val<usize>; 2], tile: [usize; 2]) -> Self {
         let [blocks, y, z] = cluster::size_xyz();
         if tile.contains(&0) || y * z > 1 {
-            ir::error(format!("cannot schedule tiles of {tile:?} over clusters of {blocks}x{y}x{z}, not along x alone"));
+            ir::error(format!(
+                "cannot schedule tiles of {tile:?} over clusters of {blocks}x{y}x{z}, not along x alone"
+            ));
         }
         let rows = parts(matrix[0], Val::constant(tile[0].saturating_mul(blocks))).cast::<u32>();
         let columns = parts(matrix[1], Val::constant(tile[1])).cast::<u32>();
-        let (first, stride) = (block::index().cast::<u32>() / blocks as u32, grid::blocks().cast::<u32>() / blocks as u32);
+        let (first, stride) =
+            (block::index().cast::<u32>() / blocks as u32, grid::blocks().cast::<u32>() / blocks as u32);
         let rounds = parts((rows * columns).max(first) - first, stride);
         Self { tile, counts: [rows, columns], band: 1, first, stride, rounds }.in_bands(16)
     }

@@ -1,0 +1,3 @@
+//! Tiles, from Rust source to answers.
+
+mod examples;
