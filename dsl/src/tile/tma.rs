@@ -1,8 +1,9 @@
 //! Copies between a kernel's tensor parameters and shared tiles, which run in the background.
 //!
 //! The tensor has up to five axes. Its last stride is 1, and its address and other strides are multiples of 16 bytes,
-//! as are the rows of one that is stored to. A launch checks that. The last index of an origin is a multiple of 16 bytes too: multiply by the tile's width last,
-//! so that the compiler can tell and need not check. Before sm_90, the threads of the scope make the copies.
+//! as are the rows of one that is stored to. A launch checks that. The last index of an origin is a multiple of 16 bytes
+//! too: multiply by the tile's width last, so that the compiler can tell and need not check. Before sm_90, the threads
+//! of the scope make the copies.
 
 use super::{Barrier, Origin, Reduction, Scope, SharedTile, Storable};
 use crate::cluster::Axis;

@@ -98,3 +98,20 @@ fn gemm_compiles_with_no_warning_and_no_check() {
 fn the_gemm_kernel_is_short() {
     assert!(include_str!("../../../../examples/gemm/kernels.rs").lines().count() <= 100);
 }
+
+#[test]
+fn the_tutorial_quotes_the_examples() {
+    let sources = [
+        include_str!("../../../../examples/tile_saxpy/main.rs"),
+        include_str!("../../../../examples/softmax/main.rs"),
+        include_str!("../../../../examples/matmul/main.rs"),
+        include_str!("../../../../examples/pipelined_matmul/main.rs"),
+        include_str!("../../../../examples/gemm/kernels.rs"),
+    ];
+    let steps: Vec<&str> = include_str!("../../../../docs/tiles.md").split("```rust\n").skip(1).collect();
+    assert_eq!(steps.len(), sources.len());
+    for (step, source) in steps.into_iter().zip(sources) {
+        let code = step.split("```").next().unwrap();
+        assert!(source.contains(code), "no example has this:\n{code}");
+    }
+}
