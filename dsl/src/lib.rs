@@ -51,8 +51,8 @@ pub mod prelude {
     pub use crate::cluster::Axis;
     pub use crate::{
         Accumulator, Aligned, Barrier, Barriers, Float, Int, IntoVal, Layout, NamedBarrier, Number, Pipeline,
-        Reduction, Scheduler, Scope, Shared, SharedTile, Stages, Storable, Swizzle, Tensor, Tile, UnitStride, Val, Var,
-        block, cluster, comptime, device, grid, kernel, mma, thread, tma, val, warp, warpgroup,
+        Reduction, Scheduler, Scope, Shape, Shared, SharedTile, Stages, Storable, Swizzle, Tensor, Tile, UnitStride,
+        Val, Var, block, cluster, comptime, device, grid, kernel, mma, thread, tma, val, warp, warpgroup,
     };
 }
 
