@@ -7,12 +7,13 @@ use std::time::Duration;
 use mosaic_abi::artifact::{GpuModule, HostCode, Tool};
 use mosaic_abi::{Artifact, rt};
 
-use crate::ir::{Cx, Op};
+use crate::ir::Op;
 use crate::isolate::{self, Job};
 use crate::llvm::{self, Machine, Module};
+use crate::spare::{self, Movable};
 use crate::trace::Trace;
 use crate::unit::Unit;
-use crate::{Assembler, Diagnostic, Listing, Options, Result, Source, describe, dialect, host, pipeline, sim};
+use crate::{Assembler, Diagnostic, Listing, Options, Result, Source, describe, host, pipeline, sim};
 
 /// The outcome of a compile that succeeded.
 #[derive(Clone, Debug)]
@@ -58,7 +59,7 @@ pub fn run_passes(source: &Source, passes: &str, options: &Options) -> Result<St
         pipeline::run_named(unit, &passes, root)?;
         Ok(root.print())
     });
-    quoting(source, work)
+    quoting(source, work.map(|(text, _)| text))
 }
 
 fn quoting<T>(source: &Source, mut result: Result<T>) -> Result<T> {
@@ -68,18 +69,15 @@ fn quoting<T>(source: &Source, mut result: Result<T>) -> Result<T> {
     result
 }
 
-/// Parses the source on a compiler thread, and runs `work` there.
+/// Parses the source on a compiler thread, and runs `work` there. It also gives the context, which has served.
 fn with_parsed<T: Send + 'static>(
     source: &Source,
     trace: &Arc<Trace>,
     work: impl FnOnce(&mut Unit<'_>, Op) -> Result<T> + Send + 'static,
-) -> Result<T> {
+) -> Result<(T, Movable)> {
     let (source, trace) = (source.clone(), trace.clone());
     isolate::run(move || {
-        let cx = trace.timed("set-up", || {
-            let cx = Cx::new();
-            dialect::load(&cx, source.bytes()).map(|()| cx)
-        })?;
+        let cx = trace.timed("set-up", spare::take)?;
         source.check_is_program()?;
         let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()));
         let root = root.map_err(|error| source.explain(error))?;
@@ -88,7 +86,8 @@ fn with_parsed<T: Send + 'static>(
         (&source, &trace.options).hash(&mut hasher);
         let (modules, entries, sites) = Default::default();
         let (arch, source_hash) = (trace.options.arch, hasher.finish());
-        work(&mut Unit { cx: &cx, trace: &trace, arch, source_hash, modules, entries, sites }, root)
+        let result = work(&mut Unit { cx: &cx, trace: &trace, arch, source_hash, modules, entries, sites }, root)?;
+        Ok((result, Movable(cx)))
     })
 }
 
@@ -98,17 +97,20 @@ enum Code {
     /// For the simulator, of the module with this index. It comes after that module's `Device`.
     Simulated(usize, Vec<u8>),
     Host(HostCode),
+    None,
 }
 
 fn build(source: &Source, trace: &Arc<Trace>) -> Result<Artifact> {
     let shared = trace.clone();
-    let (mut artifact, jobs) = with_parsed(source, trace, move |unit, root| lower(unit, root, &shared))?;
+    let ((mut artifact, mut jobs), used) = with_parsed(source, trace, move |unit, root| lower(unit, root, &shared))?;
+    jobs.push(Box::new(move || spare::replace(used).map(|()| Code::None)));
     artifact.assembler = trace.options.assembler.tool()?;
     for code in isolate::run_all(jobs)? {
         match code {
             Code::Device(module) => artifact.modules.push(module),
             Code::Simulated(index, code) => artifact.modules[index].simulated = Some(code),
             Code::Host(host) => artifact.host = Some(host),
+            Code::None => {}
         }
     }
     Ok(artifact)

@@ -3,10 +3,11 @@
 //! LLVM exits the process when its fatal-error handler returns. Ours sends the message to the caller and never
 //! returns, which leaks that thread. So passes refuse beforehand all that they know LLVM cannot compile.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, Once, PoisonError, mpsc};
 use std::thread;
 
@@ -19,6 +20,9 @@ const STACK_BYTES: usize = 256 << 20;
 
 /// A piece of work.
 pub(crate) type Job<T> = Box<dyn FnOnce() -> Result<T> + Send>;
+
+/// The jobs that have not started.
+type Queue<T> = Arc<Mutex<VecDeque<(usize, Job<T>)>>>;
 
 type Reporter = Box<dyn FnOnce(Error)>;
 
@@ -62,37 +66,44 @@ pub(crate) fn run_all<T: Send + 'static>(jobs: Vec<Job<T>>) -> Result<Vec<T>> {
 
     let count = jobs.len();
     let workers = if count < 2 { count } else { thread::available_parallelism().map_or(1, usize::from).min(count) };
-    let queue = Arc::new(Mutex::new(jobs.into_iter().enumerate().collect::<VecDeque<_>>()));
+    let queue: Queue<T> = Arc::new(Mutex::new(jobs.into_iter().enumerate().collect()));
     let (sender, receiver) = mpsc::channel();
-    for _ in 0..workers {
+    let mut spawned = (0..workers).map(|_| {
         let (queue, sender) = (queue.clone(), sender.clone());
-        let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
-        let work = move || {
-            while let Some((index, job)) = next() {
-                let fatal = sender.clone();
-                REPORTER.set(Some(Box::new(move |error| drop(fatal.send((index, Err(error)))))));
-                if sender.send((index, run_catching(job))).is_err() {
-                    break;
-                }
-            }
-        };
-        thread::Builder::new().name("mosaic-compile".into()).stack_size(STACK_BYTES).spawn(work).map_err(|error| {
-            Error::new(Stage::Parse, ErrorKind::Environment, None, format!("cannot start a compiler thread: {error}"))
-        })?;
-    }
+        thread::Builder::new()
+            .name("mosaic-compile".into())
+            .stack_size(STACK_BYTES)
+            .spawn(move || serve(&queue, sender))
+    });
+    // One thread is enough, if no more can be had.
+    spawned.next().transpose().map_err(|error| {
+        Error::new(Stage::Parse, ErrorKind::Environment, None, format!("cannot start a compiler thread: {error}"))
+    })?;
+    spawned.for_each(drop);
     drop(sender);
 
-    // Jobs start in order, so each one ahead of the first failure has a thread, even if later threads are lost.
-    let mut arrived: Vec<Option<Result<T>>> = (0..count).map(|_| None).collect();
-    let mut results = Vec::with_capacity(count);
-    while results.len() < count {
-        match arrived[results.len()].take() {
-            Some(result) => results.push(result?),
-            None => {
-                let (index, result) = receiver.recv().map_err(|_| internal("a compiler thread vanished".into()))?;
-                arrived[index] = Some(result);
-            }
+    // This ends when every thread is idle. None may still be in LLVM if the caller then exits, and LLVM's globals go.
+    let mut results: Vec<(usize, Result<T>)> = receiver.into_iter().collect();
+    results.sort_by_key(|&(index, _)| index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Runs jobs until there are none, or one has failed. Jobs start in order, so all those ahead of a failure finish.
+fn serve<T: 'static>(queue: &Queue<T>, sender: mpsc::Sender<(usize, Result<T>)>) {
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
+    // The fatal-error handler takes the sender with it, so that the caller does not wait for a thread that is lost.
+    let sender = Rc::new(Cell::new(Some(sender)));
+    while let Some((index, job)) = next() {
+        let (fatal, abandoned) = (sender.clone(), queue.clone());
+        REPORTER.set(Some(Box::new(move |error| {
+            abandoned.lock().unwrap_or_else(PoisonError::into_inner).clear();
+            fatal.take().map(|sender| sender.send((index, Err(error))));
+        })));
+        let result = run_catching(job);
+        REPORTER.take();
+        if result.is_err() {
+            queue.lock().unwrap_or_else(PoisonError::into_inner).clear();
         }
+        sender.set(sender.take().filter(|sender| sender.send((index, result)).is_ok()));
     }
-    Ok(results)
 }

@@ -17,6 +17,7 @@ mod passes;
 mod pipeline;
 mod sim;
 mod source;
+mod spare;
 mod tiles;
 mod trace;
 mod unit;

@@ -75,6 +75,62 @@ pub(crate) const HOST: &[Step] = &[
 const TO_CF: &str =
     "lower-affine,convert-vector-to-scf,memref-expand,expand-strided-metadata,lower-affine,convert-scf-to-cf";
 
+/// Passes that have work only where an op's name starts in one of these ways. Setting a pass up, and loading the
+/// dialects that it might create, takes longer than running it on a small kernel.
+const TRIGGERS: &[(&str, &[&str])] = &[
+    ("lower-affine", &["affine."]),
+    ("convert-vector-to-scf", &["vector.transfer_", "vector.print"]),
+    ("convert-vector-to-llvm", &["vector."]),
+    ("memref-expand", &["memref.reshape"]),
+    ("expand-strided-metadata", &["memref.subview", "memref.expand_", "memref.collapse_", "memref.extract_"]),
+    ("convert-nvgpu-to-nvvm", &["nvgpu."]),
+    ("convert-math-to-", &["math."]),
+    ("convert-arith-to-llvm", &["arith."]),
+    (
+        "convert-nvvm-to-llvm",
+        &[
+            "nvvm.inline_ptx",
+            "nvvm.wgmma",
+            "nvvm.mbarrier",
+            "nvvm.cp.",
+            "nvvm.prefetch",
+            "nvvm.barrier.",
+            "nvvm.fence",
+            "nvvm.st",
+            "nvvm.set",
+        ],
+    ),
+    ("reconcile-unrealized-casts", &["builtin.unrealized"]),
+];
+
+fn run_needed(unit: &Unit<'_>, module: Op, passes: &str) -> Result<()> {
+    let mut ops: Option<Vec<Op>> = None;
+    for pass in split_passes(passes) {
+        let triggers = TRIGGERS.iter().find(|(name, _)| pass.starts_with(name)).map(|&(_, starts)| starts);
+        let mut has_op = |starts: &[&str]| {
+            ops.get_or_insert_with(|| module.walk())
+                .iter()
+                .map(|op| op.name())
+                .any(|name| starts.iter().any(|start| name.starts_with(start)))
+        };
+        if triggers.is_none_or(&mut has_op) {
+            unit.cx.run_passes(module, pass)?;
+            ops = None;
+        }
+    }
+    Ok(())
+}
+
+/// The passes of a list, which commas separate unless they are inside a pass's own brackets.
+fn split_passes(list: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let at_top_level_comma = move |c: char| {
+        depth += i32::from("({".contains(c)) - i32::from(")}".contains(c));
+        c == ',' && depth == 0
+    };
+    list.split(at_top_level_comma).map(str::trim).filter(|name| !name.is_empty())
+}
+
 /// Runs `steps` on `module`. `side` names it in times and dumps.
 pub(crate) fn run(unit: &mut Unit<'_>, side: &str, steps: &[Step], module: Op) -> Result<()> {
     let trace = unit.trace;
@@ -82,7 +138,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, side: &str, steps: &[Step], module: Op) -
         let (Own(name, _) | Upstream(name, _)) = step;
         trace.timed(&format!("{side} MLIR"), || match step {
             Own(_, pass) => pass(unit, module),
-            Upstream(_, passes) => unit.cx.run_passes(module, passes),
+            Upstream(_, passes) => run_needed(unit, module, passes),
         })?;
         trace.records().diagnostics.extend(unit.cx.take_diagnostics());
         trace.dump(&format!("{side}-{}.mlir", name.trim_start_matches("mosaic-")), || module.print())?;
@@ -103,12 +159,7 @@ fn own_passes() -> impl Iterator<Item = (&'static str, Pass)> {
 pub(crate) fn run_named(unit: &mut Unit<'_>, list: &str, module: Op) -> Result<()> {
     let list = list.trim();
     let unwrapped = list.strip_prefix("builtin.module(").and_then(|inner| inner.strip_suffix(')'));
-    let mut depth = 0;
-    let at_top_level_comma = |c: char| {
-        depth += i32::from("({".contains(c)) - i32::from(")}".contains(c));
-        c == ',' && depth == 0
-    };
-    for name in unwrapped.unwrap_or(list).split(at_top_level_comma).map(str::trim).filter(|name| !name.is_empty()) {
+    for name in split_passes(unwrapped.unwrap_or(list)) {
         match own_passes().find(|&(own, _)| own == name) {
             Some((_, pass)) => pass(unit, module)?,
             None if name.starts_with("mosaic-") => {

@@ -17,13 +17,8 @@ use crate::ir::{Attr, Cx, Op};
 pub(crate) const ASSERT: &str = "mosaic.assert";
 pub(crate) const POLL: &str = "mosaic.poll";
 
-/// Defines the dialect. The tile ops take a millisecond to load, so they are left out where `source` cannot use them.
-pub(crate) fn load(cx: &Cx, source: &[u8]) -> Result<()> {
-    let word = |rest: &'_ str| rest.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default().to_owned();
-    let is_tile_name = |rest: &str| !["assert", "name", "access", "align"].contains(&word(rest).as_str());
-    cx.load_irdl(&ops::irdl(
-        std::str::from_utf8(source).map_or(true, |text| text.split("mosaic.").skip(1).any(is_tile_name)),
-    ))
+pub(crate) fn load(cx: &Cx) -> Result<()> {
+    cx.load_irdl(&ops::irdl())
 }
 
 /// What a `mosaic.assert` says when it fails.

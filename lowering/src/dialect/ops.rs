@@ -98,7 +98,7 @@ pub(super) const OPS: &[OpDef] = &[
     op("set_registers", &[], None, &[("count", Int(24, 256))]),
 ];
 
-/// What a kernel without tiles may use. `poll` is private: it marks a loop that may never end after a failed check.
+/// `poll` is private: it marks a loop that may never end after a failed check.
 const CHECKS: &str = r##"
     irdl.operation @assert {
       %bool = irdl.is i1
@@ -133,9 +133,9 @@ const TILES: &str = "
     }";
 
 /// The dialect in IRDL, which checks only the numbers of operands and results. The verifier has better words for the rest.
-pub(super) fn irdl(with_tiles: bool) -> String {
-    let mut text = format!("module {{ irdl.dialect @mosaic {{ {CHECKS} {}\n", if with_tiles { TILES } else { "" });
-    for def in OPS.iter().filter(|_| with_tiles) {
+pub(super) fn irdl() -> String {
+    let mut text = format!("module {{ irdl.dialect @mosaic {{ {CHECKS} {TILES}\n");
+    for def in OPS {
         let _ = writeln!(text, "irdl.operation @{} {{", def.name);
         for (list, kinds) in [("operands", def.operands), ("results", def.result.as_slice())] {
             let mut entries = Vec::new();

@@ -150,7 +150,7 @@ impl Cx {
         Err(self.failure(Stage::Parse, ErrorKind::Internal, "the dialect's definition does not load"))
     }
 
-    pub(super) fn load_dialect(&self, name: &str) {
+    pub fn load_dialect(&self, name: &str) {
         ffi!(mlirContextGetOrLoadDialect(self.raw(), string_ref(name)));
     }
 

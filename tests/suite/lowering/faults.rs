@@ -46,6 +46,21 @@ fn a_failed_thread_joins_barriers_and_touches_no_memory_in_helpers() {
 }
 
 #[test]
+fn a_failed_thread_does_not_count_to_a_wrapped_bound() {
+    check_survives(
+        "",
+        "%rounds = arith.muli %far, %c1 : index
+         %x = scf.for %round = %c0 to %rounds step %c1 iter_args(%mixed = %t) -> i32 {
+           %square = arith.muli %mixed, %mixed : i32
+           %next = arith.addi %square, %t : i32
+           scf.yield %next : i32
+         }
+         gpu.barrier
+         %r = arith.extsi %x : i32 to i64",
+    );
+}
+
+#[test]
 fn threads_that_wait_for_a_failed_one_give_up() {
     check_survives(
         "",

@@ -42,7 +42,8 @@ fn loads_and_stores_are_masked_at_every_edge_and_alignment() {
             });
         let compiled = k.expect_last(&expected);
         // A run that straddles the left edge is the one thing that the compiler knows to rule wide accesses out.
-        let is_wide = ["ld.global.v4.b32", "ld.global.v2.b64"].iter().any(|wide| compiled.artifact.ptx().contains(wide));
+        let is_wide =
+            ["ld.global.v4.b32", "ld.global.v2.b64"].iter().any(|wide| compiled.artifact.ptx().contains(wide));
         assert_eq!(is_wide, column != -2, "{dtype}");
         assert_eq!(conversions(&compiled), 0);
     }

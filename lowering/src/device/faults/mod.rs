@@ -8,7 +8,8 @@
 //!   thread touches no memory: its loads give zero.
 //!
 //! Either way, some loop may now never end: one that waits for what the failed thread would have stored, or that runs
-//! on those zeros. So every loop without a fixed count looks at the slot now and then, and ends its thread on a fault.
+//! on those zeros. So every loop without a fixed count looks at the slot now and then, as does a very long one at its
+//! start, and ends its thread on a fault.
 
 mod guard;
 mod state;
@@ -19,7 +20,7 @@ use self::state::State;
 use crate::Result;
 use crate::describe::is_kernel;
 use crate::dialect::{self, ASSERT, POLL};
-use crate::ir::{Block, Cx, Op, append_params, rebuild_call};
+use crate::ir::{Block, Cx, Op, Value, append_params, rebuild_call};
 use crate::unit::Unit;
 
 /// Marks the loops that need a poll, while they can still be told from counted ones. It also makes a trap a check.
@@ -36,12 +37,30 @@ pub(crate) fn mark_loops(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             continue;
         }
         for op in module.walk() {
+            if op.name() == "scf.for" && op.operands()[..3].iter().any(|bound| bound.constant().is_none()) {
+                poll_before_long_loop(cx, op);
+            }
             for head in loop_heads(op) {
                 cx.at_start(head, op.loc()).op(POLL).build();
             }
         }
     }
     Ok(())
+}
+
+/// A counted loop needs no poll in each round, but its bound may have wrapped round after a failure.
+fn poll_before_long_loop(cx: &Cx, op: Op) {
+    const LONG_BITS: i64 = 20;
+    let b = cx.before(op);
+    let word = |bound: Value| {
+        if bound.ty().is_index() { b.index_to("i64", bound) } else { b.resize(bound, cx.ty("i64"), "llvm.sext") }
+    };
+    let [start, end, step] = [0, 1, 2].map(|at| word(op.operand(at)));
+    let span = b.binary("llvm.lshr", b.binary("llvm.sub", end, start), b.int("i64", LONG_BITS));
+    let runs = b.compare(if op.has_attr("unsignedCmp") { "ult" } else { "slt" }, start, end);
+    b.when(b.binary("llvm.and", runs, b.compare("uge", span, step)), |b| {
+        b.op(POLL).attr_text("now", "unit").build();
+    });
 }
 
 /// The blocks of `op` that every one of its uncounted loops passes. Each cycle has a branch that does not go forward.

@@ -88,7 +88,10 @@ impl State {
     pub fn lower_poll(&self, cx: &Cx, op: Op) {
         let (b, rest) = (cx.before(op), Block::split_after(op));
         let [leave, look] = [(); 2].map(|()| op.block().add_successor_block(&[], op.loc()));
-        let step = if op.has_attr("slow") { SLOW_ROUND } else { 1 };
+        let step = [("now", POLL_PERIOD), ("slow", SLOW_ROUND)]
+            .into_iter()
+            .find(|(name, _)| op.has_attr(name))
+            .map_or(1, |(_, step)| step);
         let rounds = b.binary("llvm.add", self.read(b, ROUNDS, "i32"), b.i32(step));
         b.store(rounds, b.offset(self.0, ROUNDS));
         b.branch(b.compare("ult", rounds, b.i32(POLL_PERIOD)), (rest, &[]), (look, &[]));
