@@ -48,6 +48,8 @@ fn tracing_finds_these() {
         "TMA cannot reduce i32" => tma::reduce(Scope::Block, Reduction::Mul, SharedTile::new([8, 8]), y, (0, 0));
         "has 2 stages, and these tiles have 3" => stage().load(Stages::new(3, [8, 8]), x, (0, 0));
         "use `Pipeline::clustered`" => stage().multicast(Axis::X, Stages::new(2, [16, 8]), x, (0, 0));
+        // SAFETY: it is never compiled.
+        "inline PTX are numbers" => unsafe { mosaic::dsl::inline_ptx::<()>("", zeros([8, 8])) };
         "cannot schedule tiles of [0, 8]" => Scheduler::new(y.shape(), [0, 8]);
     }
 }

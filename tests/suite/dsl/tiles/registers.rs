@@ -115,16 +115,14 @@ fn four_bit_integers_are_unpacked() {
 fn inline_ptx_takes_and_gives_several_values() {
     #[kernel]
     fn escape(y: &mut Tensor<u32>) {
-        let code = "brev.b32 $0, $2; cvt.rn.f32.u32 $1, $3;";
+        let code = "brev.b32 $0, $2; cvt.rn.f16.u32 $1, $3;";
         // SAFETY: none of them touches memory.
-        let ((reversed, float), count, ()): ((Val<u32>, Val<f32>), Val<u32>, ()) = unsafe {
-            (
-                inline_ptx(code, (6u32, y.len() as u32)),
-                inline_ptx("popc.b32 $0, $1;", 7u32),
-                inline_ptx("membar.cta;", ()),
-            )
-        };
-        (y[0], y[1], y[2]) = (reversed, float.to_bits(), count);
+        unsafe {
+            let (reversed, half): (Val<u32>, Val<f16>) = inline_ptx(code, (6u32, y.len() as u32));
+            let threads: Val<u32> = inline_ptx("@$1 mov.u32 $0, %ntid.x;", half > f16::ONE);
+            inline_ptx::<()>("membar.cta;", ());
+            (y[0], y[1], y[2]) = (reversed, half as u32, threads);
+        }
     }
     assert!(ptx(escape).contains("brev.b32 %r"));
     if Device::from_env().unwrap().is_simulator() {
@@ -133,5 +131,5 @@ fn inline_ptx_takes_and_gives_several_values() {
     let Some((stream, kernel)) = load(escape) else { return };
     let mut y = stream.zeros([3]).unwrap();
     kernel.launch(&stream, Grid::new(1, 1), (&mut y,)).unwrap();
-    assert_eq!(stream.download(&y).unwrap(), [6u32.reverse_bits(), 3f32.to_bits(), 3]);
+    assert_eq!(stream.download(&y).unwrap(), [6u32.reverse_bits(), 3, 1]);
 }
