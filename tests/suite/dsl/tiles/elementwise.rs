@@ -68,7 +68,7 @@ fn integers() {
         a.rem_euclid(b); a.div_euclid(b); a.saturating_add(b); a.saturating_sub(b);
         a.count_ones() as i32; a.leading_zeros() as i32; a.trailing_zeros() as i32;
         (a == b) as i32; (a != b) as i32; (a <= b) as i32; (a > b) as i32; (a >= b) as i32; (3 < a) as i32;
-        (!(a < 0) & (b > 1) | (a == 2)) as i32;
+        (!((a < 0) ^ (b < 0)) & (b > 1) | (a == 2)) as i32;
         ((a as u32) < (b as u32)) as i32; (a as u32 / b as u32) as i32; a as u8 as i32; a as i16 as i32;
         a as f32 as i32; (a as i64 * b as i64 >> 32) as i32 => ((i64::from(a) * i64::from(b)) >> 32) as i32;
     };

@@ -12,6 +12,8 @@ use mosaic::dsl::{KernelDef, require};
 use mosaic::prelude::*;
 
 type Matrix<T> = Tensor<T, 2>;
+/// A reduction, on the host.
+type Join = fn(i32, i32) -> i32;
 
 /// The elements of a matrix, row by row.
 fn table<T>([rows, columns]: [usize; 2], element: impl Fn(usize, usize) -> T) -> Vec<T> {

@@ -4,7 +4,7 @@ use mosaic::dsl::inline_ptx;
 use mosaic::prelude::*;
 
 use super::super::{load, ptx};
-use super::{Matrix, check, label, run, table};
+use super::{Join, Matrix, check, label, run, table};
 
 #[test]
 fn loads_and_stores_mask_every_edge() {
@@ -39,7 +39,7 @@ fn slices_transposes_and_layouts_keep_the_elements() {
     check([1, 128], [[64, 32], [8, 16]], body, |row, column| label(32 + column, 8 + row));
 }
 
-const REDUCTIONS: [(Reduction, fn(i32, i32) -> i32); 9] = [
+const REDUCTIONS: [(Reduction, Join); 9] = [
     (Reduction::Add, i32::wrapping_add),
     (Reduction::Mul, i32::wrapping_mul),
     (Reduction::Min, i32::min),

@@ -2,7 +2,7 @@
 
 use mosaic::prelude::*;
 
-use super::{Matrix, check, label};
+use super::{Join, Matrix, check, label};
 
 #[test]
 fn stages_and_parts_name_the_same_memory() {
@@ -36,7 +36,6 @@ fn tma_loads_zeros_outside() {
 
 #[test]
 fn tma_reduces() {
-    type Join = fn(i32, i32) -> i32;
     let cases: [(Reduction, Join); 6] = [
         (Reduction::Add, |a, b| a + b),
         (Reduction::Min, i32::min),
