@@ -6,6 +6,7 @@
 
 mod bandwidth;
 mod compile;
+mod gemm;
 mod heap;
 #[path = "../../examples/saxpy/kernels.rs"]
 mod kernels;
@@ -29,6 +30,9 @@ struct Cli {
     /// NVRTC's library
     #[arg(long, env = "MOSAIC_NVRTC", default_value = "libnvrtc.so.13")]
     nvrtc: String,
+    /// The cuBLAS library to compare with.
+    #[arg(long, env = "MOSAIC_CUBLAS", default_value = "libcublas.so.13")]
+    cublas: String,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -39,6 +43,8 @@ enum Benchmark {
     Launch,
     /// An uncached compile against NVRTC. Needs no GPU
     Compile,
+    /// The example GEMM against cuBLAS.
+    Gemm,
     /// The simulator against a scalar loop. Needs no GPU
     Simulator,
 }
@@ -56,6 +62,7 @@ fn main() -> ExitCode {
             Benchmark::Bandwidth => bandwidth::run(cli.threads),
             Benchmark::Launch => launch::run(),
             Benchmark::Compile => compile::run(&cli.nvrtc),
+            Benchmark::Gemm => gemm::run(&cli.cublas),
             Benchmark::Simulator => simulator::run(),
         };
         all_met &=
