@@ -16,7 +16,7 @@ const STAGES: usize = 2;
 type Heads = Tensor<f16, 3, Aligned>;
 
 #[kernel(threads = THREADS)]
-fn attention(q: &Heads, k: &Heads, v: &Heads, out: &mut Heads) {
+pub fn attention(q: &Heads, k: &Heads, v: &Heads, out: &mut Heads) {
     let (keys, values) = (Stages::new(STAGES, [ROWS, DEPTH]), Stages::new(STAGES, [ROWS, DEPTH]));
     let pipeline = Pipeline::new(STAGES, Scope::Warpgroup, 4);
     let ([part, head, _], length) = (block::index_xyz(), k.dim(1) as i32);

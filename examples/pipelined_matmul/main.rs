@@ -11,7 +11,7 @@ const SIDE: usize = 64;
 const STAGES: usize = 3;
 
 #[kernel(threads = THREADS)]
-fn matmul(a: &Tensor<bf16, 2, Aligned>, b: &Tensor<bf16, 2, Aligned>, c: &mut Tensor<bf16, 2, Aligned>) {
+pub fn matmul(a: &Tensor<bf16, 2, Aligned>, b: &Tensor<bf16, 2, Aligned>, c: &mut Tensor<bf16, 2, Aligned>) {
     let (a_tiles, b_tiles) = (Stages::new(STAGES, [SIDE, SIDE]), Stages::new(STAGES, [SIDE, SIDE]));
     let pipeline = Pipeline::new(STAGES, Scope::Warpgroup, 4);
     let [row, column, _] = block::index_xyz().map(|index| index * SIDE);

@@ -7,7 +7,7 @@ mod memory;
 mod numbers;
 mod random;
 mod threads;
-mod tiles;
+pub mod tiles;
 
 use mosaic::compiler::{self, Options, Source};
 use mosaic::dsl::{IntoKernelDef, KernelDef};

@@ -4,12 +4,13 @@ use anyhow::Result;
 use mosaic::compiler::Source;
 use mosaic::dsl::IntoKernelDef;
 use mosaic::runtime::{Arg, Error, Grid, Stream};
-use mosaic::{Element, Status, f16};
+use mosaic::{Element, Status, bf16, f16};
 use regex::Regex;
 
 use super::stream;
 use crate::conformance::{Probe, noise};
 use crate::dsl::examples::{histogram, reduction, transpose};
+use crate::dsl::tiles::examples::{attention, gemm, pipelined_matmul};
 use crate::support::{self, mlir_files};
 
 /// Runs `text` whole, and then without each line that matches `pattern`. Gives how many there are.
@@ -63,6 +64,35 @@ fn in_the_examples() {
     assert_eq!(mutate_example::<f32, f32, 2>(transpose::transpose::<f32>, tile, [[40, 50], [50, 40]]), 1);
     let bins = histogram::BINS;
     assert_eq!(mutate_example::<u8, u32, 1>(histogram::histogram, Grid::new(2, bins), [[999], [bins]]), 2);
+}
+
+/// Mutates a tile kernel whose last tensor is its result.
+fn mutate_tiles<T: Element, const N: usize>(kernel: impl IntoKernelDef, grid: Grid, shapes: &[[usize; N]]) -> usize {
+    let kernel = kernel.into_kernel_def();
+    mutate(
+        kernel.mlir().unwrap(),
+        r#"^\s*"(mosaic\.(barrier_wait|barrier_arrive|\w+_wait)|gpu\.barrier)""#,
+        |stream, text| {
+            let mut buffers = shapes.iter().map(|&shape| stream.zeros::<T, N>(shape)).collect::<Result<Vec<_>, _>>()?;
+            let mut views: Vec<_> = buffers.iter_mut().map(|buffer| buffer.view_mut()).collect();
+            let args: Vec<Arg<'_>> = views.iter_mut().map(|view| view.raw().into()).collect();
+            let loaded = support::load(stream, &Source::new("example.mlir", text))?.kernel(kernel.name())?;
+            // SAFETY: tiles are clipped to their tensors.
+            unsafe { loaded.launch(stream, grid, &args)? };
+            Ok(stream.synchronize()?)
+        },
+    )
+}
+
+#[test]
+fn in_the_tile_examples() {
+    let config = gemm::kernels::Config { tile: [128, 128], depth: 64, stages: 2, cluster: 2 };
+    let counts = [
+        mutate_tiles::<bf16, 2>(pipelined_matmul::matmul, Grid::new(1, 256), &[[64, 320], [320, 64], [64, 64]]),
+        mutate_tiles::<f16, 3>(attention::attention, Grid::new(1, 256), &[64, 256, 256, 64].map(|rows| [1, rows, 64])),
+        mutate_tiles::<bf16, 2>(gemm::kernels::gemm(config), Grid::new(2, 384), &[[256, 192], [192, 384], [256, 384]]),
+    ];
+    assert!(counts.iter().all(|&count| count >= 4), "{counts:?}");
 }
 
 #[test]

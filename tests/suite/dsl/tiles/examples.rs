@@ -3,13 +3,13 @@
 #![allow(dead_code, clippy::duplicate_mod)]
 
 #[path = "../../../../examples/attention/main.rs"]
-mod attention;
+pub mod attention;
 #[path = "../../../../examples/gemm/main.rs"]
-mod gemm;
+pub mod gemm;
 #[path = "../../../../examples/matmul/main.rs"]
 mod matmul;
 #[path = "../../../../examples/pipelined_matmul/main.rs"]
-mod pipelined_matmul;
+pub mod pipelined_matmul;
 #[path = "../../../../examples/softmax/main.rs"]
 mod softmax;
 #[path = "../../../../examples/tile_saxpy/main.rs"]

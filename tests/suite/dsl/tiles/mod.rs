@@ -1,7 +1,7 @@
 //! Tiles, from Rust source to answers.
 
 mod elementwise;
-mod examples;
+pub mod examples;
 mod mistakes;
 mod products;
 mod registers;
