@@ -10,6 +10,7 @@ const THREADS: usize = 2 * warpgroup::SIZE;
 const SIDE: usize = 64;
 const STAGES: usize = 3;
 
+/// `c = a * b`, with one warpgroup that loads and one that multiplies.
 #[kernel(threads = THREADS)]
 pub fn matmul(a: &Tensor<bf16, 2, Aligned>, b: &Tensor<bf16, 2, Aligned>, c: &mut Tensor<bf16, 2, Aligned>) {
     let (a_tiles, b_tiles) = (Stages::new(STAGES, [SIDE, SIDE]), Stages::new(STAGES, [SIDE, SIDE]));
