@@ -38,7 +38,34 @@ pub(crate) struct Rows {
     pub pitch: usize,
 }
 
-pub(crate) trait Backend: Any + Send + Sync {
+/// Whether a stream's work goes into a graph instead of running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Capture {
+    None,
+    Active,
+    /// A call that cannot be captured was made, and the capture has not been ended yet.
+    Broken,
+}
+
+/// Capturing a stream's work as a graph, and launching that as an executable.
+pub(crate) trait Graphs {
+    fn begin_capture(&self, stream: Handle) -> Result<()>;
+    fn capture_status(&self, stream: Handle) -> Result<Capture>;
+    /// Ends the capture, even a broken one, and gives its graph.
+    fn end_capture(&self, stream: Handle) -> Result<Handle>;
+    fn is_graph_empty(&self, graph: Handle) -> Result<bool>;
+    fn destroy_graph(&self, graph: Handle) -> Result<()>;
+
+    fn instantiate(&self, graph: Handle) -> Result<Handle>;
+    /// Gives the executable the arguments of `graph`. If the two differ in more, it gives false and changes nothing.
+    fn update_executable(&self, executable: Handle, graph: Handle) -> Result<bool>;
+    /// # Safety
+    /// The modules and the memory that were captured are still there.
+    unsafe fn launch_executable(&self, executable: Handle, stream: Handle) -> Result<()>;
+    fn destroy_executable(&self, executable: Handle) -> Result<()>;
+}
+
+pub(crate) trait Backend: Graphs + Any + Send + Sync {
     /// Tells address spaces apart: memory of one back end is valid in another only if this is the same.
     fn identity(&self) -> usize;
 
@@ -71,7 +98,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn create_stream(&self) -> Result<Handle>;
     fn destroy_stream(&self, stream: Handle) -> Result<()>;
     fn synchronize(&self, stream: Handle) -> Result<()>;
-    fn is_capturing(&self, stream: Handle) -> Result<bool>;
+    fn synchronize_device(&self) -> Result<()>;
 
     fn create_event(&self) -> Result<Handle>;
     fn destroy_event(&self, event: Handle) -> Result<()>;

@@ -10,7 +10,7 @@ use mosaic_abi::{Arch, Status, Target};
 use crate::backend::Backend;
 use crate::cuda::Cuda;
 use crate::sim::Simulator;
-use crate::{AccessPattern, Error, Result, SimOptions};
+use crate::{AccessPattern, DriverInfo, Error, Result, SimOptions};
 
 /// The facts about a device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +62,25 @@ impl DeviceChoice {
             None => Ok(Self::Auto),
         }
     }
+
+    /// Turns `Auto` into the device that it stands for, without opening that device.
+    pub fn resolve(self) -> Self {
+        if self != Self::Auto {
+            return self;
+        }
+        match DriverInfo::query().map_or_else(
+            |error| error.status(),
+            |driver| if driver.device_count == 0 { Status::NO_DEVICE } else { Status::OK },
+        ) {
+            status @ (Status::NO_DRIVER | Status::NO_DEVICE | Status::STUB_LIBRARY) => {
+                static SAID: Once = Once::new();
+                let line = format!("mosaic: no GPU ({status}), so kernels run on the simulator\n");
+                SAID.call_once(|| drop(std::io::stderr().write_all(line.as_bytes())));
+                Self::Sim
+            }
+            _ => Self::Cuda(0),
+        }
+    }
 }
 
 impl FromStr for DeviceChoice {
@@ -101,17 +120,7 @@ impl Device {
     /// Opens the chosen device.
     pub fn open(choice: DeviceChoice) -> Result<Self> {
         match choice {
-            DeviceChoice::Auto => match Self::cuda(0) {
-                Err(error)
-                    if matches!(error.status(), Status::NO_DRIVER | Status::NO_DEVICE | Status::STUB_LIBRARY) =>
-                {
-                    static SAID: Once = Once::new();
-                    let line = format!("mosaic: no GPU ({}), so kernels run on the simulator\n", error.status());
-                    SAID.call_once(|| drop(std::io::stderr().write_all(line.as_bytes())));
-                    Self::open(DeviceChoice::Sim)
-                }
-                opened => opened,
-            },
+            DeviceChoice::Auto => Self::open(choice.resolve()),
             DeviceChoice::Sim => Ok(Self::simulator(SimOptions::from_env()?)),
             DeviceChoice::Cuda(ordinal) => Self::cuda(ordinal),
         }
@@ -153,6 +162,11 @@ impl Device {
     /// What to compile for, so that the result runs here.
     pub fn target(&self) -> Target {
         if self.is_simulator() { Target::simulated(self.info().arch) } else { self.info().arch.into() }
+    }
+
+    /// Blocks until all work in its context is done, other libraries' too. Failed checks are reported by streams.
+    pub fn synchronize(&self) -> Result<()> {
+        self.backend().synchronize_device()
     }
 
     /// Whether it is the simulator.

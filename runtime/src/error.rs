@@ -169,7 +169,7 @@ fn usual_remedy(status: Status) -> Option<&'static str> {
             "cubins from CUDA 13 need driver 580; with an older one, choose the assembler `driver`"
         }
         Status::COOPERATIVE_LAUNCH_TOO_LARGE => "launch no more blocks than the card can hold at once",
-        Status::STREAM_CAPTURE_UNSUPPORTED => "synchronise, allocate and copy to the host outside the capture",
+        Status::STREAM_CAPTURE_UNSUPPORTED => "synchronise and copy to the host outside the capture",
         Status::STREAM_CAPTURE_INVALIDATED => {
             "an earlier call broke this stream's capture; end the capture, and the stream works again"
         }

@@ -1,27 +1,35 @@
 //! The host's side of a fault slot. [`mosaic_abi::fault`] describes the kernel's side.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use mosaic_abi::Status;
 use mosaic_abi::artifact::Site;
 use mosaic_abi::fault::FaultRecord;
 
-use crate::backend::{Handle, Rows, Space};
+use crate::backend::{Capture, Handle, Rows, Space};
 use crate::memory::Allocation;
 use crate::{Device, Error, Result, Scalar, registry, sim};
 
-pub(crate) struct FaultSlot(Allocation);
+/// Clones share the slot.
+#[derive(Clone)]
+pub(crate) struct FaultSlot {
+    /// Beside the allocation, to spare each launch a load.
+    address: u64,
+    allocation: Arc<Allocation>,
+}
 
 impl FaultSlot {
     pub fn new(device: &Device) -> Result<Self> {
-        let slot = Self(Allocation::new(device, Space::Pinned, size_of::<FaultRecord>())?);
+        let allocation = Allocation::new(device, Space::Pinned, size_of::<FaultRecord>())?;
+        let slot = Self { address: allocation.address(), allocation: Arc::new(allocation) };
         // SAFETY: the allocation is host memory of that size, which no kernel has seen yet.
         unsafe { slot.record().write(FaultRecord::default()) };
         Ok(slot)
     }
 
     pub fn address(&self) -> u64 {
-        self.0.address()
+        self.address
     }
 
     fn record(&self) -> *mut FaultRecord {
@@ -65,10 +73,10 @@ impl FaultSlot {
     /// Frees the slot for the next fault. That happens in stream order, because threads of the failed kernel that
     /// still wait for something give up only when they see the slot taken.
     fn release(&self, stream: Handle) {
-        let backend = self.0.device().backend();
+        let backend = self.allocation.device().backend();
         let claim = Rows { address: self.address(), pitch: 8 };
         // SAFETY: the slot is freed only after its stream's work has ended.
-        let queued = matches!(backend.is_capturing(stream), Ok(false))
+        let queued = matches!(backend.capture_status(stream), Ok(Capture::None))
             && unsafe { backend.fill(stream, claim, 0, 8, 1) }.is_ok();
         if !queued {
             // SAFETY: as in `site`.

@@ -46,6 +46,9 @@ impl Kernel {
             // SAFETY: the caller's promise.
             return unsafe { self.launch_any(stream, grid, args) };
         };
+        if stream.is_recording() {
+            stream.record_code(&self.program, Some(&kernel.info), &kernel.info.name, args)?;
+        }
         let mut pointers = [MaybeUninit::<*mut c_void>::uninit(); MOST_WORDS + 1];
         for (pointer, word) in pointers.iter_mut().zip(&mut words[..count]) {
             pointer.write(word.as_mut_ptr().cast());

@@ -5,6 +5,7 @@
 
 mod arg;
 mod backend;
+mod commands;
 mod cuda;
 mod declared_maps;
 mod device;
@@ -16,6 +17,7 @@ mod host;
 mod kernel;
 mod limits;
 mod memory;
+mod platform;
 mod program;
 mod registry;
 mod signature;
@@ -24,6 +26,7 @@ mod stream;
 mod tensor_map;
 
 pub use arg::{Arg, Scalar};
+pub use commands::{CommandBuffer, CustomCall, CustomCalls, HandlerError, Split, Update};
 pub use cuda::DriverInfo;
 pub use device::{Device, DeviceChoice, DeviceInfo};
 pub use error::{Error, Result};
@@ -32,6 +35,7 @@ pub use grid::{Dim3, Grid};
 pub use host::{Entry, HostTensor, Value};
 pub use kernel::Kernel;
 pub use memory::{AsView, AsViewMut, Buffer, Exclusive, Pinned, RawView, Shared, View, ViewMut};
+pub use platform::Platform;
 pub use program::Program;
 pub use sim::{AccessPattern, PatternKind, SimOptions};
 pub use stream::Stream;

@@ -1,10 +1,11 @@
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-use crate::backend::Handle;
-use crate::error::give_back;
+use crate::backend::{Capture, Handle};
+use crate::commands::Recorder;
+use crate::error::{give_back, lock};
 use crate::fault::FaultSlot;
 use crate::{Device, Error, Result, registry};
 
@@ -24,6 +25,9 @@ struct Inner {
     launched: AtomicUsize,
     /// The keys of the last ones, in a ring.
     history: [AtomicU64; HISTORY],
+    recorder: Recorder,
+    /// The fault slots of other streams, whose command buffers were replayed here since the last synchronisation.
+    watched: Mutex<Vec<FaultSlot>>,
 }
 
 impl Device {
@@ -35,7 +39,7 @@ impl Device {
 
     /// Submits work to a stream that another library owns. Null is CUDA's default stream.
     ///
-    /// This allocates the stream's fault slot, so borrow once, and outside any capture.
+    /// This allocates the stream's fault slot, so borrow once. It may be done during a capture.
     ///
     /// # Safety
     /// `stream` is null or a `CUstream` of this device's context, and outlives the result and its clones.
@@ -46,8 +50,8 @@ impl Device {
 
 impl Stream {
     fn new(device: &Device, handle: Handle, owned: bool, fault: FaultSlot) -> Self {
-        let (launched, history) = Default::default();
-        Self(Arc::new(Inner { device: device.clone(), handle, owned, fault, launched, history }))
+        let (launched, history, recorder, watched) = Default::default();
+        Self(Arc::new(Inner { device: device.clone(), handle, owned, fault, launched, history, recorder, watched }))
     }
 
     /// The device that it belongs to.
@@ -62,10 +66,14 @@ impl Stream {
 
     /// Blocks until all its work is done, and reports the first check that failed in it.
     pub fn synchronize(&self) -> Result<()> {
+        self.refuse_while_recording("synchronize")?;
+        let watched = std::mem::take(&mut *lock(&self.0.watched));
         match self.device().backend().synchronize(self.handle()) {
             Ok(()) => {
                 self.0.launched.store(0, Relaxed);
                 self.take_fault()
+                    .and_then(|()| watched.iter().try_for_each(|slot| slot.take(self.handle())))
+                    .inspect_err(|_| lock(&self.0.watched).extend(watched))
             }
             Err(error) => Err(self.name_suspects(error)),
         }
@@ -76,6 +84,34 @@ impl Stream {
     #[inline]
     pub fn take_fault(&self) -> Result<()> {
         self.0.fault.take(self.handle())
+    }
+
+    /// Like [`take_fault`](Self::take_fault), for a graph that another library captured on `captured` and has replayed
+    /// on this stream. Its kernels report to the stream on which they were captured, which need not exist any more.
+    #[inline]
+    pub fn take_fault_of(&self, captured: &Stream) -> Result<()> {
+        self.device().check_owns("stream", captured.device().identity())?;
+        captured.0.fault.take(self.handle())
+    }
+
+    /// Whether its work goes into a graph, ours or another library's, instead of running.
+    #[inline]
+    pub fn is_capturing(&self) -> Result<bool> {
+        Ok(self.device().backend().capture_status(self.handle())? != Capture::None)
+    }
+
+    /// Reports the faults of `home` now, and at the next synchronisation.
+    pub(crate) fn watch(&self, home: &Stream) -> Result<()> {
+        let (mut watched, slot) = (lock(&self.0.watched), &home.0.fault);
+        if !watched.iter().chain([&self.0.fault]).any(|known| known.address() == slot.address()) {
+            watched.push(slot.clone());
+        }
+        slot.take(self.handle())
+    }
+
+    #[inline]
+    pub(crate) fn recorder(&self) -> &Recorder {
+        &self.0.recorder
     }
 
     pub(crate) fn handle(&self) -> Handle {

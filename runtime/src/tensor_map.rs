@@ -104,6 +104,8 @@ impl TensorMapSpec {
 #[derive(Debug)]
 pub struct TensorMap<'a> {
     pub(crate) descriptor: Descriptor,
+    /// Of the tensor's first element.
+    pub(crate) address: u64,
     tensor: PhantomData<&'a ()>,
 }
 
@@ -120,6 +122,11 @@ impl<'a> TensorMap<'a> {
         view.check_device(device)?;
         let spec =
             TensorMapSpec { swizzle: swizzle as usize, l2_promotion, nan_fill, ..TensorMapSpec::new(view, &tile)? };
-        Ok(Self { descriptor: spec.encode(device)?, tensor: PhantomData })
+        Ok(Self { descriptor: spec.encode(device)?, address: view.address(), tensor: PhantomData })
+    }
+
+    /// A copy that borrows nothing, for an owner that keeps the tensor alive by other means.
+    pub(crate) fn detached(&self) -> TensorMap<'static> {
+        TensorMap { descriptor: self.descriptor, address: self.address, tensor: PhantomData }
     }
 }

@@ -40,6 +40,8 @@ own_statuses! {
     10_006 PANIC,
     /// The program did not compile.
     10_007 COMPILE_FAILED,
+    /// A custom call's handler returned an error of its own.
+    10_020 CUSTOM_CALL_FAILED,
     /// The simulator found two conflicting accesses that nothing orders.
     10_100 DATA_RACE,
     /// The simulator found threads that wait for something that never happens.

@@ -87,6 +87,8 @@ driver_api! {
     cuCtxGetDevice(device: *mut c_int);
     cuCtxPushCurrent_v2(context: usize);
     cuCtxPopCurrent_v2(context: *mut usize);
+    cuCtxSynchronize();
+    cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
     cuMemAlloc_v2(address: *mut u64, bytes: usize);
     cuMemAllocManaged(address: *mut u64, bytes: usize, flags: c_uint);
     cuMemFree_v2(address: u64);
@@ -107,6 +109,14 @@ driver_api! {
     cuStreamSynchronize(stream: usize);
     cuStreamIsCapturing(stream: usize, status: *mut c_uint);
     cuStreamWaitEvent(stream: usize, event: usize, flags: c_uint);
+    cuStreamBeginCapture_v2(stream: usize, mode: c_uint);
+    cuStreamEndCapture(stream: usize, graph: *mut usize);
+    cuGraphGetNodes(graph: usize, nodes: *mut usize, count: *mut usize);
+    cuGraphDestroy(graph: usize);
+    cuGraphInstantiateWithFlags(executable: *mut usize, graph: usize, flags: u64);
+    cuGraphExecUpdate_v2(executable: usize, graph: usize, info: *mut [usize; 3]);
+    cuGraphLaunch(executable: usize, stream: usize);
+    cuGraphExecDestroy(executable: usize);
     cuEventCreate(event: *mut usize, flags: c_uint);
     cuEventDestroy_v2(event: usize);
     cuEventRecord(event: usize, stream: usize);

@@ -21,7 +21,7 @@ impl Backend for Cuda {
     fn alloc(&self, space: Space, bytes: usize) -> Result<u64> {
         let mapped = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         let global = sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
-        self.enter(|api| {
+        self.enter_relaxed(|api| {
             // SAFETY: each call writes one address.
             out(|address| unsafe {
                 match space {
@@ -35,7 +35,7 @@ impl Backend for Cuda {
 
     unsafe fn free(&self, space: Space, address: u64) -> Result<()> {
         // SAFETY: the caller's promise. Both calls wait for the work that was submitted.
-        self.enter(|api| unsafe {
+        self.enter_relaxed(|api| unsafe {
             match space {
                 Space::Device | Space::Managed => api.cuMemFree_v2(address),
                 Space::Pinned => api.cuMemFreeHost(address),
@@ -45,12 +45,12 @@ impl Backend for Cuda {
 
     unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.enter(|api| unsafe { api.cuMemHostRegister_v2(address, bytes, sys::CU_MEMHOSTREGISTER_DEVICEMAP) })
+        self.enter_relaxed(|api| unsafe { api.cuMemHostRegister_v2(address, bytes, sys::CU_MEMHOSTREGISTER_DEVICEMAP) })
     }
 
     fn unregister_host(&self, address: u64) -> Result<()> {
         // SAFETY: the driver checks the address.
-        self.enter(|api| unsafe { api.cuMemHostUnregister(address) })
+        self.enter_relaxed(|api| unsafe { api.cuMemHostUnregister(address) })
     }
 
     unsafe fn copy(&self, stream: Handle, to: Rows, from: Rows, width: usize, count: usize) -> Result<()> {
@@ -86,9 +86,9 @@ impl Backend for Cuda {
         self.enter(|api| unsafe { api.cuStreamSynchronize(stream.0) })
     }
 
-    fn is_capturing(&self, stream: Handle) -> Result<bool> {
-        // SAFETY: the handle is alive, and the call writes one integer.
-        self.enter(|api| out(|status| unsafe { api.cuStreamIsCapturing(stream.0, status) })).map(|status| status != 0)
+    fn synchronize_device(&self) -> Result<()> {
+        // SAFETY: no preconditions.
+        self.enter(|api| unsafe { api.cuCtxSynchronize() })
     }
 
     fn create_event(&self) -> Result<Handle> {
@@ -136,7 +136,7 @@ impl Backend for Cuda {
 
     fn unload_module(&self, module: Handle) -> Result<()> {
         // SAFETY: the handle is alive.
-        self.enter(|api| unsafe { api.cuModuleUnload(module.0) })
+        self.enter_relaxed(|api| unsafe { api.cuModuleUnload(module.0) })
     }
 
     fn prepare_function(&self, module: Handle, kernel: &KernelInfo) -> Result<Function> {

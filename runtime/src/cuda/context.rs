@@ -10,6 +10,9 @@ use super::api::{Api, out};
 use crate::error::give_back;
 use crate::{DeviceInfo, Error, Result};
 
+/// `CU_STREAM_CAPTURE_MODE_RELAXED`.
+pub(super) const RELAXED: u32 = 2;
+
 pub(crate) struct Cuda {
     pub(super) api: &'static Api,
     pub(super) info: DeviceInfo,
@@ -61,6 +64,20 @@ impl Cuda {
     #[inline]
     pub(super) fn enter<T>(&self, call: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
         with_current(self.api, self.context, || call(self.api))
+    }
+
+    /// Like [`enter`](Self::enter), for a call that allocates or frees. In a thread's usual mode, the driver refuses
+    /// such a call while another library captures any stream, on any thread, and ruins that capture.
+    pub(super) fn enter_relaxed<T>(&self, call: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
+        self.enter(|api| {
+            let mut mode = RELAXED;
+            // SAFETY: the call swaps one integer.
+            let mut swap = || unsafe { api.cuThreadExchangeStreamCaptureMode(&mut mode) };
+            swap()?;
+            let result = call(api);
+            give_back(swap);
+            result
+        })
     }
 }
 

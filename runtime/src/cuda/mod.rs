@@ -3,6 +3,7 @@
 mod api;
 mod backend;
 mod context;
+mod graph;
 mod launch;
 mod module;
 mod tensor_map;

@@ -90,6 +90,9 @@ impl Entry {
             .check_owns("program", self.program.device().identity())
             .and_then(|()| packed.pack(device, &info.params, args))
             .map_err(|error| error.context(format!("`{}`", info.name)))?;
+        if stream.is_recording() {
+            stream.record_code(&self.program, None, &info.name, args)?;
+        }
 
         let (mut own, mut kept) = (None, host.kept.as_ref().map(lock));
         let holdings = kept.as_deref_mut().unwrap_or(&mut own).get_or_insert_with(|| Holdings::new(device));
@@ -138,6 +141,7 @@ impl Entry {
 /// # Safety
 /// `descriptor` is a memref of this type, in host or device memory.
 unsafe fn copy_out(call: &mut Call<'_>, tensor: &TensorType, descriptor: &[u64]) -> Result<HostTensor> {
+    call.stream.refuse_while_recording("a host function that returns a memref")?;
     let (rank, size) = (tensor.shape.len(), tensor.dtype.size());
     // SAFETY: the caller's promise.
     let from = unsafe { memref::read(rank as i64, size as i64, descriptor.as_ptr().cast())? };

@@ -1,6 +1,7 @@
 use mosaic_abi::Status;
 
 use crate::backend::Space;
+use crate::commands::adopt_if_recorded;
 use crate::error::give_back;
 use crate::{Device, Error, Result};
 
@@ -48,8 +49,16 @@ impl Allocation {
         address.wrapping_sub(self.address) < self.bytes as u64
     }
 
+    /// Moves the memory into a new owner, and leaves this one empty.
+    pub fn take(&mut self) -> Self {
+        let (address, bytes) = (std::mem::take(&mut self.address), std::mem::take(&mut self.bytes));
+        Self { device: self.device.clone(), space: self.space, address, bytes }
+    }
+
     /// Frees it, with the error that `Drop` cannot return. After a failure it is still owned, and `Drop` tries again.
+    /// Memory that a command buffer uses is freed with that command buffer.
     pub fn free(&mut self) -> Result<()> {
+        adopt_if_recorded(self);
         if self.address != 0 {
             // SAFETY: the address is ours, and is forgotten once it is freed.
             unsafe { self.device.backend().free(self.space, self.address)? };

@@ -25,6 +25,7 @@ impl Stream {
 
     /// Copies `data` into a new buffer, and waits for the copy.
     pub fn upload<T: Element>(&self, data: &[T]) -> Result<Buffer<T>> {
+        self.refuse_while_recording("upload")?;
         let mut buffer = Buffer::unfilled(self.device(), [data.len()])?;
         self.write(&mut buffer, data)?;
         Ok(buffer)

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod buffer;
+mod lent;
 mod pinned;
 mod raw;
 mod strided;

@@ -117,6 +117,7 @@ impl Strided<'_> {
     /// # Safety
     /// Both tensors are valid until the stream has done the copy.
     pub unsafe fn copy_from(&self, stream: &Stream, source: &Self) -> Result<()> {
+        stream.record_transfer("a copy", &[self, source])?;
         let backend = stream.device().backend();
         // SAFETY: the caller's promise; every batch lies inside the tensors.
         self.for_each_batch(source, |to, from, width, count| unsafe {
@@ -134,6 +135,7 @@ impl Strided<'_> {
         if self.is_empty() {
             return Ok(());
         }
+        stream.record_transfer("a fill", &[self])?;
         let mut axes = self.merged_axes(self);
         let row = pop_if(&mut axes, |pitch| (1..MAX_PITCH).contains(&pitch));
         let (count, pitch) = row.map_or((1, self.size), |axis| (axis.count, axis.pitch[0] as usize));

@@ -35,18 +35,21 @@ impl Stream {
 
     /// Copies `data` into `to` in row-major order, and waits for the copy.
     pub fn write<T: Element, const N: usize>(&self, to: &mut impl AsViewMut<T, N>, data: &[T]) -> Result<()> {
+        self.refuse_while_recording("write")?;
         // SAFETY: `finish` waits for the copy while `data` is borrowed.
         self.finish(unsafe { self.copy_from_host(to.as_view_mut().raw(), data.as_ptr() as u64, data.len()) })
     }
 
     /// Copies `from` into `data` in row-major order. It waits for the stream, so it reports a check that failed.
     pub fn read<T: Element, const N: usize>(&self, data: &mut [T], from: &impl AsView<T, N>) -> Result<()> {
+        self.refuse_while_recording("read")?;
         // SAFETY: as in `write`.
         self.finish(unsafe { self.copy_to_host(data.as_mut_ptr() as u64, data.len(), from.as_view().raw()) })
     }
 
     /// Like [`read`](Self::read), into a new vector.
     pub fn download<T: Element, const N: usize>(&self, from: &impl AsView<T, N>) -> Result<Vec<T>> {
+        self.refuse_while_recording("download")?;
         let len = from.as_view().len();
         let mut data = Vec::new();
         data.try_reserve_exact(len)

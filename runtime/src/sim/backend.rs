@@ -12,6 +12,7 @@ use mosaic_abi::artifact::{GpuModule, KernelInfo};
 use mosaic_abi::fault::FaultRecord;
 use mosaic_abi::{Arch, Artifact, Status};
 
+use super::graph::{self, Command};
 use super::launch::{self, Launch};
 use super::module::Module;
 use super::patterns::Patterns;
@@ -37,7 +38,7 @@ struct Context {
 
 static CONTEXT: LazyLock<Context> = LazyLock::new(Context::default);
 
-fn new_handle() -> Handle {
+pub(super) fn new_handle() -> Handle {
     Handle(CONTEXT.handles.fetch_add(1, Ordering::Relaxed) + 1)
 }
 
@@ -64,7 +65,7 @@ pub(crate) struct Simulator {
     patterns: Patterns,
 }
 
-fn bad_handle() -> Error {
+pub(super) fn bad_handle() -> Error {
     Error::new(Status::INVALID_HANDLE, "the simulator does not know this handle")
 }
 
@@ -134,8 +135,11 @@ impl Backend for Simulator {
         memory::unregister(address)
     }
 
-    unsafe fn copy(&self, _: Handle, to: Rows, from: Rows, width: usize, count: usize) -> Result<()> {
+    unsafe fn copy(&self, stream: Handle, to: Rows, from: Rows, width: usize, count: usize) -> Result<()> {
         span(to, width, count).and(span(from, width, count))?;
+        if graph::capture(stream, || Ok(Command::Copy { to, from, width, count }))? {
+            return Ok(());
+        }
         for row in 0..count {
             let at = |rows: Rows| (rows.address as *mut u8).wrapping_add(row * rows.pitch);
             // SAFETY: the caller's promise for host memory, and the check above for ours.
@@ -144,8 +148,11 @@ impl Backend for Simulator {
         Ok(())
     }
 
-    unsafe fn fill(&self, _: Handle, to: Rows, bits: u64, size: usize, count: usize) -> Result<()> {
+    unsafe fn fill(&self, stream: Handle, to: Rows, bits: u64, size: usize, count: usize) -> Result<()> {
         span(to, size, count)?;
+        if graph::capture(stream, || Ok(Command::Fill { to, bits, size, count }))? {
+            return Ok(());
+        }
         let (start, bytes) = (to.address as *mut u8, bits.to_le_bytes());
         // SAFETY: as in `copy`.
         unsafe {
@@ -170,8 +177,8 @@ impl Backend for Simulator {
         self.flush()
     }
 
-    fn is_capturing(&self, _: Handle) -> Result<bool> {
-        Ok(false)
+    fn synchronize_device(&self) -> Result<()> {
+        self.flush()
     }
 
     fn create_event(&self) -> Result<Handle> {
@@ -233,7 +240,7 @@ impl Backend for Simulator {
         Ok(Function { handle: keep(module, index), static_shared_bytes, max_threads })
     }
 
-    unsafe fn launch(&self, _: Handle, function: &Function, grid: &Grid, params: *mut *mut c_void) -> Result<()> {
+    unsafe fn launch(&self, stream: Handle, function: &Function, grid: &Grid, params: *mut *mut c_void) -> Result<()> {
         let (module, index) = find(function.handle)?;
         limits::check_launch(&self.info, function, grid).map_err(|error| match error.status() {
             // The driver has another status for a block that is over a declared bound.
@@ -244,11 +251,16 @@ impl Backend for Simulator {
         })?;
         let kernel = &module.kernels[index];
         // SAFETY: there is a pointer for each parameter, and then one to the address of the stream's fault slot.
-        let (params, slot) = unsafe {
+        let (all, params, slot) = unsafe {
             let all = std::slice::from_raw_parts(params.cast::<usize>(), kernel.params.len() + 1);
-            (&all[..kernel.params.len()], *(all[kernel.params.len()] as *const u64))
+            (all, &all[..kernel.params.len()], *(all[kernel.params.len()] as *const u64))
         };
         let launch = Launch::new(&module, kernel, grid, params, self.options, &self.output, &self.patterns)?;
+        // SAFETY: as above.
+        let copied = || unsafe { graph::copy_params(&kernel.info, &kernel.params, all) };
+        if graph::capture(stream, || Ok(Command::Launch { function: *function, grid: *grid, params: copied()? }))? {
+            return Ok(());
+        }
         if let Err(error) = launch.run() {
             lock(&CONTEXT.reports).entry(slot).or_insert(error);
             // SAFETY: the slot lives as long as the stream, and the host accesses this field only atomically.

@@ -10,6 +10,7 @@ mod backend;
 mod clock;
 mod cluster;
 mod fiber;
+mod graph;
 mod held;
 mod launch;
 mod locate;

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_uint};
 
-use crate::state::{CONTEXT, CONTEXT_STACK, INVALID_VALUE, Kind, MEMORY_BYTES, Outcome, State, state};
+use crate::state::{CAPTURE_MODE, CONTEXT, CONTEXT_STACK, INVALID_VALUE, Kind, MEMORY_BYTES, Outcome, State, state};
 
 const NO_DEVICE: c_int = 100;
 
@@ -63,6 +63,8 @@ functions! { s;
     false cuCtxPushCurrent_v2(context: usize) { CONTEXT_STACK.with_borrow_mut(|all| all.push(context)); }
     true cuCtxPopCurrent_v2() { CONTEXT_STACK.with_borrow_mut(Vec::pop); }
     true cuCtxGetDevice(device: &mut c_int) { *device = 0; }
+    true cuCtxSynchronize() { s.busy = false; }
+    false cuThreadExchangeStreamCaptureMode(mode: &mut c_int) { *mode = CAPTURE_MODE.replace(*mode); }
 
     true cuMemAlloc_v2(address: &mut usize, bytes: usize) { *address = s.allocate(Kind::DeviceMemory, bytes)?; }
     true cuMemAllocManaged(address: &mut usize, bytes: usize) { *address = s.allocate(Kind::DeviceMemory, bytes)?; }
@@ -107,8 +109,24 @@ functions! { s;
     true cuEventQuery(event: usize) { s.check(Kind::Event, event)?; }
     true cuEventElapsedTime(milliseconds: &mut f32) { *milliseconds = 1.0; }
 
+    // Captured work runs at once, and a graph's launch does nothing.
+    true cuStreamBeginCapture_v2(stream: usize) { s.begin_capture(stream)?; }
+    true cuStreamIsCapturing(stream: usize, status: &mut c_uint) { *status = s.is_capturing(stream).into(); }
+    true cuStreamEndCapture(stream: usize, graph: &mut usize) { s.destroy(Kind::Capture, stream)?; *graph = s.create(Kind::Graph); }
+    true cuGraphGetNodes(graph: usize, _nodes: usize, count: &mut usize) { s.check(Kind::Graph, graph)?; *count = 1; }
+    true cuGraphDestroy(graph: usize) { s.destroy(Kind::Graph, graph)?; }
+    true cuGraphInstantiateWithFlags(made: &mut usize, graph: usize) {
+        s.check(Kind::Graph, graph)?;
+        *made = s.create(Kind::Executable);
+    }
+    true cuGraphExecUpdate_v2(executable: usize, graph: usize) {
+        s.check(Kind::Executable, executable).and(s.check(Kind::Graph, graph))?;
+    }
+    true cuGraphLaunch(executable: usize, stream: usize) { s.check(Kind::Executable, executable).and(s.submit(stream))?; }
+    true cuGraphExecDestroy(executable: usize) { s.spare_captures()?; s.destroy(Kind::Executable, executable)?; }
+
     true cuModuleLoadDataEx(module: &mut usize) { *module = s.create(Kind::Module); }
-    true cuModuleUnload(module: usize) { s.destroy(Kind::Module, module)?; }
+    true cuModuleUnload(module: usize) { s.spare_captures()?; s.destroy(Kind::Module, module)?; }
     // A function's handle is its module's, so that it dies with the module.
     true cuModuleGetFunction(function: &mut usize, module: usize) { s.check(Kind::Module, module)?; *function = module; }
     // Attribute 0 is the most threads in a block.

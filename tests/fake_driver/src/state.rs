@@ -1,7 +1,7 @@
 //! What the driver has handed out, and the rules for handing it back.
 
 use std::alloc::{self, Layout};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_int};
 use std::ops::Range;
@@ -14,6 +14,7 @@ const ALREADY_REGISTERED: c_int = 712;
 
 /// The handle of the one context.
 pub const CONTEXT: usize = 0xc0de;
+const RELAXED: c_int = 2;
 pub const MEMORY_BYTES: usize = 1 << 30;
 
 /// The error is a `CUresult`.
@@ -21,6 +22,7 @@ pub type Outcome = Result<(), c_int>;
 
 thread_local! {
     pub static CONTEXT_STACK: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    pub static CAPTURE_MODE: Cell<c_int> = const { Cell::new(0) };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +33,9 @@ pub enum Kind {
     Stream,
     Event,
     Module,
+    Capture,
+    Graph,
+    Executable,
 }
 
 #[derive(Default)]
@@ -94,6 +99,21 @@ impl State {
         self.demand(self.held.contains_key(&(kind, handle)), &format!("that is no live {kind:?}"))
     }
 
+    pub fn is_capturing(&self, stream: usize) -> bool {
+        self.held.contains_key(&(Kind::Capture, stream))
+    }
+
+    pub fn begin_capture(&mut self, stream: usize) -> Outcome {
+        self.check(Kind::Stream, stream)?;
+        let is_new = self.held.insert((Kind::Capture, stream), 0).is_none();
+        self.demand(is_new, "the stream is being captured already")
+    }
+
+    /// Any other library may be capturing at any time.
+    pub fn spare_captures(&mut self) -> Outcome {
+        self.demand(CAPTURE_MODE.get() == RELAXED, "this would ruin another library's capture")
+    }
+
     pub fn submit(&mut self, stream: usize) -> Outcome {
         self.busy = true;
         self.check(Kind::Stream, stream)
@@ -105,7 +125,7 @@ impl State {
     }
 
     pub fn allocate(&mut self, kind: Kind, bytes: usize) -> Result<usize, c_int> {
-        self.demand(bytes > 0, "no bytes")?;
+        self.demand(bytes > 0, "no bytes").and(self.spare_captures())?;
         if bytes > MEMORY_BYTES {
             return Err(OUT_OF_MEMORY);
         }
@@ -116,6 +136,7 @@ impl State {
     }
 
     pub fn free(&mut self, kind: Kind, address: usize) -> Outcome {
+        self.spare_captures()?;
         let bytes = self.destroy(kind, address)?;
         // SAFETY: it came from `allocate` with this size.
         unsafe { alloc::dealloc(address as *mut u8, layout(bytes)) };
@@ -141,6 +162,7 @@ impl State {
         problems.extend(std::mem::take(&mut self.held).keys().map(|(kind, _)| format!("a {kind:?} leaked")));
         problems.extend((0..std::mem::take(&mut self.retains)).map(|_| "a context retain leaked".to_owned()));
         problems.extend(CONTEXT_STACK.take().iter().map(|_| "a context was left current".to_owned()));
+        problems.extend((CAPTURE_MODE.take() != 0).then(|| "the thread's capture mode was left changed".to_owned()));
         problems
     }
 }

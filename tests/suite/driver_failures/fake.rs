@@ -125,9 +125,10 @@ impl Fake {
     }
 }
 
-/// Whether the first call only tidies up after one that has succeeded: it restores the thread's context, or serves to
-/// drop an event.
+/// Whether the first call only tidies up after one that has succeeded: it restores the thread's context or capture mode,
+/// or serves to drop an event or a graph.
 fn is_unreported(calls: &[String]) -> bool {
-    let served = calls.iter().find(|name| !["cuCtxGetCurrent", "cuCtxPushCurrent_v2"].contains(&name.as_str()));
-    calls[0] == "cuCtxPopCurrent_v2" || served.is_some_and(|name| name == "cuEventDestroy_v2")
+    const SWAP: &str = "cuThreadExchangeStreamCaptureMode";
+    let served = calls.iter().find(|name| !["cuCtxGetCurrent", "cuCtxPushCurrent_v2", SWAP].contains(&name.as_str()));
+    served.is_some_and(|name| ["cuCtxPopCurrent_v2", "cuEventDestroy_v2", "cuGraphDestroy"].contains(&name.as_str()))
 }

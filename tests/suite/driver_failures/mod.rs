@@ -7,7 +7,9 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use mosaic::compiler::{self, Options, Source};
-use mosaic::runtime::{Device, DriverInfo, Error, Grid, Result, Stream, TensorMap, TensorMapOptions};
+use mosaic::runtime::{
+    CustomCall, Device, DriverInfo, Error, Grid, Platform, Result, Stream, TensorMap, TensorMapOptions,
+};
 use mosaic::{Artifact, Element, ErrorKind, Status};
 
 use self::fake::{Fake, with_driver};
@@ -69,6 +71,26 @@ fn use_everything(fake: &Fake, artifact: &Arc<Artifact>) -> Result<usize> {
     Ok(fake.call_count())
 }
 
+fn use_command_buffers(fake: &Fake, artifact: &Arc<Artifact>) -> Result<usize> {
+    let device = Device::cuda(0)?;
+    let (stream, kernel) = (device.stream()?, device.load(artifact.clone())?.kernel("second::touch")?);
+    let mut data = stream.zeros::<f32, 1>([4])?;
+    let splitting = CustomCall::new("splitting", Platform::Cuda, |_, _| Ok(()));
+    let mut record = || {
+        // SAFETY: the kernel does nothing.
+        unsafe { kernel.launch(&stream, Grid::new(1, 32), &[data.view_mut().raw().into()])? };
+        splitting.call(&stream, &[])?;
+        splitting.clone().recordable().call(&stream, &[])?;
+        stream.fill(&mut data, 1.0)
+    };
+    let mut commands = stream.capture(&mut record)?;
+    commands.update(record)?;
+    drop((data, kernel));
+    commands.replay(&stream)?;
+    device.synchronize()?;
+    Ok(fake.call_count())
+}
+
 fn launch_error(fake: &Fake, status: Status) -> Error {
     let device = Device::cuda(0).unwrap();
     let (stream, kernel) = (device.stream().unwrap(), device.load(nested()).unwrap().kernel("first::touch").unwrap());
@@ -102,7 +124,8 @@ fn each_call_fails_in_loops_helpers_and_the_direct_api() {
         let program = fake.fail_each_call("nested.mlir", &|| run_main(fake, &artifact, &mut io::sink()));
         assert_eq!(program.calls.iter().filter(|name| *name == "cuLaunchKernelEx").count(), 9);
         let direct = fake.fail_each_call("the direct API", &|| use_everything(fake, &artifact));
-        let failed: BTreeSet<String> = program.calls.into_iter().chain(direct.calls).collect();
+        let graphs = fake.fail_each_call("command buffers", &|| use_command_buffers(fake, &artifact));
+        let failed: BTreeSet<String> = program.calls.into_iter().chain(direct.calls).chain(graphs.calls).collect();
         assert_eq!(failed, direct.functions, "each function of the driver has failed once");
     });
 }

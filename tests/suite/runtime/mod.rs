@@ -1,5 +1,7 @@
 //! The runtime's own interface, on the device under test.
 
+mod command_buffers;
+mod custom_calls;
 mod entries;
 mod launches;
 mod memory;
