@@ -1,9 +1,10 @@
 # `demo` and `test` build the same profile, so MLIR's bindings are compiled once.
 
 CLI := cargo run --quiet --bin mosaic-cli --
+MATURIN := .venv/bin/maturin build --manifest-path bindings/python/Cargo.toml --compatibility linux --auditwheel skip
 DEMO := tests/cases/run/saxpy.mlir
 
-.PHONY: demo test setup
+.PHONY: demo test python-test python-lint wheel setup python-setup
 
 ## Installs what is missing, builds, then compiles saxpy, runs it on the GPU or the simulator, and checks it.
 demo: setup
@@ -15,6 +16,26 @@ demo: setup
 ## Installs what is missing, builds, and runs every test that needs no GPU.
 test: setup
 	cargo test --workspace
+
+## Builds the Python package, installs it into .venv, and runs its tests. Those that need PyTorch or a GPU say so.
+python-test: python-setup
+	rm -rf target/test-wheel
+	$(MATURIN) --profile dev --out target/test-wheel
+	.venv/bin/pip install --quiet --force-reinstall --no-deps target/test-wheel/*.whl
+	.venv/bin/pytest bindings/python
+
+## Checks the style and the types of all Python.
+python-lint: python-setup
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy
+
+## Builds the Python package into target/wheels.
+wheel: python-setup
+	$(MATURIN) --release
+
+python-setup:
+	@scripts/setup.sh --python
 
 ## Installs MLIR, LLVM and NVIDIA's compiler libraries, where they are missing.
 setup:

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds `pack/`, about 55 MB, for a GPU machine that has no Rust and no LLVM: the CLI, the test suite, the examples and
-# the benchmarks. Copy the repository there with it, and in its root run `source pack/activate`. They are then on PATH.
+# Builds `pack/`, about 55 MB, for a GPU machine that has no Rust and no LLVM: the CLI, the test suite, the examples, the
+# benchmarks and the Python package. Copy the repository there with it, and in its root run `source pack/activate`. They
+# are then on PATH and PYTHONPATH.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -19,6 +20,10 @@ rm -rf pack
 mkdir -p pack/bin
 collect build --workspace --bins --examples --test suite
 [ -n "${MOSAIC_PACK_SKIP_BENCH:-}" ] || collect build --release --package mosaic-bench
+if [ -z "${MOSAIC_PACK_SKIP_PYTHON:-}" ]; then
+    cargo build --release --package mosaic-python
+    strip -o pack/bin/_native.abi3.so "${CARGO_TARGET_DIR:-target}/release/lib_native.so"
+fi
 XZ_OPT="--lzma2=preset=1,dict=32MiB" tar --create --xz --file pack/bin.tar.xz --directory pack --remove-files bin
 cp "$library.xz" pack/
 cat >pack/activate <<'END'
@@ -27,6 +32,12 @@ unpacked=$(mktemp -d)
 xz --decompress --stdout "$pack/libmosaic-toolchain.so.xz" >"$unpacked/libmosaic-toolchain.so" &
 tar --extract --file "$pack/bin.tar.xz" --directory "$unpacked" --strip-components 1
 wait $!
+if [ -f "$unpacked/_native.abi3.so" ]; then
+    cp -r "$pack/../bindings/python/mosaic" "$unpacked"
+    mv "$unpacked/_native.abi3.so" "$unpacked/mosaic"
+    ln -s ../libmosaic-toolchain.so "$unpacked/mosaic"
+    export PYTHONPATH=$unpacked${PYTHONPATH:+:$PYTHONPATH}
+fi
 export PATH=$unpacked:$PATH MOSAIC_TESTS_DIR=$pack/../tests MOSAIC_DEVICE=cuda
 END
 du -sh pack

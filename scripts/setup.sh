@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Installs what the build needs and this machine lacks: MLIR and LLVM 22 from the system's packages, and
 # nvPTXCompiler, libdevice and ptxas from NVIDIA's wheels. Does nothing when all of it is there.
+# With `--python`, it also puts the Python package's build and test tools into `.venv`.
 set -euo pipefail
 
 scripts=$(cd "$(dirname "$0")" && pwd)
 llvm=${MLIR_SYS_220_PREFIX:-/usr/lib/llvm-22}
 nvidia=${MOSAIC_NVIDIA_DIR:-${XDG_DATA_HOME:-$HOME/.local/share}/mosaic/nvidia-13.0.88}
+python=$([ "${1:-}" != --python ] || echo yes)
 nvidia_files=(lib/libnvptxcompiler_static.a nvvm/libdevice/libdevice.10.bc bin/ptxas)
 
 say() { echo "setup: $*" >&2; }
@@ -31,6 +33,8 @@ install_packages() {
         die "MLIR_SYS_220_PREFIX is $llvm, which holds no MLIR. Point it at MLIR 22, or unset it."
     fi
     has_nvidia_files || python3 -m pip --version >/dev/null 2>&1 || wanted+=(python3-pip ca-certificates)
+    command -v python3 >/dev/null || wanted+=(python3)
+    [ -z "$python" ] || wanted+=(python3-venv ca-certificates)
 
     if ! command -v apt-get >/dev/null; then
         [ -f "$llvm/include/mlir-c/IR.h" ] || die "there is no apt-get. Install MLIR 22 and set MLIR_SYS_220_PREFIX."
@@ -60,7 +64,17 @@ install_wheels() {
     done
 }
 
+install_python_tools() {
+    local venv=$scripts/../.venv
+    cmp -s "$scripts/python-tools.txt" "$venv/python-tools.txt" && return
+    say "installing maturin, JAX, pytest, ruff and mypy into .venv"
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --only-binary :all: --requirement "$scripts/python-tools.txt" >&2
+    cp "$scripts/python-tools.txt" "$venv"
+}
+
 [ "$(uname -sm)" = "Linux x86_64" ] || die "Mosaic runs on x86-64 Linux; this is $(uname -sm)."
 command -v cargo >/dev/null || die "cargo is not on PATH. Install Rust first."
 install_packages
 install_wheels
+[ -z "$python" ] || install_python_tools

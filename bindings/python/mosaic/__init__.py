@@ -1,0 +1,22 @@
+"""Compile MLIR to GPU kernels, and launch them on PyTorch tensors, NumPy arrays and anything else with DLPack.
+
+`mosaic.jax` and `mosaic.torch` make a kernel an operation of those libraries. Import the one you need.
+"""
+
+from ._errors import ArgumentError, CompileError, Error
+from ._native import VERSION as __version__
+from ._native import Function, Grid, Kernel, Parameter, Program, compile, synchronize
+
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "Error",
+    "Function",
+    "Grid",
+    "Kernel",
+    "Parameter",
+    "Program",
+    "__version__",
+    "compile",
+    "synchronize",
+]

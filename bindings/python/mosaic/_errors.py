@@ -1,0 +1,30 @@
+"""The exceptions, which the extension makes by name."""
+
+
+class Error(RuntimeError):
+    """Any failure. `status` is its code, which is CUDA's where the driver refused, and `kernel` names the kernel."""
+
+    __module__ = "mosaic"
+
+    def __init__(self, message: str, status: int = 0, status_name: str | None = None, kernel: str | None = None):
+        super().__init__(message)
+        self.status = status
+        self.status_name = status_name
+        self.kernel = kernel
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """An argument has the wrong type, device, rank, size, strides or value. Nothing was launched."""
+
+    __module__ = "mosaic"
+
+
+class CompileError(Error):
+    """The program did not compile. The message has the file, the line and the column."""
+
+    __module__ = "mosaic"
+
+
+def invalid(kernel: str, message: str) -> ArgumentError:
+    """The error that the extension would raise for a bad argument of this kernel."""
+    return ArgumentError(f"kernel `{kernel}`: {message}", 10_001, "MOSAIC_ERROR_INVALID_ARGUMENT", kernel)

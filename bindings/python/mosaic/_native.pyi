@@ -1,0 +1,108 @@
+from collections.abc import Sequence
+from typing import Any, Literal, Self, final
+
+__all__ = [
+    "VERSION",
+    "Function",
+    "Grid",
+    "Kernel",
+    "Parameter",
+    "Program",
+    "compile",
+    "synchronize",
+    "xla_attributes",
+    "xla_counts",
+    "xla_handler",
+    "xla_platform",
+]
+
+VERSION: str
+
+@final
+class Grid:
+    """The configuration of a launch. A size is a number, or up to three for x, y and z."""
+
+    def __new__(
+        cls,
+        blocks: int | Sequence[int],
+        threads: int | Sequence[int],
+        cluster: int | Sequence[int] | None = None,
+        shared_bytes: int = 0,
+        cooperative: bool = False,
+        programmatic: bool = False,
+    ) -> Self: ...
+    @staticmethod
+    def covering(items: int | Sequence[int], threads: int | Sequence[int]) -> Grid:
+        """The fewest blocks of `threads` threads that give each of `items` a thread."""
+    @property
+    def blocks(self) -> tuple[int, int, int]: ...
+    @property
+    def threads(self) -> tuple[int, int, int]: ...
+
+@final
+class Parameter:
+    """What a kernel demands of one argument."""
+
+    @property
+    def name(self) -> str | None:
+        """From the attribute `mosaic.name`."""
+    @property
+    def dtype(self) -> str | None:
+        """NumPy's name of its type, or of its elements. None if it is neither a scalar nor a memref."""
+    @property
+    def shape(self) -> list[int | None] | None:
+        """For a memref, the size of each axis, or None where any will do."""
+    @property
+    def access(self) -> Literal["read", "write"] | None:
+        """From the attribute `mosaic.access`."""
+
+@final
+class Kernel:
+    """A kernel, which keeps its program loaded. Any thread may launch it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def parameters(self) -> list[Parameter]: ...
+    def launch(self, grid: Grid, /, *args: object, stream: object = None) -> None:
+        """Launches it where the tensors are, on `stream` or else on the current stream of their library.
+
+        On a GPU it does not wait. Each argument is checked against its parameter, but the loads and stores of
+        hand-written MLIR are checked only on the simulator.
+        """
+
+@final
+class Function:
+    """A host function of a program."""
+
+    def __call__(self, *args: object, stream: object = None) -> Any:
+        """Calls it with arguments as for `Kernel.launch`. Gives None, one result or a tuple; a memref is a NumPy copy."""
+
+@final
+class Program:
+    """Compiled code. It is loaded on a GPU when it first runs there."""
+
+    @property
+    def device(self) -> str:
+        """`sim`, or the GPU that it was compiled for, where it runs if it is given no tensor."""
+    @property
+    def kernels(self) -> list[str]: ...
+    @property
+    def functions(self) -> list[str]: ...
+    @property
+    def ptx(self) -> str: ...
+    def kernel(self, name: str) -> Kernel:
+        """The kernel of this name. Where several modules have one, write `module::name`."""
+    def function(self, name: str) -> Function:
+        """The public host function of this name."""
+
+def compile(text: str, *, name: str = "kernel.mlir", device: str | None = None) -> Program:
+    """Compiles MLIR for `cuda`, `cuda:N`, `sim` or `auto`; the default is `MOSAIC_DEVICE`. Errors call the text `name`."""
+
+def synchronize() -> None:
+    """Waits for every device that Mosaic has used, and raises if a check has failed in any kernel there."""
+
+def xla_platform(name: str) -> str: ...
+def xla_handler(platform: str) -> object: ...
+def xla_counts() -> tuple[int, int]: ...
+def xla_attributes(kernel: Kernel, grid: Grid, sources: Sequence[tuple[str, object]]) -> tuple[str, list[int]]: ...

@@ -1,0 +1,124 @@
+"""Kernels as JAX functions, through an XLA custom call that can be part of a CUDA graph."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from . import _native
+from ._operation import GridRule, Operation, Outputs
+
+__all__ = ["LaunchCounts", "function", "launch_counts", "register"]
+
+_TARGET = "mosaic_launch"
+_registered: set[str] = set()
+_registering = threading.Lock()
+
+
+def register(platform: str | None = None) -> None:
+    """Registers the handler with XLA, for one platform or for both. `function` does this by itself.
+
+    `gpu`, `cuda` and `CUDA` are one platform, `cpu`, `host` and `sim` are the other, and any other name is an error.
+    """
+    for name in map(_native.xla_platform, ["cuda", "host"] if platform is None else [platform]):
+        with _registering:
+            if name not in _registered:
+                handler = _native.xla_handler(name)
+                jax.ffi.register_ffi_target(_TARGET, {"initialize": handler, "execute": handler}, platform=name)
+                _registered.add(name)
+
+
+class LaunchCounts(NamedTuple):
+    """How many launches XLA has asked for in this process. The replays of a graph ask for none."""
+
+    direct: int
+    recorded: int
+
+
+def launch_counts() -> LaunchCounts:
+    """Shows whether kernels run inside CUDA graphs: a launch is `recorded` if the driver said its stream was captured."""
+    return LaunchCounts(*_native.xla_counts())
+
+
+def function(
+    kernel: _native.Kernel,
+    grid: GridRule,
+    *,
+    outputs: Outputs | None = None,
+    updates: Iterable[str | int] = (),
+    platform: str | None = None,
+) -> Callable[..., Any]:
+    """Makes a JAX function of a kernel. It works under `jit`, `shard_map` and `vmap`.
+
+    The function takes the kernel's arguments without the `outputs`. It returns the outputs and the new values of the
+    `updates`, in the order of the parameters: one array, or a tuple. Scalars must be known while tracing.
+
+    Args:
+        kernel: What to launch.
+        grid: A `Grid`, or a function that takes the same arguments and gives one.
+        outputs: For each parameter that the kernel only writes, by name or position: its shape, or a function that
+            takes the arguments and gives it.
+        updates: The parameters that the kernel reads and writes. Those marked `mosaic.access = "write"` are implied.
+        platform: As for `register`.
+    """
+    operation = Operation(kernel, grid, outputs, updates)
+    written = sorted(operation.outputs + operation.updates)
+    register(platform)
+
+    def call(*args: Any) -> Any:
+        inputs = {index: _checked(operation, index, arg) for index, arg in operation.name_inputs(args).items()}
+        operands = [index for index in inputs if operation.is_tensor(index)]
+        args = tuple(inputs.values())
+
+        def source(index: int) -> tuple[str, Any]:
+            if index in written:
+                return "result", written.index(index)
+            return ("operand", operands.index(index)) if index in operands else ("scalar", inputs[index])
+
+        sources = [source(index) for index in range(len(operation.parameters))]
+        key, launch = _native.xla_attributes(kernel, operation.grid(args), sources)
+        # Under `shard_map`, every result varies along the mesh axes that any operand does.
+        varying = frozenset().union(*(_varying(inputs[index]) for index in operands))
+        arrays = {index: _vary(inputs[index], varying) for index in operands}
+        for index in operation.outputs:
+            empty = jnp.empty(operation.shape(index, args), operation.dtype(index))
+            inputs[index] = _vary(_checked(operation, index, empty), varying)
+        custom_call = jax.ffi.ffi_call(
+            _TARGET,
+            [jax.typeof(arrays[index] if index in arrays else inputs[index]) for index in written],
+            input_output_aliases={operands.index(index): written.index(index) for index in operation.updates},
+            vmap_method="sequential",
+        )
+        results = custom_call(*arrays.values(), key=key, launch=np.array(launch, np.uint64))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    call.__name__ = call.__qualname__ = kernel.name
+    return call
+
+
+def _varying(array: Any) -> frozenset[Any]:
+    return frozenset(jax.typeof(array).manual_axis_type.varying)
+
+
+def _vary(array: Any, axes: frozenset[Any]) -> Any:
+    missing = tuple(axes - _varying(array))
+    return jax.lax.pcast(array, missing, to="varying") if missing else array
+
+
+def _checked(operation: Operation, index: int, value: Any) -> Any:
+    """Refuses a wrong argument while tracing, where the traceback still points at the caller."""
+    dtype, shape = operation.dtype(index), operation.parameters[index].shape
+    if shape is None:
+        if isinstance(value, jax.core.Tracer):
+            raise operation.refusal(index, "a scalar cannot be traced; make it static, or pass a memref of rank 0")
+        return value.item() if isinstance(value, jax.Array | np.ndarray) and value.ndim == 0 else value
+    array = jnp.asarray(value)
+    fits = len(shape) == array.ndim and all(size in (None, own) for size, own in zip(shape, array.shape, strict=True))
+    # MLIR's integers have no sign.
+    if not fits or array.dtype.name.removeprefix("u") != dtype.removeprefix("u"):
+        expected = ", ".join("?" if size is None else str(size) for size in shape)
+        raise operation.refusal(index, f"expected {dtype}[{expected}], and got {array.dtype}{list(array.shape)}")
+    return array

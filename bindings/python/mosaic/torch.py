@@ -1,0 +1,66 @@
+"""Kernels as PyTorch custom operators, which work under `torch.compile` and in CUDA graphs."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from ._native import Kernel
+from ._operation import GridRule, Operation, Outputs
+
+__all__ = ["custom_op"]
+
+
+def custom_op(
+    name: str,
+    kernel: Kernel,
+    grid: GridRule,
+    *,
+    outputs: Outputs | None = None,
+    updates: Iterable[str | int] = (),
+) -> Callable[..., Any]:
+    """Registers a kernel as the operator `name`, such as `"mine::saxpy"`, and gives `torch.library`'s object for it.
+
+    The operator takes the kernel's arguments without the `outputs`, and changes the `updates` in place. It returns the
+    outputs in the order of the parameters: nothing, one tensor, or a tuple. The other arguments are as for
+    `mosaic.jax.function`.
+    """
+    operation = Operation(kernel, grid, outputs, updates)
+    tensors = [position for position, index in enumerate(operation.inputs) if operation.is_tensor(index)]
+    if not tensors:
+        raise operation.refusal(operation.outputs[0], "an output takes its device from an input, and none is a tensor")
+
+    def allocate(args: tuple[Any, ...]) -> dict[int, Any]:
+        like = args[tensors[0]]
+        return {
+            index: like.new_empty(operation.shape(index, args), dtype=getattr(torch, operation.dtype(index)))
+            for index in operation.outputs
+        }
+
+    def returned(results: dict[int, Any]) -> Any:
+        values = tuple(results.values())
+        return values if len(values) > 1 else next(iter(values), None)
+
+    def launch(*args: Any) -> Any:
+        results = allocate(args)
+        values = operation.name_inputs(args) | results
+        kernel.launch(operation.grid(args), *(values[index] for index in range(len(values))))
+        return returned(results)
+
+    mutated = [f"arg{index}" for index in operation.updates]
+    operator = torch.library.custom_op(name, launch, mutates_args=mutated, schema=_schema(operation))
+    operator.register_fake(lambda *args: returned(allocate(args)))
+    result: Callable[..., Any] = operator
+    return result
+
+
+def _schema(operation: Operation) -> str:
+    def type_of(index: int) -> str:
+        if operation.is_tensor(index):
+            return f"Tensor(a{index}!)" if index in operation.updates else "Tensor"
+        dtype = operation.dtype(index)
+        return "bool" if dtype == "bool" else "float" if "float" in dtype else "SymInt"
+
+    inputs = ", ".join(f"{type_of(index)} arg{index}" for index in operation.inputs)
+    outputs = ", ".join("Tensor" for _ in operation.outputs)
+    return f"({inputs}) -> {outputs if len(operation.outputs) == 1 else f'({outputs})'}"

@@ -1,0 +1,25 @@
+//! The extension module `mosaic._native`. `mosaic/_native.pyi` documents what Python sees.
+
+mod arguments;
+mod dlpack;
+mod error;
+mod grid;
+mod kernel;
+mod module;
+mod place;
+mod program;
+mod xla;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        grid::Grid,
+        kernel::{Function, Kernel, Parameter},
+        program::{Program, compile, synchronize},
+        xla::{xla_attributes, xla_counts, xla_handler, xla_platform},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,142 @@
+//! The devices that this process has used, and the streams that it has borrowed on each. They stay for good, because
+//! a framework's graphs hold the addresses of their fault slots and never say when they are done with them.
+
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use mosaic::Status;
+use mosaic::runtime::{self, Arg, Device, DeviceChoice, Stream};
+
+use crate::error::{Failure, Result};
+
+const MAX_GPUS: usize = 64;
+
+/// Where a tensor's memory is, and so where a kernel that takes it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Host,
+    Gpu(usize),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("the CPU"),
+            Self::Gpu(ordinal) => write!(f, "cuda:{ordinal}"),
+        }
+    }
+}
+
+/// A value for each place, made when it is first needed and read without a lock.
+pub struct PerPlace<T>([OnceLock<Box<T>>; MAX_GPUS + 1]);
+
+impl<T> PerPlace<T> {
+    pub const fn new() -> Self {
+        Self([const { OnceLock::new() }; MAX_GPUS + 1])
+    }
+
+    #[inline]
+    pub fn get_or_make(&self, place: Place, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let cell = match place {
+            Place::Host => &self.0[MAX_GPUS],
+            Place::Gpu(ordinal) if ordinal < MAX_GPUS => &self.0[ordinal],
+            Place::Gpu(_) => return Err(Failure::new(Status::INVALID_DEVICE, format!("there is no {place}"))),
+        };
+        match cell.get() {
+            Some(value) => Ok(value),
+            None => make().map(|value| &**cell.get_or_init(|| Box::new(value))),
+        }
+    }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+static QUEUES: PerPlace<Queues> = PerPlace::new();
+
+/// A device with its streams.
+pub struct Queues {
+    pub device: Device,
+    streams: Mutex<Streams>,
+}
+
+#[derive(Default)]
+struct Streams {
+    by_handle: std::collections::BTreeMap<usize, &'static Stream>,
+    /// Those that were captured. Their graphs report to their fault slots, on whichever stream they are replayed.
+    captured: Vec<&'static Stream>,
+}
+
+impl Queues {
+    #[inline]
+    pub fn at(place: Place) -> Result<&'static Self> {
+        QUEUES.get_or_make(place, || {
+            let choice = if let Place::Gpu(ordinal) = place { DeviceChoice::Cuda(ordinal) } else { DeviceChoice::Sim };
+            Ok(Self { device: Device::open(choice)?, streams: Mutex::default() })
+        })
+    }
+
+    /// The stream with this handle, and whether it is being captured. Fails if a replayed graph has failed a check.
+    ///
+    /// # Safety
+    /// `handle` is zero, or a live stream of this device.
+    #[inline]
+    pub unsafe fn stream(&self, handle: usize) -> Result<(&'static Stream, bool)> {
+        let mut streams = lock(&self.streams);
+        let stream = match streams.by_handle.get(&handle) {
+            Some(&known) => known,
+            None => {
+                // SAFETY: the caller's promise. The entry is used only while a caller vouches for that handle again.
+                let stream = &*Box::leak(Box::new(unsafe { self.device.borrow_stream(handle as _)? }));
+                streams.by_handle.insert(handle, stream);
+                stream
+            }
+        };
+        // The default stream cannot be captured.
+        let capturing = handle != 0 && stream.is_capturing()?;
+        if !capturing {
+            streams.captured.iter().try_for_each(|captured| stream.take_fault_of(captured))?;
+        } else if !streams.captured.iter().any(|&known| std::ptr::eq(known, stream)) {
+            streams.captured.push(stream);
+        }
+        Ok((stream, capturing))
+    }
+
+    /// Runs `submit` on a stream. On the simulator, whose arguments are host memory, it has ended when this returns.
+    ///
+    /// # Safety
+    /// As for [`stream`](Self::stream), and the tensors in `args` are at this place.
+    #[inline]
+    pub unsafe fn submit<T>(
+        &self,
+        handle: usize,
+        args: &[Arg<'_>],
+        submit: impl FnOnce(&Stream, bool) -> runtime::Result<T>,
+    ) -> Result<T> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (stream, capturing) = self.stream(handle)?;
+            Ok(match self.device.cuda_context() {
+                Some(_) => submit(stream, capturing)?,
+                None => stream.with_host_memory(args, || submit(stream, false))?,
+            })
+        }
+    }
+
+    /// Waits for every device that was used, and reports a check that failed on any of its streams.
+    pub fn synchronize_all() -> Result<()> {
+        for queues in QUEUES.0.iter().filter_map(OnceLock::get) {
+            queues.device.synchronize()?;
+            // SAFETY: zero is the default stream. The others may be gone, so only their fault slots are read.
+            let found = unsafe { queues.stream(0) }.and_then(|(default, _)| {
+                Ok(lock(&queues.streams).by_handle.values().try_for_each(|stream| default.take_fault_of(stream))?)
+            });
+            if found.is_err() {
+                // The slot is cleared in the default stream's order, which other streams do not wait for.
+                return queues.device.synchronize().map_err(Failure::from).and(found);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! The XLA FFI handler that launches a kernel: on the GPU for the CUDA platform, and on the simulator for the CPU's.
+
+mod ffi;
+mod launch;
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use mosaic::Status;
+use mosaic::artifact::{Access, KernelInfo, Param, ParamType};
+use mosaic::runtime::{Arg, Platform, RawView, Scalar};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use smallvec::SmallVec;
+
+use self::ffi::{Buffer, CallFrame, ErrorPointer};
+use self::launch::{Launch, OPERAND, RESULT, SCALAR};
+use crate::arguments::{Args, check_count, scalar};
+use crate::dlpack::row_major;
+use crate::error::{Failure, Result};
+use crate::grid::Grid;
+use crate::kernel::Kernel;
+use crate::module::{Module, describe};
+use crate::place::{Place, Queues, lock};
+
+/// By the attribute `key`. They stay for good, because XLA does not say when its last graph of a kernel is gone.
+static MODULES: Mutex<BTreeMap<Vec<u8>, Arc<Module>>> = Mutex::new(BTreeMap::new());
+/// How many launches went straight to a stream, and how many into a graph.
+static COUNTS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+extern "C" fn handler<const CUDA: bool>(frame: &CallFrame) -> ErrorPointer {
+    if frame.describe_handler() {
+        return null_mut();
+    }
+    let served = catch_unwind(AssertUnwindSafe(|| serve(frame, CUDA)));
+    let served = served.unwrap_or_else(|_| Err(Failure::new(Status::PANIC, "Mosaic's XLA handler panicked")));
+    served.map_or_else(|failure| frame.error(&failure), |()| null_mut())
+}
+
+fn serve(frame: &CallFrame, cuda: bool) -> Result<()> {
+    if frame.stage != ffi::INITIALIZE && frame.stage != ffi::EXECUTE {
+        return Ok(());
+    }
+    let (place, handle) = if cuda { (Place::Gpu(frame.device_ordinal()?), frame.stream()?) } else { (Place::Host, 0) };
+    let (module, launch) = (find_module(frame)?, Launch::decode(frame.words("launch")?)?);
+    let kernel = module.at(place)?.kernels.get(launch.kernel);
+    let kernel = kernel.ok_or_else(|| Failure::invalid("the attribute `launch` names no kernel of the artifact"))?;
+    let queues = Queues::at(place)?;
+    if frame.stage == ffi::INITIALIZE {
+        // This stage has loaded the kernel outside any capture. It also runs before each replay of a graph, and so is
+        // where a check that failed in the last one comes to light.
+        // SAFETY: it is XLA's stream for this device.
+        return unsafe { queues.stream(handle) }.map(drop);
+    }
+
+    let (mut strides, mut args) = (SmallVec::new(), Args::new());
+    read_arguments(frame, kernel.info(), &launch, &mut strides, &mut args)
+        .map_err(|failure| failure.in_kernel(&kernel.info().name))?;
+    // SAFETY: the stream and the buffers are XLA's for this device, and the rest is as in `Kernel::launch`.
+    unsafe {
+        queues.submit(handle, &args, |stream, capturing| {
+            kernel.launch(stream, launch.grid, &args)?;
+            COUNTS[usize::from(capturing)].fetch_add(1, Relaxed);
+            Ok(())
+        })
+    }
+}
+
+fn find_module(frame: &CallFrame) -> Result<Arc<Module>> {
+    let found = lock(&MODULES).get(frame.bytes("key")?).cloned();
+    found.ok_or_else(|| Failure::new(Status::NOT_FOUND, "this process has not traced the kernel"))
+}
+
+fn read_arguments<'a>(
+    frame: &'a CallFrame,
+    KernelInfo { params, .. }: &KernelInfo,
+    launch: &Launch<'_>,
+    strides: &'a mut SmallVec<[SmallVec<[isize; 4]>; 12]>,
+    args: &mut Args<'a>,
+) -> Result<()> {
+    check_count(params, launch.sources.len())?;
+    let buffer = |[kind, index]: [u64; 2]| match kind {
+        OPERAND => frame.operands().get(index as usize).copied(),
+        RESULT => frame.results().get(index as usize).copied(),
+        _ => None,
+    };
+    strides.extend(launch.sources.iter().map(|&source| row_major(buffer(source).map_or(&[], Buffer::shape))));
+    for (index, (&source, strides)) in launch.sources.iter().zip(&*strides).enumerate() {
+        let arg = argument(&params[index], source, buffer(source), strides);
+        args.push(arg.map_err(|failure| failure.context(describe(params, index)))?);
+    }
+    Ok(())
+}
+
+fn argument<'a>(param: &Param, source: [u64; 2], buffer: Option<&'a Buffer>, strides: &'a [isize]) -> Result<Arg<'a>> {
+    match (source, &param.ty, buffer) {
+        ([SCALAR, bits], ParamType::Scalar(dtype), _) => Ok(Arg::Scalar(Scalar::from_bits(*dtype, bits))),
+        ([OPERAND, _], ParamType::Tensor(tensor), _) if tensor.access == Access::Write => {
+            Err(Failure::invalid("the kernel writes it, and it is no result of the call"))
+        }
+        ([kind, _], _, Some(buffer)) => {
+            // SAFETY: XLA's buffers are row-major here, and live until the stream has done this call's work.
+            Ok(unsafe { RawView::new(buffer.address, buffer.dtype()?, buffer.shape(), strides, kind == RESULT)? }
+                .into())
+        }
+        _ => Err(Failure::invalid(format!("the call has nothing that can be {}", param.ty))),
+    }
+}
+
+/// XLA's one name for a platform. Registering under any other spelling would be silently ignored.
+#[pyfunction]
+pub fn xla_platform(name: &str) -> Result<&'static str> {
+    Ok(if name.parse::<Platform>()? == Platform::Cuda { "CUDA" } else { "Host" })
+}
+
+#[pyfunction]
+pub fn xla_handler<'py>(py: Python<'py>, platform: &str) -> Result<Bound<'py, PyCapsule>> {
+    let function = if platform.parse::<Platform>()? == Platform::Cuda { handler::<true> } else { handler::<false> };
+    let pointer = NonNull::new(function as *mut _).unwrap_or(NonNull::dangling());
+    // SAFETY: a function is valid for good, since Python never unloads an extension.
+    Ok(unsafe { PyCapsule::new_with_pointer(py, pointer, c"xla._CUSTOM_CALL_TARGET")? })
+}
+
+#[pyfunction]
+pub fn xla_counts() -> (u64, u64) {
+    (COUNTS[0].load(Relaxed), COUNTS[1].load(Relaxed))
+}
+
+/// The attributes `key` and `launch`. Each source is `("scalar", number)`, `("operand", index)` or `("result", index)`.
+#[pyfunction]
+pub fn xla_attributes(
+    kernel: &Kernel,
+    grid: &Grid,
+    sources: Vec<(String, Bound<'_, PyAny>)>,
+) -> Result<(String, Vec<u64>)> {
+    let KernelInfo { name, params, .. } = &kernel.info;
+    check_count(params, sources.len()).map_err(|failure| failure.in_kernel(name))?;
+    let encode = |(index, (kind, value)): (usize, &(String, Bound<'_, PyAny>))| {
+        let pair = match (kind.as_str(), &params[index].ty) {
+            ("scalar", ParamType::Scalar(dtype)) => scalar(*dtype, value).map(|value| [SCALAR, value.bits()]),
+            ("result", _) => Ok([RESULT, value.extract()?]),
+            _ => Ok([OPERAND, value.extract()?]),
+        };
+        pair.map_err(|failure| failure.context(describe(params, index)).in_kernel(name))
+    };
+    let sources = sources.iter().enumerate().map(encode).collect::<Result<Vec<_>>>()?;
+    let module = &kernel.code.module;
+    let mut hasher = DefaultHasher::new();
+    format!("{:?}", module.artifact).hash(&mut hasher);
+    let key = format!("{:016x}", hasher.finish());
+    lock(&MODULES).entry(key.clone().into_bytes()).or_insert_with(|| module.clone());
+    Ok((key, Launch { kernel: kernel.index, grid: grid.0, sources: &sources }.encode()))
+}
