@@ -1,0 +1,51 @@
+"""The groups of `peers.py`. Each is a module whose `measure` yields rows, each with the targets that it must meet."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+
+@dataclass
+class Row:
+    group: str
+    case: str
+    unit: str
+    ours: float
+    peers: dict[str, float]
+
+
+@dataclass
+class AtMost:
+    """A target for a ratio."""
+
+    what: str
+    ratio: float
+    limit: float
+
+    @property
+    def is_met(self) -> bool:
+        return self.ratio <= self.limit
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.ratio:.3f}, at most {self.limit}: {'met' if self.is_met else 'MISSED'}"
+
+
+Results = Iterator[tuple[Row, list[AtMost]]]
+
+
+def timed(work: Callable[[], object]) -> float:
+    """Seconds."""
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def medians(rounds: int, contestants: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+    """The median of what each contestant returns. They take turns, and a first round warms them up."""
+    samples = [{name: run() for name, run in contestants.items()} for _ in range(rounds + 1)][1:]
+    return {name: statistics.median(sample[name] for sample in samples) for name in contestants}
+
+
+def against(row: Row, limit: float, *peers: str) -> list[AtMost]:
+    return [AtMost(f"ours / {peer}", row.ours / row.peers[peer], limit) for peer in peers]
