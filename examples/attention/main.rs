@@ -15,6 +15,7 @@ const STAGES: usize = 2;
 /// Its axes are the head, the position in the sequence, and `DEPTH`.
 type Heads = Tensor<f16, 3, Aligned>;
 
+/// Softmax attention, with one block for each 64 queries of each head.
 #[kernel(threads = THREADS)]
 pub fn attention(q: &Heads, k: &Heads, v: &Heads, out: &mut Heads) {
     let (keys, values) = (Stages::new(STAGES, [ROWS, DEPTH]), Stages::new(STAGES, [ROWS, DEPTH]));

@@ -122,16 +122,13 @@ impl Probe {
                 )
             };
             body += &if let Some((_, [name, ty])) = input.captures(line).map(|found| found.extract()) {
-                format!("{} {name} = llvm.load %slot{n} {{alignment = 4}} : !llvm.ptr -> {ty}", slot(0, "ins", ty))
+                format!("{} {name} = llvm.load %slot{n} : !llvm.ptr -> {ty}", slot(0, "ins", ty))
             } else if let Some((_, [name, ty])) = output.captures(line).map(|found| found.extract()) {
                 let (widen, name, ty) = match ty {
                     "i1" => (format!("%bit{n} = arith.extui {name} : i1 to i32"), format!("%bit{n}"), "i32"),
                     _ => (String::new(), name.to_owned(), ty),
                 };
-                format!(
-                    "{widen} {} llvm.store {name}, %slot{n} {{alignment = 4}} : {ty}, !llvm.ptr",
-                    slot(1, "outs", ty)
-                )
+                format!("{widen} {} llvm.store {name}, %slot{n} : {ty}, !llvm.ptr", slot(1, "outs", ty))
             } else if let Some(found) = address.captures(line) {
                 let part = |index, default| found.get(index).map_or(default, |part| part.as_str());
                 let ty = if &found[2] == "smem" { "!llvm.ptr<3>" } else { "!llvm.ptr<1>" };
