@@ -50,3 +50,7 @@ pub mod prelude {
     #[cfg(feature = "jit")]
     pub use crate::Engine;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/command-buffers.md")]
+mod command_buffers_manual {}

@@ -1,0 +1,16 @@
+import re
+from pathlib import Path
+
+import pytest
+from conftest import ON_GPU
+
+HERE = Path(__file__).parent
+FIRST, *LATER = re.findall(r"```python\n(.*?)```", (HERE.parents[2] / "docs/python.md").read_text(), re.DOTALL)
+
+
+@pytest.mark.skipif(ON_GPU, reason="the samples use the simulator, and JAX's default device is a GPU")
+@pytest.mark.parametrize("sample", LATER, ids=lambda sample: sample.split()[1])
+def test_the_samples_run(sample, monkeypatch):
+    pytest.importorskip(sample.split()[1])
+    monkeypatch.chdir(HERE)
+    exec(FIRST + sample, {})
