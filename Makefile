@@ -15,7 +15,7 @@ demo: setup
 
 ## Installs what is missing, builds, and runs every test that needs no GPU.
 test: setup
-	cargo test --workspace
+	MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test --workspace
 
 ## Builds the Python package, installs it into .venv, and runs its tests. Those that need PyTorch or a GPU say so.
 python-test: python-setup

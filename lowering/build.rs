@@ -4,6 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
+use sha2::{Digest, Sha256};
+
 const VERSION: &str = "13.0.88";
 
 fn variable(name: &str) -> Option<PathBuf> {
@@ -21,6 +23,31 @@ fn find(folder: &Path, candidates: &[&str]) -> Result<PathBuf, String> {
     })?;
     println!("cargo:rerun-if-changed={}", path.display());
     Ok(path)
+}
+
+/// Adds the names and contents of the files under `path` to `hash`.
+fn hash_files(path: &Path, hash: &mut Sha256) {
+    let mut children: Vec<PathBuf> =
+        path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    children.sort();
+    hash.update(path.file_name().unwrap_or_default().as_encoded_bytes());
+    hash.update(std::fs::read(path).unwrap_or_default());
+    children.iter().for_each(|child| hash_files(child, hash));
+}
+
+/// Tells this build of the compiler from every other, for cache keys. A version number does not, between releases.
+fn fingerprint(libdevice: &Path) -> String {
+    let mut hash = Sha256::new();
+    for path in ["src", "layout/src", "../runtime/abi/src"]
+        .map(Path::new)
+        .into_iter()
+        .chain([libdevice])
+        .filter(|path| path.exists())
+    {
+        println!("cargo:rerun-if-changed={}", path.display());
+        hash_files(path, &mut hash);
+    }
+    format!("{:x}", hash.finalize())
 }
 
 fn run() -> Result<(), String> {
@@ -44,6 +71,7 @@ fn run() -> Result<(), String> {
     println!("cargo:rustc-link-search=native={}", out.display());
     println!("cargo:rustc-link-lib=static:-bundle=mosaic_nvptxcompiler");
     println!("cargo:rustc-env=MOSAIC_LIBDEVICE={}", libdevice.display());
+    println!("cargo:rustc-env=MOSAIC_FINGERPRINT={}", fingerprint(&libdevice));
     Ok(())
 }
 

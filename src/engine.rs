@@ -1,25 +1,42 @@
+use std::fmt;
+use std::io::Write;
+use std::sync::Arc;
+
 use mosaic_dsl::IntoKernelDef;
 use mosaic_lowering::{Options, Source};
-use mosaic_runtime::Device;
+use mosaic_runtime::{Device, Program};
 
-use crate::{Kernel, Result};
+use crate::{Cache, Kernel, Result};
 
-/// Compiles kernels for one device, and loads them there. Any thread may use it.
-#[derive(Clone, Debug)]
+/// Compiles programs for one device, through a [`Cache`], and loads them there. Any thread may use it.
+#[derive(Clone)]
 pub struct Engine {
     device: Device,
     options: Options,
+    cache: Arc<Cache>,
+    warn: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Engine {
-    /// An engine that compiles for the device's own architecture.
+    /// An engine that compiles for the device's own architecture, through [`Cache::shared`].
     pub fn new(device: &Device) -> Self {
         Self::with_options(device, Options::new(device.target()))
     }
 
     /// An engine that compiles with these options, such as another assembler or a folder for dumps.
     pub fn with_options(device: &Device, options: Options) -> Self {
-        Self { device: device.clone(), options }
+        let warn = Arc::new(|warning: &str| drop(writeln!(std::io::stderr(), "{warning}")));
+        Self { device: device.clone(), options, cache: Cache::shared(), warn }
+    }
+
+    /// Uses another cache.
+    pub fn cache(self, cache: Arc<Cache>) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// Hands each warning of a program that it loads, such as a spill, to `warn` and not to standard error.
+    pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { warn: Arc::new(warn), ..self }
     }
 
     /// The device that it loads kernels on.
@@ -32,9 +49,21 @@ impl Engine {
     pub fn load<K: IntoKernelDef>(&self, kernel: K) -> Result<Kernel<K::Signature>> {
         let definition = kernel.into_kernel_def();
         let source = Source::new(format!("{}.mlir", definition.name()), definition.mlir()?);
-        let artifact = mosaic_lowering::compile(&source, &self.options)?.artifact;
-        let kernel = self.device.load(artifact)?.kernel(definition.name())?;
+        let kernel = self.load_source(&source)?.kernel(definition.name())?;
         // SAFETY: it was compiled from a `KernelDef` with this signature.
         Ok(unsafe { Kernel::from_untyped(kernel) })
+    }
+
+    /// Compiles and loads MLIR.
+    pub fn load_source(&self, source: &Source) -> Result<Program> {
+        let artifact = self.cache.compile(source, &self.options)?;
+        artifact.warnings.iter().for_each(|warning| (self.warn)(warning));
+        Ok(self.device.load(artifact)?)
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("device", &self.device).field("options", &self.options).finish_non_exhaustive()
     }
 }

@@ -21,7 +21,14 @@
 //! # }
 //! ```
 
+/// The README's example is a test too.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 mod argument;
+#[cfg(feature = "jit")]
+mod cache;
 #[cfg(feature = "jit")]
 mod engine;
 mod error;
@@ -29,11 +36,14 @@ mod kernel;
 
 pub use argument::{ArgList, Argument};
 #[cfg(feature = "jit")]
+pub use cache::{Cache, CacheStats, DiskCache, DiskUsage};
+#[cfg(feature = "jit")]
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use kernel::Kernel;
 pub use mosaic_abi::{
-    Arch, Artifact, DType, Element, ErrorKind, ParseArchError, Status, Target, artifact, bf16, f8e4m3, f8e5m2, f16,
+    Arch, Artifact, Bundle, DType, Element, ErrorKind, FileError, ParseArchError, Status, Target, artifact, bf16,
+    f8e4m3, f8e5m2, f16,
 };
 pub use mosaic_dsl as dsl;
 #[doc(hidden)]

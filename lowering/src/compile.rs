@@ -13,7 +13,7 @@ use crate::llvm::{self, Machine, Module};
 use crate::spare::{self, Movable};
 use crate::trace::Trace;
 use crate::unit::Unit;
-use crate::{Assembler, Diagnostic, Listing, Options, Result, Source, describe, host, pipeline, sim};
+use crate::{Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, pipeline, sim};
 
 /// The outcome of a compile that succeeded.
 #[derive(Clone, Debug)]
@@ -44,9 +44,12 @@ pub fn toolchain() -> Result<Vec<Tool>> {
 /// Compiles a whole program, or kernels alone. It needs no GPU, driver, toolkit or temporary file.
 pub fn compile(source: &Source, options: &Options) -> Result<Compiled> {
     let trace = Arc::new(Trace::new(options));
-    let artifact = quoting(source, build(source, &trace))?;
+    let mut artifact = quoting(source, build(source, &trace))?;
     let mut records = std::mem::take(&mut *trace.records());
     source.quote_in(&mut records.diagnostics);
+    let warnings = records.diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Warning);
+    artifact.warnings = warnings.map(Diagnostic::to_string).collect();
+    artifact.warnings.sort();
     records.listings.sort_by_key(|&(_, module, _)| module);
     Ok(Compiled { artifact, diagnostics: records.diagnostics, times: records.times, listings: records.listings })
 }

@@ -12,6 +12,7 @@ mod host;
 mod ir;
 mod isolate;
 mod llvm;
+pub mod mlir22;
 mod options;
 mod passes;
 mod pipeline;

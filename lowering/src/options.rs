@@ -2,7 +2,10 @@ use std::path::PathBuf;
 
 use mosaic_abi::{Arch, Target};
 
-use crate::Assembler;
+use sha2::{Digest, Sha256};
+
+use crate::mlir22::Pass;
+use crate::{Assembler, Result, Source, llvm};
 
 /// A form that the program takes on its way, which a compile can keep as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +27,11 @@ pub struct Options {
     pub(crate) arch: Arch,
     pub(crate) simulated: bool,
     pub(crate) assembler: Assembler,
+    /// `None` for the highest.
+    opt_level: Option<u8>,
+    pub(crate) fast_math: bool,
+    pub(crate) line_info: bool,
+    pub(crate) passes: Vec<Pass>,
     pub(crate) listings: Vec<Listing>,
     pub(crate) dump_dir: Option<PathBuf>,
 }
@@ -38,6 +46,46 @@ impl Options {
     /// Chooses what turns PTX into cubins.
     pub fn assembler(self, assembler: Assembler) -> Self {
         Self { assembler, ..self }
+    }
+
+    /// Sets how hard LLVM and the assembler optimise kernels, from 0 to 3. The default, and the most, is 3.
+    pub fn opt_level(self, level: u8) -> Self {
+        Self { opt_level: Some(level).filter(|&level| level < 3), ..self }
+    }
+
+    /// Lets kernels fuse and reorder float operations, and use approximate functions. Infinities and NaNs stay exact.
+    pub fn fast_math(self, fast_math: bool) -> Self {
+        Self { fast_math, ..self }
+    }
+
+    /// Puts source lines into the PTX and the cubin, for profilers and sanitisers.
+    pub fn line_info(self, line_info: bool) -> Self {
+        Self { line_info, ..self }
+    }
+
+    /// Runs a pass of your own on the program as it was parsed, after those that were added before it.
+    pub fn pass(mut self, pass: Pass) -> Self {
+        self.passes.push(pass);
+        self
+    }
+
+    pub(crate) fn level(&self) -> u8 {
+        self.opt_level.unwrap_or(3)
+    }
+
+    /// A hash of all that decides what `source` compiles to, or `None` if these options want more than the artifact.
+    #[doc(hidden)]
+    pub fn cache_key(&self, source: &Source) -> Result<Option<[u8; 32]>> {
+        if self.dump_dir.is_some() || !self.listings.is_empty() {
+            return Ok(None);
+        }
+        let tools = (env!("CARGO_PKG_VERSION"), env!("MOSAIC_FINGERPRINT"), llvm::version(), self.assembler.tool()?);
+        Ok(Some(
+            Sha256::new_with_prefix(format!("{:?}", (tools, self, source.name())))
+                .chain_update(source.bytes())
+                .finalize()
+                .into(),
+        ))
     }
 
     /// Keeps a listing, for [`Compiled::listing`](crate::Compiled::listing).

@@ -20,6 +20,7 @@ use Step::{Own, Upstream};
 
 /// On the whole program. Afterwards the GPU modules move to a module of their own.
 pub(crate) const FRONT: &[Step] = &[
+    Own("mosaic-users-passes", passes::options::users_own),
     Own("mosaic-outline", passes::outline::run),
     Own("mosaic-describe", describe::run),
     Own("mosaic-expand-vector", passes::vector::run),
@@ -29,6 +30,7 @@ pub(crate) const FRONT: &[Step] = &[
 /// From a module of `gpu.module`s to the `llvm` and `nvvm` dialects, with no inline assembly of the compiler's own.
 pub(crate) const DEVICE: &[Step] = &[
     Own("mosaic-check-target", device::check::run),
+    Own("mosaic-fast-math", passes::options::fast_math),
     Own("mosaic-lower-tiles", tiles::run),
     Own("mosaic-plan-params", device::params::plan),
     Own("mosaic-lower-collectives", device::collectives::run),
@@ -57,6 +59,7 @@ pub(crate) const NVPTX: &[Step] = &[
     Own("mosaic-finish-kernels", device::kernels::run),
     Upstream("nvvm-to-llvm", "convert-nvvm-to-llvm,convert-arith-to-llvm,reconcile-unrealized-casts"),
     Own("mosaic-check-lowered", passes::check_lowered::run),
+    Own("mosaic-line-info", passes::options::line_info),
 ];
 
 pub(crate) const HOST: &[Step] = &[
@@ -150,6 +153,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, side: &str, steps: &[Step], module: Op) -
 
 fn own_passes() -> impl Iterator<Item = (&'static str, Pass)> {
     [FRONT, DEVICE, NVPTX, HOST].into_iter().flatten().filter_map(|step| match *step {
+        // This one runs a list like the one that is being read, and could name itself.
+        Own("mosaic-users-passes", _) => None,
         Own(name, pass) => Some((name, pass)),
         Upstream(..) => None,
     })

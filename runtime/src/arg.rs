@@ -176,7 +176,7 @@ impl Packed {
 }
 
 pub(crate) fn describe(params: &[Param], index: usize) -> String {
-    match &params[index].name {
+    match params.get(index).and_then(|param| param.name.as_ref()) {
         Some(name) => format!("argument {index} (`{name}`)"),
         None => format!("argument {index}"),
     }

@@ -24,10 +24,10 @@ pub(crate) unsafe fn with_maps(
     fault_slot: *mut c_void,
     launch: impl FnOnce(*mut *mut c_void) -> Result<()>,
 ) -> Result<()> {
-    // SAFETY: the caller's promise.
     let encode = |map: &TensorMapInfo| {
-        unsafe { encode(stream, kernel, map, params) }
-            .map_err(|error| error.context(crate::arg::describe(&kernel.params, map.param)))
+        // SAFETY: the caller's promise.
+        let encoded = unsafe { encode(stream, kernel, map, params) };
+        encoded.map_err(|error| error.context(crate::arg::describe(&kernel.params, map.param)))
     };
     let mut maps = kernel.tensor_maps.iter().map(encode).collect::<Result<SmallVec<[Descriptor; 8]>>>()?;
     let mut all = SmallVec::<[*mut c_void; 80]>::from_slice(params);

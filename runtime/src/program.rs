@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use mosaic_abi::artifact::KernelInfo;
-use mosaic_abi::{Artifact, Status};
+use mosaic_abi::{Artifact, Bundle, Status};
 
 use crate::backend::{Function, Handle};
 use crate::error::give_back;
@@ -59,6 +59,21 @@ impl Device {
             }
         }
         Ok(Program(Arc::new(inner)))
+    }
+
+    /// Loads the artifact of a bundle that [suits this device best](Bundle::best_for).
+    pub fn load_bundle(&self, bundle: &Bundle) -> Result<Program> {
+        let refusal = || {
+            let held: Vec<_> = bundle.artifacts().iter().map(|artifact| artifact.arch).collect();
+            let remedy = if self.is_simulator() {
+                "compile for the simulator too".into()
+            } else {
+                format!("compile for {} too", self.info().arch)
+            };
+            Error::new(Status::NO_BINARY_FOR_GPU, format!("none of the code for {held:?} runs on {}", self.info().name))
+                .with_remedy(remedy)
+        };
+        self.load(bundle.best_for(self.target()).ok_or_else(refusal)?.clone())
     }
 }
 

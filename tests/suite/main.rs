@@ -5,6 +5,7 @@
 mod conformance;
 mod driver_failures;
 mod dsl;
+mod engine;
 mod gpu_failures;
 mod heap;
 mod lowering;

@@ -65,7 +65,9 @@ impl Assembler {
 
     /// Fills in the module's cubin, its log and its kernels' resources.
     pub(crate) fn assemble(&self, module: &mut GpuModule, location: Option<Location>, trace: &Trace) -> Result<()> {
-        let options = [format!("--gpu-name={}", trace.options.arch), "--verbose".to_owned()];
+        let mut options = vec![format!("--gpu-name={}", trace.options.arch), "--verbose".to_owned()];
+        options.extend((trace.options.level() < 3).then(|| format!("--opt-level={}", trace.options.level())));
+        options.extend(trace.options.line_info.then(|| "--generate-line-info".to_owned()));
         let Outcome { cubin, log } = match self {
             Self::BuiltIn => built_in::assemble(&module.ptx, &options)?,
             Self::Ptxas(program) => ptxas::assemble(program, &module.ptx, &options)?,

@@ -173,6 +173,17 @@ impl Cx {
         Ok(())
     }
 
+    /// Lends a `builtin.module` to code that is written against melior.
+    pub fn with_melior<T>(
+        &self,
+        module: Op,
+        work: impl for<'c> FnOnce(&'c Context, &mut melior::ir::Module<'c>) -> T,
+    ) -> T {
+        let raw = ffi!(mlirModuleFromOperation(module.0));
+        // SAFETY: the module is alive, and stays ours, since the wrapper is never dropped.
+        work(&self.context, &mut std::mem::ManuallyDrop::new(unsafe { melior::ir::Module::from_raw(raw) }))
+    }
+
     /// Applies the transform dialect's pattern sets to each of `targets`.
     pub fn apply_patterns(&self, targets: &[Op], patterns: &str) -> Result<()> {
         let text = format!(

@@ -34,7 +34,7 @@ pub(crate) fn to_ptx(module: &Module, info: &GpuModule, index: usize, trace: &Tr
     trace.timed("device LLVM passes", || {
         libdevice::link(module)?;
         module.hide_all_but(&info.kernels.iter().map(|kernel| kernel.symbol.clone()).collect());
-        module.optimize(&machine, "default<O3>")?;
+        module.optimize(&machine, &format!("default<O{}>", trace.options.level()))?;
         masked_loads::force_scalar(module);
         Ok(())
     })?;

@@ -4,6 +4,7 @@ mod atomics;
 pub(crate) mod check_lowered;
 pub(crate) mod legalize_llvm;
 pub(crate) mod normalize;
+pub(crate) mod options;
 pub(crate) mod outline;
 pub(crate) mod retype;
 pub(crate) mod vector;

@@ -4,7 +4,7 @@ use std::str::FromStr;
 /// An NVIDIA GPU architecture, such as `sm_90a`.
 ///
 /// The suffix `a` adds instructions that run on that one generation alone.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Arch {
     sm: u16,
     specific: bool,

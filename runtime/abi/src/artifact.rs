@@ -1,11 +1,17 @@
 //! What the compiler gives and the runtime loads.
+//!
+//! The names of these fields and variants are part of the artifact file's format. One may be added, with a default that
+//! suits older files, and none may be renamed.
 
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{Arch, DType};
 
 /// A compiled program: its GPU modules, and its host code if it has any.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Artifact {
     /// The architecture that it was compiled for.
@@ -18,6 +24,8 @@ pub struct Artifact {
     pub host: Option<HostCode>,
     /// The places in the source that can fail at run time.
     pub sites: Vec<Site>,
+    /// What the compiler warned of, such as spills.
+    pub warnings: Vec<String>,
 }
 
 impl Artifact {
@@ -38,7 +46,8 @@ impl Artifact {
 }
 
 /// The name and version of a tool.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Tool {
     /// Such as `nvPTXCompiler`.
@@ -54,7 +63,8 @@ impl fmt::Display for Tool {
 }
 
 /// The device code of one `gpu.module`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct GpuModule {
     /// Its name in the source.
@@ -62,8 +72,10 @@ pub struct GpuModule {
     /// Its PTX.
     pub ptx: String,
     /// Its cubin, or `None` when the driver is to compile the PTX as it loads it.
+    #[serde(with = "serde_bytes")]
     pub cubin: Option<Vec<u8>>,
     /// Its code for the simulator, if the [`Target`](crate::Target) asked for that. The bytes carry their own version.
+    #[serde(with = "serde_bytes")]
     pub simulated: Option<Vec<u8>>,
     /// The assembler's report: registers, spills and shared memory.
     pub log: String,
@@ -72,7 +84,8 @@ pub struct GpuModule {
 }
 
 /// What a launcher must know about a kernel.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct KernelInfo {
     /// Its name in the source.
@@ -100,7 +113,8 @@ pub struct KernelInfo {
 }
 
 /// A TMA descriptor of one of a kernel's tensor parameters.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct TensorMapInfo {
     /// The tensor's position among the parameters.
@@ -121,7 +135,8 @@ impl TensorMapInfo {
 }
 
 /// What a kernel takes from the hardware.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Resources {
     /// Registers per thread.
@@ -137,7 +152,8 @@ pub struct Resources {
 }
 
 /// A parameter of a kernel or of a host function.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Param {
     /// Its name, from the attribute `mosaic.name`.
@@ -147,7 +163,7 @@ pub struct Param {
 }
 
 /// The type of a parameter or of a result.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ParamType {
     /// A number.
@@ -164,7 +180,7 @@ pub enum ParamType {
 }
 
 /// What a memref parameter demands of its argument. `None` stands for a value that is not known until the launch.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TensorType {
     /// The element type.
@@ -193,7 +209,7 @@ impl TensorType {
 }
 
 /// How code uses a tensor, from the attribute `mosaic.access`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Access {
     /// It makes no promise, and assumes none.
@@ -220,12 +236,14 @@ impl fmt::Display for ParamType {
 }
 
 /// The host functions of a program.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct HostCode {
     /// The version of the `mosaic_rt_*` interface that it calls.
     pub abi_version: u32,
     /// A position-independent x86-64 ELF object file.
+    #[serde(with = "serde_bytes")]
     pub object: Vec<u8>,
     /// The functions that can be called.
     pub entries: Vec<EntryInfo>,
@@ -234,7 +252,8 @@ pub struct HostCode {
 }
 
 /// A host function that can be called.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct EntryInfo {
     /// Its name in the source.
@@ -246,7 +265,8 @@ pub struct EntryInfo {
 }
 
 /// A place in the source that can fail at run time.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Site {
     /// Where it is.
@@ -258,7 +278,8 @@ pub struct Site {
 }
 
 /// A position in a source file. Lines and columns count from 1.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Location {
     /// The file's name.
     pub file: String,

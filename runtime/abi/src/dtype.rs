@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use crate::{f8e4m3, f8e5m2};
 
 /// The type of a scalar, or of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum DType {

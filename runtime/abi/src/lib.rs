@@ -7,6 +7,7 @@ mod dtype;
 mod error_kind;
 #[doc(hidden)]
 pub mod fault;
+mod file;
 mod fp8;
 #[doc(hidden)]
 pub mod rt;
@@ -19,6 +20,7 @@ pub use arch::{Arch, ParseArchError};
 pub use artifact::Artifact;
 pub use dtype::{DType, Element};
 pub use error_kind::ErrorKind;
+pub use file::{Bundle, FileError};
 pub use fp8::{f8e4m3, f8e5m2};
 pub use half::{bf16, f16};
 pub use status::Status;

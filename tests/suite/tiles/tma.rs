@@ -57,7 +57,8 @@ fn loads_fill_with_zeros_on_both_kinds_of_target() {
 #[test]
 fn loads_take_one_to_five_axes_and_empty_tensors() {
     let flat = Matrix::scattered(F32, [96, 32], 2);
-    let cases: [(&[usize], &[isize], usize, Option<usize>); 4] = [
+    type Case = (&'static [usize], &'static [isize], usize, Option<usize>);
+    let cases: [Case; 4] = [
         (&[96 * 32], &[64], 1, Some(2)),
         (&[3, 32, 32], &[1, 8, 0], 8, Some(40)),
         (&[2, 3, 2, 8, 32], &[1, 1, 1, 0, 0], 8, Some(72)),

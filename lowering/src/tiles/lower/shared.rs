@@ -162,7 +162,7 @@ fn slice(b: Builder<'_>, op: Op, parent: View, part: TileType) -> Result<View> {
     }
     let (view, count) = (parent.part(b, op.operand(1), whole[ROW] / rows, rows * pitch), whole[COLUMN] / columns);
     if span == 0 || bytes % span == 0 {
-        return Ok(view.part(b, op.operand(2), count, if span == 0 { bytes } else { bytes / span * panel }));
+        return Ok(view.part(b, op.operand(2), count, bytes.checked_div(span).map_or(bytes, |panels| panels * panel)));
     }
     // The parts run along one panel, and then along the next.
     let (index, per_panel) = (wrapped(b, op.operand(2), count), span / bytes);

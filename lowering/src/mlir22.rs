@@ -1,0 +1,61 @@
+//! Passes of your own, written against MLIR 22 through melior.
+//!
+//! The version is in this module's name because melior changes with each MLIR. A Mosaic that moves to a later one gets
+//! a new module beside this.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+pub use melior;
+use melior::Context;
+use melior::ir::Module;
+
+type Body = dyn for<'c> Fn(&'c Context, &mut Module<'c>) -> Result<(), String> + Send + Sync;
+
+/// A rewrite of the program as it was parsed, for [`Options::pass`](crate::Options::pass).
+#[derive(Clone)]
+pub struct Pass {
+    pub(crate) name: String,
+    pub(crate) body: Option<Arc<Body>>,
+}
+
+impl Pass {
+    /// A pass in Rust. Caches tell passes apart by `name` alone, so give it a new one, such as `"fuse-v2"`, whenever it
+    /// changes. Its error becomes the compile's.
+    pub fn new(
+        name: impl Into<String>,
+        body: impl for<'c> Fn(&'c Context, &mut Module<'c>) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { name: name.into(), body: Some(Arc::new(body)) }
+    }
+
+    /// Upstream's passes, as `mlir-opt --pass-pipeline` takes them.
+    pub fn pipeline(passes: impl Into<String>) -> Self {
+        Self { name: passes.into(), body: None }
+    }
+
+    fn identity(&self) -> (&str, bool) {
+        (&self.name, self.body.is_some())
+    }
+}
+
+impl fmt::Debug for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.identity().fmt(f)
+    }
+}
+
+impl PartialEq for Pass {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Pass {}
+
+impl Hash for Pass {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}

@@ -1,0 +1,158 @@
+//! A folder of artifact files, each named after its key. Whatever goes wrong here costs only a recompile.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use mosaic_abi::Artifact;
+
+use super::Key;
+
+const ENTRY: &str = ".mosaic";
+const PARTIAL: &str = ".partial";
+/// A partial file this old was left by a process that died.
+const ABANDONED: Duration = Duration::from_secs(3600);
+
+/// A cache in a folder, which several processes may share.
+#[derive(Clone, Debug)]
+pub struct DiskCache {
+    folder: PathBuf,
+    limit: u64,
+}
+
+/// What a [`DiskCache`] holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DiskUsage {
+    /// How many programs.
+    pub entries: usize,
+    /// Their size.
+    pub bytes: u64,
+}
+
+struct Stored {
+    path: PathBuf,
+    bytes: u64,
+    used: SystemTime,
+    is_partial: bool,
+}
+
+fn hex(key: &Key) -> String {
+    key.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl DiskCache {
+    /// A cache of at most `limit` bytes in `folder`, which is made, for this user alone, when it is first written to.
+    pub fn new(folder: impl Into<PathBuf>, limit: u64) -> Self {
+        Self { folder: folder.into(), limit }
+    }
+
+    /// The cache in `MOSAIC_CACHE_DIR`, or else in the user's cache folder, of `MOSAIC_CACHE_BYTES` or else 1 GiB.
+    /// `None` if that size is 0, or the user has no such folder.
+    pub fn from_env() -> Option<Self> {
+        let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
+        let users = || {
+            variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(Path::new(&variable("HOME")?).join(".cache")))
+        };
+        let folder = variable("MOSAIC_CACHE_DIR").map(PathBuf::from).or_else(|| Some(users()?.join("mosaic")))?;
+        let limit = variable("MOSAIC_CACHE_BYTES").and_then(|bytes| bytes.to_str()?.parse().ok()).unwrap_or(1 << 30);
+        (limit > 0).then(|| Self::new(folder, limit))
+    }
+
+    /// Its folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The most bytes that it keeps.
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// What it holds now.
+    pub fn usage(&self) -> io::Result<DiskUsage> {
+        let whole: Vec<Stored> = self.list()?.into_iter().filter(|stored| !stored.is_partial).collect();
+        Ok(DiskUsage { entries: whole.len(), bytes: whole.iter().map(|stored| stored.bytes).sum() })
+    }
+
+    /// Removes its entries, and no other file in the folder.
+    pub fn clear(&self) -> io::Result<()> {
+        let remove = |stored: &Stored| {
+            fs::remove_file(&stored.path)
+                .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        };
+        self.list()?.iter().try_for_each(remove)
+    }
+
+    /// Its own files, the one that was used longest ago first.
+    fn list(&self) -> io::Result<Vec<Stored>> {
+        let files = match fs::read_dir(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            files => files?,
+        };
+        let describe = |file: fs::DirEntry| {
+            let (name, metadata) =
+                (file.file_name().into_string().ok()?, file.metadata().ok().filter(fs::Metadata::is_file)?);
+            let (key, rest) = name.split_at_checked(2 * size_of::<Key>())?;
+            let (is_ours, is_partial) = (key.bytes().all(|digit| digit.is_ascii_hexdigit()), rest.ends_with(PARTIAL));
+            (is_ours && (rest == ENTRY || is_partial)).then_some(Stored {
+                path: file.path(),
+                bytes: metadata.len(),
+                used: metadata.modified().ok()?,
+                is_partial,
+            })
+        };
+        let mut stored: Vec<Stored> = files.flatten().filter_map(describe).collect();
+        stored.sort_by_key(|stored| stored.used);
+        Ok(stored)
+    }
+
+    /// An entry is its key and then an artifact file, so one that has been renamed is not taken for another.
+    pub(super) fn read(&self, key: &Key) -> Option<Artifact> {
+        // Without blocking, in case the name is a pipe's.
+        let mut file =
+            File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.folder.join(hex(key) + ENTRY)).ok()?;
+        let metadata = file.metadata().ok()?;
+        // An entry holds code that this process will run, so nobody else may have written it.
+        // SAFETY: the call has no preconditions.
+        if !metadata.is_file()
+            || metadata.uid() != unsafe { libc::geteuid() }
+            || metadata.mode() & 0o022 != 0
+            || metadata.len() > self.limit
+        {
+            return None;
+        }
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).ok()?;
+        let _ = file.set_modified(SystemTime::now());
+        Artifact::from_bytes(bytes.strip_prefix(key)?).ok()
+    }
+
+    pub(super) fn write(&self, key: &Key, artifact: &Artifact) {
+        let bytes = [&key[..], &artifact.to_bytes()].concat();
+        let attempt = || -> io::Result<()> {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+            self.make_room(bytes.len() as u64)?;
+            let mut file = tempfile::Builder::new().prefix(&hex(key)).suffix(PARTIAL).tempfile_in(&self.folder)?;
+            file.write_all(&bytes)?;
+            file.persist(self.folder.join(hex(key) + ENTRY)).map(drop).map_err(|failure| failure.error)
+        };
+        if bytes.len() as u64 <= self.limit {
+            let _ = attempt();
+        }
+    }
+
+    fn make_room(&self, needed: u64) -> io::Result<()> {
+        let stored = self.list()?;
+        let mut total = needed + stored.iter().map(|stored| stored.bytes).sum::<u64>();
+        for Stored { path, bytes, used, is_partial } in stored {
+            let goes = if is_partial { used.elapsed().is_ok_and(|age| age > ABANDONED) } else { total > self.limit };
+            if goes && fs::remove_file(path).is_ok() {
+                total -= bytes;
+            }
+        }
+        Ok(())
+    }
+}

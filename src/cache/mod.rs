@@ -1,0 +1,94 @@
+//! Compiling at most once: a bounded cache in memory, in front of one on disk.
+
+mod disk;
+mod memory;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+pub use disk::{DiskCache, DiskUsage};
+use mosaic_abi::Artifact;
+use mosaic_lowering::{Options, Result, Source, compile};
+
+use self::memory::Memory;
+
+/// A hash of all that decides an artifact.
+type Key = [u8; 32];
+
+/// Compiled programs, by their source and options. Any thread may use it, and two that ask for the same program
+/// compile it once.
+#[derive(Debug)]
+pub struct Cache {
+    memory: Mutex<Memory>,
+    disk: Option<DiskCache>,
+    counts: [AtomicU64; 3],
+}
+
+/// How a cache has answered its requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheStats {
+    /// From memory, or by waiting for another thread.
+    pub memory_hits: u64,
+    /// From disk.
+    pub disk_hits: u64,
+    /// By compiling.
+    pub compiles: u64,
+}
+
+enum Answer {
+    Memory,
+    Disk,
+    Compile,
+}
+
+impl Cache {
+    /// A cache that keeps up to `memory_bytes` of artifacts in memory, and uses `disk` if there is one.
+    pub fn new(memory_bytes: usize, disk: Option<DiskCache>) -> Self {
+        Self { memory: Mutex::new(Memory::new(memory_bytes)), disk, counts: Default::default() }
+    }
+
+    /// The one that engines share unless they are given another: 64 MiB, and [`DiskCache::from_env`].
+    pub fn shared() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Cache>> = LazyLock::new(|| Arc::new(Cache::new(64 << 20, DiskCache::from_env())));
+        SHARED.clone()
+    }
+
+    /// Its folder, if it has one.
+    pub fn folder(&self) -> Option<PathBuf> {
+        self.disk.as_ref().map(|disk| disk.folder().to_owned())
+    }
+
+    /// Its counts so far.
+    pub fn stats(&self) -> CacheStats {
+        let [memory_hits, disk_hits, compiles] = [0, 1, 2].map(|at| self.counts[at].load(Relaxed));
+        CacheStats { memory_hits, disk_hits, compiles }
+    }
+
+    /// The artifact for this source. A failure is not kept, and options that ask for dumps always compile.
+    pub fn compile(&self, source: &Source, options: &Options) -> Result<Arc<Artifact>> {
+        let count = |answer: Answer| self.counts[answer as usize].fetch_add(1, Relaxed);
+        let build = || {
+            count(Answer::Compile);
+            compile(source, options).map(|compiled| Arc::new(compiled.artifact))
+        };
+        let Some(key) = options.cache_key(source)? else { return build() };
+        let memory = || self.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        let (slot, mut is_ours) = (memory().slot(key), false);
+        let result = slot.get_or_init(|| {
+            is_ours = true;
+            if let Some(stored) = self.disk.as_ref().and_then(|disk| disk.read(&key)) {
+                count(Answer::Disk);
+                return Ok(Arc::new(stored));
+            }
+            build().inspect(|artifact| self.disk.iter().for_each(|disk| disk.write(&key, artifact)))
+        });
+        if is_ours {
+            memory().settle(key, result.as_deref().ok());
+        } else {
+            count(Answer::Memory);
+        }
+        result.clone()
+    }
+}
