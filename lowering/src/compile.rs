@@ -1,6 +1,5 @@
 //! One compile, from start to end.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use crate::isolate::{self, Job};
 use crate::llvm::{self, Machine, Module};
 use crate::spare::{self, Movable};
 use crate::trace::Trace;
-use crate::unit::Unit;
+use crate::unit::{Unit, stable_hash};
 use crate::{Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, pipeline, sim};
 
 /// The outcome of a compile that succeeded.
@@ -85,11 +84,12 @@ fn with_parsed<T: Send + 'static>(
         let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()));
         let root = root.map_err(|error| source.explain(error))?;
         trace.dump("input.mlir", || root.print())?;
-        let mut hasher = DefaultHasher::new();
-        (&source, &trace.options).hash(&mut hasher);
+        let Options { arch, simulated, passes, .. } = &trace.options;
+        let source_hash =
+            stable_hash(&[format!("{arch} {simulated} {passes:?} {}", source.name()).as_bytes(), source.bytes()]);
         let (modules, entries, sites) = Default::default();
-        let (arch, source_hash) = (trace.options.arch, hasher.finish());
-        let result = work(&mut Unit { cx: &cx, trace: &trace, arch, source_hash, modules, entries, sites }, root)?;
+        let result =
+            work(&mut Unit { cx: &cx, trace: &trace, arch: *arch, source_hash, modules, entries, sites }, root)?;
         Ok((result, Movable(cx)))
     })
 }

@@ -1,14 +1,13 @@
 //! Records the signatures of kernels and host functions, while their memref types are still there to read.
 
 use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use mosaic_abi::DType;
 use mosaic_abi::artifact::{Access, EntryInfo, GpuModule, KernelInfo, Param, ParamType, TensorType};
 
 use crate::Result;
 use crate::ir::{Attr, Op, Type};
-use crate::unit::Unit;
+use crate::unit::{Unit, stable_hash};
 
 pub(crate) fn is_function(op: Op) -> bool {
     matches!(op.name(), "func.func" | "gpu.func" | "llvm.func")
@@ -51,9 +50,9 @@ fn gpu_module(unit: &Unit<'_>, op: Op) -> Result<GpuModule> {
         let mut kernel = KernelInfo::default();
         kernel.name = function.symbol();
         kernel.symbol = ptx_name(&kernel.name, &mut taken);
-        let mut hasher = DefaultHasher::new();
-        (unit.source_hash, &module.name, &kernel.name).hash(&mut hasher);
-        kernel.key = hasher.finish().max(1);
+        kernel.key =
+            stable_hash(&[&unit.source_hash.to_le_bytes(), module.name.as_bytes(), b"::", kernel.name.as_bytes()])
+                .max(1);
         kernel.params = params(function)?;
         let sizes = |names: &[&str]| {
             let sizes = names.iter().find_map(|name| function.attr(name)?.ints())?;

@@ -75,8 +75,7 @@ pub(crate) const HOST: &[Step] = &[
     Own("mosaic-check-lowered", passes::check_lowered::run),
 ];
 
-const TO_CF: &str =
-    "lower-affine,convert-vector-to-scf,memref-expand,expand-strided-metadata,lower-affine,convert-scf-to-cf";
+const TO_CF: &str = "lower-affine,convert-vector-to-scf,expand-realloc,memref-expand,expand-strided-metadata,lower-affine,convert-scf-to-cf";
 
 /// Passes that have work only where an op's name starts in one of these ways. Setting a pass up, and loading the
 /// dialects that it might create, takes longer than running it on a small kernel.
@@ -84,8 +83,12 @@ const TRIGGERS: &[(&str, &[&str])] = &[
     ("lower-affine", &["affine."]),
     ("convert-vector-to-scf", &["vector.transfer_", "vector.print"]),
     ("convert-vector-to-llvm", &["vector."]),
+    ("expand-realloc", &["memref.realloc"]),
     ("memref-expand", &["memref.reshape"]),
-    ("expand-strided-metadata", &["memref.subview", "memref.expand_", "memref.collapse_", "memref.extract_"]),
+    (
+        "expand-strided-metadata",
+        &["memref.subview", "memref.expand_", "memref.collapse_", "memref.extract_", "memref.reinterpret_"],
+    ),
     ("convert-nvgpu-to-nvvm", &["nvgpu."]),
     ("convert-math-to-", &["math."]),
     ("convert-arith-to-llvm", &["arith."]),

@@ -2,9 +2,16 @@
 
 use mosaic_abi::Arch;
 use mosaic_abi::artifact::{EntryInfo, GpuModule, Site};
+use sha2::{Digest, Sha256};
 
 use crate::ir::{Cx, Op};
 use crate::trace::Trace;
+
+/// A hash that is the same in every build, so that the same source always gives the same code.
+pub(crate) fn stable_hash(parts: &[&[u8]]) -> u64 {
+    let digest = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
+    digest[..8].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte))
+}
 
 pub(crate) struct Unit<'c> {
     pub cx: &'c Cx,

@@ -28,6 +28,17 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             "math.fma" if op.result(0).ty().shape().len() < 2 => {
                 op.replace_with(&[b.value("llvm.intr.fma", &op.operands(), op.result(0).ty())]);
             }
+            // `printf` reads at least an `int`, and upstream promotes only floats.
+            "gpu.printf" => {
+                for (at, arg) in op.operands().into_iter().enumerate() {
+                    if let Some(width @ ..32) = arg.ty().int_width() {
+                        op.set_operand(
+                            at,
+                            b.resize(arg, b.cx.ty("i32"), if width == 1 { "llvm.zext" } else { "llvm.sext" }),
+                        );
+                    }
+                }
+            }
             "vector.print" => print(b, op)?,
             _ => {}
         }

@@ -4,6 +4,7 @@ mod libdevice;
 mod machine;
 mod masked_loads;
 mod module;
+mod strides;
 
 use std::collections::HashSet;
 

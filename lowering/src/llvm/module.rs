@@ -63,7 +63,9 @@ impl Module {
                 "the program does not translate to valid LLVM IR",
             ));
         }
-        Ok(Self { raw, context, errors })
+        let module = Self { raw, context, errors };
+        super::strides::allow_negative(&module);
+        Ok(module)
     }
 
     pub(super) fn ir(&self) -> ManuallyDrop<inkwell::module::Module<'_>> {

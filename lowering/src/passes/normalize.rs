@@ -17,6 +17,12 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             }
             "memref.atomic_rmw" => super::atomics::expand(cx.before(op), op)?,
             "math.ipowi" => integer_power(cx.before(op), op)?,
+            "math.clampf" => {
+                let b = cx.before(op);
+                let capped = b.binary("arith.minimumf", op.operand(0), op.operand(2));
+                op.replace_with(&[b.binary("arith.maximumf", capped, op.operand(1))]);
+            }
+            "vector.load" | "vector.store" => as_transfer(cx.before(op), op)?,
             // The wrappers have no use here, and they would rename the runner library's functions.
             "func.func" => op.remove_attr("llvm.emit_c_interface"),
             _ => {}
@@ -58,5 +64,31 @@ fn integer_power(b: Builder<'_>, op: Op) -> Result<()> {
          return %power : {ty}"
     );
     op.replace_with(&b.splice(&[("base", op.operand(0)), ("exponent", op.operand(1))], &[ty], &body)?);
+    Ok(())
+}
+
+/// Upstream lowers a load or a store of a vector with several axes only in the form of a transfer.
+fn as_transfer(b: Builder<'_>, op: Op) -> Result<()> {
+    let (is_load, operands) = (op.name() == "vector.load", op.operands());
+    let (ty, at) = if is_load { (op.result(0).ty(), 0) } else { (operands[0].ty(), 1) };
+    let memref = operands[at].ty();
+    if ty.shape().len() < 2 || ty.shape().len() > memref.shape().len() || memref.element().is_vector() {
+        return Ok(());
+    }
+    let names: Vec<String> = (0..operands.len()).map(|index| format!("v{index}")).collect();
+    let place =
+        format!("%v{at}[{}]", names[at + 1..].iter().map(|name| format!("%{name}")).collect::<Vec<_>>().join(", "));
+    let inside = format!("{{in_bounds = {:?}}}", vec![true; ty.shape().len()]);
+    let body = match is_load {
+        true => format!(
+            "%pad = ub.poison : {}
+             %loaded = vector.transfer_read {place}, %pad {inside} : {memref}, {ty}
+             return %loaded : {ty}",
+            ty.element()
+        ),
+        false => format!("vector.transfer_write %v0, {place} {inside} : {ty}, {memref}\nreturn"),
+    };
+    let inputs: Vec<_> = names.iter().map(String::as_str).zip(operands).collect();
+    op.replace_with(&b.splice(&inputs, &op.result_types(), &body)?);
     Ok(())
 }

@@ -110,19 +110,12 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2]) -> Result
     for op in kernel.walk() {
         dialect::verify(unit.cx, op)?;
         flow::check_supported(op)?;
-        if scope_of(op) == Some(Scope::Warpgroup) && !launch.warps.is_multiple_of(4) {
-            let message = format!(
-                "`{}` is for a warpgroup, and a block of {} threads is not whole warpgroups",
-                op.name(),
-                32 * launch.warps
-            );
-            return Err(op.invalid(message).with_help("use a multiple of 128 threads"));
-        }
     }
     pending::check(kernel)?;
     inline::remove_dead_tiles(kernel);
     let uniformity = uniformity::Uniformity::analyse(kernel, &launch);
     uniformity.check_scopes(kernel)?;
+    roles::check_whole_warpgroups(kernel, &launch, &uniformity)?;
     roles::check_register_budget(kernel, &launch, &uniformity)?;
     let plan = infer::infer(unit.cx, kernel, &launch)?;
     lower::kernel(unit, kernel, position, &launch, &plan)

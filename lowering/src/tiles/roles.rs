@@ -1,10 +1,11 @@
-//! Checks that the registers which the roles ask for fit the block's share of the register file.
+//! Checks the roles against the block: that they are whole warpgroups, and that their registers fit.
 
 use mosaic_abi::ErrorKind;
 
 use super::uniformity::Uniformity;
-use super::{Launch, int_attr};
+use super::{Launch, int_attr, scope_of};
 use crate::Result;
+use crate::dialect::Scope;
 use crate::ir::Op;
 
 /// The registers that each thread starts with when one block has a multiprocessor to itself.
@@ -22,6 +23,24 @@ fn may_reach(op: Op, thread: usize, uniformity: &Uniformity) -> bool {
             None => true,
         }
     })
+}
+
+/// A block may end in fewer than four warps, such as a lone producer, if those stay out of what is for warpgroups.
+pub(super) fn check_whole_warpgroups(kernel: Op, launch: &Launch, uniformity: &Uniformity) -> Result<()> {
+    let is_reached = |op: Op| {
+        (launch.warps / 4 * 4..launch.warps)
+            .any(|warp| op.name() == "mosaic.set_registers" || may_reach(op, 32 * warp, uniformity))
+    };
+    let Some(op) = kernel.walk().into_iter().find(|&op| scope_of(op) == Some(Scope::Warpgroup) && is_reached(op))
+    else {
+        return Ok(());
+    };
+    let message = format!(
+        "`{}` is for a warpgroup, and a block of {} threads is not whole warpgroups",
+        op.name(),
+        32 * launch.warps
+    );
+    Err(op.invalid(message).with_help("use a multiple of 128 threads, or keep the last warps out of this op's branch"))
 }
 
 pub(super) fn check_register_budget(kernel: Op, launch: &Launch, uniformity: &Uniformity) -> Result<()> {

@@ -253,3 +253,16 @@ fn atomics_without_an_instruction_become_loops() {
          %r = arith.fptosi %x : f32 to i64";
     check_threads(&thread_kernel("", "", body), [20, 1], |_| (1 << 20) + 19);
 }
+
+#[test]
+fn address_arithmetic_allows_a_negative_stride() {
+    let text =
+        "gpu.module @m { gpu.func @k(%data: memref<?x?xi32, strided<[?, ?]>>, %i: index, %j: index, %x: i32) kernel {
+        memref.store %x, %data[%i, %j] : memref<?x?xi32, strided<[?, ?]>>
+        gpu.return } }";
+    let (source, listing) = (mosaic::compiler::Source::new("strided.mlir", text), mosaic::compiler::Listing::Llvm);
+    let ir = mosaic::compiler::compile(&source, &mosaic::compiler::Options::default().keep(listing))
+        .unwrap()
+        .listing(listing);
+    assert!(ir.contains("mul nsw i64") && !ir.contains("nuw"), "{ir}");
+}

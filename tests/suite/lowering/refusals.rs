@@ -77,3 +77,37 @@ fn many_threads_compile_at_once_and_agree() {
         std::thread::scope(|scope| [(); 6].map(|()| scope.spawn(|| compile(&source))).map(|job| job.join().unwrap()));
     assert!(artifacts.iter().all(|artifact| *artifact == artifacts[0]));
 }
+
+#[test]
+fn a_serialised_wgmma_is_a_warning() {
+    let product = |sums: &str| {
+        format!(
+            "nvvm.wgmma.mma_async %wide, %wide, {sums}, <m = 64, n = 8, k = 16>, D[<f32>, <one>], A[<f16>, <one>, <row>], \
+             B[<f16>, <one>, <col>] : !llvm.struct<(f32, f32, f32, f32)> -> !llvm.struct<(f32, f32, f32, f32)>"
+        )
+    };
+    // An ordinary instruction changes the accumulator while the first product may still run.
+    let body = format!(
+        "%wide = arith.extsi %t : i32 to i64
+         %zeros = llvm.mlir.zero : !llvm.struct<(f32, f32, f32, f32)>
+         nvvm.wgmma.fence.aligned
+         %first = {}
+         %early = llvm.extractvalue %first[0] : !llvm.struct<(f32, f32, f32, f32)>
+         %square = arith.mulf %early, %early : f32
+         %changed = llvm.insertvalue %square, %first[0] : !llvm.struct<(f32, f32, f32, f32)>
+         %second = {}
+         nvvm.wgmma.commit.group.sync.aligned
+         nvvm.wgmma.wait.group.sync.aligned 0
+         %late = llvm.extractvalue %second[0] : !llvm.struct<(f32, f32, f32, f32)>
+         %r = arith.fptosi %late : f32 to i64",
+        product("%zeros"),
+        product("%changed")
+    );
+    let warnings = compiler::compile(&thread_kernel("", "", &body), &Options::default()).unwrap().artifact.warnings;
+    assert!(
+        warnings
+            .iter()
+            .any(|warning| warning.contains("warning: the assembler says") && warning.contains("serialized")),
+        "{warnings:?}"
+    );
+}

@@ -87,3 +87,17 @@ fn roles_hand_a_tile_over_at_a_named_barrier() {
     k.line("}", "");
     k.expect_last(&input);
 }
+
+#[test]
+fn a_lone_warp_may_follow_the_warpgroups() {
+    let (input, mut k) = (Matrix::scattered(F32, [64, 64], 5), Kernel::new(5, "warpgroup"));
+    let (from, to, fill) = (k.param(&input), k.param(&Matrix::blank(F32, [64, 64])), k.scalar(F32, 0));
+    let (warp, [zero, four]) = (k.line("gpu.subgroup_id : index", "index"), [0, 4].map(|value| k.index(value)));
+    let is_consumer = k.op("arith.cmpi", &[&warp, &four], "predicate = 6", "i1");
+    k.line(&format!("scf.if {} {{", is_consumer.name), "");
+    let tile = k.op("load", &[&from, &fill, &zero, &zero], "", &k.tile([64, 64], F32));
+    let turned = k.op("transpose", &[&tile], "", &tile.ty);
+    k.op("store", &[&turned, &to, &zero, &zero], "", "");
+    k.line("}", "");
+    k.expect_last(&Matrix::from_fn(F32, [64, 64], |r, c| input.at(c, r)));
+}
