@@ -91,8 +91,8 @@ impl CommandBuffer {
 
     /// Replaces the commands by those that `record` submits to the stream on which they were first recorded.
     ///
-    /// Where only arguments and grids differ, the graphs are changed in place, which costs far less than building
-    /// them. Replays that were submitted earlier keep their arguments. If the recording fails, nothing changes.
+    /// Where only arguments and grids differ, the graphs are changed in place. Replays that were submitted earlier
+    /// keep their arguments. If the recording fails, nothing changes.
     pub fn update(&mut self, record: impl FnOnce() -> Result<()>) -> Result<Update> {
         let Recorded { steps, splits, holdings } = recording::record(&self.home, record)?;
         let mut old = self.steps.take().into_iter().flatten().filter_map(Step::into_graph);

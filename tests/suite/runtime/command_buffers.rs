@@ -79,7 +79,8 @@ fn a_failed_capture_names_the_call_even_if_its_error_was_dropped() {
     let f = Fixture::new();
     let (mut data, event) = (f.stream.upload(&[0; 4]).unwrap(), f.stream.record().unwrap());
     let (other, empty) = (f.stream.upload(&[0; 4]).unwrap(), f.stream.capture(|| Ok(())).unwrap());
-    let calls: [(&str, &dyn Fn(&Stream) -> Result<()>); 8] = [
+    type Call<'a> = &'a dyn Fn(&Stream) -> Result<()>;
+    let calls: [(&str, Call<'_>); 8] = [
         ("`synchronize`", &|stream| stream.synchronize()),
         ("`download`", &|stream| stream.download(&other).map(drop)),
         ("`upload`", &|stream| stream.upload(&[1]).map(drop)),

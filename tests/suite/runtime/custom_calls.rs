@@ -15,7 +15,7 @@ fn adding(f: &Fixture, platform: Platform) -> (CustomCall, Arc<AtomicUsize>) {
     let call = CustomCall::new("adding", platform, move |stream, args| {
         counter.fetch_add(1, Relaxed);
         // SAFETY: the tests pass two elements.
-        Ok(unsafe { kernel.launch(stream, Grid::new(1, 2), args)? })
+        unsafe { kernel.launch(stream, Grid::new(1, 2), args) }.map_err(Into::into)
     });
     (call, runs)
 }
