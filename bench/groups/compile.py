@@ -20,7 +20,7 @@ from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu
 
 import mosaic
 
-from . import Results, Row, against, medians, timed
+from . import AtMost, Results, Row, against, medians, timed
 from .kernels import CUDA_SAXPY, MLIR_GEMM, MLIR_SAXPY, triton_gemm, triton_saxpy
 
 ROUNDS = 5
@@ -43,6 +43,10 @@ def first_jax_result(function: Callable[..., Any], expected: float, *shapes: tup
     seconds = timed(lambda: results.append(jax.jit(function)(*args).block_until_ready()))
     assert (np.asarray(results[0]) == expected).all(), "the answer is wrong"
     return seconds * 1e3
+
+
+def own_kernel(text: str, name: str, cache: bool) -> mosaic.Kernel:
+    return mosaic.compile(text, device="cuda", cache="disk" if cache else "none").kernel(name)
 
 
 def with_triton(kernel: Any, grid: tuple[int, ...], *args: Any, cache: bool, **options: int) -> None:
@@ -104,6 +108,9 @@ def case(
     times = medians(ROUNDS, both(cache=False) | others)
     cold = Row("compile", name, "ms", times.pop("ours"), times)
     yield cold, against(cold, 0.5, "triton", "mosaic-gpu")
+    times = medians(4 * ROUNDS, both(cache=True))
+    hit = Row("compile", f"{name}, disk-cache hit", "ms", times.pop("ours"), times)
+    yield hit, [AtMost("hit / cold", hit.ours / cold.ours, 0.1)]
 
 
 def measure() -> Results:
@@ -111,7 +118,7 @@ def measure() -> Results:
     grid = mosaic.Grid.covering(SIZE, 256)
     yield from case(
         "saxpy",
-        lambda cache: mosaic.compile(MLIR_SAXPY, device="cuda").kernel("saxpy").launch(grid, 2.0, x, y),
+        lambda cache: own_kernel(MLIR_SAXPY, "saxpy", cache).launch(grid, 2.0, x, y),
         lambda cache: with_triton(triton_saxpy, (SIZE // 256,), 2.0, x, y, SIZE, 256, cache=cache),
         (y, 2 * x),
         {"mosaic-gpu": mosaic_gpu_saxpy, "nvrtc": nvrtc_saxpy},
@@ -121,7 +128,7 @@ def measure() -> Results:
     tiles = (SIZE // 128, SIZE // 256)
     yield from case(
         "gemm",
-        lambda cache: mosaic.compile(MLIR_GEMM, device="cuda").kernel("gemm").launch(mosaic.Grid(tiles, 384), a, b, c),
+        lambda cache: own_kernel(MLIR_GEMM, "gemm", cache).launch(mosaic.Grid(tiles, 384), a, b, c),
         lambda cache: with_triton(
             triton_gemm, tiles, a, b, c, SIZE, SIZE, SIZE, cache=cache, num_warps=8, num_stages=4
         ),

@@ -5,7 +5,7 @@
 
 from ._errors import ArgumentError, CompileError, Error
 from ._native import VERSION as __version__
-from ._native import Function, Grid, Kernel, Parameter, Program, compile, synchronize
+from ._native import Function, Grid, Kernel, Parameter, Program, compile, load, synchronize
 
 __all__ = [
     "ArgumentError",
@@ -18,5 +18,6 @@ __all__ = [
     "Program",
     "__version__",
     "compile",
+    "load",
     "synchronize",
 ]

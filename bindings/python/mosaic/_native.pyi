@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any, Literal, Self, final
 
 __all__ = [
@@ -9,10 +10,11 @@ __all__ = [
     "Parameter",
     "Program",
     "compile",
+    "load",
     "synchronize",
-    "xla_attributes",
     "xla_counts",
     "xla_handler",
+    "xla_launch",
     "xla_platform",
 ]
 
@@ -63,6 +65,8 @@ class Kernel:
     @property
     def name(self) -> str: ...
     @property
+    def program(self) -> Program: ...
+    @property
     def parameters(self) -> list[Parameter]: ...
     def launch(self, grid: Grid, /, *args: object, stream: object = None) -> None:
         """Launches it where the tensors are, on `stream` or else on the current stream of their library.
@@ -91,13 +95,20 @@ class Program:
     def functions(self) -> list[str]: ...
     @property
     def ptx(self) -> str: ...
+    def to_bytes(self) -> bytes:
+        """The contents of an artifact file, for `load`."""
     def kernel(self, name: str) -> Kernel:
         """The kernel of this name. Where several modules have one, write `module::name`."""
     def function(self, name: str) -> Function:
         """The public host function of this name."""
 
-def compile(text: str, *, name: str = "kernel.mlir", device: str | None = None) -> Program:
+def compile(
+    text: str, *, name: str = "kernel.mlir", device: str | None = None, cache: Literal["all", "disk", "none"] = "all"
+) -> Program:
     """Compiles MLIR for `cuda`, `cuda:N`, `sim` or `auto`; the default is `MOSAIC_DEVICE`. Errors call the text `name`."""
+
+def load(file: bytes | str | PathLike[str], *, device: str | None = None) -> Program:
+    """Opens an artifact file, or its contents, and takes the code that suits `device` best. It holds machine code."""
 
 def synchronize() -> None:
     """Waits for every device that Mosaic has used, and raises if a check has failed in any kernel there."""
@@ -105,4 +116,4 @@ def synchronize() -> None:
 def xla_platform(name: str) -> str: ...
 def xla_handler(platform: str) -> object: ...
 def xla_counts() -> tuple[int, int]: ...
-def xla_attributes(kernel: Kernel, grid: Grid, sources: Sequence[tuple[str, object]]) -> tuple[str, list[int]]: ...
+def xla_launch(kernel: Kernel, grid: Grid, sources: Sequence[tuple[str, object]]) -> list[int]: ...

@@ -1,5 +1,6 @@
 """Kernels as JAX functions, through an XLA custom call that can be part of a CUDA graph."""
 
+import hashlib
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -66,6 +67,8 @@ def function(
     """
     operation = Operation(kernel, grid, outputs, updates)
     written = sorted(operation.outputs + operation.updates)
+    artifact = kernel.program.to_bytes()
+    key = hashlib.sha256(artifact).hexdigest()
     register(platform)
 
     def call(*args: Any) -> Any:
@@ -79,7 +82,7 @@ def function(
             return ("operand", operands.index(index)) if index in operands else ("scalar", inputs[index])
 
         sources = [source(index) for index in range(len(operation.parameters))]
-        key, launch = _native.xla_attributes(kernel, operation.grid(args), sources)
+        launch = _native.xla_launch(kernel, operation.grid(args), sources)
         # Under `shard_map`, every result varies along the mesh axes that any operand does.
         varying = frozenset().union(*(_varying(inputs[index]) for index in operands))
         arrays = {index: _vary(inputs[index], varying) for index in operands}
@@ -92,7 +95,7 @@ def function(
             input_output_aliases={operands.index(index): written.index(index) for index in operation.updates},
             vmap_method="sequential",
         )
-        results = custom_call(*arrays.values(), key=key, launch=np.array(launch, np.uint64))
+        results = custom_call(*arrays.values(), artifact=artifact, key=key, launch=np.array(launch, np.uint64))
         return results[0] if len(results) == 1 else tuple(results)
 
     call.__name__ = call.__qualname__ = kernel.name

@@ -48,6 +48,12 @@ impl From<mosaic::Error> for Failure {
     }
 }
 
+impl From<mosaic::FileError> for Failure {
+    fn from(error: mosaic::FileError) -> Self {
+        Self::new(Status::INVALID_ARTIFACT, error)
+    }
+}
+
 /// What Python raised while an argument was read.
 impl From<PyErr> for Failure {
     fn from(error: PyErr) -> Self {

@@ -14,6 +14,7 @@ use crate::error::{Failure, Result};
 use crate::grid::Grid;
 use crate::module::{Loaded, Module};
 use crate::place::{Place, Queues};
+use crate::program::Program;
 
 #[pyclass(frozen, get_all, module = "mosaic")]
 pub struct Parameter {
@@ -111,6 +112,11 @@ impl Kernel {
     #[getter]
     fn name(&self) -> &str {
         &self.info.name
+    }
+
+    #[getter]
+    fn program(&self) -> Program {
+        Program(self.code.clone())
     }
 
     #[getter]

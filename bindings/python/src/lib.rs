@@ -16,8 +16,8 @@ mod _native {
     use crate::{
         grid::Grid,
         kernel::{Function, Kernel, Parameter},
-        program::{Program, compile, synchronize},
-        xla::{xla_attributes, xla_counts, xla_handler, xla_platform},
+        program::{Program, compile, load, synchronize},
+        xla::{xla_counts, xla_handler, xla_launch, xla_platform},
     };
 
     #[pymodule_export]

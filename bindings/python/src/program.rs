@@ -1,10 +1,12 @@
 use std::ffi::CString;
+use std::sync::Arc;
 
-use mosaic::compiler::{self, Options, Severity, Source};
+use mosaic::compiler::{Options, Source};
 use mosaic::runtime::{Device, DeviceChoice, DeviceInfo, SimOptions};
-use mosaic::{Status, Target};
+use mosaic::{Bundle, Cache, DiskCache, Status, Target};
 use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use crate::error::{Failure, Result};
 use crate::kernel::{Code, Function, Kernel};
@@ -12,7 +14,7 @@ use crate::module::Module;
 use crate::place::{Place, Queues};
 
 #[pyclass(frozen, module = "mosaic")]
-pub struct Program(Code);
+pub struct Program(pub Code);
 
 /// The place that `device` names, and what runs there. This makes no CUDA context, which would take GPU memory.
 fn choose(device: Option<&str>) -> Result<(Place, Target)> {
@@ -23,17 +25,43 @@ fn choose(device: Option<&str>) -> Result<(Place, Target)> {
     Ok((Place::Gpu(ordinal), DeviceInfo::cuda(ordinal)?.arch.into()))
 }
 
-#[pyfunction]
-#[pyo3(signature = (text, *, name="kernel.mlir", device=None))]
-pub fn compile(py: Python<'_>, text: &str, name: &str, device: Option<&str>) -> PyResult<Program> {
-    let (home, compiled) = py.detach(|| -> Result<_> {
-        let (home, target) = choose(device)?;
-        Ok((home, compiler::compile(&Source::new(name, text), &Options::new(target)).map_err(mosaic::Error::from)?))
-    })?;
-    for warning in compiled.diagnostics.iter().filter(|it| it.severity == Severity::Warning) {
-        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(warning.to_string()).unwrap_or_default(), 1)?;
+fn choose_cache(name: &str) -> Result<Arc<Cache>> {
+    match name {
+        "all" => Ok(Cache::shared()),
+        "disk" => Ok(Cache::new(0, DiskCache::from_env()).into()),
+        "none" => Ok(Cache::new(0, None).into()),
+        _ => Err(Failure::invalid(format!("unknown cache `{name}`; choose all, disk or none"))),
     }
-    Ok(Program(Code { module: Module::new(compiled.artifact.into()), home }))
+}
+
+#[pyfunction]
+#[pyo3(signature = (text, *, name="kernel.mlir", device=None, cache="all"))]
+pub fn compile(py: Python<'_>, text: &str, name: &str, device: Option<&str>, cache: &str) -> PyResult<Program> {
+    let (home, artifact) = py.detach(|| -> Result<_> {
+        let (home, target) = choose(device)?;
+        let compiled = choose_cache(cache)?.compile(&Source::new(name, text), &Options::new(target));
+        Ok((home, compiled.map_err(mosaic::Error::from)?))
+    })?;
+    for warning in &artifact.warnings {
+        PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(warning.as_str()).unwrap_or_default(), 1)?;
+    }
+    Ok(Program(Code { module: Module::new(artifact), home }))
+}
+
+#[pyfunction]
+#[pyo3(signature = (file, *, device=None))]
+pub fn load(file: &Bound<'_, PyAny>, device: Option<&str>) -> PyResult<Program> {
+    let contents = match file.cast::<PyBytes>() {
+        Ok(bytes) => bytes.clone(),
+        Err(_) => file.py().import("pathlib")?.call_method1("Path", (file,))?.call_method0("read_bytes")?.extract()?,
+    };
+    let (bundle, (home, target)) = (Bundle::from_bytes(contents.as_bytes()).map_err(Failure::from)?, choose(device)?);
+    let artifact = bundle.best_for(target).ok_or_else(|| {
+        let held: Vec<_> = bundle.artifacts().iter().map(|artifact| artifact.arch).collect();
+        let device = if target.simulated { "the simulator".into() } else { target.arch.to_string() };
+        Failure::new(Status::NO_BINARY_FOR_GPU, format!("the file has code for {held:?}, and none for {device}"))
+    })?;
+    Ok(Program(Code { module: Module::new(artifact.clone().into()), home }))
 }
 
 #[pyfunction]
@@ -65,6 +93,10 @@ impl Program {
     #[getter]
     fn ptx(&self) -> String {
         self.0.module.artifact.ptx()
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        self.0.module.artifact.to_bytes()
     }
 
     fn kernel(&self, name: &str) -> Result<Kernel> {

@@ -1,11 +1,15 @@
 """JAX and PyTorch are tested on the device that MOSAIC_DEVICE chooses, and NumPy always on the simulator."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import mosaic
+
+CACHE = tempfile.TemporaryDirectory()
+os.environ["MOSAIC_CACHE_DIR"] = CACHE.name
 
 SOURCE = Path(__file__).with_name("kernels.mlir").read_text()
 PROGRAM = mosaic.compile(SOURCE, name="kernels.mlir")

@@ -87,6 +87,8 @@ def test_a_damaged_custom_call_is_an_error():
     call = jax.ffi.ffi_call("mosaic_launch", jax.ShapeDtypeStruct((1,), jnp.float32))
     with pytest.raises(Exception, match="the custom call has no"):
         call().block_until_ready()
+    with pytest.raises(Exception, match="cut short"):
+        call(key="new", artifact=PROGRAM.to_bytes()[:20]).block_until_ready()
 
 
 @needs_gpu

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import PROGRAM, needs_gpu
+from conftest import PROGRAM, SOURCE, needs_gpu
 
 import mosaic
 from mosaic import Grid
@@ -106,6 +106,32 @@ def test_threads_share_an_input(simulated):
 def test_a_host_function_gives_its_results(simulated):
     length, copy = simulated.function("add_twice")(ONES, np.ones(8, np.float32))
     assert (length, copy.tolist()) == (8, [3] * 8)
+
+
+def test_an_artifact_file_loads(simulated, tmp_path):
+    contents, file = simulated.to_bytes(), tmp_path / "kernels.mosaic"
+    file.write_bytes(contents)
+    y = np.zeros(8, np.float32)
+    for source in (contents, file, str(file)):
+        mosaic.load(source, device="sim").kernel("saxpy").launch(Grid(1, 8), 1.0, ONES, y)
+    assert y.tolist() == [3] * 8
+    with pytest.raises(mosaic.Error) as raised:
+        mosaic.load(contents[:-1], device="sim")
+    assert raised.value.status_name == "MOSAIC_ERROR_INVALID_ARTIFACT"
+    with pytest.raises(FileNotFoundError):
+        mosaic.load(tmp_path / "missing")
+
+
+def test_the_disk_cache_is_used_unless_it_is_turned_off(tmp_path, monkeypatch):
+    monkeypatch.setenv("MOSAIC_CACHE_DIR", str(tmp_path / "cache"))
+
+    def entries_after(cache):
+        mosaic.compile(SOURCE, device="sim", cache=cache)
+        return [file.stat().st_ino for file in tmp_path.rglob("*") if file.is_file() and file.stat().st_size > 1000]
+
+    assert entries_after("none") == []
+    written = entries_after("disk")
+    assert len(written) == 1 and entries_after("disk") == written
 
 
 def test_the_example_gemm():

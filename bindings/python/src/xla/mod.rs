@@ -1,18 +1,20 @@
 //! The XLA FFI handler that launches a kernel: on the GPU for the CUDA platform, and on the simulator for the CPU's.
+//!
+//! A custom call holds all that it needs, so it runs in any process that has the handler. Its attributes are `artifact`,
+//! the contents of an artifact file; `key`, a digest of those; and [`launch`].
 
 mod ffi;
 mod launch;
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use mosaic::Status;
 use mosaic::artifact::{Access, KernelInfo, Param, ParamType};
 use mosaic::runtime::{Arg, Platform, RawView, Scalar};
+use mosaic::{Artifact, Status};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use smallvec::SmallVec;
@@ -71,8 +73,13 @@ fn serve(frame: &CallFrame, cuda: bool) -> Result<()> {
 }
 
 fn find_module(frame: &CallFrame) -> Result<Arc<Module>> {
-    let found = lock(&MODULES).get(frame.bytes("key")?).cloned();
-    found.ok_or_else(|| Failure::new(Status::NOT_FOUND, "this process has not traced the kernel"))
+    let (key, mut modules) = (frame.bytes("key")?, lock(&MODULES));
+    if let Some(known) = modules.get(key) {
+        return Ok(known.clone());
+    }
+    let module = Module::new(Artifact::from_bytes(frame.bytes("artifact")?)?.into());
+    modules.insert(key.to_vec(), module.clone());
+    Ok(module)
 }
 
 fn read_arguments<'a>(
@@ -130,13 +137,9 @@ pub fn xla_counts() -> (u64, u64) {
     (COUNTS[0].load(Relaxed), COUNTS[1].load(Relaxed))
 }
 
-/// The attributes `key` and `launch`. Each source is `("scalar", number)`, `("operand", index)` or `("result", index)`.
+/// The attribute `launch`. Each source is `("scalar", number)`, `("operand", index)` or `("result", index)`.
 #[pyfunction]
-pub fn xla_attributes(
-    kernel: &Kernel,
-    grid: &Grid,
-    sources: Vec<(String, Bound<'_, PyAny>)>,
-) -> Result<(String, Vec<u64>)> {
+pub fn xla_launch(kernel: &Kernel, grid: &Grid, sources: Vec<(String, Bound<'_, PyAny>)>) -> Result<Vec<u64>> {
     let KernelInfo { name, params, .. } = &kernel.info;
     check_count(params, sources.len()).map_err(|failure| failure.in_kernel(name))?;
     let encode = |(index, (kind, value)): (usize, &(String, Bound<'_, PyAny>))| {
@@ -148,10 +151,5 @@ pub fn xla_attributes(
         pair.map_err(|failure| failure.context(describe(params, index)).in_kernel(name))
     };
     let sources = sources.iter().enumerate().map(encode).collect::<Result<Vec<_>>>()?;
-    let module = &kernel.code.module;
-    let mut hasher = DefaultHasher::new();
-    format!("{:?}", module.artifact).hash(&mut hasher);
-    let key = format!("{:016x}", hasher.finish());
-    lock(&MODULES).entry(key.clone().into_bytes()).or_insert_with(|| module.clone());
-    Ok((key, Launch { kernel: kernel.index, grid: grid.0, sources: &sources }.encode()))
+    Ok(Launch { kernel: kernel.index, grid: grid.0, sources: &sources }.encode())
 }
