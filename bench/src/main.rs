@@ -13,7 +13,9 @@ mod kernels;
 mod launch;
 mod measure;
 mod simulator;
+mod unload;
 
+use std::num::NonZero;
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
@@ -27,6 +29,12 @@ struct Cli {
     /// Threads in each block of the bandwidth benchmark
     #[arg(long, default_value_t = 256)]
     threads: usize,
+    /// Cycles of the unload benchmark
+    #[arg(long, default_value = "10000")]
+    cycles: NonZero<usize>,
+    /// Threads that share those cycles
+    #[arg(long, default_value = "8")]
+    workers: NonZero<usize>,
     /// NVRTC's library
     #[arg(long, env = "MOSAIC_NVRTC", default_value = "libnvrtc.so.13")]
     nvrtc: String,
@@ -47,6 +55,8 @@ enum Benchmark {
     Gemm,
     /// The simulator against a scalar loop. Needs no GPU
     Simulator,
+    /// Resident memory over cycles of compile, run and drop. Needs no GPU
+    Unload,
 }
 
 fn main() -> ExitCode {
@@ -64,6 +74,7 @@ fn main() -> ExitCode {
             Benchmark::Compile => compile::run(&cli.nvrtc),
             Benchmark::Gemm => gemm::run(&cli.cublas),
             Benchmark::Simulator => simulator::run(),
+            Benchmark::Unload => unload::run(cli.cycles.get(), cli.workers.get()),
         };
         all_met &=
             met.inspect_err(|error| eprintln!("error: {benchmark:?} was not measured: {error:#}")).unwrap_or(false);

@@ -1,0 +1,67 @@
+//! Resident memory over many cycles of compiling, running and dropping a program.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use mosaic::Cache;
+use mosaic::compiler::Source;
+use mosaic::prelude::*;
+use mosaic::runtime::{Arg, Value};
+
+use crate::measure::{Target, report};
+
+/// Every cycle has a program of its own, with a kernel and host code.
+const PROGRAM: &str = "module attributes {gpu.container_module} {
+  func.func @main(%out: memref<1xi64>) -> i64 {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %cycle = arith.constant CYCLE : i64
+    gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+               threads(%tx, %ty, %tz) in (%sx = %c1, %sy = %c1, %sz = %c1) {
+      %own = arith.constant CYCLE : i64
+      memref.store %own, %out[%c0] : memref<1xi64>
+      gpu.terminator
+    }
+    return %cycle : i64
+  }
+}";
+
+fn resident_mib() -> Result<f64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+    Ok(kib.context("the system does not report resident memory")?.parse::<f64>()? / 1024.0)
+}
+
+fn cycle_through(engine: &Engine, cycles: impl Iterator<Item = usize>) -> Result<()> {
+    let stream = engine.device().stream()?;
+    let mut out = stream.zeros::<i64, 1>([1])?;
+    for cycle in cycles {
+        let program = engine.load_source(&Source::new("cycle.mlir", PROGRAM.replace("CYCLE", &cycle.to_string())))?;
+        // SAFETY: its kernel writes the one element that it is given.
+        let results = unsafe { program.entry("main")?.call(&stream, &[Arg::from(out.view_mut().raw())])? };
+        let is_right = results == [Value::Scalar((cycle as i64).into())] && stream.download(&out)? == [cycle as i64];
+        ensure!(is_right, "cycle {cycle} gave a wrong answer");
+    }
+    Ok(())
+}
+
+pub fn run(cycles: usize, workers: usize) -> Result<bool> {
+    // A small cache is full by the end of the warm-up, so that its evictions are measured too.
+    let engine = Engine::new(&Device::from_env()?).cache(Arc::new(Cache::new(64 << 10, None)));
+    let resident_after = |all: Range<usize>| {
+        thread::scope(|scope| {
+            let (engine, all) = (&engine, &all);
+            let start = |first| scope.spawn(move || cycle_through(engine, all.clone().skip(first).step_by(workers)));
+            let started: Vec<_> = (0..workers).map(start).collect();
+            started.into_iter().try_for_each(|worker| worker.join().map_err(|_| anyhow!("a worker panicked"))?)
+        })?;
+        resident_mib()
+    };
+    let warm_up = (cycles / 10).max(50);
+    let (before, after) = (resident_after(0..warm_up)?, resident_after(warm_up..warm_up + cycles)?);
+    let details =
+        format!("{before:.1} MiB after {warm_up} cycles, {after:.1} MiB after {cycles} more, on {workers} threads");
+    Ok(report("resident memory after unloading / before", after / before, Target::AtMost(1.05), &details))
+}
