@@ -6,9 +6,9 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use mosaic::compiler::Source;
-use mosaic::runtime;
+use mosaic::{Bundle, FileError, runtime};
 
 /// Linux follows no more links than this either.
 const MAX_LINKS: usize = 40;
@@ -48,9 +48,25 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// What a file holds, going by its contents.
+pub enum Input {
+    Source(Source),
+    Artifact(Bundle),
+}
+
+pub fn read_input(path: &Path) -> Result<Input> {
+    let (name, bytes) = (if is_standard(path) { "<stdin>".into() } else { path.to_string_lossy() }, read(path)?);
+    match Bundle::from_bytes(&bytes) {
+        Err(FileError::NotAnArtifact) => Ok(Input::Source(Source::new(name, bytes))),
+        opened => opened.map(Input::Artifact).with_context(|| format!("cannot open {name}")),
+    }
+}
+
 pub fn read_source(path: &Path) -> Result<Source> {
-    let name = if is_standard(path) { "<stdin>".into() } else { path.to_string_lossy() };
-    Ok(Source::new(name, read(path)?))
+    match read_input(path)? {
+        Input::Source(source) => Ok(source),
+        Input::Artifact(_) => bail!("{} is a compiled artifact, not MLIR; `run` and `inspect` take it", path.display()),
+    }
 }
 
 /// Writes to standard output.

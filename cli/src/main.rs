@@ -2,6 +2,7 @@
 
 mod arguments;
 mod array;
+mod c;
 mod commands;
 mod compiling;
 mod files;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use mosaic::compiler;
 
-use crate::commands::{compile, doctor, opt, run};
+use crate::commands::{cache, compile, doctor, inspect, opt, run};
 use crate::files::{is_closed_pipe, say};
 
 /// Compile and run GPU kernels written in MLIR.
@@ -31,10 +32,14 @@ struct Cli {
 enum Command {
     /// Compile a program, and print its PTX or another form of it. Needs no GPU
     Compile(compile::Args),
-    /// Compile a program, and call one of its host functions or launch one of its kernels
+    /// Compile a program or open an artifact, and call one of its host functions or launch one of its kernels
     Run(Box<run::Args>),
     /// Run passes on a program, and print the MLIR that results
     Opt(opt::Args),
+    /// Show what an artifact file holds
+    Inspect(inspect::Args),
+    /// Show the cache of compiled programs, or clear it
+    Cache(cache::Args),
     /// Report the toolchain, the driver and the cards, and what to do about anything missing
     Doctor,
 }
@@ -44,6 +49,8 @@ fn main() -> ExitCode {
         Command::Compile(args) => compile::main(&args),
         Command::Run(args) => run::main(&args),
         Command::Opt(args) => opt::main(&args),
+        Command::Inspect(args) => inspect::main(&args),
+        Command::Cache(args) => cache::main(&args),
         Command::Doctor => doctor::main(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

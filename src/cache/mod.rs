@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 pub use disk::{DiskCache, DiskUsage};
 use mosaic_abi::Artifact;
-use mosaic_lowering::{Options, Result, Source, compile};
+use mosaic_lowering::{Compiled, Options, Result, Source, compile};
 
 use self::memory::Memory;
 
@@ -68,10 +68,21 @@ impl Cache {
 
     /// The artifact for this source. A failure is not kept, and options that ask for dumps always compile.
     pub fn compile(&self, source: &Source, options: &Options) -> Result<Arc<Artifact>> {
+        self.compile_reporting(source, options, |_| {})
+    }
+
+    /// The same, and shows `report` the times and the diagnostics if it had to compile.
+    #[doc(hidden)]
+    pub fn compile_reporting(
+        &self,
+        source: &Source,
+        options: &Options,
+        report: impl FnOnce(&Compiled),
+    ) -> Result<Arc<Artifact>> {
         let count = |answer: Answer| self.counts[answer as usize].fetch_add(1, Relaxed);
         let build = || {
             count(Answer::Compile);
-            compile(source, options).map(|compiled| Arc::new(compiled.artifact))
+            compile(source, options).inspect(report).map(|compiled| Arc::new(compiled.artifact))
         };
         let Some(key) = options.cache_key(source)? else { return build() };
         let memory = || self.memory.lock().unwrap_or_else(PoisonError::into_inner);

@@ -4,11 +4,12 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use mosaic::Artifact;
-use mosaic::compiler::{self, Assembler, Listing, Options};
+use mosaic::compiler::{self, Assembler, Listing, Options, Source};
+use mosaic::{Arch, Artifact, Bundle, Target};
 
 use super::bad_usage;
-use crate::compiling::CompileFlags;
+use crate::c;
+use crate::compiling::{CompileFlags, local_arch};
 use crate::files::{self, say};
 
 #[derive(clap::Args)]
@@ -21,6 +22,12 @@ pub struct Args {
     /// Where to write it, or `-` for standard output
     #[arg(short, long, value_name = "PATH", default_value = "-")]
     output: PathBuf,
+    /// Add the simulator's code to an artifact, an object or a shared library
+    #[arg(long)]
+    simulator: bool,
+    /// What the C names of the entries begin with [default: the file's name and `_`]
+    #[arg(long, value_name = "TEXT")]
+    prefix: Option<String>,
     #[command(flatten)]
     flags: CompileFlags,
 }
@@ -39,12 +46,29 @@ enum Emit {
     Llvm,
     /// The host module as optimised LLVM IR
     HostLlvm,
+    /// An artifact file, for one or several architectures
+    Artifact,
+    /// An ELF object with a C function for each entry
+    Object,
+    /// The same as a shared library. Needs `cc`
+    Shared,
+    /// The C header for an object or a shared library
+    Header,
 }
 
 impl Emit {
+    /// Whether it is made from an artifact file.
+    fn is_bundled(self) -> bool {
+        matches!(self, Self::Artifact | Self::Object | Self::Shared | Self::Header)
+    }
+
+    fn is_binary(self) -> bool {
+        matches!(self, Self::Cubin | Self::Artifact | Self::Object | Self::Shared)
+    }
+
     fn listing(self) -> Option<Listing> {
         match self {
-            Self::Ptx | Self::Cubin => None,
+            Self::Ptx | Self::Cubin | Self::Artifact | Self::Object | Self::Shared | Self::Header => None,
             Self::Mlir => Some(Listing::Mlir),
             Self::HostMlir => Some(Listing::HostMlir),
             Self::Llvm => Some(Listing::Llvm),
@@ -57,7 +81,11 @@ pub fn main(args: &Args) -> Result<()> {
     check_usage(args)?;
     let source = files::read_source(&args.file)?;
     files::check_writable(&args.output)?;
-    let options = args.emit.listing().into_iter().fold(args.flags.options(None), Options::keep);
+    if args.emit.is_bundled() {
+        return files::write(&args.output, &bundled(args, &source)?);
+    }
+    let target = args.flags.one_arch()?.unwrap_or_else(local_arch).into();
+    let options = args.emit.listing().into_iter().fold(args.flags.options(target), Options::keep);
     let compiled = args.flags.compile(&source, &options)?;
     if args.emit == Emit::Cubin {
         let binary = binary(&compiled.artifact).with_context(|| format!("no cubin for {}", source.name()))?;
@@ -71,12 +99,41 @@ pub fn main(args: &Args) -> Result<()> {
     files::write(&args.output, text.as_bytes())
 }
 
+fn bundled(args: &Args, source: &Source) -> Result<Vec<u8>> {
+    let architectures = args.flags.architectures();
+    // The simulator is an H100.
+    let is_simulated = |arch: Arch| args.simulator && arch.ptx_runs_on(9, 0);
+    if args.simulator && !architectures.iter().copied().any(is_simulated) {
+        return Err(bad_usage("the simulator runs code for sm_90a and earlier; add one with `--arch`"));
+    }
+    let compile = |&arch: &Arch| {
+        let target = if is_simulated(arch) { Target::simulated(arch) } else { arch.into() };
+        Ok(args.flags.compile(source, &args.flags.options(target))?.artifact)
+    };
+    let bundle: Bundle = architectures.iter().map(compile).collect::<Result<_>>()?;
+    let functions = || {
+        let stem = args.file.file_stem().filter(|_| !files::is_standard(&args.file));
+        let prefix =
+            args.prefix.clone().unwrap_or_else(|| format!("{}_", stem.unwrap_or("program".as_ref()).display()));
+        c::functions(&bundle, &prefix).with_context(|| format!("cannot make C functions of {}", source.name()))
+    };
+    match args.emit {
+        Emit::Header => Ok(c::header(&functions()?).into_bytes()),
+        Emit::Object => c::object(&bundle, &functions()?),
+        Emit::Shared => c::shared_library(&c::object(&bundle, &functions()?)?),
+        _ => Ok(bundle.to_bytes()),
+    }
+}
+
 fn check_usage(args: &Args) -> Result<()> {
+    if !args.emit.is_bundled() && (args.simulator || args.prefix.is_some()) {
+        return Err(bad_usage("`--simulator` and `--prefix` need `--emit artifact`, `object`, `shared` or `header`"));
+    }
     if args.emit == Emit::Cubin && args.flags.assembler == Assembler::Driver {
         return Err(bad_usage("`--assembler driver` makes no cubin: the driver compiles PTX as it loads it"));
     }
-    if args.emit == Emit::Cubin && files::is_standard(&args.output) && io::stdout().is_terminal() {
-        return Err(bad_usage("a cubin is not text: name a file with `-o`, or redirect standard output"));
+    if args.emit.is_binary() && files::is_standard(&args.output) && io::stdout().is_terminal() {
+        return Err(bad_usage("this output is not text: name a file with `-o`, or redirect standard output"));
     }
     if files::is_same_file(&args.file, &args.output) {
         return Err(bad_usage("the output would overwrite the input"));

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
+use mosaic::Arch;
 use mosaic::artifact::ParamType;
 use mosaic::runtime::{
     Device, DeviceChoice, Dim3, Entry, Grid, Kernel, PatternKind, Program, SimOptions, Stream, Value,
@@ -13,12 +14,13 @@ use super::bad_usage;
 use crate::arguments::{Arguments, Place};
 use crate::array::Array;
 use crate::compiling::CompileFlags;
-use crate::{files, npy};
+use crate::files::{self, Input};
+use crate::npy;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// MLIR text or bytecode, or `-` for standard input
+    /// MLIR text or bytecode, an artifact, or `-` for standard input
     file: PathBuf,
     /// The host function to call
     #[arg(long, value_name = "NAME", default_value = "main", conflicts_with = "kernel")]
@@ -145,11 +147,10 @@ impl Launch {
 
 pub fn main(args: &Args) -> Result<()> {
     let choice = args.device.map_or_else(DeviceChoice::from_env, Ok).map_err(|error| bad_usage(error.message()))?;
-    let source = files::read_source(&args.file)?;
+    let (arch, input) = (args.flags.one_arch()?, files::read_input(&args.file)?);
     args.saves.iter().try_for_each(|save| files::check_writable(&save.path))?;
     let device = args.simulation.open(choice)?;
-    let compiled = args.flags.compile(&source, &args.flags.options(Some(device.target())))?;
-    let (program, stream) = (device.load(compiled.artifact)?, device.stream()?);
+    let (program, stream) = (load(&args.flags, arch, &input, &device)?, device.stream()?);
     let outcome = match args.launch.kernel_and_grid() {
         Some((name, grid)) => launch(args, &program.kernel(name)?, grid, &stream),
         None => call(args, &find_entry(&program, &args.entry)?, &stream),
@@ -161,6 +162,23 @@ pub fn main(args: &Args) -> Result<()> {
             bail!("standard output was closed, so the run was cut short and not all was saved")
         }
         outcome => outcome,
+    }
+}
+
+fn load(flags: &CompileFlags, arch: Option<Arch>, input: &Input, device: &Device) -> Result<Program> {
+    let mut target = device.target();
+    match input {
+        Input::Source(source) => {
+            target.arch = arch.unwrap_or(target.arch);
+            Ok(device.load(flags.compile_cached(source, &flags.options(target))?)?)
+        }
+        Input::Artifact(_) if flags.shape_the_code() => {
+            bail!("an artifact is compiled already, so it takes no flags of the compiler")
+        }
+        Input::Artifact(bundle) if target.simulated && bundle.best_for(target).is_none() => {
+            bail!("the artifact has no code for the simulator\n  help: compile it with `--simulator`")
+        }
+        Input::Artifact(bundle) => Ok(device.load_bundle(bundle)?),
     }
 }
 

@@ -1,5 +1,8 @@
 //! The command line's contract, checked on the real binary.
 
+mod artifacts;
+mod c_programs;
+mod cache;
 mod compile;
 mod files;
 mod run;

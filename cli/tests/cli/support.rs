@@ -39,8 +39,16 @@ impl Scratch {
 
     /// The command with these space-separated arguments.
     pub fn command(&self, args: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mosaic-cli"));
-        command.args(args.split_whitespace()).current_dir(self.0.path());
+        let mut command = self.program(env!("CARGO_BIN_EXE_mosaic-cli"));
+        command.args(args.split_whitespace());
+        command
+    }
+
+    /// A program that runs in this folder, with a cache of its own.
+    pub fn program(&self, path: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(path.as_ref());
+        command.current_dir(self.0.path());
+        command.env("MOSAIC_CACHE_DIR", self.path("cache")).env_remove("MOSAIC_CACHE_BYTES");
         // `auto` would say on standard error that it falls back.
         if std::env::var_os("MOSAIC_DEVICE").is_none() && mosaic::runtime::DeviceInfo::cuda(0).is_err() {
             command.env("MOSAIC_DEVICE", "sim");

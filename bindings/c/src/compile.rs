@@ -1,0 +1,103 @@
+//! `mosaic_compile`, which refuses in a library without the compiler.
+
+use std::ffi::{c_char, c_void};
+
+use mosaic_abi::{Status, Target};
+
+use crate::boundary::{Failure, Out, Result, given, guard, slice, text, to_heap};
+use crate::device::DeviceHandle;
+
+#[repr(C)]
+pub struct COptions {
+    struct_size: usize,
+    arch: *const c_char,
+    opt_level: i32,
+    fast_math: i32,
+    line_info: i32,
+    simulator: i32,
+    on_warning: Option<unsafe extern "C" fn(*mut c_void, *const c_char)>,
+    context: *mut c_void,
+}
+
+impl COptions {
+    const DEFAULT: Self = Self {
+        struct_size: size_of::<Self>(),
+        arch: std::ptr::null(),
+        opt_level: 3,
+        fast_math: 0,
+        line_info: 0,
+        simulator: 0,
+        on_warning: None,
+        context: std::ptr::null_mut(),
+    };
+
+    /// # Safety
+    /// `arch` is null or a C string.
+    unsafe fn checked_target(&self, device: Option<&DeviceHandle>) -> Result<Target> {
+        if self.struct_size != size_of::<Self>() {
+            let (given, own) = (self.struct_size, size_of::<Self>());
+            return Err(Failure::invalid(format!(
+                "`struct_size` is {given}, not {own}; start from this release's MOSAIC_OPTIONS_INIT"
+            )));
+        }
+        if !(0..=3).contains(&self.opt_level) {
+            return Err(Failure::invalid(format!("`opt_level` is {}, and must be 0 to 3", self.opt_level)));
+        }
+        let mut target = device.map_or_else(Target::default, |handle| handle.device.target());
+        // SAFETY: the caller's promise.
+        if let Some(arch) = unsafe { text(self.arch, "`arch`")? } {
+            target.arch = arch.parse().map_err(Failure::invalid)?;
+        }
+        target.simulated |= self.simulator != 0;
+        Ok(target)
+    }
+}
+
+#[cfg(feature = "compiler")]
+fn compile(name: &str, source: &[u8], target: Target, given: &COptions) -> Result<Vec<u8>> {
+    use std::io::Write;
+
+    use mosaic::compiler::{Options, Source};
+
+    let options = Options::new(target).opt_level(given.opt_level as u8);
+    let options = options.fast_math(given.fast_math != 0).line_info(given.line_info != 0);
+    let compiled = mosaic::Cache::shared().compile(&Source::new(name, source.to_vec()), &options);
+    let artifact = compiled.map_err(|error| Failure::new(Status::COMPILE_FAILED, error))?;
+    for warning in &artifact.warnings {
+        match given.on_warning {
+            // SAFETY: C gave this function to be called with this context.
+            Some(warn) => unsafe { warn(given.context, crate::boundary::c_string(warning).as_ptr()) },
+            None => drop(writeln!(std::io::stderr(), "{warning}")),
+        }
+    }
+    Ok(artifact.to_bytes())
+}
+
+#[cfg(not(feature = "compiler"))]
+fn compile(_: &str, _: &[u8], _: Target, _: &COptions) -> Result<Vec<u8>> {
+    Err(Failure::new(Status::NOT_SUPPORTED, "this library was built without the compiler; load an artifact instead"))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mosaic_compile(
+    device: Option<&DeviceHandle>,
+    name: *const c_char,
+    source: *const u8,
+    source_size: usize,
+    options: Option<&COptions>,
+    artifact: Out<'_, *mut c_void>,
+    artifact_size: Out<'_, usize>,
+) -> i32 {
+    guard(|| {
+        let (artifact, artifact_size) = (given(artifact, "`artifact`")?, given(artifact_size, "`artifact_size`")?);
+        let options = options.unwrap_or(&COptions::DEFAULT);
+        // SAFETY: the caller's promise.
+        let (name, source, target) = unsafe {
+            (text(name, "`name`")?, slice(source, source_size, "`source`")?, options.checked_target(device)?)
+        };
+        let bytes = compile(given(name, "`name`")?, source, target, options)?;
+        artifact.write(to_heap(&bytes)?);
+        artifact_size.write(bytes.len());
+        Ok(())
+    })
+}

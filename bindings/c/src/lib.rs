@@ -1,0 +1,10 @@
+//! Mosaic's C library. `include/mosaic.h` documents each function, and what its caller promises: every pointer is null
+//! or valid for what its type and its count say, and every handle came from this library and has not been freed.
+
+mod boundary;
+mod compile;
+mod device;
+mod memory;
+mod program;
+mod thunk;
+mod value;

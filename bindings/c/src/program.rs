@@ -1,0 +1,119 @@
+//! Loading, launching and calling.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+
+use mosaic_abi::{Bundle, Status};
+use mosaic_runtime::{Device, Grid, Kernel, Program};
+
+use crate::boundary::{Failure, Out, Result, create, destroy, elements, given, guard, slice, text};
+use crate::device::{DeviceHandle, StreamHandle};
+use crate::value::{self, CValue, with_args};
+
+const COOPERATIVE: u64 = 1;
+const PROGRAMMATIC: u64 = 2;
+
+#[repr(C)]
+pub struct CGrid {
+    blocks: [usize; 3],
+    threads: [usize; 3],
+    cluster: [usize; 3],
+    shared_bytes: usize,
+    flags: u64,
+}
+
+impl CGrid {
+    fn grid(&self) -> Result<Grid> {
+        if self.flags & !(COOPERATIVE | PROGRAMMATIC) != 0 {
+            return Err(Failure::invalid(format!("the grid has unknown flags: {:#x}", self.flags)));
+        }
+        let mut grid = Grid::new(self.blocks, self.threads).shared_bytes(self.shared_bytes);
+        grid.cluster = (self.cluster != [0; 3]).then(|| self.cluster.into());
+        (grid.cooperative, grid.programmatic) = (self.flags & COOPERATIVE != 0, self.flags & PROGRAMMATIC != 0);
+        Ok(grid)
+    }
+}
+
+pub fn load(device: &Device, artifact: &[u8]) -> Result<Program> {
+    let bundle = Bundle::from_bytes(artifact).map_err(|error| Failure::new(Status::INVALID_ARTIFACT, error))?;
+    Ok(device.load_bundle(&bundle)?)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mosaic_program_load(
+    device: Option<&DeviceHandle>,
+    artifact: *const u8,
+    size: usize,
+    out: Out<'_, Box<Program>>,
+) -> i32 {
+    // SAFETY: the caller's promise.
+    create(out, || load(&given(device, "`device`")?.device, unsafe { slice(artifact, size, "`artifact`")? }))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn mosaic_program_free(program: Option<Box<Program>>) {
+    destroy(program);
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mosaic_program_kernel(
+    program: Option<&Program>,
+    name: *const c_char,
+    out: Out<'_, Box<Kernel>>,
+) -> i32 {
+    // SAFETY: the caller's promise.
+    create(out, || Ok(given(program, "`program`")?.kernel(given(unsafe { text(name, "`name`")? }, "`name`")?)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn mosaic_kernel_free(kernel: Option<Box<Kernel>>) {
+    destroy(kernel);
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mosaic_kernel_launch(
+    kernel: Option<&Kernel>,
+    stream: Option<&StreamHandle>,
+    grid: Option<&CGrid>,
+    args: *const CValue,
+    arg_count: usize,
+) -> i32 {
+    guard(|| {
+        let (kernel, stream) = (given(kernel, "`kernel`")?, &given(stream, "`stream`")?.stream);
+        let grid = given(grid, "`grid`")?.grid()?;
+        // SAFETY: the caller's promise; whoever launches a kernel vouches for it.
+        unsafe {
+            with_args(&kernel.info().params, slice(args, arg_count, "`args`")?, |args| {
+                kernel.launch(stream, grid, args)
+            })
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mosaic_program_call(
+    program: Option<&Program>,
+    entry: *const c_char,
+    stream: Option<&StreamHandle>,
+    args: *const CValue,
+    arg_count: usize,
+    results: *mut MaybeUninit<CValue>,
+    result_count: usize,
+) -> i32 {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let (name, args) = unsafe { (given(text(entry, "`entry`")?, "`entry`")?, slice(args, arg_count, "`args`")?) };
+        let (entry, stream) = (given(program, "`program`")?.entry(name)?, &given(stream, "`stream`")?.stream);
+        let (results, wanted) = (elements(results, result_count, "`results`")?, entry.info().results.len());
+        if wanted != result_count {
+            return Err(Failure::invalid(format!("`{name}` has {wanted} results, and got room for {result_count}")));
+        }
+        // SAFETY: the caller's promise; whoever calls an entry vouches for it.
+        let values = unsafe { with_args(&entry.info().params, args, |args| entry.call(stream, args))? };
+        // SAFETY: the caller's promise.
+        for (slot, value) in unsafe { &mut *results }.iter_mut().zip(value::results(values)?) {
+            slot.write(value);
+        }
+        Ok(())
+    })
+}
