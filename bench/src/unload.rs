@@ -28,7 +28,10 @@ const PROGRAM: &str = "module attributes {gpu.container_module} {
   }
 }";
 
+/// The allocator keeps freed pages for each thread that compiled, in amounts that vary, so they are given back first.
 fn resident_mib() -> Result<f64> {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::malloc_trim(0) };
     let status = fs::read_to_string("/proc/self/status")?;
     let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
     Ok(kib.context("the system does not report resident memory")?.parse::<f64>()? / 1024.0)
