@@ -4,7 +4,7 @@ CLI := cargo run --quiet --bin mosaic-cli --
 MATURIN := .venv/bin/maturin build --manifest-path bindings/python/Cargo.toml --compatibility linux --auditwheel skip
 DEMO := tests/cases/run/saxpy.mlir
 
-.PHONY: demo test python-test python-lint wheel setup python-setup
+.PHONY: demo test aot-test python-test python-lint wheel setup python-setup
 
 ## Installs what is missing, builds, then compiles saxpy, runs it on the GPU or the simulator, and checks it.
 demo: setup
@@ -16,6 +16,13 @@ demo: setup
 ## Installs what is missing, builds, and runs every test that needs no GPU.
 test: setup
 	MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test --workspace
+
+## Builds the `build.rs` example and the C library with no compiler in them, and checks that. Beside the rest of the
+## workspace, cargo would turn the compiler on for them too.
+aot-test: setup
+	cargo build --package mosaic-aot --package mosaic-c --no-default-features
+	scripts/check-no-llvm.sh target/debug/mosaic-aot target/debug/libmosaic_c.so
+	target/debug/mosaic-aot
 
 ## Builds the Python package, installs it into .venv, and runs its tests. Those that need PyTorch or a GPU say so.
 python-test: python-setup

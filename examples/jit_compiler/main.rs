@@ -37,3 +37,8 @@ fn main() -> Result<()> {
     println!("jit_compiler: both expressions are right on {}, from one compile", device.info().name);
     Ok(())
 }
+
+#[test]
+fn the_answers_are_right() -> Result<()> {
+    main()
+}
