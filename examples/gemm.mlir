@@ -1,16 +1,18 @@
-// C = A * B in bf16, in the `mosaic` dialect. One warp feeds a ring of four stages with TMA, and two warpgroups
+// C = A * B in bf16, in the `mosaic` dialect. One warp feeds a ring of three stages with TMA, and two warpgroups
 // multiply with wgmma. Each block computes 128x256 elements of C. The sizes are run-time values, and need not be
-// multiples of a tile.
+// multiples of a tile, but N and K are multiples of 8, as TMA demands.
 //
 //   mosaic-cli compile examples/gemm.mlir
 //   mosaic-cli run examples/gemm.mlir
 
 !matrix = memref<?x?xbf16>
-!a_stages = !mosaic.shared<tensor<4x128x64xbf16>>
+!a_stages = !mosaic.shared<tensor<3x128x64xbf16>>
 !a_stage = !mosaic.shared<tensor<128x64xbf16>>
 !a_half = !mosaic.shared<tensor<64x64xbf16>>
-!b_stages = !mosaic.shared<tensor<4x64x256xbf16>>
+!b_stages = !mosaic.shared<tensor<3x64x256xbf16>>
 !b_stage = !mosaic.shared<tensor<64x256xbf16>>
+!c_halves = !mosaic.shared<tensor<2x64x256xbf16>>
+!c_half = !mosaic.shared<tensor<64x256xbf16>>
 !sums = tensor<64x256xf32, #mosaic.warpgroup>
 !result = tensor<64x256xbf16, #mosaic.warpgroup>
 
@@ -19,6 +21,7 @@ module attributes {gpu.container_module} {
     gpu.func @gemm(%a: !matrix, %b: !matrix, %c: !matrix) kernel attributes {known_block_size = array<i32: 384, 1, 1>} {
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index
+      %c3 = arith.constant 3 : index
       %c4 = arith.constant 4 : index
       %c8 = arith.constant 8 : index
       %c64 = arith.constant 64 : index
@@ -26,10 +29,11 @@ module attributes {gpu.container_module} {
       %c256 = arith.constant 256 : index
       %as = "mosaic.shared_alloc"() : () -> !a_stages
       %bs = "mosaic.shared_alloc"() : () -> !b_stages
+      %cs = "mosaic.shared_alloc"() : () -> !c_halves
       // A stage is full when the producer's warp has arrived and its bytes have landed, and empty when all eight warps
       // of the consumers have arrived.
-      %full = "mosaic.barrier_alloc"() {count = 4, arrivals = 1} : () -> !mosaic.barriers
-      %empty = "mosaic.barrier_alloc"() {count = 4, arrivals = 8} : () -> !mosaic.barriers
+      %full = "mosaic.barrier_alloc"() {count = 3, arrivals = 1} : () -> !mosaic.barriers
+      %empty = "mosaic.barrier_alloc"() {count = 3, arrivals = 8} : () -> !mosaic.barriers
 
       %block_x = gpu.block_id x
       %block_y = gpu.block_id y
@@ -45,7 +49,7 @@ module attributes {gpu.container_module} {
         %half = arith.divui %warp, %c4 : index
         %zero = arith.constant dense<0.0> : !sums
         %running = scf.for %step = %c0 to %steps step %c1 iter_args(%sums = %zero) -> !sums {
-          %lap = arith.divui %step, %c4 : index
+          %lap = arith.divui %step, %c3 : index
           %parity = arith.index_cast %lap : index to i1
           "mosaic.barrier_wait"(%full, %step, %parity) : (!mosaic.barriers, index, i1) -> ()
           %a_stage = "mosaic.shared_stage"(%as, %step) : (!a_stages, index) -> !a_stage
@@ -65,14 +69,16 @@ module attributes {gpu.container_module} {
         %result = arith.truncf %sums : !sums to !result
         %down = arith.muli %half, %c64 : index
         %own_row = arith.addi %row, %down : index
-        "mosaic.store"(%result, %c, %own_row, %column) : (!result, !matrix, index, index) -> ()
+        %c_half = "mosaic.shared_stage"(%cs, %half) : (!c_halves, index) -> !c_half
+        "mosaic.shared_store"(%result, %c_half) : (!result, !c_half) -> ()
+        "mosaic.tma_store"(%c_half, %c, %own_row, %column) {scope = "warpgroup"} : (!c_half, !matrix, index, index) -> ()
       } else {
         "mosaic.set_registers"() {count = 40} : () -> ()
         %is_producer = arith.cmpi eq, %warp, %c8 : index
         scf.if %is_producer {
           scf.for %step = %c0 to %steps step %c1 {
             // On the first lap this waits for parity 1, which passes at once.
-            %lap = arith.divui %step, %c4 : index
+            %lap = arith.divui %step, %c3 : index
             %last_lap = arith.subi %lap, %c1 : index
             %parity = arith.index_cast %last_lap : index to i1
             "mosaic.barrier_wait"(%empty, %step, %parity) : (!mosaic.barriers, index, i1) -> ()

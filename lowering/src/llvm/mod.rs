@@ -4,6 +4,7 @@ mod libdevice;
 mod machine;
 mod masked_loads;
 mod module;
+mod narrow_stores;
 mod strides;
 
 use std::collections::HashSet;
@@ -42,7 +43,7 @@ pub(crate) fn to_ptx(module: &Module, info: &GpuModule, index: usize, trace: &Tr
     trace.keep(Listing::Llvm, index, || module.print());
     trace.dump(&format!("{}.ll", info.name), || module.print())?;
     let ptx = trace.timed("PTX generation", || module.emit(&machine, FileType::Assembly))?;
-    Ok(String::from_utf8_lossy(&ptx).trim_end_matches('\0').to_owned())
+    Ok(narrow_stores::make_explicit(String::from_utf8_lossy(&ptx).trim_end_matches('\0')))
 }
 
 /// Optimises the host module, which has this many entries, and gives its object file.

@@ -145,7 +145,13 @@ impl Backend for Cuda {
 
     unsafe fn launch(&self, stream: Handle, function: &Function, grid: &Grid, params: *mut *mut c_void) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.enter(|api| unsafe { launch::launch(api, stream, function, grid, params) })
+        let launch = |api: &Api| unsafe { launch::launch(api, stream, function, grid, params) };
+        // The driver takes the context from the stream, which spares entering it. The handles up to 2 are the default
+        // streams of whichever context is current.
+        match (stream.0 > 2).then(|| launch(self.api)) {
+            Some(Err(error)) if error.status() == Status::INVALID_CONTEXT => self.enter(launch),
+            result => result.unwrap_or_else(|| self.enter(launch)),
+        }
     }
 
     fn encode_tensor_map(&self, spec: &TensorMapSpec) -> Result<Descriptor> {

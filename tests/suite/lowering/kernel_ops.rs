@@ -266,3 +266,35 @@ fn address_arithmetic_allows_a_negative_stride() {
         .listing(listing);
     assert!(ir.contains("mul nsw i64") && !ir.contains("nuw"), "{ir}");
 }
+
+#[test]
+fn the_low_bits_of_a_float_are_stored_as_bits() {
+    for (float, bits, narrow) in [
+        ("f64", "i64", "i32"),
+        ("f64", "i64", "i16"),
+        ("f64", "i64", "i8"),
+        ("f32", "i32", "i16"),
+        ("f32", "i32", "i8"),
+        ("f16", "i16", "i8"),
+    ] {
+        let body = format!(
+            "%cells = memref.alloc() : memref<32x{narrow}, 3>
+             %x = arith.sitofp %t : i32 to {float}
+             %factor = arith.constant 1.1 : {float}
+             %y = arith.mulf %x, %factor : {float}
+             %bits = arith.bitcast %y : {float} to {bits}
+             %low = arith.trunci %bits : {bits} to {narrow}
+             memref.store %low, %cells[%i] : memref<32x{narrow}, 3>
+             gpu.barrier
+             %back = memref.load %cells[%i] : memref<32x{narrow}, 3>
+             %r = arith.extui %back : {narrow} to i64"
+        );
+        let mask = (1u64 << narrow[1..].parse::<u32>().unwrap()) - 1;
+        let product = |t: i64| match float {
+            "f64" => (t as f64 * 1.1).to_bits(),
+            "f32" => (t as f32 * 1.1).to_bits().into(),
+            _ => (mosaic::f16::from_f32(t as f32) * mosaic::f16::from_f32(1.1)).to_bits().into(),
+        };
+        check_threads(&thread_kernel("", "", &body), [32, 1], |t| (product(t) & mask) as i64);
+    }
+}
