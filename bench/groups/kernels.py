@@ -8,7 +8,7 @@ import triton.language as tl
 
 MLIR_GEMM = (Path(__file__).parents[2] / "examples/gemm.mlir").read_text()
 # The kernel alone, without the host code that checks it.
-MLIR_GEMM = MLIR_GEMM[: MLIR_GEMM.index("  // Scattered integers")] + "}\n"
+MLIR_GEMM = MLIR_GEMM[: MLIR_GEMM.index("func.func")] + "}\n"
 
 MLIR_SAXPY = """
 gpu.module @kernels {
