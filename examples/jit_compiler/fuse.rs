@@ -66,8 +66,11 @@ impl<'a> Schedule<'a> {
 pub fn evaluate(engine: &Engine, stream: &Stream, array: &Array) -> Result<Buffer<f32>> {
     let mut schedule = Schedule::default();
     schedule.visit(array);
-    let view = |node| if let &Node::Data(ref buffer) = node { Some(buffer.view()) } else { None };
-    let views: Vec<_> = schedule.nodes.iter().copied().map(view).collect();
+    let views: Vec<_> = schedule
+        .nodes
+        .iter()
+        .map(|node| if let Node::Data(buffer) = node { Some(buffer.view()) } else { None })
+        .collect();
     let lengths: Vec<usize> = views.iter().flatten().map(|view| view.len()).collect();
     let &len = lengths.first().context("the expression has no array in it")?;
     ensure!(lengths.iter().all(|&other| other == len), "the arrays differ in length: {lengths:?}");

@@ -61,7 +61,7 @@ fn compile(name: &str, source: &[u8], target: Target, given: &COptions) -> Resul
 
     let options = Options::new(target).opt_level(given.opt_level as u8);
     let options = options.fast_math(given.fast_math != 0).line_info(given.line_info != 0);
-    let compiled = mosaic::Cache::shared().compile(&Source::new(name, source.to_vec()), &options);
+    let compiled = mosaic::Cache::shared().compile(&Source::new(name, source), &options);
     let artifact = compiled.map_err(|error| Failure::new(Status::COMPILE_FAILED, error))?;
     for warning in &artifact.warnings {
         match given.on_warning {
