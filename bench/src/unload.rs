@@ -37,6 +37,13 @@ fn resident_mib() -> Result<f64> {
     Ok(kib.context("the system does not report resident memory")?.parse::<f64>()? / 1024.0)
 }
 
+/// What is allocated and not yet freed, which tells a leak from fragmentation.
+fn live_heap_bytes() -> f64 {
+    // SAFETY: it has no preconditions.
+    let heap = unsafe { libc::mallinfo2() };
+    (heap.uordblks + heap.hblkhd) as f64
+}
+
 fn cycle_through(engine: &Engine, cycles: impl Iterator<Item = usize>) -> Result<()> {
     let stream = engine.device().stream()?;
     let mut out = stream.zeros::<i64, 1>([1])?;
@@ -63,7 +70,9 @@ pub fn run(cycles: usize, workers: usize) -> Result<bool> {
         resident_mib()
     };
     let warm_up = (cycles / 10).max(50);
-    let (before, after) = (resident_after(0..warm_up)?, resident_after(warm_up..warm_up + cycles)?);
+    let (before, live_before) = (resident_after(0..warm_up)?, live_heap_bytes());
+    let after = resident_after(warm_up..warm_up + cycles)?;
+    println!("the live heap grew by {:.0} bytes a cycle", (live_heap_bytes() - live_before) / cycles as f64);
     let details =
         format!("{before:.1} MiB after {warm_up} cycles, {after:.1} MiB after {cycles} more, on {workers} threads");
     Ok(report("resident memory after unloading / before", after / before, Target::AtMost(1.05), &details))
