@@ -25,3 +25,11 @@ fn each_prints_its_answer() {
         Ok(())
     });
 }
+
+#[test]
+fn mma_sync_gives_the_same_answer_in_bf16() {
+    let file = support::path("cases/run/mma_sync.mlir");
+    let source = compiler::Source::new("bf16.mlir", std::fs::read_to_string(&file).unwrap().replace("f16", "bf16"));
+    let printed = support::run_main(&support::stream(), &source).unwrap();
+    assert_eq!(printed, std::fs::read_to_string(file.with_extension("out")).unwrap());
+}

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::warp::known_block_size;
-use super::{add_shared_global, device_ops};
+use super::{add_shared_global, device_ops, matrix};
 use crate::Result;
 use crate::ir::{Attr, Builder, Op, Value};
 use crate::unit::Unit;
@@ -14,6 +14,16 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         let is_shared = |value: Value| value.ty().address_space() == Some(3);
         match op.name() {
             "nvgpu.warpgroup.mma.store" => store_accumulator(b, op)?,
+            "gpu.subgroup_mma_elementwise" => matrix::elementwise(b, op)?,
+            "gpu.subgroup_mma_extract_thread_local" | "gpu.subgroup_mma_insert_thread_local" => {
+                matrix::thread_local(b, op)?
+            }
+            "nvgpu.mma.sync" if op.operand(0).ty().element() == b.cx.ty("bf16") => matrix::mma_sync_bf16(b, op)?,
+            "nvgpu.warpgroup.mma" if !op.result(0).ty().to_string().contains("xf32>") => {
+                return Err(op
+                    .unsupported("`nvgpu.warpgroup.mma` needs an f32 accumulator")
+                    .with_help("use `nvvm.wgmma.mma_async` for others"));
+            }
             "memref.alloc" | "memref.alloca" if is_shared(op.result(0)) => {
                 let ty = op.result(0).ty();
                 if ty.shape().contains(&None) {

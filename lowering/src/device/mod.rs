@@ -6,6 +6,7 @@ pub(crate) mod expand;
 pub(crate) mod faults;
 pub(crate) mod kernels;
 pub(crate) mod math;
+mod matrix;
 pub(crate) mod params;
 pub(crate) mod retype_nvgpu;
 pub(crate) mod shared_memory;

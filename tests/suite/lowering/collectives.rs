@@ -98,3 +98,34 @@ fn lanes_rotate_broadcast_and_know_their_warp() {
          %r = arith.index_cast %all : index to i64";
     check_threads(&thread_kernel("", "", ids), [10, 7], |t| t % 32 + t / 32 * 100 + 3000 + 320_000);
 }
+
+#[test]
+fn every_elementwise_op_works_on_a_matrix_fragment() {
+    let floats = [("addf", 9), ("subf", 3), ("mulf", 18), ("divf", 2), ("maxf", 6), ("minf", 3), ("negatef", -6)];
+    let integers = [("addi", 9), ("subi", 3), ("muli", 18), ("divs", 2), ("divu", 2), ("negates", -6)];
+    let cases = ["f16", "f32"]
+        .into_iter()
+        .flat_map(|ty| floats.map(|case| (ty, case)))
+        .chain(integers.map(|case| ("i32", case)));
+    for (ty, (kind, expected)) in cases.chain([("f16", ("extf", 6))]) {
+        let (result, point) = (if kind == "extf" { "f32" } else { ty }, if ty == "i32" { "" } else { ".0" });
+        let [from, to] = [ty, result].map(|element| format!("!gpu.mma_matrix<16x16x{element}, \"COp\">"));
+        let operands = if kind.starts_with("neg") || kind == "extf" {
+            format!("%a : ({from})")
+        } else {
+            format!("%a, %b : ({from}, {from})")
+        };
+        let body = format!(
+            "%six = arith.constant 6{point} : {ty}
+             %three = arith.constant 3{point} : {ty}
+             %at = arith.constant 5 : index
+             %b = gpu.subgroup_mma_constant_matrix %three : {from}
+             %a = gpu.subgroup_mma_insert_thread_local %six, %b[%at] : {ty}, {from} -> {from}
+             %c = gpu.subgroup_mma_elementwise {kind} {operands} -> {to}
+             %x = gpu.subgroup_mma_extract_thread_local %c[%at] : {to} -> {result}
+             %r = arith.{} %x : {result} to i64",
+            if ty == "i32" { "extsi" } else { "fptosi" }
+        );
+        check_threads(&thread_kernel("", "", &body), [32, 1], |_| expected);
+    }
+}

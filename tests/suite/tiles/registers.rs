@@ -243,3 +243,15 @@ fn tiles_pass_through_control_flow_and_are_converted_outside_loops() {
         compiled.diagnostics
     );
 }
+
+#[test]
+fn a_tile_whose_threads_hold_copies_is_updated_in_place() {
+    let (input, mut k) = (Matrix::scattered(F32, [3, 24], 11), Kernel::new(4, "block"));
+    let (data, fill, zero, ty) = (k.param(&input), k.scalar(F32, 0), k.index(0), k.tile([3, 24], F32));
+    for _ in 0..2 {
+        let tile = k.op("load", &[&data, &fill, &zero, &zero], "", &ty);
+        let twice = k.op("arith.addf", &[&tile, &tile], "", &ty);
+        k.op("store", &[&twice, &data, &zero, &zero], "", "");
+    }
+    k.expect_last(&Matrix::from_fn(F32, [3, 24], |r, c| 4.0 * input.at(r, c)));
+}

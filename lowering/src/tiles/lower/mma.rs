@@ -167,7 +167,7 @@ impl<'c> Lowerer<'_, 'c> {
 /// Adds the product of one fragment of A and one of B to four sums.
 fn multiply(b: Builder<'_>, product: &Product, words: [Vec<Value>; 2], sums: Vec<Value>) -> Vec<Value> {
     if product.elements[0].float_width() != Some(8) {
-        return instruction(b, product.ptx_type(0), product.step, words, &sums);
+        return b.mma_sync(product.ptx_type(0), product.step, words, &sums);
     }
     // NVVM has no `mma.sync` for fp8. f16 holds every fp8 value, and the order along K is free if A and B agree on it.
     (0..2).fold(sums, |sums, half| {
@@ -175,28 +175,6 @@ fn multiply(b: Builder<'_>, product: &Product, words: [Vec<Value>; 2], sums: Vec
             let bytes = unpack(b, word, b.cx.ty("i8"), 4);
             pack(b, &from_fp8(b, &bytes[2 * half..2 * half + 2], product.elements[side], b.cx.ty("f16")))
         };
-        instruction(
-            b,
-            "f16",
-            16,
-            [0, 1].map(|side| words[side].iter().map(|&word| widened(side, word)).collect()),
-            &sums,
-        )
+        b.mma_sync("f16", 16, [0, 1].map(|side| words[side].iter().map(|&word| widened(side, word)).collect()), &sums)
     })
-}
-
-fn instruction(b: Builder<'_>, ptx_type: &str, depth: usize, words: [Vec<Value>; 2], sums: &[Value]) -> Vec<Value> {
-    let operand = b.cx.ty(if ptx_type == "f16" { "vector<2xf16>" } else { "i32" });
-    let [left, right] = words.map(|words| words.into_iter().map(|word| b.bitcast(word, operand)).collect::<Vec<_>>());
-    let mma = b
-        .op("nvvm.mma.sync")
-        .operand_groups(&[&left, &right, sums])
-        .attr_text("shape", &format!("#nvvm.shape<m = 16, n = 8, k = {depth}>"))
-        .attr_text("layoutA", "#nvvm.mma_layout<row>")
-        .attr_text("layoutB", "#nvvm.mma_layout<col>")
-        .attr_text("multiplicandAPtxType", &format!("#nvvm.mma_type<{ptx_type}>"))
-        .attr_text("multiplicandBPtxType", &format!("#nvvm.mma_type<{ptx_type}>"));
-    let mma =
-        if ptx_type == "s8" { mma.attr_text("intOverflowBehavior", "#nvvm.mma_int_overflow<wrapped>") } else { mma };
-    b.fields(mma.value(b.cx.struct_type(sums[0].ty(), 4)))
 }

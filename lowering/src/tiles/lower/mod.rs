@@ -175,8 +175,10 @@ impl<'c> Lowerer<'_, 'c> {
             return elementwise::apply(b, op, &layout, &operands);
         }
         Ok(vec![match op.name().trim_start_matches("mosaic.") {
-            "load" | "load_int4" => self.load(b, op, &layout),
-            "shared_load" => self.load_shared(b, &self.views[&op.operand(0)], &layout, [0, 0]),
+            "load" | "load_int4" => self.apart_from_stores(b, op, || self.load(b, op, &layout)),
+            "shared_load" => {
+                self.apart_from_stores(b, op, || self.load_shared(b, &self.views[&op.operand(0)], &layout, [0, 0]))
+            }
             "broadcast" => self.operand(b, op, 0)?.broadcast(&layout),
             "transpose" => self.operand(b, op, 0)?.transposed(),
             "slice" => self.operand(b, op, 0)?.slice(b, super::infer::slice_of(op)),
@@ -185,6 +187,24 @@ impl<'c> Lowerer<'_, 'c> {
             "mma" => self.mma(b, op)?,
             _ => self.operand(b, op, 0)?,
         }])
+    }
+
+    /// Where several threads hold an element, all load it and one stores it. So an update in place is a race unless the
+    /// scope meets on both sides of the load, and the program has no way to know that.
+    fn apart_from_stores(&self, b: Builder<'c>, op: Op, load: impl FnOnce() -> Tile) -> Tile {
+        let buffer = |value: Value| super::infer::allocation_of(value).map_or(value, |alloc| alloc.result(0));
+        let stores_there = |other: Op| {
+            ["mosaic.store", "mosaic.shared_store"].contains(&other.name())
+                && buffer(other.operand(1)) == buffer(op.operand(0))
+        };
+        if self.plan.made_in[&op.result(0)].copy_mask() == 0 || !self.has(stores_there) {
+            return load();
+        }
+        let scope = tile_type(op.result(0)).scope;
+        self.sync(b, scope);
+        let tile = load();
+        self.sync(b, scope);
+        tile
     }
 
     /// Records what `value` has become, and converts it to every layout that its users need.
