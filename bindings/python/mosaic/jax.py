@@ -77,6 +77,8 @@ def function(
         args = tuple(inputs.values())
 
         def source(index: int) -> tuple[str, Any]:
+            if index in operation.updates:
+                return "update", (written.index(index), operands.index(index))
             if index in written:
                 return "result", written.index(index)
             return ("operand", operands.index(index)) if index in operands else ("scalar", inputs[index])

@@ -38,6 +38,12 @@ def test_vmap_and_scan():
     np.testing.assert_array_equal(total, rows.sum(0))
 
 
+def test_an_update_is_right_even_if_xla_does_not_alias_it(monkeypatch):
+    real = jax.ffi.ffi_call
+    monkeypatch.setattr(jax.ffi, "ffi_call", lambda *args, **named: real(*args, **named | {"input_output_aliases": {}}))
+    np.testing.assert_array_equal(saxpy(2.0, X, X + 1), 3 * X + 1)
+
+
 def test_shard_map_runs_on_every_device():
     mesh, split, whole = Mesh(jax.devices(), ("rows",)), PartitionSpec("rows"), PartitionSpec()
     count = len(jax.devices())

@@ -7,7 +7,10 @@
 //! | 2 to 10 | the blocks, the threads and the cluster, each along x, y and z |
 //! | 11 | the bytes of dynamic shared memory |
 //! | 12 | flags: 1 clustered, 2 cooperative, 4 programmatic |
-//! | the rest | a pair for each parameter: 0 and a scalar's bits, 1 and an operand's index, or 2 and a result's |
+//! | the rest | a pair for each parameter: a kind, and a value |
+//!
+//! Kind 0 has a scalar's bits, 1 an operand's index, and 2 a result's. Kind 3 is a result that starts as a copy of an
+//! operand: the result's index is in the low half, and the operand's in the high half.
 
 use mosaic::runtime::{Dim3, Grid};
 
@@ -17,6 +20,7 @@ const VERSION: u64 = 1;
 pub const SCALAR: u64 = 0;
 pub const OPERAND: u64 = 1;
 pub const RESULT: u64 = 2;
+pub const UPDATE: u64 = 3;
 
 pub struct Launch<'a> {
     pub kernel: usize,

@@ -13,14 +13,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use mosaic::artifact::{Access, KernelInfo, Param, ParamType};
-use mosaic::runtime::{Arg, Platform, RawView, Scalar};
+use mosaic::runtime::{self, Arg, Platform, RawView, Scalar, Stream, View, ViewMut};
 use mosaic::{Artifact, Status};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use smallvec::SmallVec;
 
 use self::ffi::{Buffer, CallFrame, ErrorPointer};
-use self::launch::{Launch, OPERAND, RESULT, SCALAR};
+use self::launch::{Launch, OPERAND, RESULT, SCALAR, UPDATE};
 use crate::arguments::{Args, check_count, scalar};
 use crate::dlpack::row_major;
 use crate::error::{Failure, Result};
@@ -65,11 +65,30 @@ fn serve(frame: &CallFrame, cuda: bool) -> Result<()> {
     // SAFETY: the stream and the buffers are XLA's for this device, and the rest is as in `Kernel::launch`.
     unsafe {
         queues.submit(handle, &args, |stream, capturing| {
+            fill_updates(frame, &launch, &args, stream)?;
             kernel.launch(stream, launch.grid, &args)?;
             COUNTS[usize::from(capturing)].fetch_add(1, Relaxed);
             Ok(())
         })
     }
+}
+
+/// Copies each updated operand into its result, unless they are one buffer. XLA is asked to alias the two, and on a GPU
+/// it does not when it fuses the call with the slices of a loop. [`read_arguments`] has checked that they are alike.
+fn fill_updates(frame: &CallFrame, launch: &Launch<'_>, args: &[Arg<'_>], stream: &Stream) -> runtime::Result<()> {
+    for (&[kind, indices], arg) in launch.sources.iter().zip(args) {
+        let (UPDATE, Arg::Tensor(result)) = (kind, arg) else { continue };
+        let operand = frame.operands()[(indices >> 32) as usize].address;
+        if operand != result.address() {
+            let bytes = [result.shape().iter().product::<usize>() * result.dtype().size()];
+            // SAFETY: both are XLA's row-major buffers of that size, which live until the stream has done this call.
+            let (mut to, from) = unsafe {
+                (ViewMut::<u8, 1>::from_raw_mut(result.address(), bytes, [1])?, View::from_raw(operand, bytes, [1])?)
+            };
+            stream.copy(&mut to, &from)?;
+        }
+    }
+    Ok(())
 }
 
 fn find_module(frame: &CallFrame) -> Result<Arc<Module>> {
@@ -93,6 +112,11 @@ fn read_arguments<'a>(
     let buffer = |[kind, index]: [u64; 2]| match kind {
         OPERAND => frame.operands().get(index as usize).copied(),
         RESULT => frame.results().get(index as usize).copied(),
+        UPDATE => {
+            let (result, operand) =
+                (*frame.results().get(index as u32 as usize)?, frame.operands().get((index >> 32) as usize)?);
+            (result.shape() == operand.shape() && result.dtype().ok() == operand.dtype().ok()).then_some(result)
+        }
         _ => None,
     };
     strides.extend(launch.sources.iter().map(|&source| row_major(buffer(source).map_or(&[], Buffer::shape))));
@@ -111,7 +135,7 @@ fn argument<'a>(param: &Param, source: [u64; 2], buffer: Option<&'a Buffer>, str
         }
         ([kind, _], _, Some(buffer)) => {
             // SAFETY: XLA's buffers are row-major here, and live until the stream has done this call's work.
-            Ok(unsafe { RawView::new(buffer.address, buffer.dtype()?, buffer.shape(), strides, kind == RESULT)? }
+            Ok(unsafe { RawView::new(buffer.address, buffer.dtype()?, buffer.shape(), strides, kind != OPERAND)? }
                 .into())
         }
         _ => Err(Failure::invalid(format!("the call has nothing that can be {}", param.ty))),
@@ -137,7 +161,8 @@ pub fn xla_counts() -> (u64, u64) {
     (COUNTS[0].load(Relaxed), COUNTS[1].load(Relaxed))
 }
 
-/// The attribute `launch`. Each source is `("scalar", number)`, `("operand", index)` or `("result", index)`.
+/// The attribute `launch`. Each source is `("scalar", number)`, `("operand", index)`, `("result", index)` or
+/// `("update", (result, operand))`.
 #[pyfunction]
 pub fn xla_launch(kernel: &Kernel, grid: &Grid, sources: Vec<(String, Bound<'_, PyAny>)>) -> Result<Vec<u64>> {
     let KernelInfo { name, params, .. } = &kernel.info;
@@ -145,6 +170,10 @@ pub fn xla_launch(kernel: &Kernel, grid: &Grid, sources: Vec<(String, Bound<'_, 
     let encode = |(index, (kind, value)): (usize, &(String, Bound<'_, PyAny>))| {
         let pair = match (kind.as_str(), &params[index].ty) {
             ("scalar", ParamType::Scalar(dtype)) => scalar(*dtype, value).map(|value| [SCALAR, value.bits()]),
+            ("update", _) => {
+                let (result, operand): (u32, u32) = value.extract()?;
+                Ok([UPDATE, u64::from(result) | u64::from(operand) << 32])
+            }
             ("result", _) => Ok([RESULT, value.extract()?]),
             _ => Ok([OPERAND, value.extract()?]),
         };
