@@ -151,7 +151,7 @@ impl LoadedKernel {
         let mut slot = stream.fault_slot();
         let backend = stream.device().backend();
         // SAFETY: the caller's promise. The driver has copied the parameters when the launch returns.
-        let launched = self.check_promises(&grid).and_then(|()| unsafe {
+        let launched = self.check(stream, &grid).and_then(|()| unsafe {
             let launch = |params| backend.launch(stream.handle(), &self.function, &grid, params);
             if self.info.tensor_maps.is_empty() {
                 fault_param.write((&raw mut slot).cast());
@@ -166,6 +166,17 @@ impl LoadedKernel {
                 Ok(())
             }
             Err(error) => Err(self.refusal(stream, &grid, error)),
+        }
+    }
+
+    /// A launch that the driver refuses ruins a capture, so where there may be one the limits are checked first.
+    #[inline]
+    fn check(&self, stream: &Stream, grid: &Grid) -> Result<()> {
+        self.check_promises(grid)?;
+        if stream.may_be_captured() {
+            limits::check_launch(stream.device().info(), &self.function, grid)
+        } else {
+            Ok(())
         }
     }
 

@@ -100,6 +100,12 @@ impl Stream {
         Ok(self.device().backend().capture_status(self.handle())? != Capture::None)
     }
 
+    /// Whether a capture is likely, without the cost of asking the driver.
+    #[inline]
+    pub(crate) fn may_be_captured(&self) -> bool {
+        !self.0.owned || self.is_recording()
+    }
+
     /// Reports the faults of `home` now, and at the next synchronisation.
     pub(crate) fn watch(&self, home: &Stream) -> Result<()> {
         let (mut watched, slot) = (lock(&self.0.watched), &home.0.fault);

@@ -109,14 +109,23 @@ def test_a_graph_outlives_a_program_that_was_first_used_in_its_capture():
     dropped.launch(Grid(4, 64), 0.0, x, y)
     with torch.cuda.graph(graph):
         used.launch(Grid(4, 64), 2.0, x, y)
-        with pytest.raises(mosaic.Error, match="2048 threads"):
-            used.launch(Grid(1, 2048), 2.0, x, y)
         del used, dropped
         gc.collect()
     assert torch.equal(y, x)
     graph.replay()
     graph.replay()
     assert torch.equal(y, 5 * x)
+
+
+@needs_gpu
+def test_a_refused_launch_leaves_the_capture_whole():
+    x, y, graph = ramp(), ramp(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(mosaic.Error, match="2048 threads"):
+            SAXPY.launch(Grid(1, 2048), 2.0, x, y)
+        saxpy(2.0, x, y)
+    graph.replay()
+    assert torch.equal(y, 3 * x)
 
 
 @needs_gpu

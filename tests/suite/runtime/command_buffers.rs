@@ -186,8 +186,8 @@ fn a_kernel_with_tensor_maps_is_updated() {
 fn a_driver_call_that_breaks_the_capture_is_located() {
     let (f, driver) = (Fixture::gpu(), Driver::open());
     let mut data = f.stream.upload(&[0; 4]).unwrap();
-    // SAFETY: the stream is alive.
     let wait = move |stream: &Stream| {
+        // SAFETY: the stream is alive.
         assert_ne!(unsafe { driver.call("cuStreamSynchronize", &[stream.cuda_stream().unwrap() as usize]) }, 0)
     };
     let captured = f.stream.capture(|| {
