@@ -115,12 +115,10 @@ impl DiskCache {
         let mut file =
             File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.folder.join(hex(key) + ENTRY)).ok()?;
         let metadata = file.metadata().ok()?;
-        // An entry holds code that this process will run, so nobody else may have written it.
         // SAFETY: the call has no preconditions.
-        if !metadata.is_file()
-            || metadata.uid() != unsafe { libc::geteuid() }
-            || metadata.mode() & 0o022 != 0
-            || metadata.len() > self.limit
+        let user = unsafe { libc::geteuid() };
+        // An entry holds code that this process will run, so nobody else may have written it.
+        if !metadata.is_file() || metadata.uid() != user || metadata.mode() & 0o022 != 0 || metadata.len() > self.limit
         {
             return None;
         }
