@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds `pack/`, about 55 MB, for a GPU machine that has no Rust and no LLVM: the CLI, the test suite, the examples, the
+# Builds `pack/`, about 60 MB, for a GPU machine that has no Rust and no LLVM: the CLI, the test suite, the examples, the
 # benchmarks, the C library and the Python package. Copy the repository there with it, and in its root run
 # `source pack/activate`. They are then on PATH and PYTHONPATH.
 set -euo pipefail
