@@ -44,6 +44,11 @@ impl Engine {
         &self.device
     }
 
+    /// The architecture that it compiles for, which may be older than the device's.
+    pub fn arch(&self) -> crate::Arch {
+        self.options.arch()
+    }
+
     /// Traces, compiles and loads a kernel: `load(saxpy)`, `load(scale::<f16>)`, or, with the values of its
     /// `#[comptime]` parameters, `load(reduce(256))`.
     pub fn load<K: IntoKernelDef>(&self, kernel: K) -> Result<Kernel<K::Signature>> {

@@ -43,6 +43,11 @@ impl Options {
         Self { arch, simulated, ..Self::default() }
     }
 
+    /// The architecture that they compile for.
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
     /// Chooses what turns PTX into cubins.
     pub fn assembler(self, assembler: Assembler) -> Self {
         Self { assembler, ..self }

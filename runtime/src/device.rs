@@ -186,8 +186,11 @@ impl Device {
 
     /// Its `CUcontext`, if it is a CUDA device.
     pub fn cuda_context(&self) -> Option<*mut c_void> {
-        let backend: &dyn Any = self.backend();
-        backend.downcast_ref::<Cuda>().map(|cuda| cuda.context() as *mut c_void)
+        self.as_cuda().map(|cuda| cuda.context() as *mut c_void)
+    }
+
+    pub(crate) fn as_cuda(&self) -> Option<&Cuda> {
+        (self.backend() as &dyn Any).downcast_ref()
     }
 
     pub(crate) fn backend(&self) -> &dyn Backend {

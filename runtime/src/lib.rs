@@ -34,7 +34,7 @@ pub use event::Event;
 pub use grid::{Dim3, Grid};
 pub use host::{Entry, HostTensor, Value};
 pub use kernel::Kernel;
-pub use memory::{AsView, AsViewMut, Buffer, Exclusive, Pinned, RawView, Shared, View, ViewMut};
+pub use memory::{AsView, AsViewMut, Buffer, Exclusive, Pinned, RawView, Scratch, Shared, View, ViewMut};
 pub use platform::Platform;
 pub use program::Program;
 pub use sim::{AccessPattern, PatternKind, SimOptions};

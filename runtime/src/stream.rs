@@ -7,6 +7,7 @@ use crate::backend::{Capture, Handle};
 use crate::commands::Recorder;
 use crate::error::{give_back, lock};
 use crate::fault::FaultSlot;
+use crate::memory::ScratchPool;
 use crate::{Device, Error, Result, registry};
 
 /// How many launches a hardware fault can name.
@@ -28,6 +29,7 @@ struct Inner {
     recorder: Recorder,
     /// The fault slots of other streams, whose command buffers were replayed here since the last synchronisation.
     watched: Mutex<Vec<FaultSlot>>,
+    scratch: ScratchPool,
 }
 
 impl Device {
@@ -50,8 +52,18 @@ impl Device {
 
 impl Stream {
     fn new(device: &Device, handle: Handle, owned: bool, fault: FaultSlot) -> Self {
-        let (launched, history, recorder, watched) = Default::default();
-        Self(Arc::new(Inner { device: device.clone(), handle, owned, fault, launched, history, recorder, watched }))
+        let (launched, history, recorder, watched, scratch) = Default::default();
+        Self(Arc::new(Inner {
+            device: device.clone(),
+            handle,
+            owned,
+            fault,
+            launched,
+            history,
+            recorder,
+            watched,
+            scratch,
+        }))
     }
 
     /// The device that it belongs to.
@@ -118,6 +130,10 @@ impl Stream {
     #[inline]
     pub(crate) fn recorder(&self) -> &Recorder {
         &self.0.recorder
+    }
+
+    pub(crate) fn scratch_pool(&self) -> &ScratchPool {
+        &self.0.scratch
     }
 
     pub(crate) fn handle(&self) -> Handle {

@@ -8,6 +8,7 @@ mod dsl;
 mod engine;
 mod gpu_failures;
 mod heap;
+mod kernels;
 mod lowering;
 mod programs;
 mod runtime;

@@ -111,6 +111,14 @@ driver_api! {
     cuStreamWaitEvent(stream: usize, event: usize, flags: c_uint);
     cuStreamBeginCapture_v2(stream: usize, mode: c_uint);
     cuStreamEndCapture(stream: usize, graph: *mut usize);
+    cuStreamGetCaptureInfo_v2(
+        stream: usize, status: *mut c_uint, id: *mut u64, graph: *mut usize, nodes: *mut usize, count: *mut usize
+    );
+    cuUserObjectCreate(
+        object: *mut usize, data: *mut c_void, destroy: unsafe extern "C" fn(*mut c_void), count: c_uint, flags: c_uint
+    );
+    cuUserObjectRelease(object: usize, count: c_uint);
+    cuGraphRetainUserObject(graph: usize, object: usize, count: c_uint, flags: c_uint);
     cuGraphGetNodes(graph: usize, nodes: *mut usize, count: *mut usize);
     cuGraphDestroy(graph: usize);
     cuGraphInstantiateWithFlags(executable: *mut usize, graph: usize, flags: u64);

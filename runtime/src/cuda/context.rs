@@ -68,7 +68,7 @@ impl Cuda {
 
     /// Like [`enter`](Self::enter), for a call that allocates or frees. In a thread's usual mode, the driver refuses
     /// such a call while another library captures any stream, on any thread, and ruins that capture.
-    pub(super) fn enter_relaxed<T>(&self, call: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
+    pub(crate) fn enter_relaxed<T>(&self, call: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
         self.enter(|api| {
             let mut mode = RELAXED;
             // SAFETY: the call swaps one integer.

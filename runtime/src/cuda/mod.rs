@@ -2,12 +2,14 @@
 
 mod api;
 mod backend;
+mod captured;
 mod context;
 mod graph;
 mod launch;
 mod module;
 mod tensor_map;
 
+pub(crate) use captured::free_retired;
 pub(crate) use context::Cuda;
 
 use self::api::{Api, out};

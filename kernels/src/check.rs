@@ -1,0 +1,70 @@
+//! Checks of arguments, whose errors name the operation and the parameter.
+
+use std::fmt::Display;
+
+use mosaic::Element;
+use mosaic::runtime::View;
+
+use crate::{Error, Result};
+
+/// The bytes of the widest access.
+pub(crate) const VECTOR_BYTES: usize = 16;
+
+/// Checks the arguments of the operation of this name.
+#[derive(Clone, Copy)]
+pub(crate) struct Check(pub &'static str);
+
+impl Check {
+    /// Fails unless the shape is `expected`.
+    pub fn shape<const N: usize>(self, argument: &'static str, found: [usize; N], expected: [usize; N]) -> Result<()> {
+        if found == expected { Ok(()) } else { Err(self.bad_shape(argument, &found, format_args!("{expected:?}"))) }
+    }
+
+    /// Fails unless the view can be passed for an `Aligned` tensor.
+    pub fn aligned<T: Element, const N: usize, A>(self, argument: &'static str, view: &View<T, N, A>) -> Result<()> {
+        if is_aligned(view) {
+            return Ok(());
+        }
+        let problem = format!(
+            "has the address {:#x} and the strides {:?}, but its last stride must be 1, and its rows must start at \
+             multiples of {VECTOR_BYTES} bytes",
+            view.address(),
+            view.strides()
+        );
+        Err(self.bad_layout(argument, problem))
+    }
+
+    /// `expected` follows "must have".
+    pub fn bad_shape(self, argument: &'static str, found: &[usize], expected: impl Display) -> Error {
+        Error::Shape { operation: self.0, argument, found: found.to_vec(), expected: expected.to_string() }
+    }
+
+    /// `problem` follows the argument's name.
+    pub fn bad_layout(self, argument: &'static str, problem: impl Display) -> Error {
+        Error::Layout { operation: self.0, argument, problem: problem.to_string() }
+    }
+
+    /// `problem` follows the argument's name.
+    pub fn bad_value(self, argument: &'static str, problem: impl Display) -> Error {
+        Error::Value { operation: self.0, argument, problem: problem.to_string() }
+    }
+
+    pub fn unsupported(self, problem: impl Display) -> Error {
+        Error::Unsupported { operation: self.0, problem: problem.to_string() }
+    }
+}
+
+/// Whether the view can be passed for a `UnitStride` tensor.
+pub(crate) fn has_unit_stride<T: Element, const N: usize, A>(view: &View<T, N, A>) -> bool {
+    view.is_empty() || view.shape()[N - 1] == 1 || view.strides()[N - 1] == 1
+}
+
+/// Whether the view can be passed for an `Aligned` tensor.
+pub(crate) fn is_aligned<T: Element, const N: usize, A>(view: &View<T, N, A>) -> bool {
+    let (shape, strides) = (view.shape(), view.strides());
+    let steps_evenly = |axis: usize| {
+        shape[axis] == 1 || strides[axis].unsigned_abs().wrapping_mul(size_of::<T>()).is_multiple_of(VECTOR_BYTES)
+    };
+    view.is_empty()
+        || has_unit_stride(view) && view.address().is_multiple_of(VECTOR_BYTES as u64) && (0..N - 1).all(steps_evenly)
+}

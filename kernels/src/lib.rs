@@ -1,0 +1,11 @@
+//! Fast kernels for the usual operations of a neural network, written only in Mosaic's public kernel language.
+//!
+//! Each operation is one method of [`Library`]. It chooses a configuration from the shapes, compiles that on first use,
+//! and submits it to a stream.
+
+mod check;
+mod error;
+mod library;
+
+pub use error::{Error, Result};
+pub use library::Library;

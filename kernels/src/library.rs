@@ -1,0 +1,84 @@
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use mosaic::dsl::KernelDef;
+use mosaic::{Arch, Engine, Kernel};
+
+use crate::Result;
+
+/// The kernels of one device. Clones share them, and any thread may use it.
+///
+/// The first call that needs a configuration compiles it, through the engine's cache. Later calls only launch.
+#[derive(Clone)]
+pub struct Library(Arc<Inner>);
+
+struct Inner {
+    engine: Engine,
+    /// For each type of key and of kernel, a `HashMap` from the one to the other.
+    loaded: RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>,
+}
+
+impl Library {
+    /// A library that compiles with `engine`, and runs on its device. This compiles nothing yet.
+    pub fn new(engine: &Engine) -> Self {
+        Self(Arc::new(Inner { engine: engine.clone(), loaded: RwLock::default() }))
+    }
+
+    /// The engine that it compiles with.
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    /// Whether kernels may use clusters and TMA.
+    pub(crate) fn has_clusters(&self) -> bool {
+        self.engine().arch().sm() >= Arch::SM_90.sm()
+    }
+
+    pub(crate) fn multiprocessors(&self) -> usize {
+        self.engine().device().info().multiprocessors
+    }
+
+    /// The loaded kernel that `define(config)` gives. `define` is a kernel function, or a closure that captures
+    /// nothing, so that its type and `config` decide the kernel.
+    pub(crate) fn kernel<F, C, S>(&self, define: F, config: C) -> Result<Kernel<S>>
+    where
+        F: FnOnce(C) -> KernelDef<S> + 'static,
+        C: Clone + Eq + Hash + Send + Sync + 'static,
+        S: 'static,
+    {
+        const { assert!(size_of::<F>() == 0, "what decides a kernel must be in its configuration") };
+        self.kernel_by_key((TypeId::of::<F>(), config.clone()), || define(config))
+    }
+
+    /// The loaded kernel that `define` gives, which is called only for a new `key`.
+    pub(crate) fn kernel_by_key<K, S>(&self, key: K, define: impl FnOnce() -> KernelDef<S>) -> Result<Kernel<S>>
+    where
+        K: Eq + Hash + Send + Sync + 'static,
+        S: 'static,
+    {
+        let family = TypeId::of::<HashMap<K, Kernel<S>>>();
+        let loaded = self.0.loaded.read().unwrap_or_else(PoisonError::into_inner);
+        let known = loaded.get(&family).and_then(|kernels| kernels.downcast_ref::<HashMap<K, Kernel<S>>>()?.get(&key));
+        if let Some(kernel) = known {
+            return Ok(kernel.clone());
+        }
+        // Other calls go on while this one compiles. If two load the same kernel, both use the first, which stays.
+        drop(loaded);
+        let kernel = self.engine().load(define())?;
+        let mut loaded = self.0.loaded.write().unwrap_or_else(PoisonError::into_inner);
+        let kernels = loaded.entry(family).or_insert_with(|| Box::new(HashMap::<K, Kernel<S>>::new()));
+        Ok(match kernels.downcast_mut::<HashMap<K, Kernel<S>>>() {
+            Some(kernels) => kernels.entry(key).or_insert(kernel).clone(),
+            None => kernel,
+        })
+    }
+}
+
+impl fmt::Debug for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Library").field(self.engine()).finish()
+    }
+}
