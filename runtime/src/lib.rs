@@ -18,6 +18,7 @@ mod kernel;
 mod limits;
 mod memory;
 mod platform;
+pub mod profile;
 mod program;
 mod registry;
 mod signature;

@@ -98,6 +98,8 @@ pub struct KernelInfo {
     pub params: Vec<Param>,
     /// The tensor maps that it takes after those, which each launch builds from the arguments.
     pub tensor_maps: Vec<TensorMapInfo>,
+    /// The regions that it times. If it has any, it takes a [buffer for them](crate::regions) after its tensor maps.
+    pub regions: Vec<RegionInfo>,
     /// Whether it has checks, and so takes a fault slot as its last parameter.
     pub checked: bool,
     /// The block size that it was compiled for, if it was promised one.
@@ -110,6 +112,19 @@ pub struct KernelInfo {
     pub dynamic_shared_bytes: usize,
     /// What the assembler reported, if one ran.
     pub resources: Option<Resources>,
+}
+
+/// A named part of a kernel, whose times a profile records.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RegionInfo {
+    /// Its name.
+    pub name: String,
+    /// Whether one warp records it for its whole warpgroup.
+    pub per_warpgroup: bool,
+    /// Where it first begins.
+    pub location: Option<Location>,
 }
 
 /// A TMA descriptor of one of a kernel's tensor parameters.

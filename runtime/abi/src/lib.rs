@@ -10,6 +10,8 @@ pub mod fault;
 mod file;
 mod fp8;
 #[doc(hidden)]
+pub mod regions;
+#[doc(hidden)]
 pub mod rt;
 #[doc(hidden)]
 pub mod sim;

@@ -42,6 +42,10 @@ own_statuses! {
     10_007 COMPILE_FAILED,
     /// A custom call's handler returned an error of its own.
     10_020 CUSTOM_CALL_FAILED,
+    /// CUPTI is missing, or does not work with this driver or card.
+    10_030 NO_PROFILER,
+    /// Another profiler holds CUPTI.
+    10_031 PROFILER_BUSY,
     /// The simulator found two conflicting accesses that nothing orders.
     10_100 DATA_RACE,
     /// The simulator found threads that wait for something that never happens.

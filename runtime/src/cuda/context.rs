@@ -66,6 +66,11 @@ impl Cuda {
         with_current(self.api, self.context, || call(self.api))
     }
 
+    /// Like [`enter`](Self::enter), for a call into another of NVIDIA's libraries.
+    pub fn within<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.enter(|_| call())
+    }
+
     /// Like [`enter`](Self::enter), for a call that allocates or frees. In a thread's usual mode, the driver refuses
     /// such a call while another library captures any stream, on any thread, and ruins that capture.
     pub(crate) fn enter_relaxed<T>(&self, call: impl FnOnce(&Api) -> Result<T>) -> Result<T> {

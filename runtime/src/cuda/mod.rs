@@ -12,7 +12,8 @@ mod tensor_map;
 pub(crate) use captured::free_retired;
 pub(crate) use context::Cuda;
 
-use self::api::{Api, out};
+use self::api::Api;
+pub(crate) use self::api::out;
 use crate::Result;
 
 /// What the installed CUDA driver says about itself.
