@@ -29,7 +29,8 @@ python-test: python-setup
 	rm -rf target/test-wheel
 	$(MATURIN) --profile dev --out target/test-wheel
 	.venv/bin/pip install --quiet --force-reinstall --no-deps target/test-wheel/*.whl
-	.venv/bin/pytest bindings/python
+	cargo build --package mosaic-c --no-default-features
+	MOSAIC_C_LIBRARY=$(CURDIR)/target/debug/libmosaic_c.so .venv/bin/pytest bindings/python
 
 ## Checks the style and the types of all Python.
 python-lint: python-setup

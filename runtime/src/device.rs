@@ -166,6 +166,7 @@ impl Device {
 
     /// Blocks until all work in its context is done, other libraries' too. Failed checks are reported by streams.
     pub fn synchronize(&self) -> Result<()> {
+        crate::cuda::drop_released();
         self.backend().synchronize_device()
     }
 

@@ -72,7 +72,8 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn new(status: Status, message: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn new(status: Status, message: impl Into<String>) -> Self {
         let (kind, message) = (usual_kind(status), message.into());
         let (kernel, grid, location, notes, remedy, io_kind) = Default::default();
         Self(Box::new(Details { status, kind, message, kernel, grid, location, notes, remedy, io_kind }))
@@ -84,7 +85,8 @@ impl Error {
         error
     }
 
-    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(Status::INVALID_ARGUMENT, message)
     }
 
@@ -100,7 +102,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn context(mut self, what: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn context(mut self, what: impl fmt::Display) -> Self {
         self.0.message = format!("{what}: {}", self.0.message);
         self
     }
@@ -110,7 +113,8 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_kernel(mut self, name: &str) -> Self {
+    #[doc(hidden)]
+    pub fn with_kernel(mut self, name: &str) -> Self {
         self.0.kernel.get_or_insert_with(|| name.to_owned());
         self
     }
@@ -130,12 +134,14 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_note(mut self, note: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn with_note(mut self, note: impl Into<String>) -> Self {
         self.0.notes.push(note.into());
         self
     }
 
-    pub(crate) fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
         self.0.remedy = Some(remedy.into());
         self
     }

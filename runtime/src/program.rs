@@ -35,6 +35,7 @@ pub(crate) struct LoadedKernel {
 impl Device {
     /// Loads the artifact's modules and host code, and prepares every kernel, so that no launch has set-up left to do.
     pub fn load(&self, artifact: impl Into<Arc<Artifact>>) -> Result<Program> {
+        crate::cuda::drop_released();
         let artifact: Arc<Artifact> = artifact.into();
         let mut inner = Inner {
             device: self.clone(),
@@ -102,6 +103,11 @@ impl Program {
                 Err(Error::invalid(format!("several modules have a kernel `{name}`; choose one of {choices}")))
             }
         }
+    }
+
+    /// Its kernels, in the order of [`Artifact::kernels`].
+    pub fn all_kernels(&self) -> impl Iterator<Item = Kernel> {
+        (0..self.0.kernels.len()).map(|index| Kernel::new(self.clone(), index))
     }
 
     /// The host function of this name.

@@ -112,6 +112,15 @@ impl Stream {
         Ok(self.device().backend().capture_status(self.handle())? != Capture::None)
     }
 
+    /// Keeps `value`, such as a [`Program`](crate::Program) or a buffer, alive as long as the graph that is being
+    /// captured on this stream, its copies and its executables. The next [`Device::load`] or [`Device::synchronize`]
+    /// after that drops it. This is for another library's capture on a GPU, since our own keep what they use.
+    pub fn keep_with_capture(&self, value: impl Send + 'static) -> Result<()> {
+        let cuda =
+            self.device().as_cuda().ok_or_else(|| Error::invalid("no other library can capture on the simulator"))?;
+        cuda.keep_with_capture(self.handle(), Box::new(value))
+    }
+
     /// Whether a capture is likely, without the cost of asking the driver.
     #[inline]
     pub(crate) fn may_be_captured(&self) -> bool {

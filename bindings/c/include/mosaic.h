@@ -172,6 +172,13 @@ mosaic_status mosaic_kernel_launch(mosaic_kernel *kernel, mosaic_stream *stream,
 mosaic_status mosaic_program_call(mosaic_program *program, const char *entry, mosaic_stream *stream,
                                   const mosaic_value *args, size_t arg_count, mosaic_value *results, size_t result_count);
 
+/* ---- XLA ---- */
+
+/* Gives the XLA_FFI_Handler * that launches kernels on a platform ("gpu", "cuda", "cpu", in any case), and the name
+ * under which XLA must be given it. Register it for the stages instantiate, initialize and execute. It declares itself
+ * compatible with command buffers, unless it is `blocking`: that one can also take a scalar from an operand. */
+mosaic_status mosaic_xla_handler(const char *platform, int32_t blocking, void **handler, const char **xla_platform);
+
 /* ---- Compiled entries ----
  *
  * `mosaic-cli compile --emit object` makes a C function of each entry. It takes a stream, the arguments, and a pointer

@@ -42,7 +42,12 @@ thread_local!(static LAST_ERROR: RefCell<CString> = RefCell::default());
 pub fn guard(body: impl FnOnce() -> Result) -> i32 {
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(Failure::new(Status::PANIC, format!("Mosaic panicked: {}", text.unwrap_or("no message"))))
+        let failure = Failure::new(Status::PANIC, format!("Mosaic panicked: {}", text.unwrap_or("no message")));
+        if text.is_none() {
+            // Dropping it could panic again, with nothing left to catch that.
+            std::mem::forget(panic);
+        }
+        Err(failure)
     });
     let Err(Failure(status, message)) = result else { return Status::OK.code() };
     // A thread that is ending may have lost its storage already.

@@ -8,3 +8,4 @@ mod memory;
 mod program;
 mod thunk;
 mod value;
+mod xla;

@@ -11,6 +11,7 @@ __all__ = [
     "Program",
     "compile",
     "load",
+    "program_count",
     "synchronize",
     "xla_counts",
     "xla_handler",
@@ -103,7 +104,14 @@ class Program:
         """The public host function of this name."""
 
 def compile(
-    text: str, *, name: str = "kernel.mlir", device: str | None = None, cache: Literal["all", "disk", "none"] = "all"
+    text: str | bytes,
+    *,
+    name: str = "kernel.mlir",
+    device: str | None = None,
+    cache: Literal["all", "disk", "none"] = "all",
+    opt_level: int = 3,
+    fast_math: bool = False,
+    line_info: bool = False,
 ) -> Program:
     """Compiles MLIR for `cuda`, `cuda:N`, `sim` or `auto`; the default is `MOSAIC_DEVICE`. Errors call the text `name`."""
 
@@ -113,7 +121,8 @@ def load(file: bytes | str | PathLike[str], *, device: str | None = None) -> Pro
 def synchronize() -> None:
     """Waits for every device that Mosaic has used, and raises if a check has failed in any kernel there."""
 
+def program_count() -> int: ...
 def xla_platform(name: str) -> str: ...
-def xla_handler(platform: str) -> object: ...
+def xla_handler(platform: str, blocking: bool) -> object: ...
 def xla_counts() -> tuple[int, int]: ...
 def xla_launch(kernel: Kernel, grid: Grid, sources: Sequence[tuple[str, object]]) -> list[int]: ...

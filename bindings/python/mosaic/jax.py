@@ -1,6 +1,5 @@
 """Kernels as JAX functions, through an XLA custom call that can be part of a CUDA graph."""
 
-import hashlib
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -14,7 +13,8 @@ from ._operation import GridRule, Operation, Outputs
 
 __all__ = ["LaunchCounts", "function", "launch_counts", "register"]
 
-_TARGET = "mosaic_launch"
+# By whether the handler waits for the stream, as it must to read a traced scalar.
+_TARGETS = {False: "mosaic_launch", True: "mosaic_launch_blocking"}
 _registered: set[str] = set()
 _registering = threading.Lock()
 
@@ -27,8 +27,9 @@ def register(platform: str | None = None) -> None:
     for name in map(_native.xla_platform, ["cuda", "host"] if platform is None else [platform]):
         with _registering:
             if name not in _registered:
-                handler = _native.xla_handler(name)
-                jax.ffi.register_ffi_target(_TARGET, {"initialize": handler, "execute": handler}, platform=name)
+                for blocking, target in _TARGETS.items():
+                    stages = dict.fromkeys(["instantiate", "initialize", "execute"], _native.xla_handler(name, blocking))
+                    jax.ffi.register_ffi_target(target, stages, platform=name)
                 _registered.add(name)
 
 
@@ -55,7 +56,8 @@ def function(
     """Makes a JAX function of a kernel. It works under `jit`, `shard_map` and `vmap`.
 
     The function takes the kernel's arguments without the `outputs`. It returns the outputs and the new values of the
-    `updates`, in the order of the parameters: one array, or a tuple. Scalars must be known while tracing.
+    `updates`, in the order of the parameters: one array, or a tuple. A scalar may be traced. On a GPU the call then
+    waits for its value and stays out of CUDA graphs, which a memref of rank 0 avoids.
 
     Args:
         kernel: What to launch.
@@ -68,12 +70,12 @@ def function(
     operation = Operation(kernel, grid, outputs, updates)
     written = sorted(operation.outputs + operation.updates)
     artifact = kernel.program.to_bytes()
-    key = hashlib.sha256(artifact).hexdigest()
     register(platform)
 
     def call(*args: Any) -> Any:
         inputs = {index: _checked(operation, index, arg) for index, arg in operation.name_inputs(args).items()}
-        operands = [index for index in inputs if operation.is_tensor(index)]
+        traced = [index for index in inputs if not operation.is_tensor(index) and _is_traced(inputs[index])]
+        operands = [index for index in inputs if operation.is_tensor(index) or index in traced]
         args = tuple(inputs.values())
 
         def source(index: int) -> tuple[str, Any]:
@@ -92,16 +94,20 @@ def function(
             empty = jnp.empty(operation.shape(index, args), operation.dtype(index))
             inputs[index] = _vary(_checked(operation, index, empty), varying)
         custom_call = jax.ffi.ffi_call(
-            _TARGET,
+            _TARGETS[bool(traced)],
             [jax.typeof(arrays[index] if index in arrays else inputs[index]) for index in written],
             input_output_aliases={operands.index(index): written.index(index) for index in operation.updates},
             vmap_method="sequential",
         )
-        results = custom_call(*arrays.values(), artifact=artifact, key=key, launch=np.array(launch, np.uint64))
+        results = custom_call(*arrays.values(), artifact=artifact, launch=np.array(launch, np.uint64))
         return results[0] if len(results) == 1 else tuple(results)
 
     call.__name__ = call.__qualname__ = kernel.name
     return call
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
 
 
 def _varying(array: Any) -> frozenset[Any]:
@@ -117,8 +123,10 @@ def _checked(operation: Operation, index: int, value: Any) -> Any:
     """Refuses a wrong argument while tracing, where the traceback still points at the caller."""
     dtype, shape = operation.dtype(index), operation.parameters[index].shape
     if shape is None:
-        if isinstance(value, jax.core.Tracer):
-            raise operation.refusal(index, "a scalar cannot be traced; make it static, or pass a memref of rank 0")
+        if _is_traced(value):
+            if value.ndim or (jnp.issubdtype(value.dtype, jnp.inexact) and "float" not in dtype):
+                raise operation.refusal(index, f"expected {dtype}, and got {value.dtype}{list(value.shape)}")
+            return value
         return value.item() if isinstance(value, jax.Array | np.ndarray) and value.ndim == 0 else value
     array = jnp.asarray(value)
     fits = len(shape) == array.ndim and all(size in (None, own) for size, own in zip(shape, array.shape, strict=True))

@@ -1,18 +1,15 @@
 //! Python values as the arguments of a kernel or a host function, and the device and stream that they imply.
 
+use mosaic::DType;
 use mosaic::artifact::{Access, Param, ParamType};
 use mosaic::runtime::{Arg, RawView, Scalar};
-use mosaic::{DType, bf16, f16};
+use mosaic_guest::{Args, Number, Place, check_count, describe};
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyTuple};
 use smallvec::SmallVec;
 
 use crate::dlpack::{self, Exchange, Tensor};
 use crate::error::{Failure, Result};
-use crate::module::describe;
-use crate::place::Place;
-
-pub type Args<'a> = SmallVec<[Arg<'a>; 12]>;
 
 enum Value<'py> {
     Scalar(Scalar),
@@ -126,14 +123,6 @@ impl<'py> Arguments<'py> {
     }
 }
 
-pub fn check_count(params: &[Param], count: usize) -> Result<()> {
-    if params.len() == count {
-        return Ok(());
-    }
-    let types = params.iter().map(|param| param.ty.to_string()).collect::<Vec<_>>().join(", ");
-    Err(Failure::invalid(format!("takes {} arguments ({types}), and got {count}", params.len())))
-}
-
 #[inline]
 fn view<'a>(ty: &ParamType, tensor: &'a Tensor<'_>) -> Result<RawView<'a>> {
     let access = if let ParamType::Tensor(declared) = ty { declared.access } else { Access::Unknown };
@@ -144,24 +133,21 @@ fn view<'a>(ty: &ParamType, tensor: &'a Tensor<'_>) -> Result<RawView<'a>> {
     Ok(unsafe { RawView::new(tensor.address, tensor.dtype, &tensor.shape, &tensor.strides, access == Access::Write)? })
 }
 
-/// A Python number as a `dtype`. An integer must fit, with or without a sign, since MLIR's types do not say which.
+/// A Python number as a `dtype`.
 #[inline]
 pub fn scalar(dtype: DType, object: &Bound<'_, PyAny>) -> Result<Scalar> {
-    let refusal = || Failure::invalid(format!("expected {dtype}, and got {object:?}"));
-    let float = || object.extract::<f64>().map_err(|_| refusal());
-    Ok(match dtype {
-        DType::Bool => Scalar::from_bool(object.extract().map_err(|_| refusal())?),
-        DType::F16 => f16::from_f64(float()?).into(),
-        DType::BF16 => bf16::from_f64(float()?).into(),
-        DType::F32 => (float()? as f32).into(),
-        DType::F64 => float()?.into(),
-        _ if dtype.is_float() => return Err(Failure::invalid(format!("Python cannot pass a scalar of {dtype}"))),
-        _ => {
-            let value = object.extract::<i64>().map(i128::from).or_else(|_| object.extract::<u64>().map(i128::from));
-            let bits = 8 * dtype.size();
-            let least = if dtype.signless() == dtype { -(1 << (bits - 1)) } else { 0 };
-            let value = value.ok().filter(|value| (least..1 << bits).contains(value)).ok_or_else(refusal)?;
-            Scalar::from_bits(dtype, value as u64)
+    let number = match dtype {
+        DType::Bool => object.extract::<bool>().map(|flag| Number::Integer(flag.into())),
+        DType::F8E4M3 | DType::F8E5M2 => {
+            return Err(Failure::invalid(format!("Python cannot pass a scalar of {dtype}")));
         }
-    })
+        _ if dtype.is_float() => object.extract().map(Number::Float),
+        _ => object
+            .extract::<i64>()
+            .map(i128::from)
+            .or_else(|_| object.extract::<u64>().map(i128::from))
+            .map(Number::Integer),
+    };
+    let fitted = number.ok().and_then(|number| number.to(dtype));
+    fitted.ok_or_else(|| Failure::invalid(format!("expected {dtype}, and got {object:?}")))
 }

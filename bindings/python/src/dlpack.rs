@@ -4,13 +4,13 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use mosaic::DType;
+use mosaic_guest::{Place, row_major};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 
 use crate::error::{Failure, Result};
-use crate::place::Place;
 
 const CUDA: i32 = 2;
 const READ_ONLY: u64 = 1;
@@ -130,11 +130,6 @@ impl<'py> Tensor<'py> {
         tensor.dtype = real_type.and_then(|name| DType::from_mlir_name(&name)).unwrap_or(tensor.dtype);
         Ok(tensor)
     }
-}
-
-pub fn row_major(shape: &[usize]) -> SmallVec<[isize; 4]> {
-    let stride = |axis: usize| shape[axis + 1..].iter().fold(1isize, |all, &size| all.wrapping_mul(size as isize));
-    (0..shape.len()).map(stride).collect()
 }
 
 /// The parts of reading a tensor that are written in Python.

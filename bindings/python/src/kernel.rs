@@ -5,15 +5,14 @@ use std::sync::Arc;
 use mosaic::DType;
 use mosaic::artifact::{Access, EntryInfo, KernelInfo, Param, ParamType};
 use mosaic::runtime::{self, Arg, Stream, Value};
+use mosaic_guest::{Args, Loaded, Module, Number, Place, Queues};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
-use crate::arguments::{Args, Arguments};
+use crate::arguments::Arguments;
 use crate::error::{Failure, Result};
 use crate::grid::Grid;
-use crate::module::{Loaded, Module};
-use crate::place::{Place, Queues};
 use crate::program::Program;
 
 #[pyclass(frozen, get_all, module = "mosaic")]
@@ -85,18 +84,19 @@ impl Code {
         let mut args = Args::new();
         arguments.lend(params, &mut args).map_err(&name)?;
         let (place, handle, args) = (arguments.place, arguments.stream(), args.as_slice());
-        objects.py().detach(|| {
+        let submitted = objects.py().detach(|| {
             let loaded = self.module.at(place)?;
             // SAFETY: the stream is the caller's or their library's, and the tensors are all at that place.
             unsafe {
                 Queues::at(place)?.submit(handle, args, |stream, capturing| {
                     if capturing {
-                        self.module.keep();
+                        stream.keep_with_capture(self.module.clone())?;
                     }
                     submit(loaded, stream, args)
                 })
             }
-        })
+        });
+        Ok(submitted?)
     }
 }
 
@@ -174,18 +174,12 @@ fn signature(name: &str, params: &[Param]) -> String {
 
 fn result(py: Python<'_>, value: Value) -> PyResult<Py<PyAny>> {
     match value {
-        Value::Scalar(scalar) => {
-            let (bits, unused) = (scalar.bits(), 64 - 8 * scalar.dtype().size());
-            match scalar.dtype() {
-                DType::Bool => (bits != 0).into_py_any(py),
-                DType::F16 => mosaic::f16::from_bits(bits as u16).to_f64().into_py_any(py),
-                DType::BF16 => mosaic::bf16::from_bits(bits as u16).to_f64().into_py_any(py),
-                DType::F32 => f32::from_bits(bits as u32).into_py_any(py),
-                DType::F64 => f64::from_bits(bits).into_py_any(py),
-                DType::I8 | DType::I16 | DType::I32 | DType::I64 => ((bits << unused) as i64 >> unused).into_py_any(py),
-                _ => bits.into_py_any(py),
-            }
-        }
+        Value::Scalar(scalar) => match Number::of(scalar) {
+            _ if scalar.dtype() == DType::Bool => (scalar.bits() != 0).into_py_any(py),
+            Some(Number::Integer(value)) => value.into_py_any(py),
+            Some(Number::Float(value)) => value.into_py_any(py),
+            None => scalar.bits().into_py_any(py),
+        },
         Value::Tensor(tensor) => {
             let data = (PyBytes::new(py, &tensor.bytes), numpy_name(tensor.dtype));
             let flat = py.import("numpy")?.call_method1("frombuffer", data)?;

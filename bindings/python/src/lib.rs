@@ -5,8 +5,6 @@ mod dlpack;
 mod error;
 mod grid;
 mod kernel;
-mod module;
-mod place;
 mod program;
 mod xla;
 
@@ -16,7 +14,7 @@ mod _native {
     use crate::{
         grid::Grid,
         kernel::{Function, Kernel, Parameter},
-        program::{Program, compile, load, synchronize},
+        program::{Program, compile, load, program_count, synchronize},
         xla::{xla_counts, xla_handler, xla_launch, xla_platform},
     };
 

@@ -4,14 +4,13 @@ use std::sync::Arc;
 use mosaic::compiler::{Options, Source};
 use mosaic::runtime::{Device, DeviceChoice, DeviceInfo, SimOptions};
 use mosaic::{Bundle, Cache, DiskCache, Status, Target};
+use mosaic_guest::{Module, Place, Queues};
 use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::error::{Failure, Result};
 use crate::kernel::{Code, Function, Kernel};
-use crate::module::Module;
-use crate::place::{Place, Queues};
 
 #[pyclass(frozen, module = "mosaic")]
 pub struct Program(pub Code);
@@ -35,11 +34,28 @@ fn choose_cache(name: &str) -> Result<Arc<Cache>> {
 }
 
 #[pyfunction]
-#[pyo3(signature = (text, *, name="kernel.mlir", device=None, cache="all"))]
-pub fn compile(py: Python<'_>, text: &str, name: &str, device: Option<&str>, cache: &str) -> PyResult<Program> {
+#[pyo3(signature = (text, *, name="kernel.mlir", device=None, cache="all", opt_level=3, fast_math=false, line_info=false))]
+pub fn compile(
+    text: &Bound<'_, PyAny>,
+    name: &str,
+    device: Option<&str>,
+    cache: &str,
+    opt_level: i64,
+    fast_math: bool,
+    line_info: bool,
+) -> PyResult<Program> {
+    let py = text.py();
+    let source = match text.cast::<PyBytes>() {
+        Ok(bytes) => Source::new(name, bytes.as_bytes()),
+        Err(_) => Source::new(name, text.extract::<&str>()?),
+    };
+    let Ok(opt_level @ 0..=3) = u8::try_from(opt_level) else {
+        return Err(Failure::invalid(format!("`opt_level` is {opt_level}, and must be 0 to 3")).into());
+    };
     let (home, artifact) = py.detach(|| -> Result<_> {
         let (home, target) = choose(device)?;
-        let compiled = choose_cache(cache)?.compile(&Source::new(name, text), &Options::new(target));
+        let options = Options::new(target).opt_level(opt_level).fast_math(fast_math).line_info(line_info);
+        let compiled = choose_cache(cache)?.compile(&source, &options);
         Ok((home, compiled.map_err(mosaic::Error::from)?))
     })?;
     for warning in &artifact.warnings {
@@ -66,7 +82,12 @@ pub fn load(file: &Bound<'_, PyAny>, device: Option<&str>) -> PyResult<Program> 
 
 #[pyfunction]
 pub fn synchronize(py: Python<'_>) -> Result<()> {
-    py.detach(Queues::synchronize_all)
+    Ok(py.detach(Queues::synchronize_all)?)
+}
+
+#[pyfunction]
+pub fn program_count() -> usize {
+    Module::alive()
 }
 
 fn not_found(what: &str, name: &str, known: &[String]) -> Failure {

@@ -1,8 +1,11 @@
+import gc
+import time
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import ON_GPU, PROGRAM, covering_y, needs_gpu, transposing
+from conftest import ON_GPU, PROGRAM, SOURCE, covering_y, needs_gpu, transposing
 from jax.sharding import Mesh, PartitionSpec
 
 import mosaic
@@ -29,6 +32,43 @@ def test_several_results_and_scalars():
     scalars = mosaic.jax.function(PROGRAM.kernel("scalars"), mosaic.Grid(1, 1), outputs={4: [3], 5: [1]})
     integers, halves = jax.jit(lambda: scalars(True, -7, 9 << 32, 0.25))()
     assert (integers.tolist(), halves.dtype, halves.tolist()) == ([1, -7, 9], jnp.bfloat16, [0.25])
+
+
+def test_traced_scalars():
+    step = jax.jit(saxpy)
+    for a in (2.0, -0.5, 3):
+        np.testing.assert_array_equal(step(a, X, X), (a + 1) * X)
+    np.testing.assert_array_equal(jax.lax.fori_loop(0, 5, lambda i, y: saxpy(i, X, y), X), 11 * X)
+    np.testing.assert_array_equal(jax.vmap(lambda a: saxpy(a, X, X))(X[:3]), np.outer([1, 2, 3], X))
+
+    scalars = jax.jit(mosaic.jax.function(PROGRAM.kernel("scalars"), mosaic.Grid(1, 1), outputs={4: [3], 5: [1]}))
+    assert [result.tolist() for result in scalars(True, -7, -1, 0.25)] == [[1, -7, -1], [0.25]]
+    with pytest.raises(Exception, match="argument 1: expected i8, and got the i32 300"):
+        jax.block_until_ready(scalars(True, 300, 0, 0.25))
+    with pytest.raises(mosaic.ArgumentError, match="argument 1: expected int8, and got float32"):
+        scalars(True, 1.5, 0, 0.25)
+
+
+def test_a_program_is_unloaded_with_its_last_executable():
+    def count_settles_at(most):
+        # XLA may let go of an executable on another thread.
+        for _ in range(200):
+            jax.clear_caches()
+            gc.collect()
+            if mosaic._native.program_count() <= most:
+                return True
+            time.sleep(0.01)
+        return False
+
+    count_settles_at(1 << 30)
+    before = mosaic._native.program_count()
+    once = mosaic.jax.function(mosaic.compile(SOURCE, name="once.mlir").kernel("saxpy"), covering_y)
+    compiled = jax.jit(once, static_argnums=0).lower(2.0, X, X).compile()
+    del once
+    assert count_settles_at(before + 1) and mosaic._native.program_count() == before + 1
+    np.testing.assert_array_equal(compiled(X, X), 3 * X)
+    del compiled
+    assert count_settles_at(before)
 
 
 def test_vmap_and_scan():
@@ -75,7 +115,7 @@ def test_a_failed_check_is_raised_once():
     [
         (lambda x: saxpy(1.0, x.astype(jnp.int32), x), r"\(`x`\): expected float32\[\?\], and got int32\[256\]"),
         (lambda x: saxpy(1.0, x, x[None]), r"\(`y`\): expected float32\[\?\], and got float32\[1, 256\]"),
-        (lambda x: saxpy(x[0], x, x), r"\(`a`\): a scalar cannot be traced"),
+        (lambda x: saxpy(x[:2], x, x), r"\(`a`\): expected float32, and got float32\[2\]"),
         (lambda x: saxpy("one", x, x), r"\(`a`\): expected f32"),
         (lambda x: saxpy(x, x), "takes 3 inputs, and got 2"),
         (lambda x: mosaic.jax.function(PROGRAM.kernel("transpose"), covering_y), "it writes nothing"),
@@ -94,7 +134,7 @@ def test_a_damaged_custom_call_is_an_error():
     with pytest.raises(Exception, match="the custom call has no"):
         call().block_until_ready()
     with pytest.raises(Exception, match="cut short"):
-        call(key="new", artifact=PROGRAM.to_bytes()[:20]).block_until_ready()
+        call(artifact=PROGRAM.to_bytes()[:20]).block_until_ready()
 
 
 @needs_gpu

@@ -160,3 +160,10 @@ def test_cupy_on_its_current_stream():
         assert y.get().tolist() == [1] * 8
         graph.launch(stream)
         assert y.get().tolist() == [3] * 8
+
+
+def test_options_reach_the_compiler_and_bytes_are_decoded():
+    assert ".loc" not in mosaic.compile(SOURCE, device="sim").ptx
+    assert ".loc" in mosaic.compile(SOURCE.encode("utf-16"), device="sim", line_info=True).ptx
+    with pytest.raises(mosaic.ArgumentError, match="`opt_level` is 4"):
+        mosaic.compile(SOURCE, device="sim", opt_level=4)

@@ -26,3 +26,18 @@ def test_importing_needs_no_framework():
 def test_the_stubs_match_the_extension():
     pytest.importorskip("mypy")
     assert "Success" in output(sys.executable, "-m", "mypy.stubtest", "mosaic._native")
+
+
+def test_a_forked_child_can_compile():
+    """It has none of the threads that its parent's compiles have left waiting."""
+    script = """
+import os, mosaic
+compile = lambda: mosaic.compile("func.func @main() { return }", device="sim", cache="none")
+compile()
+if os.fork() == 0:
+    import signal
+    signal.alarm(60)
+    os._exit(compile().functions != ["main"])
+print(os.wait()[1])
+"""
+    assert output(sys.executable, "-c", script) == "0\n"

@@ -1,4 +1,5 @@
 import gc
+import time
 
 import pytest
 from conftest import ON_GPU, PROGRAM, SOURCE, covering_y, needs_gpu, transposing
@@ -115,6 +116,16 @@ def test_a_graph_outlives_a_program_that_was_first_used_in_its_capture():
     graph.replay()
     graph.replay()
     assert torch.equal(y, 5 * x)
+
+    before = mosaic._native.program_count()
+    del graph
+    # The driver lets go of what a graph holds on a thread of its own.
+    for _ in range(200):
+        mosaic.synchronize()
+        if mosaic._native.program_count() < before:
+            return
+        time.sleep(0.01)
+    pytest.fail("the program stays loaded without its graph")
 
 
 @needs_gpu

@@ -1,6 +1,7 @@
 //! The command line's contract, checked on the real binary.
 
 mod artifacts;
+mod c_panics;
 mod c_programs;
 mod cache;
 mod compile;

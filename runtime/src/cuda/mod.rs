@@ -5,12 +5,14 @@ mod backend;
 mod captured;
 mod context;
 mod graph;
+mod kept;
 mod launch;
 mod module;
 mod tensor_map;
 
 pub(crate) use captured::free_retired;
 pub(crate) use context::Cuda;
+pub(crate) use kept::drop_released;
 
 use self::api::Api;
 pub(crate) use self::api::out;

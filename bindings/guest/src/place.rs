@@ -4,17 +4,17 @@
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use mosaic::Status;
-use mosaic::runtime::{self, Arg, Device, DeviceChoice, Stream};
-
-use crate::error::{Failure, Result};
+use mosaic_abi::Status;
+use mosaic_runtime::{Arg, Device, DeviceChoice, Error, Result, Stream};
 
 const MAX_GPUS: usize = 64;
 
 /// Where a tensor's memory is, and so where a kernel that takes it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
+    /// Host memory, and the simulator.
     Host,
+    /// The GPU with this number.
     Gpu(usize),
 }
 
@@ -31,16 +31,19 @@ impl fmt::Display for Place {
 pub struct PerPlace<T>([OnceLock<Box<T>>; MAX_GPUS + 1]);
 
 impl<T> PerPlace<T> {
+    /// It has no value yet.
+    #[allow(clippy::new_without_default)]
     pub const fn new() -> Self {
         Self([const { OnceLock::new() }; MAX_GPUS + 1])
     }
 
+    /// The value for `place`. Threads that race may each make one, and all get the same.
     #[inline]
-    pub fn get_or_make(&self, place: Place, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    pub fn get_or_make<E: From<Error>>(&self, place: Place, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
         let cell = match place {
             Place::Host => &self.0[MAX_GPUS],
             Place::Gpu(ordinal) if ordinal < MAX_GPUS => &self.0[ordinal],
-            Place::Gpu(_) => return Err(Failure::new(Status::INVALID_DEVICE, format!("there is no {place}"))),
+            Place::Gpu(_) => return Err(Error::new(Status::INVALID_DEVICE, format!("there is no {place}")).into()),
         };
         match cell.get() {
             Some(value) => Ok(value),
@@ -49,6 +52,7 @@ impl<T> PerPlace<T> {
     }
 }
 
+/// Locks a mutex whose data stays consistent through a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -57,6 +61,7 @@ static QUEUES: PerPlace<Queues> = PerPlace::new();
 
 /// A device with its streams.
 pub struct Queues {
+    /// The device.
     pub device: Device,
     streams: Mutex<Streams>,
 }
@@ -69,6 +74,7 @@ struct Streams {
 }
 
 impl Queues {
+    /// Opens the device when it is first used.
     #[inline]
     pub fn at(place: Place) -> Result<&'static Self> {
         QUEUES.get_or_make(place, || {
@@ -112,15 +118,15 @@ impl Queues {
         &self,
         handle: usize,
         args: &[Arg<'_>],
-        submit: impl FnOnce(&Stream, bool) -> runtime::Result<T>,
+        submit: impl FnOnce(&Stream, bool) -> Result<T>,
     ) -> Result<T> {
         // SAFETY: the caller's promise.
         unsafe {
             let (stream, capturing) = self.stream(handle)?;
-            Ok(match self.device.cuda_context() {
-                Some(_) => submit(stream, capturing)?,
-                None => stream.with_host_memory(args, || submit(stream, false))?,
-            })
+            match self.device.cuda_context() {
+                Some(_) => submit(stream, capturing),
+                None => stream.with_host_memory(args, || submit(stream, false)),
+            }
         }
     }
 
@@ -130,11 +136,11 @@ impl Queues {
             queues.device.synchronize()?;
             // SAFETY: zero is the default stream. The others may be gone, so only their fault slots are read.
             let found = unsafe { queues.stream(0) }.and_then(|(default, _)| {
-                Ok(lock(&queues.streams).by_handle.values().try_for_each(|stream| default.take_fault_of(stream))?)
+                lock(&queues.streams).by_handle.values().try_for_each(|stream| default.take_fault_of(stream))
             });
             if found.is_err() {
                 // The slot is cleared in the default stream's order, which other streams do not wait for.
-                return queues.device.synchronize().map_err(Failure::from).and(found);
+                return queues.device.synchronize().and(found);
             }
         }
         Ok(())

@@ -3,12 +3,16 @@
 //! Only XLA makes a [`CallFrame`], and all that it points to is valid during the call. That is what the `unsafe` blocks
 //! here rely on.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
+use std::sync::Mutex;
 
-use mosaic::{DType, Status};
+use mosaic_abi::{DType, Status};
+use mosaic_runtime::{Error, Result};
 
-use crate::error::{Failure, Result};
+use crate::lock;
 
 /// The version whose layouts these are.
 const API_VERSION: [c_int; 2] = [0, 3];
@@ -17,6 +21,7 @@ const COMMAND_BUFFER_COMPATIBLE: u32 = 1;
 const ARRAY_ATTRIBUTE: c_int = 1;
 const STRING_ATTRIBUTE: c_int = 4;
 const U64: c_int = 9;
+pub const INSTANTIATE: c_int = 0;
 pub const INITIALIZE: c_int = 2;
 pub const EXECUTE: c_int = 3;
 
@@ -72,6 +77,37 @@ struct Query<T> {
     answer: T,
 }
 
+#[repr(C)]
+struct TypeInfo {
+    header: Header,
+    delete: unsafe extern "C" fn(*mut State),
+}
+
+#[repr(C)]
+struct NewType {
+    header: Header,
+    name: Bytes,
+    id: *mut i64,
+    info: *const TypeInfo,
+}
+
+#[repr(C)]
+struct NewState {
+    header: Header,
+    context: *mut c_void,
+    stage: c_int,
+    type_id: *mut i64,
+    state: *mut State,
+}
+
+/// What an executable owns for one custom call.
+type State = Box<dyn Send>;
+
+unsafe extern "C" fn delete_state(state: *mut State) {
+    // SAFETY: it came from `set_state`, and XLA deletes it once.
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(unsafe { Box::from_raw(state) })));
+}
+
 type Ask<T> = unsafe extern "C" fn(*mut Query<T>) -> ErrorPointer;
 
 #[repr(C)]
@@ -84,7 +120,10 @@ struct Api {
     destroy_error: unsafe extern "C" fn(*mut Query<()>),
     register_handler: usize,
     stream: Ask<usize>,
-    unused: [usize; 12],
+    register_type: unsafe extern "C" fn(*mut NewType) -> ErrorPointer,
+    user_data: usize,
+    set_state: unsafe extern "C" fn(*mut NewState) -> ErrorPointer,
+    unused: [usize; 9],
     device_ordinal: Ask<i32>,
 }
 
@@ -155,7 +194,7 @@ impl Buffer {
             16 => BF16,
             19 => F8E5M2,
             20 => F8E4M3,
-            other => return Err(Failure::invalid(format!("no kernel takes its element type (XLA type {other})"))),
+            other => return Err(Error::invalid(format!("no kernel takes its element type (XLA type {other})"))),
         })
     }
 }
@@ -164,7 +203,7 @@ impl CallFrame {
     /// Answers the call with which XLA asks what a handler is. Gives false if this is another call.
     ///
     /// The trait is declared here, by the handler itself, so no spelling of a platform's name can lose it.
-    pub fn describe_handler(&self) -> bool {
+    pub fn describe_handler(&self, is_recordable: bool) -> bool {
         let extension = self.header.extension;
         // SAFETY: see the module's documentation.
         unsafe {
@@ -173,7 +212,7 @@ impl CallFrame {
             }
             let metadata = (*extension).metadata;
             (*metadata).version = Version { header: Header::of::<Version>(), numbers: API_VERSION };
-            (*metadata).traits = COMMAND_BUFFER_COMPATIBLE;
+            (*metadata).traits = if is_recordable { COMMAND_BUFFER_COMPATIBLE } else { 0 };
         }
         true
     }
@@ -202,7 +241,7 @@ impl CallFrame {
     pub fn bytes(&self, name: &str) -> Result<&[u8]> {
         // SAFETY: see the module's documentation.
         let found = unsafe { self.attribute::<Bytes>(name, STRING_ATTRIBUTE).map(|bytes| slice(bytes.0, bytes.1)) };
-        found.ok_or_else(|| Failure::invalid(format!("the custom call has no string attribute `{name}`")))
+        found.ok_or_else(|| Error::invalid(format!("the custom call has no string attribute `{name}`")))
     }
 
     pub fn words(&self, name: &str) -> Result<&[u64]> {
@@ -211,7 +250,7 @@ impl CallFrame {
             let array = self.attribute::<Array>(name, ARRAY_ATTRIBUTE);
             array.filter(|array| array.dtype == U64).map(|array| slice(array.data, array.len))
         };
-        found.ok_or_else(|| Failure::invalid(format!("the custom call has no array of u64 named `{name}`")))
+        found.ok_or_else(|| Error::invalid(format!("the custom call has no array of u64 named `{name}`")))
     }
 
     fn api(&self) -> &Api {
@@ -219,17 +258,49 @@ impl CallFrame {
         unsafe { &*self.api }
     }
 
+    /// Turns what one of XLA's functions returned into our error.
+    fn check(&self, error: ErrorPointer, what: &str) -> Result<()> {
+        if error.is_null() {
+            return Ok(());
+        }
+        let mut args = Query { header: Header::of::<Query<()>>(), context: error, answer: () };
+        // SAFETY: the error is ours, and the arguments that destroy one have a query's layout.
+        unsafe { (self.api().destroy_error)(&mut args) };
+        Err(Error::new(Status::NOT_SUPPORTED, format!("XLA gave the handler no {what}")))
+    }
+
     fn ask<T: Default>(&self, what: &str, function: Ask<T>) -> Result<T> {
         let mut query = Query { header: Header::of::<Query<T>>(), context: self.context, answer: T::default() };
-        // SAFETY: see the module's documentation. The arguments that destroy an error have a query's layout.
-        unsafe {
-            let error = function(&mut query);
-            if error.is_null() {
-                return Ok(query.answer);
-            }
-            (self.api().destroy_error)(&mut Query { header: Header::of::<Query<()>>(), context: error, answer: () });
+        // SAFETY: see the module's documentation.
+        self.check(unsafe { function(&mut query) }, what).map(|()| query.answer)
+    }
+
+    /// The number by which this XLA knows [`State`]. A process may hold several, such as jaxlib's and a plug-in's.
+    fn state_type(&self) -> Result<i64> {
+        static BY_API: Mutex<BTreeMap<usize, i64>> = Mutex::new(BTreeMap::new());
+        let mut known = lock(&BY_API);
+        let id = known.entry(self.api as usize).or_default();
+        if *id == 0 {
+            // It may hold several copies of this library too, and a name can be registered only once.
+            let name = format!("mosaic.state.{:p}.{:p}", &BY_API, self.api);
+            let info = TypeInfo { header: Header::of::<TypeInfo>(), delete: delete_state };
+            let name = Bytes(name.as_ptr(), name.len());
+            let mut new = NewType { header: Header::of::<NewType>(), name, id, info: &info };
+            // SAFETY: see the module's documentation. XLA copies the name and the deleter.
+            self.check(unsafe { (self.api().register_type)(&mut new) }, "type for its state")?;
         }
-        Err(Failure::new(Status::NOT_SUPPORTED, format!("XLA gave the handler no {what}")))
+        Ok(*id)
+    }
+
+    /// Has XLA drop `state` with the executable. This is for the instantiate stage.
+    pub fn set_state(&self, state: State) -> Result<()> {
+        let (type_id, state) = (&mut self.state_type()?, Box::into_raw(Box::new(state)));
+        let mut new =
+            NewState { header: Header::of::<NewState>(), context: self.context, stage: INSTANTIATE, type_id, state };
+        // SAFETY: see the module's documentation.
+        let set = self.check(unsafe { (self.api().set_state)(&mut new) }, "place for its state");
+        // SAFETY: XLA has not taken it.
+        set.inspect_err(|_| unsafe { delete_state(state) })
     }
 
     pub fn stream(&self) -> Result<usize> {
@@ -240,15 +311,15 @@ impl CallFrame {
         self.ask("device", self.api().device_ordinal).map(|ordinal| ordinal.unsigned_abs() as usize)
     }
 
-    pub fn error(&self, failure: &Failure) -> ErrorPointer {
-        let code = match failure.status {
+    pub fn error(&self, error: &Error) -> ErrorPointer {
+        let code = match error.status() {
             Status::INVALID_ARGUMENT | Status::INVALID_VALUE | Status::INVALID_CLUSTER_SIZE => 3,
             Status::NOT_FOUND => 5,
             Status::OUT_OF_MEMORY | Status::HOST_OUT_OF_MEMORY | Status::LAUNCH_OUT_OF_RESOURCES => 8,
             Status::NOT_SUPPORTED => 12,
             _ => 13,
         };
-        let message = CString::new(failure.message.replace('\0', " ")).unwrap_or_default();
+        let message = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
         let mut new = NewError { header: Header::of::<NewError>(), message: message.as_ptr(), code };
         // SAFETY: see the module's documentation. XLA copies the message.
         unsafe { (self.api().create_error)(&mut new) }

@@ -1,0 +1,78 @@
+//! An artifact, which is loaded on each device when it first runs there.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use mosaic_abi::Artifact;
+use mosaic_abi::artifact::{KernelInfo, Param};
+use mosaic_runtime::{Entry, Error, Kernel, Result};
+
+use crate::place::{PerPlace, Place, Queues};
+
+static ALIVE: AtomicUsize = AtomicUsize::new(0);
+
+/// A program. Dropping it unloads it from every device.
+pub struct Module {
+    /// What it loads.
+    pub artifact: Arc<Artifact>,
+    loaded: PerPlace<Loaded>,
+}
+
+/// A program on one device.
+pub struct Loaded {
+    /// Its kernels, in the artifact's order.
+    pub kernels: Vec<Kernel>,
+    /// Its host functions, likewise.
+    pub entries: Vec<Entry>,
+}
+
+impl Module {
+    /// Loads nothing yet.
+    pub fn new(artifact: Arc<Artifact>) -> Arc<Self> {
+        ALIVE.fetch_add(1, Relaxed);
+        Arc::new(Self { artifact, loaded: PerPlace::new() })
+    }
+
+    /// Each kernel, with its name as `module::kernel`.
+    pub fn kernels(&self) -> impl Iterator<Item = (String, &KernelInfo)> {
+        self.artifact.kernels().map(|(module, kernel)| (format!("{}::{}", module.name, kernel.name), kernel))
+    }
+
+    /// Loads it at `place`, unless it is there.
+    #[inline]
+    pub fn at(&self, place: Place) -> Result<&Loaded> {
+        self.loaded.get_or_make(place, || {
+            let program = Queues::at(place)?.device.load(self.artifact.clone())?;
+            let entries = self.artifact.entries().iter().map(|entry| program.entry(&entry.name));
+            Ok(Loaded { kernels: program.all_kernels().collect(), entries: entries.collect::<Result<_, _>>()? })
+        })
+    }
+
+    /// How many there are in this process.
+    pub fn alive() -> usize {
+        ALIVE.load(Relaxed)
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        ALIVE.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Names an argument as the runtime's own errors do.
+pub fn describe(params: &[Param], index: usize) -> String {
+    match &params[index].name {
+        Some(name) => format!("argument {index} (`{name}`)"),
+        None => format!("argument {index}"),
+    }
+}
+
+/// Fails unless there are `count` parameters.
+pub fn check_count(params: &[Param], count: usize) -> Result<()> {
+    if params.len() == count {
+        return Ok(());
+    }
+    let types = params.iter().map(|param| param.ty.to_string()).collect::<Vec<_>>().join(", ");
+    Err(Error::invalid(format!("takes {} arguments ({types}), and got {count}", params.len())))
+}

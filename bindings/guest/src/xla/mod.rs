@@ -1,0 +1,89 @@
+//! The XLA FFI handler that launches a kernel: on the GPU for the CUDA platform, and on the simulator for the CPU's.
+//!
+//! A custom call holds all that it needs, so it runs in any process that has the handler. Its attributes are `artifact`,
+//! the contents of an artifact file, and `launch`.
+
+mod arguments;
+mod ffi;
+mod launch;
+mod modules;
+
+use std::ffi::{CStr, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use mosaic_abi::Status;
+use mosaic_runtime::{Error, Platform, Result};
+use smallvec::SmallVec;
+
+use self::arguments::Call;
+use self::ffi::{CallFrame, ErrorPointer};
+pub use self::launch::{Launch, Source};
+use crate::{Args, Place, Queues};
+
+static COUNTS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// How many launches went straight to a stream, and how many into a graph.
+pub fn counts() -> (u64, u64) {
+    (COUNTS[0].load(Relaxed), COUNTS[1].load(Relaxed))
+}
+
+/// XLA's one name for a platform. Registering under any other spelling would be silently ignored.
+pub fn platform_name(platform: Platform) -> &'static CStr {
+    if platform == Platform::Cuda { c"CUDA" } else { c"Host" }
+}
+
+/// An `XLA_FFI_Handler *`, for the stages instantiate, initialize and execute. A `blocking` one can take a scalar from
+/// an operand. It waits for the stream to read that, so it does not declare itself compatible with command buffers.
+pub fn handler(platform: Platform, blocking: bool) -> *mut c_void {
+    let function = match (platform == Platform::Cuda, blocking) {
+        (true, true) => handle::<true, true>,
+        (true, false) => handle::<true, false>,
+        (false, true) => handle::<false, true>,
+        (false, false) => handle::<false, false>,
+    };
+    function as *mut c_void
+}
+
+extern "C" fn handle<const CUDA: bool, const BLOCKING: bool>(frame: &CallFrame) -> ErrorPointer {
+    if frame.describe_handler(!BLOCKING) {
+        return null_mut();
+    }
+    let served = catch_unwind(AssertUnwindSafe(|| match frame.stage {
+        ffi::INSTANTIATE => modules::tie_to_executable(frame),
+        ffi::INITIALIZE | ffi::EXECUTE => serve(frame, CUDA, BLOCKING),
+        _ => Ok(()),
+    }));
+    let served = served.unwrap_or_else(|_| Err(Error::new(Status::PANIC, "Mosaic's XLA handler panicked")));
+    served.map_or_else(|error| frame.error(&error), |()| null_mut())
+}
+
+fn serve(frame: &CallFrame, cuda: bool, blocking: bool) -> Result<()> {
+    let (place, handle) = if cuda { (Place::Gpu(frame.device_ordinal()?), frame.stream()?) } else { (Place::Host, 0) };
+    let (module, launch) = (modules::find(frame)?, Launch::decode(frame.words("launch")?)?);
+    let kernel = module.at(place)?.kernels.get(launch.kernel);
+    let kernel = kernel.ok_or_else(|| Error::invalid("the attribute `launch` names no kernel of the artifact"))?;
+    let queues = Queues::at(place)?;
+    // SAFETY: it is XLA's stream for this device.
+    let stream = || unsafe { queues.stream(handle) }.map(|(stream, _)| stream);
+    if frame.stage == ffi::INITIALIZE {
+        // This stage has loaded the kernel outside any capture. It also runs before each replay of a graph, and so is
+        // where a check that failed in the last one comes to light.
+        return stream().map(drop);
+    }
+
+    let call = Call { frame, sources: &launch.sources, stream: (cuda && blocking).then(stream).transpose()?, blocking };
+    let (mut strides, mut args) = (SmallVec::new(), Args::new());
+    call.read(&kernel.info().params, &mut strides, &mut args)
+        .map_err(|error| error.with_kernel(&kernel.info().name))?;
+    // SAFETY: the stream and the buffers are XLA's for this device, and whoever calls a kernel vouches for it.
+    unsafe {
+        queues.submit(handle, &args, |stream, capturing| {
+            call.fill_updates(&args, stream)?;
+            kernel.launch(stream, launch.grid, &args)?;
+            COUNTS[usize::from(capturing)].fetch_add(1, Relaxed);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! What `mosaic.jax` needs of the XLA handler.
+
+use std::ptr::NonNull;
+
+use mosaic::artifact::{KernelInfo, ParamType};
+use mosaic_guest::xla::{self, Launch, Source};
+use mosaic_guest::{check_count, describe};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::arguments::scalar;
+use crate::error::{Failure, Result};
+use crate::grid::Grid;
+use crate::kernel::Kernel;
+
+#[pyfunction]
+pub fn xla_platform(name: &str) -> Result<String> {
+    Ok(xla::platform_name(name.parse()?).to_string_lossy().into_owned())
+}
+
+#[pyfunction]
+pub fn xla_handler<'py>(py: Python<'py>, platform: &str, blocking: bool) -> Result<Bound<'py, PyCapsule>> {
+    let pointer = NonNull::new(xla::handler(platform.parse()?, blocking)).unwrap_or(NonNull::dangling());
+    // SAFETY: a function is valid for good, since Python never unloads an extension.
+    Ok(unsafe { PyCapsule::new_with_pointer(py, pointer, c"xla._CUSTOM_CALL_TARGET")? })
+}
+
+#[pyfunction]
+pub fn xla_counts() -> (u64, u64) {
+    xla::counts()
+}
+
+/// The attribute `launch`. Each source is `("scalar", number)`, `("operand", index)`, `("result", index)` or
+/// `("update", (result, operand))`.
+#[pyfunction]
+pub fn xla_launch(kernel: &Kernel, grid: &Grid, sources: Vec<(String, Bound<'_, PyAny>)>) -> Result<Vec<u64>> {
+    let KernelInfo { name, params, .. } = &kernel.info;
+    check_count(params, sources.len()).map_err(|error| Failure::from(error.with_kernel(name)))?;
+    let read = |(index, (kind, value)): (usize, &(String, Bound<'_, PyAny>))| {
+        let source = match (kind.as_str(), &params[index].ty) {
+            ("scalar", ParamType::Scalar(dtype)) => scalar(*dtype, value).map(|value| Source::Scalar(value.bits())),
+            ("update", _) => Ok(value.extract().map(|(result, operand)| Source::Update { result, operand })?),
+            ("result", _) => Ok(Source::Result(value.extract()?)),
+            _ => Ok(Source::Operand(value.extract()?)),
+        };
+        source.map_err(|failure| failure.context(describe(params, index)).in_kernel(name))
+    };
+    let sources = sources.iter().enumerate().map(read).collect::<Result<_>>()?;
+    Ok(Launch { kernel: kernel.index, grid: grid.0, sources }.encode())
+}
