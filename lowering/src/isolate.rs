@@ -13,16 +13,15 @@ use std::thread;
 
 use mosaic_abi::ErrorKind;
 
-use crate::{Error, Result, Stage};
-
-/// MLIR and LLVM recurse over regions, types and expressions. Pages that are never touched cost nothing.
-const STACK_BYTES: usize = 256 << 20;
+use crate::{Error, Result, Stage, threads};
 
 /// A piece of work.
 pub(crate) type Job<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 
 /// The jobs that have not started.
 type Queue<T> = Arc<Mutex<VecDeque<(usize, Job<T>)>>>;
+
+type Sender<T> = mpsc::Sender<(usize, Result<T>)>;
 
 type Reporter = Box<dyn FnOnce(Error)>;
 
@@ -70,10 +69,7 @@ pub(crate) fn run_all<T: Send + 'static>(jobs: Vec<Job<T>>) -> Result<Vec<T>> {
     let (sender, receiver) = mpsc::channel();
     let mut spawned = (0..workers).map(|_| {
         let (queue, sender) = (queue.clone(), sender.clone());
-        thread::Builder::new()
-            .name("mosaic-compile".into())
-            .stack_size(STACK_BYTES)
-            .spawn(move || serve(&queue, sender))
+        threads::spawn(move || serve(&queue, sender))
     });
     // One thread is enough, if no more can be had.
     spawned.next().transpose().map_err(|error| {
@@ -89,7 +85,8 @@ pub(crate) fn run_all<T: Send + 'static>(jobs: Vec<Job<T>>) -> Result<Vec<T>> {
 }
 
 /// Runs jobs until there are none, or one has failed. Jobs start in order, so all those ahead of a failure finish.
-fn serve<T: 'static>(queue: &Queue<T>, sender: mpsc::Sender<(usize, Result<T>)>) {
+/// It gives back the sender, whose end the caller waits for.
+fn serve<T: 'static>(queue: &Queue<T>, sender: Sender<T>) -> Option<Sender<T>> {
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
     // The fatal-error handler takes the sender with it, so that the caller does not wait for a thread that is lost.
     let sender = Rc::new(Cell::new(Some(sender)));
@@ -106,4 +103,5 @@ fn serve<T: 'static>(queue: &Queue<T>, sender: mpsc::Sender<(usize, Result<T>)>)
         }
         sender.set(sender.take().filter(|sender| sender.send((index, result)).is_ok()));
     }
+    sender.take()
 }

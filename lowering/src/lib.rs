@@ -19,6 +19,7 @@ mod pipeline;
 mod sim;
 mod source;
 mod spare;
+mod threads;
 mod tiles;
 mod trace;
 mod unit;
