@@ -12,6 +12,9 @@ use super::Key;
 
 const ENTRY: &str = ".mosaic";
 const PARTIAL: &str = ".partial";
+/// A file whose length, in units, is at least the size of the entries. Processes append to it without a lock.
+const TALLY: &str = "mosaic.tally";
+const TALLY_UNIT: u64 = 4096;
 /// A partial file this old was left by a process that died.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
@@ -79,11 +82,11 @@ impl DiskCache {
 
     /// Removes its entries, and no other file in the folder.
     pub fn clear(&self) -> io::Result<()> {
-        let remove = |stored: &Stored| {
-            fs::remove_file(&stored.path)
+        let remove = |path: PathBuf| {
+            fs::remove_file(path)
                 .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
         };
-        self.list()?.iter().try_for_each(remove)
+        self.list()?.into_iter().map(|stored| stored.path).chain([self.folder.join(TALLY)]).try_for_each(remove)
     }
 
     /// Its own files, the one that was used longest ago first.
@@ -142,15 +145,24 @@ impl DiskCache {
         }
     }
 
+    /// Listing a full folder takes longer than a small compile, so the tally says when it is needed.
     fn make_room(&self, needed: u64) -> io::Result<()> {
+        let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
+        let mut tally =
+            File::options().append(true).create(true).mode(0o600).custom_flags(flags).open(self.folder.join(TALLY))?;
+        let counted = tally.metadata()?.len().saturating_mul(TALLY_UNIT);
+        if counted > 0 && counted.saturating_add(needed) <= self.limit {
+            return tally.write_all(&vec![0; needed.div_ceil(TALLY_UNIT) as usize]);
+        }
         let stored = self.list()?;
         let mut total = needed + stored.iter().map(|stored| stored.bytes).sum::<u64>();
+        let goal = self.limit - self.limit / 10;
         for Stored { path, bytes, used, is_partial } in stored {
-            let goes = if is_partial { used.elapsed().is_ok_and(|age| age > ABANDONED) } else { total > self.limit };
+            let goes = if is_partial { used.elapsed().is_ok_and(|age| age > ABANDONED) } else { total > goal };
             if goes && fs::remove_file(path).is_ok() {
                 total -= bytes;
             }
         }
-        Ok(())
+        tally.set_len(total.div_ceil(TALLY_UNIT))
     }
 }

@@ -42,7 +42,11 @@ fn through(disk: &DiskCache, factor: usize) -> (Arc<Artifact>, [u64; 3]) {
 }
 
 fn files(folder: &Path) -> Vec<PathBuf> {
-    std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()).collect()
+    std::fs::read_dir(folder)
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .filter(|file| !file.ends_with("mosaic.tally"))
+        .collect()
 }
 
 #[test]

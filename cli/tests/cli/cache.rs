@@ -1,7 +1,13 @@
 use std::fs;
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use crate::support::{PROGRAM, Ran, Scratch, assert_has};
+
+fn entries(scratch: &Scratch) -> Vec<PathBuf> {
+    let files = fs::read_dir(scratch.path("cache")).unwrap().map(|file| file.unwrap().path());
+    files.filter(|file| !file.ends_with("mosaic.tally")).collect()
+}
 
 /// Runs the program, checks its answer, and gives whether the cache had it.
 #[track_caller]
@@ -35,7 +41,7 @@ fn a_damaged_or_unusable_cache_costs_a_recompile() {
     assert_eq!([hits(&scratch, ""), hits(&scratch, "")], [false, false]);
     fs::remove_file(scratch.path("cache")).unwrap();
     assert!(!hits(&scratch, ""));
-    let entry = fs::read_dir(scratch.path("cache")).unwrap().next().unwrap().unwrap().path();
+    let entry = entries(&scratch).remove(0);
     fs::write(&entry, &fs::read(&entry).unwrap()[..200]).unwrap();
     assert_eq!([hits(&scratch, ""), hits(&scratch, "")], [false, true]);
 }
@@ -47,7 +53,7 @@ fn racing_processes_leave_one_good_entry() {
     for racer in [start(), start(), start()] {
         assert_eq!(Ran(racer.wait_with_output().unwrap()).text(), "42\n");
     }
-    assert_eq!(fs::read_dir(scratch.path("cache")).unwrap().count(), 1);
+    assert_eq!(entries(&scratch).len(), 1);
     assert!(hits(&scratch, ""));
 }
 
