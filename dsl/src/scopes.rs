@@ -207,6 +207,7 @@ pub mod block {
 /// and a kernel that does not say is taken to have clusters of one block.
 pub mod cluster {
     use super::*;
+    pub use crate::tile::gather::{gather, max, min, sum};
 
     /// An axis of a cluster.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,8 +6,10 @@
 mod barrier;
 mod element;
 mod elementwise;
+pub(crate) mod gather;
 mod global;
 mod index;
+mod int4;
 pub(crate) mod lift;
 pub mod mma;
 mod reduce;

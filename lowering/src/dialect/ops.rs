@@ -70,6 +70,8 @@ pub(super) const OPS: &[OpDef] = &[
     op("slice", &[Tile], Some(Tile), &[("offsets", Pair)]),
     op("transpose", &[Tile], Some(Tile), &[]),
     op("convert", &[Tile], Some(Tile), &[("layout", Text(&[]))]),
+    op("gather", &[Tile], Some(Tile), &[]),
+    op("unpack_int4", &[Tile], Some(Tile), &[]),
     op("to_scalar", &[Tile], Some(Scalar), &[]),
     op("load", &[Memref, Scalar, Indices], Some(Tile), &[]),
     op("load_int4", &[Memref, Indices], Some(Tile), &[("signed?", Unit)]),
@@ -109,8 +111,8 @@ const CHECKS: &str = r##"
     }
     irdl.operation @poll {}"##;
 
-/// The types, and the private ops that stand for what NVVM lacks: `wgmma` with A in registers, and an optimisation
-/// barrier. Each has a PTX expansion and a model in the simulator.
+/// The types, and the private ops that stand for what NVVM lacks: `wgmma` with A in registers, `st.async`, a `lop3`,
+/// and an optimisation barrier. Each has a PTX expansion and a model in the simulator.
 const TILES: &str = "
     irdl.attribute @warp {}
     irdl.attribute @warpgroup {}
@@ -125,6 +127,16 @@ const TILES: &str = "
       %word = irdl.is i32
       irdl.operands(accumulator: %registers, b: %descriptor, a: variadic %word)
       irdl.results(result: %registers)
+    }
+    irdl.operation @store_async {
+      %address = irdl.any
+      %bits = irdl.any
+      irdl.operands(to: %address, value: %bits, barrier: %address)
+    }
+    irdl.operation @and_or {
+      %word = irdl.is i32
+      irdl.operands(value: %word, mask: %word, bits: %word)
+      irdl.results(result: %word)
     }
     irdl.operation @pin {
       %any = irdl.any

@@ -146,6 +146,19 @@ fn check_shapes(cx: &Cx, op: Op) -> Check {
             })))
         }
         "scan" => fits_kind().and(gives(first)),
+        "gather" => require(first.scope == Scope::Warp && first.shape[1] == 1 && first.element_bytes() >= 4, || {
+            format!("takes one column of 32- or 64-bit numbers over a warp, not {first}")
+        })
+        .and(shaped([first.shape[0], last.shape[1]])),
+        "unpack_int4" => require(first.element.int_width() == Some(32) && first.shape[1] % 4 == 0, || {
+            format!("takes a multiple of 4 columns of `i32`, not {first}")
+        })
+        .and(require(last.element.float_width() == Some(16), || format!("gives `f16` or `bf16`, not {}", last.element)))
+        .and(gives(TileType {
+            shape: [first.shape[0], first.shape[1].saturating_mul(8)],
+            element: last.element,
+            ..first
+        })),
         "transpose" => shaped([first.shape[1], first.shape[0]]),
         "convert" | "shared_remote" => gives(first),
         "mma_wait" => {

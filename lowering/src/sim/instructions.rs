@@ -51,6 +51,13 @@ pub(super) fn rewrite(
             "llvm.unreachable" => drop(emitter.execute(at, site_at(op, "llvm.unreachable"), &[], &[])),
             "llvm.inline_asm" if accumulators::is_identity(op) => forward(emitter, op),
             accumulators::PIN => op.replace_with(&op.operands()),
+            "mosaic.and_or" => {
+                op.replace_with(&[at.binary(
+                    "llvm.or",
+                    at.binary("llvm.and", op.operand(0), op.operand(1)),
+                    op.operand(2),
+                )]);
+            }
             "llvm.call" => {
                 if let Some(callee) = op.callee().filter(|callee| !defined.contains(callee)) {
                     replace(emitter, op, site_at(op, &callee));

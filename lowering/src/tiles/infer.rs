@@ -146,6 +146,18 @@ impl Solver<'_> {
                 ("mosaic.reduce" | "mosaic.transpose" | "mosaic.slice" | "mosaic.broadcast", Some(result)) => {
                     self.reshapes.push((op, node, result))
                 }
+                ("mosaic.gather", Some(result)) => {
+                    // Each lane has all the warp's own numbers, and gets those of some of the warps.
+                    let (own, all) = (tile_type(operand).shape, self.nodes[result].ty.shape);
+                    self.suggest(node, Layout::rows([1, 1], 1, 1, 1).resized(own));
+                    self.suggest(result, Layout::rows([1, all[1]], 1, 1, usize::MAX).resized(all));
+                }
+                ("mosaic.unpack_int4", Some(result)) => {
+                    for (node, run) in [(node, 1), (result, 2)] {
+                        let ty = self.nodes[node].ty;
+                        self.suggest(node, Layout::mma(ty.shape, self.warps(ty), run));
+                    }
+                }
                 ("mosaic.mma", _) => {
                     let ty = tile_type(operand);
                     self.suggest(

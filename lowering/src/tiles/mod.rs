@@ -77,6 +77,7 @@ fn scope_of(op: Op) -> Option<Scope> {
     };
     match op.name().strip_prefix("mosaic.")? {
         _ if op.has_attr("scope") => Some(Scope::of_attr(op)),
+        "gather" => Some(Scope::Block),
         "set_registers" => Some(Scope::Warpgroup),
         "barrier_arrive" | "named_barrier" | "mma_wait" => of_tile().or(Some(Scope::Warp)),
         _ => of_tile(),

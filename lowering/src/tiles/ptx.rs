@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::device::device_ops;
-use crate::ir::{Attr, Builder, Op, Value};
+use crate::ir::{Attr, Builder, Op, OpSpec, Value};
 use crate::unit::Unit;
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
@@ -11,10 +11,33 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         match op.name() {
             "mosaic.pin" => op.replace_with(&update(b, "", &op.operands(), &[], "")),
             "mosaic.wgmma_rs" => op.replace_with(&[wgmma(b, op)]),
+            "mosaic.store_async" => {
+                store_async(b, op);
+                op.erase();
+            }
+            // With two constants, LLVM and the assembler would take two instructions.
+            "mosaic.and_or" => {
+                let lop3 = assembly(b, "lop3.b32 $0, $1, $2, $3, 0xea;", "=r,r,r,r");
+                op.replace_with(&[lop3.operands(&op.operands()).value(op.result(0).ty())]);
+            }
             _ => {}
         }
     }
     Ok(())
+}
+
+fn assembly<'c>(b: Builder<'c>, text: &str, constraints: &str) -> OpSpec<'c> {
+    b.op("llvm.inline_asm")
+        .attr("asm_string", b.cx.string_attr(text))
+        .attr("constraints", b.cx.string_attr(constraints))
+}
+
+fn store_async(b: Builder<'_>, op: Op) {
+    let [to, barrier] = [0, 2].map(|at| b.value("llvm.ptrtoint", &[op.operand(at)], b.cx.ty("i32")));
+    let (bits, class) = if op.operand(1).ty().width() == Some(64) { (64, 'l') } else { (32, 'r') };
+    let text = format!("st.async.shared::cluster.mbarrier::complete_tx::bytes.b{bits} [$0], $1, [$2];");
+    let store = assembly(b, &text, &format!("r,{class},r,~{{memory}}")).operands(&[to, op.operand(1), barrier]);
+    store.attr_text("has_side_effects", "unit").build();
 }
 
 /// Assembly that reads and writes `registers`, which are `$0` onwards, and reads `inputs`, which follow them.

@@ -10,7 +10,7 @@ use crate::ir::{Attr, Builder, Op, Value};
 use crate::tiles::{int_attr, roles};
 
 /// How long one try at a barrier may sleep, in nanoseconds.
-const PATIENCE: i64 = 10_000_000;
+pub(super) const PATIENCE: i64 = 10_000_000;
 const NAMED_BARRIERS: usize = 7;
 
 pub(super) struct Barriers {
@@ -179,6 +179,9 @@ impl<'c> Lowerer<'_, 'c> {
             cluster_sync(self.prologue);
         } else if !self.barriers.is_empty() {
             self.sync(self.prologue, Scope::Block);
+        }
+        if !reaches_peers {
+            self.meet_before_gathers();
         }
         let Some(b) = self.kernel.body().and_then(|body| body.terminator()).map(|exit| self.unit.cx.before(exit))
         else {

@@ -4,7 +4,9 @@ mod barriers;
 mod control;
 mod convert;
 mod elementwise;
+mod gather;
 mod global;
+mod int4;
 mod mma;
 mod portable_copy;
 mod reduce;
@@ -183,6 +185,8 @@ impl<'c> Lowerer<'_, 'c> {
             "transpose" => self.operand(b, op, 0)?.transposed(),
             "slice" => self.operand(b, op, 0)?.slice(b, super::infer::slice_of(op)),
             "reduce" => self.reduce(b, op)?,
+            "gather" => self.gather(b, op, &layout)?,
+            "unpack_int4" => int4::unpack_words(b, &self.operand(b, op, 0)?, &layout, op.result(0).ty().element()),
             "scan" => self.scan(b, op)?,
             "mma" => self.mma(b, op)?,
             _ => self.operand(b, op, 0)?,

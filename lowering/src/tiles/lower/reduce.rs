@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use mosaic_layout::{Bit, COLUMN, LANE_BITS, ROW, core};
+use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, ROW, core};
 
 use super::Lowerer;
 use super::tile::{Extent, Mask, Tile};
@@ -50,6 +50,13 @@ fn join_all(b: Builder<'_>, join: &str, values: &[Value]) -> Value {
     }
 }
 
+/// Joins what one thread holds along `axis`.
+fn join_in_thread(b: Builder<'_>, tile: &Tile, axis: usize, join: &str) -> Vec<Value> {
+    let own = tile.layout.offsets(axis);
+    let line = |at| own.iter().map(|&offset| tile.at(with(at, axis, offset))).collect::<Vec<_>>();
+    tile.layout.offsets(1 - axis).into_iter().map(|across| join_all(b, join, &line([across; 2]))).collect()
+}
+
 fn with(mut at: [usize; 2], axis: usize, value: usize) -> [usize; 2] {
     at[axis] = value;
     at
@@ -70,12 +77,13 @@ impl<'c> Lowerer<'_, 'c> {
             }
             other => other.clone(),
         };
-        let tile = self.without_masked(b, tile, axis, &join);
-        Ok(self.reduce_tile(b, &tile, axis, &join, tile_type(op.operand(0)).scope).with_mask(mask))
+        let own = self.join_unmasked(b, &tile, axis, &join);
+        Ok(self.join_threads(b, &tile.layout, own, axis, &join, tile_type(op.operand(0)).scope).with_mask(mask))
     }
 
-    fn without_masked(&self, b: Builder<'c>, tile: Tile, axis: usize, join: &str) -> Tile {
-        let Mask::Loaded(loads) = &tile.mask else { return tile };
+    /// [`join_in_thread`], without the positions that are masked.
+    fn join_unmasked(&self, b: Builder<'c>, tile: &Tile, axis: usize, join: &str) -> Vec<Value> {
+        let Mask::Loaded(loads) = &tile.mask else { return join_in_thread(b, tile, axis, join) };
         let origin = b.resize(self.origin(b, &tile.layout)[axis], b.cx.ty("i64"), "llvm.zext");
         let firsts: Vec<Value> = loads.iter().map(|load| b.binary("llvm.add", load[axis].start, origin)).collect();
         let masked = |b: Builder<'c>| {
@@ -90,23 +98,28 @@ impl<'c> Lowerer<'_, 'c> {
                 });
                 b.select(counts, tile.at(at), neutral)
             };
-            tile.layout.registers().into_iter().map(register).collect()
+            join_in_thread(b, &Tile::build(&tile.layout, register), axis, join)
         };
         // Most tiles are not at an edge, and one test spares them a comparison for each element.
         let Extent { start, size } = loads[0][axis];
         let fits = b.compare("sle", b.add(start, tile.layout.shape()[axis]), size);
         let is_whole = b.binary("llvm.and", b.compare("sge", start, b.int("i64", 0)), fits);
-        let types: Vec<Type> = tile.registers.iter().map(|register| register.ty()).collect();
-        Tile::new(&tile.layout, b.choose(is_whole, &types, |_| tile.registers.clone(), masked))
+        // Only the joined values leave the branches. A masked copy of the tile would double its registers.
+        let types = vec![tile.registers[0].ty(); tile.layout.offsets(1 - axis).len()];
+        b.choose(is_whole, &types, |b| join_in_thread(b, tile, axis, join), masked)
     }
 
-    fn reduce_tile(&mut self, b: Builder<'c>, tile: &Tile, axis: usize, join: &str, scope: Scope) -> Tile {
-        let (layout, own) = (&tile.layout, tile.layout.offsets(axis));
+    /// Joins the threads' own results, `registers`, for a tile in `layout`.
+    fn join_threads(
+        &mut self,
+        b: Builder<'c>,
+        layout: &Layout,
+        mut registers: Vec<Value>,
+        axis: usize,
+        join: &str,
+        scope: Scope,
+    ) -> Tile {
         let result = layout.resized(with(layout.shape(), axis, 1));
-        let in_thread =
-            |at| join_all(b, join, &own.iter().map(|&offset| tile.at(with(at, axis, offset))).collect::<Vec<_>>());
-        let mut registers: Vec<Value> = result.registers().into_iter().map(in_thread).collect();
-
         let on_axis =
             (0..layout.threads().len()).filter(|&index| layout.threads()[index].is_some_and(|bit| bit.axis == axis));
         let (lanes, warps): (Vec<usize>, Vec<usize>) = on_axis.partition(|&index| index < LANE_BITS);
@@ -130,7 +143,7 @@ impl<'c> Lowerer<'_, 'c> {
         };
         let gathered = if is_grouped { numbered_by(&lanes).ungrouped() } else { numbered_by(&lanes) };
         let gathered = self.convert(b, &Tile::new(&numbered_by(&warps), registers), &gathered, scope);
-        self.reduce_tile(b, &gathered, axis, join, scope)
+        self.join_threads(b, &gathered.layout, join_in_thread(b, &gathered, axis, join), axis, join, scope)
     }
 
     /// After the step for a bit, each element has the running result and the total of the aligned span twice that wide.

@@ -198,6 +198,16 @@ fn arrive(space: Space, arrivals: Option<usize>, bytes: Option<usize>, drops: bo
     })
 }
 
+/// `st.async`: a store that an mbarrier of the same block counts. Only a wait there orders anything after it.
+fn store_async(cluster: &mut Cluster<'_>, call: Call, space: Space, bytes: usize) -> Result<()> {
+    let (at, actor) = (find(cluster, call, space, call.get(2))?, cluster.actor(call.thread, call.site));
+    cluster.visit(call.thread, call.site, at.0)?;
+    cluster.touch(actor, Access::write(space, bytes as u64), call.get(0), bytes)?.store(0, bytes, call.get(1));
+    let mbarrier = cluster.blocks[at.0].mbarriers.entry(at.1).or_default();
+    cluster.threads[call.thread].release(call.thread, &mut mbarrier.meeting, &cluster.timeline);
+    count(cluster, at, 0, -(bytes as i64))
+}
+
 /// Whether the phase that the second operand names is complete. If so, the thread acquires what was released to it.
 fn test(cluster: &mut Cluster<'_>, call: Call, at: At) -> bool {
     let mbarrier = state(cluster, at);
@@ -244,6 +254,10 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
             state(cluster, at).waiting.push(call.thread);
             Ok(Step::Wait(Wait::Mbarrier(at.1)))
         }),
+        "mosaic.store_async" => {
+            let bytes = if op.operand_type(1) == "i64" { 8 } else { 4 };
+            immediate(move |cluster, call| store_async(cluster, call, space, bytes))
+        }
         "nvvm.cp.async.mbarrier.arrive" => {
             let adds_one = !op.flag("noinc");
             immediate(move |cluster, call| {

@@ -2,6 +2,8 @@
 
 mod elementwise;
 pub mod examples;
+mod gather;
+mod int4;
 mod mistakes;
 mod products;
 mod registers;
