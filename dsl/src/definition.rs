@@ -231,6 +231,17 @@ pub mod require {
         sizes("known_block_size", "a block has 1 to 1024 threads", threads.xyz(), 1024);
     }
 
+    /// How many blocks must fit on a multiprocessor at once. Each thread may use all the registers that this leaves it,
+    /// and no more. Without it the assembler chooses, and may spill to fit more blocks.
+    #[track_caller]
+    pub fn resident(blocks: usize) {
+        if !(1..=32).contains(&blocks) {
+            ir::error(format!("a multiprocessor holds 1 to 32 blocks, not {blocks}"));
+        }
+        // SAFETY: it changes only how registers are allocated.
+        unsafe { ir::kernel_attribute("nvvm.minctasm", format!("{blocks} : i32")) };
+    }
+
     /// The size of a cluster, which a launch then need not give. Needs sm_90.
     #[track_caller]
     pub fn cluster(blocks: impl Sizes) {

@@ -48,8 +48,8 @@ pub fn kernel(options: TokenStream, ItemFn { attrs, vis, mut sig, block }: ItemF
     }
     let mut demands = TokenStream::new();
     let option = syn::meta::parser(|option| {
-        let name = option.path.get_ident().filter(|&name| name == "threads" || name == "cluster");
-        let name = name.ok_or_else(|| option.error("a kernel's options are `threads` and `cluster`"))?;
+        let name = option.path.get_ident().filter(|&name| name == "threads" || name == "cluster" || name == "resident");
+        let name = name.ok_or_else(|| option.error("a kernel's options are `threads`, `cluster` and `resident`"))?;
         let sizes: Expr = option.value()?.parse()?;
         demands.extend(code!(name.span(), api => #api::require::#name(#sizes);));
         Ok(())

@@ -29,6 +29,14 @@ pub(crate) fn drop_released() {
 }
 
 impl Cuda {
+    /// The number of the capture that is under way on a stream, which no other capture has.
+    pub fn capture_id(&self, stream: Handle) -> Result<u64> {
+        // SAFETY: the stream is alive. Each output is one word, or null.
+        self.enter(|api| unsafe {
+            out(|id| api.cuStreamGetCaptureInfo_v2(stream.0, &mut 0, id, null_mut(), null_mut(), null_mut()))
+        })
+    }
+
     pub fn keep_with_capture(&self, stream: Handle, value: Kept) -> Result<()> {
         // SAFETY: the stream is alive, and so is its graph during the capture. Each output is one word, or null.
         self.enter_relaxed(|api| unsafe {

@@ -2,7 +2,6 @@
 
 mod api;
 mod backend;
-mod captured;
 mod context;
 mod graph;
 mod kept;
@@ -10,7 +9,6 @@ mod launch;
 mod module;
 mod tensor_map;
 
-pub(crate) use captured::free_retired;
 pub(crate) use context::Cuda;
 pub(crate) use kept::drop_released;
 

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, Weak};
 use mosaic_abi::Element;
 
 use super::{Allocation, View, ViewMut, byte_size};
-use crate::backend::{Handle, Rows, Space};
-use crate::cuda::free_retired;
+use crate::backend::{Rows, Space};
+use crate::cuda::drop_released;
 use crate::error::{give_back, lock};
 use crate::{Device, Result, Stream};
 
@@ -35,8 +35,8 @@ enum Contents {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum User {
     Stream,
-    /// A CUDA capture, with its number and its graph.
-    Capture(u64, Handle),
+    /// A CUDA capture, with its number.
+    Capture(u64),
     /// A recording on the simulator. Like any recording, it keeps the memory that its commands name.
     Recording,
 }
@@ -67,11 +67,11 @@ impl Stream {
     pub fn scratch<T: Element, const N: usize>(&self, shape: [usize; N], counters: usize) -> Result<Scratch<'_, T, N>> {
         let user = match (self.is_capturing()?, self.device().as_cuda()) {
             (false, _) => User::Stream,
-            (true, Some(cuda)) => cuda.capture(self.handle()).map(|(id, graph)| User::Capture(id, graph))?,
+            (true, Some(cuda)) => User::Capture(cuda.capture_id(self.handle())?),
             (true, None) => User::Recording,
         };
         if user == User::Stream {
-            free_retired();
+            drop_released();
         }
         Ok(Scratch {
             stream: self,
@@ -99,8 +99,8 @@ impl Stream {
                 None => clear_now(self.device(), memory.address(), bytes)?,
             }
         }
-        if let (User::Capture(_, graph), Some(cuda)) = (user, self.device().as_cuda()) {
-            cuda.keep_with_graph(graph, memory.clone())?;
+        if let User::Capture(_) = user {
+            self.keep_with_capture(memory.clone())?;
         }
         Ok(Piece { memory: Some(memory), bytes, contents, user })
     }
@@ -134,7 +134,7 @@ impl ScratchPool {
     fn put(&self, piece: &Piece) {
         match (piece.user, &piece.memory) {
             (User::Stream, Some(_)) => lock(&self.own).push(piece.clone()),
-            (User::Capture(..), Some(memory)) => {
+            (User::Capture(_), Some(memory)) => {
                 lock(&self.captured).push((Piece { memory: None, ..*piece }, Arc::downgrade(memory)));
             }
             _ => {}
@@ -144,7 +144,7 @@ impl ScratchPool {
 
 impl Drop for ScratchPool {
     fn drop(&mut self) {
-        free_retired();
+        drop_released();
     }
 }
 

@@ -175,6 +175,17 @@ impl<'a, T: Element, const N: usize, A> View<'a, T, N, A> {
         self
     }
 
+    /// The same elements, with a new axis of size 1 at `axis`. `M` is `N + 1`.
+    pub fn insert_axis<const M: usize>(self, axis: usize) -> Result<View<'a, T, M, A>> {
+        const { assert!(M == N + 1, "the result has one more axis") };
+        if axis > N {
+            return Err(Error::invalid(format!("a view of {N} axes cannot gain an axis at {axis}")));
+        }
+        let old = |new: usize| (new != axis).then(|| new - usize::from(new > axis));
+        let shape = std::array::from_fn(|new| old(new).map_or(1, |old| self.shape[old]));
+        Ok(self.with(shape, std::array::from_fn(|new| old(new).map_or(1, |old| self.strides[old]))))
+    }
+
     /// The same elements in another shape. The view must be contiguous.
     pub fn reshape<const M: usize>(self, shape: [usize; M]) -> Result<View<'a, T, M, A>> {
         check_same_count(&self.shape, &shape, size_of::<T>())?;

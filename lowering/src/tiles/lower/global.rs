@@ -6,7 +6,7 @@
 use mosaic_layout::{Bit, COLUMN, Layout, ROW};
 
 use super::Lowerer;
-use super::tile::{Extent, Mask, Tile, bytes_of, pack, register_type, to_register, unpack};
+use super::tile::{Bounds, Extent, Mask, Tile, bytes_of, pack, register_type, to_register, unpack};
 use crate::Result;
 use crate::ir::{Builder, Op, Value};
 
@@ -18,6 +18,7 @@ pub(super) struct Window {
     strides: [Value; 2],
     /// An index outside one of the leading axes leaves no rows.
     pub extents: [Extent; 2],
+    bounds: [Bounds; 2],
     pub element_bytes: usize,
 }
 
@@ -46,7 +47,14 @@ impl Window {
             rows.size = b.select(b.compare("ult", outer.start, outer.size), rows.size, zero);
         }
         let start = b.advance(parts.data, b.mul(offset, element_bytes));
-        Self { start, strides: [row_stride, column_stride], extents: [rows, columns], element_bytes }
+        let extents = [rows, columns];
+        Self {
+            start,
+            strides: [row_stride, column_stride],
+            extents,
+            bounds: extents.map(|own| own.bounds(b)),
+            element_bytes,
+        }
     }
 
     /// The same memref, seen from this position in the window.
@@ -58,7 +66,7 @@ impl Window {
             start: b.binary("llvm.add", self.extents[axis].start, by[axis]),
             ..self.extents[axis]
         });
-        Self { start, extents, ..*self }
+        Self { start, extents, bounds: extents.map(|own| own.bounds(b)), ..*self }
     }
 
     /// The same, once it is known that neighbours in a row are neighbours in memory.
@@ -73,8 +81,7 @@ impl Window {
     }
 
     pub fn contains(&self, b: Builder<'_>, at: [usize; 2]) -> Value {
-        let [row, column] = [ROW, COLUMN]
-            .map(|axis| b.compare("ult", b.add(self.extents[axis].start, at[axis]), self.extents[axis].size));
+        let [row, column] = [ROW, COLUMN].map(|axis| self.bounds[axis].contains(b, at[axis]));
         b.binary("llvm.and", row, column)
     }
 

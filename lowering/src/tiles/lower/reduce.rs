@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, ROW, core};
 
 use super::Lowerer;
-use super::tile::{Extent, Mask, Tile};
+use super::tile::{Bounds, Extent, Mask, Tile};
 use crate::Result;
 use crate::dialect::Scope;
 use crate::ir::{Attr, Builder, Op, Type, Value};
@@ -85,15 +85,13 @@ impl<'c> Lowerer<'_, 'c> {
     fn join_unmasked(&self, b: Builder<'c>, tile: &Tile, axis: usize, join: &str) -> Vec<Value> {
         let Mask::Loaded(loads) = &tile.mask else { return join_in_thread(b, tile, axis, join) };
         let origin = b.resize(self.origin(b, &tile.layout)[axis], b.cx.ty("i64"), "llvm.zext");
-        let firsts: Vec<Value> = loads.iter().map(|load| b.binary("llvm.add", load[axis].start, origin)).collect();
         let masked = |b: Builder<'c>| {
+            let own = |extent: Extent| Extent { start: b.binary("llvm.add", extent.start, origin), ..extent }.bounds(b);
+            let bounds: Vec<Bounds> = loads.iter().map(|load| own(load[axis])).collect();
             let (neutral, mut tests) = (identity(b, join, tile.registers[0].ty()), HashMap::new());
             let register = |at: [usize; 2]| {
                 let counts = *tests.entry(at[axis]).or_insert_with(|| {
-                    let found = loads
-                        .iter()
-                        .zip(&firsts)
-                        .map(|(load, &first)| b.compare("ult", b.add(first, at[axis]), load[axis].size));
+                    let found = bounds.iter().map(|bounds| bounds.contains(b, at[axis]));
                     found.fold(b.int("i1", 0), |any, found| b.binary("llvm.or", any, found))
                 });
                 b.select(counts, tile.at(at), neutral)

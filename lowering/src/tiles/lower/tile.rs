@@ -14,6 +14,34 @@ pub(super) struct Extent {
     pub size: Value,
 }
 
+/// An [`Extent`] as the `i32` positions from `first` up to `end`. A test of a constant position then needs no register of
+/// its own, and no 64-bit arithmetic.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    first: Value,
+    end: Value,
+}
+
+impl Extent {
+    pub fn bounds(self, b: Builder<'_>) -> Bounds {
+        /// Past the end of any tile.
+        const FAR: i64 = 1 << 30;
+        let start = b.binary("llvm.intr.smax", self.start, b.int("i64", -FAR));
+        let [first, end] = [b.int("i64", 0), self.size].map(|edge| {
+            let distance = b.binary("llvm.intr.smax", b.binary("llvm.sub", edge, start), b.int("i64", 0));
+            b.resize(b.binary("llvm.intr.smin", distance, b.int("i64", FAR)), b.cx.ty("i32"), "llvm.sext")
+        });
+        Bounds { first, end }
+    }
+}
+
+impl Bounds {
+    pub fn contains(self, b: Builder<'_>, position: usize) -> Value {
+        let position = b.i32(position as i64);
+        b.binary("llvm.and", b.compare("sle", self.first, position), b.compare("sgt", self.end, position))
+    }
+}
+
 /// Which positions of a tile count in a reduction.
 #[derive(Clone, PartialEq)]
 pub(super) enum Mask {

@@ -10,7 +10,8 @@ fn weigh_rounds(x: &Matrix<i32>, y: &mut Matrix<i64>) {
     let own = cluster::rank() * Scope::Block.warps() + warp::index();
     for round in 0..x.dim(0) {
         let value = x.load_tile(warp::tile([1, 1]), (round, own)).to_scalar() as i64;
-        let [values, doubled] = cluster::gather([value, 2 * value]);
+        let all = cluster::gather((Tile::<i64>::iota(warp::tile([2, 1]), 0) + 1) * value);
+        let [values, doubled] = [0, 1].map(|row| all.slice([1, all.shape().columns], [row, 0]));
         y.store_tile((round, own), (doubled + values * Tile::iota(values.shape(), 1)).row_sum());
     }
 }
