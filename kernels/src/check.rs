@@ -34,6 +34,16 @@ impl Check {
         Err(self.bad_layout(argument, problem))
     }
 
+    /// Fails if the floats `T` have more than `most_bytes`.
+    pub fn element<T: Element>(self, most_bytes: usize) -> Result<()> {
+        let known = if most_bytes < 4 { "bf16 or f16" } else { "bf16, f16 or f32" };
+        if size_of::<T>() <= most_bytes {
+            Ok(())
+        } else {
+            Err(self.unsupported(format!("takes {known}, not {}", T::DTYPE)))
+        }
+    }
+
     /// `expected` follows "must have".
     pub fn bad_shape(self, argument: &'static str, found: &[usize], expected: impl Display) -> Error {
         Error::Shape { operation: self.0, argument, found: found.to_vec(), expected: expected.to_string() }
@@ -67,4 +77,50 @@ pub(crate) fn is_aligned<T: Element, const N: usize, A>(view: &View<T, N, A>) ->
     };
     view.is_empty()
         || has_unit_stride(view) && view.address().is_multiple_of(VECTOR_BYTES as u64) && (0..N - 1).all(steps_evenly)
+}
+
+/// How the rows of a view can be read or written, from the slowest way to the fastest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Access {
+    Strided,
+    Adjacent,
+    /// Each row is aligned, and a whole number of the widest accesses.
+    Vectors,
+}
+
+impl Access {
+    /// The tile layout in which adjacent lanes take adjacent elements, for rows that have no vectors.
+    pub const ELEMENTS: &str = "lanes c1 c2 c4 c8 c16";
+
+    pub fn of<T: Element, const N: usize, A>(view: &View<T, N, A>) -> Self {
+        if is_aligned(view) && (view.shape()[N - 1] * size_of::<T>()).is_multiple_of(VECTOR_BYTES) {
+            Self::Vectors
+        } else if has_unit_stride(view) {
+            Self::Adjacent
+        } else {
+            Self::Strided
+        }
+    }
+}
+
+/// Evaluates `$body` with `$L` as the tensor layout that an [`Access`] allows.
+macro_rules! with_layout {
+    ($access:expr, $L:ident => $body:expr) => {
+        with_layout!($access, $L => $body; Strided Strided, Adjacent UnitStride, Vectors Aligned)
+    };
+    ($access:expr, $L:ident => $body:expr; $($Access:ident $Layout:ident),*) => {
+        match $access {
+            $($crate::check::Access::$Access => {
+                type $L = mosaic::dsl::$Layout;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_layout;
+
+/// An empty view, for an optional argument that is not given. A tile that is loaded from it is all fill.
+pub(crate) fn absent<'a, T: Element, const N: usize>() -> Result<View<'a, T, N>> {
+    // SAFETY: it has no elements.
+    Ok(unsafe { View::from_raw(0, [0; N], [0; N])? })
 }

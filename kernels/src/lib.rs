@@ -4,8 +4,11 @@
 //! and submits it to a stream.
 
 mod check;
+mod decode;
 mod error;
 mod library;
+mod rows;
 
+pub use decode::DecodeOptions;
 pub use error::{Error, Result};
 pub use library::Library;

@@ -1,5 +1,8 @@
 //! The kernel library against `f64` references. Tests at full size need a GPU.
 
+mod decode_attention;
+mod gemv;
+mod rows;
 mod scratch;
 
 use std::sync::{Arc, Mutex};

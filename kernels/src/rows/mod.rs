@@ -1,0 +1,115 @@
+//! Operations along each row of a matrix.
+
+mod kernels;
+mod passes;
+mod plan;
+
+use mosaic::dsl::{Float, Int};
+use mosaic::runtime::{AsView, AsViewMut, Stream, View};
+
+use self::plan::Plan;
+use crate::check::{Access, Check, absent, with_layout};
+use crate::{Library, Result};
+
+impl Library {
+    /// Writes the softmax of each row of `x` to `y`.
+    ///
+    /// An element of -inf gets 0, also where the whole row is -inf. A row with a NaN or +inf becomes NaNs.
+    pub fn softmax<T: Float>(
+        &self,
+        stream: &Stream,
+        x: &impl AsView<T, 2>,
+        y: &mut impl AsViewMut<T, 2>,
+    ) -> Result<()> {
+        let (check, x, y) = (Check("softmax"), x.as_view(), y.as_view_mut());
+        check.shape("y", y.shape(), x.shape())?;
+        let plan = self.row_plan(check, &x, &[Access::of(&y)])?;
+        Ok(with_layout!(plan.access, L => {
+            self.kernel(kernels::softmax::<T, L>, plan)?.launch(stream, plan.grid(x.shape()[0]), (x, y))?
+        }))
+    }
+
+    /// Writes `x / sqrt(mean(x²) + epsilon) * weight` for each row of `x` to `y`.
+    pub fn rms_norm<T: Float>(
+        &self,
+        stream: &Stream,
+        x: &impl AsView<T, 2>,
+        weight: Option<View<'_, T>>,
+        epsilon: f32,
+        y: &mut impl AsViewMut<T, 2>,
+    ) -> Result<()> {
+        let (check, x, y) = (Check("rms_norm"), x.as_view(), y.as_view_mut());
+        let [rows, length] = x.shape();
+        check.shape("y", y.shape(), x.shape())?;
+        let (weight, terms) = (for_columns(check, "weight", weight, length)?, terms(check, epsilon, length)?);
+        let plan = self.row_plan(check, &x, &[Access::of(&y), Access::of(&weight)])?;
+        Ok(with_layout!(plan.access, L => {
+            self.kernel(kernels::rms_norm::<T, L>, plan)?.launch(stream, plan.grid(rows), (x, weight, terms, y))?
+        }))
+    }
+
+    /// Writes `(x - mean(x)) / sqrt(variance(x) + epsilon) * weight + bias` for each row of `x` to `y`.
+    pub fn layer_norm<T: Float>(
+        &self,
+        stream: &Stream,
+        x: &impl AsView<T, 2>,
+        weight: Option<View<'_, T>>,
+        bias: Option<View<'_, T>>,
+        epsilon: f32,
+        y: &mut impl AsViewMut<T, 2>,
+    ) -> Result<()> {
+        let (check, x, y) = (Check("layer_norm"), x.as_view(), y.as_view_mut());
+        let [rows, length] = x.shape();
+        check.shape("y", y.shape(), x.shape())?;
+        let (weight, bias) = (for_columns(check, "weight", weight, length)?, for_columns(check, "bias", bias, length)?);
+        let terms = terms(check, epsilon, length)?;
+        let plan = self.row_plan(check, &x, &[Access::of(&y), Access::of(&weight), Access::of(&bias)])?;
+        Ok(with_layout!(plan.access, L => {
+            self.kernel(kernels::layer_norm::<T, L>, plan)?.launch(stream, plan.grid(rows), (x, weight, bias, terms, y))?
+        }))
+    }
+
+    /// Writes `-ln(softmax(row)[label])` for each row of `logits` to `losses`.
+    ///
+    /// A row whose label is negative is ignored, and gets 0. A label past the last class is a failed check, which the
+    /// stream reports.
+    pub fn cross_entropy<T: Float, I: Int>(
+        &self,
+        stream: &Stream,
+        logits: &impl AsView<T, 2>,
+        labels: &impl AsView<I, 1>,
+        losses: &mut impl AsViewMut<f32, 1>,
+    ) -> Result<()> {
+        let (check, logits) = (Check("cross_entropy"), logits.as_view());
+        let (labels, losses, [rows, _]) = (labels.as_view(), losses.as_view_mut(), logits.shape());
+        check.shape("labels", labels.shape(), [rows])?;
+        check.shape("losses", losses.shape(), [rows])?;
+        let plan = self.row_plan(check, &logits, &[])?;
+        Ok(with_layout!(plan.access, L => {
+            self.kernel(kernels::cross_entropy::<T, I, L>, plan)?.launch(stream, plan.grid(rows), (logits, labels, losses))?
+        }))
+    }
+
+    fn row_plan<T: Float>(&self, check: Check, x: &View<'_, T, 2>, others: &[Access]) -> Result<Plan> {
+        check.element::<T>(4)?;
+        Ok(Plan::new(x.shape()[1], others.iter().copied().fold(Access::of(x), Access::min), self.has_clusters()))
+    }
+}
+
+/// A vector with an element for each column, or an empty one in place of none.
+fn for_columns<'a, T: Float>(
+    check: Check,
+    argument: &'static str,
+    vector: Option<View<'a, T>>,
+    length: usize,
+) -> Result<View<'a, T>> {
+    vector.map_or_else(absent, |vector| check.shape(argument, vector.shape(), [length]).map(|()| vector))
+}
+
+/// `epsilon`, and what turns a row's sum into its mean.
+fn terms(check: Check, epsilon: f32, length: usize) -> Result<[f32; 2]> {
+    if !(0.0..f32::INFINITY).contains(&epsilon) {
+        return Err(check.bad_value("epsilon", format_args!("is {epsilon}, and must be finite and not negative")));
+    }
+    Ok([epsilon, (length as f32).recip()])
+}
