@@ -1,8 +1,10 @@
 """Compile MLIR to GPU kernels, and launch them on PyTorch tensors, NumPy arrays and anything else with DLPack.
 
-`mosaic.jax` and `mosaic.torch` make a kernel an operation of those libraries. Import the one you need.
+`mosaic.kernels` has ready-made operations. `mosaic.jax` and `mosaic.torch` make a kernel an operation of those libraries.
+Import the one you need.
 """
 
+from . import kernels
 from ._errors import ArgumentError, CompileError, Error
 from ._native import VERSION as __version__
 from ._native import Function, Grid, Kernel, Parameter, Program, compile, load, synchronize
@@ -18,6 +20,7 @@ __all__ = [
     "Program",
     "__version__",
     "compile",
+    "kernels",
     "load",
     "synchronize",
 ]

@@ -28,7 +28,9 @@ def register(platform: str | None = None) -> None:
         with _registering:
             if name not in _registered:
                 for blocking, target in _TARGETS.items():
-                    stages = dict.fromkeys(["instantiate", "initialize", "execute"], _native.xla_handler(name, blocking))
+                    stages = dict.fromkeys(
+                        ["instantiate", "initialize", "execute"], _native.xla_handler(name, blocking)
+                    )
                     jax.ffi.register_ffi_target(target, stages, platform=name)
                 _registered.add(name)
 

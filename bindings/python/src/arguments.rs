@@ -1,4 +1,4 @@
-//! Python values as the arguments of a kernel or a host function, and the device and stream that they imply.
+//! Python values as the arguments of a kernel or a host function.
 
 use mosaic::DType;
 use mosaic::artifact::{Access, Param, ParamType};
@@ -8,8 +8,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyTuple};
 use smallvec::SmallVec;
 
-use crate::dlpack::{self, Exchange, Tensor};
+use crate::dlpack::Tensor;
 use crate::error::{Failure, Result};
+use crate::placement::Placement;
 
 enum Value<'py> {
     Scalar(Scalar),
@@ -18,20 +19,12 @@ enum Value<'py> {
 
 pub struct Arguments<'py> {
     values: SmallVec<[Value<'py>; 12]>,
-    /// Where the tensors are. With no tensors, the program's own device.
-    pub place: Place,
-    /// The caller's choice, or else the current stream of the first tensor's library.
-    stream: Option<usize>,
-    first_tensor: Option<usize>,
+    pub placement: Placement,
 }
 
 impl<'py> Arguments<'py> {
     pub fn new(home: Place, stream: Option<&Bound<'py, PyAny>>) -> Result<Self> {
-        let handle = |stream: &Bound<'py, PyAny>| match stream.extract() {
-            Ok(handle) => Ok(handle),
-            Err(_) => dlpack::helpers(stream.py())?.call_method1("handle", (stream,))?.extract(),
-        };
-        Ok(Self { values: SmallVec::new(), place: home, stream: stream.map(handle).transpose()?, first_tensor: None })
+        Ok(Self { values: SmallVec::new(), placement: Placement::new(Some(home), stream)? })
     }
 
     #[inline]
@@ -43,69 +36,15 @@ impl<'py> Arguments<'py> {
                 ParamType::Pointer if object.is_instance_of::<PyInt>() => {
                     scalar(DType::U64, &object).map(Value::Scalar)
                 }
-                ParamType::Tensor(_) | ParamType::Pointer => self.tensor(params, index, &object).map(Value::Tensor),
+                ParamType::Tensor(_) | ParamType::Pointer => self
+                    .placement
+                    .read(&object, index, &params[index].ty, |first| describe(params, first))
+                    .map(Value::Tensor),
                 other => Err(Failure::invalid(format!("Python cannot pass {other}"))),
             };
             self.values.push(value.map_err(|failure| failure.context(describe(params, index)))?);
         }
-        if self.stream.is_none() && self.place != Place::Host {
-            self.stream = Some(self.current_stream(None, objects.py())?);
-        }
-        Ok(())
-    }
-
-    pub fn stream(&self) -> usize {
-        self.stream.filter(|_| self.place != Place::Host).unwrap_or(0)
-    }
-
-    #[inline]
-    fn tensor(&mut self, params: &[Param], index: usize, object: &Bound<'py, PyAny>) -> Result<Tensor<'py>> {
-        let py = object.py();
-        if let Some(exchange) = Exchange::of(object) {
-            // SAFETY: it is the table of the object's type.
-            let tensor = unsafe { exchange.read(object)? };
-            self.settle_place(params, index, tensor.place)?;
-            if let (None, Place::Gpu(ordinal)) = (self.stream, tensor.place) {
-                self.stream = Some(exchange.current_stream(py, ordinal)?);
-            }
-            return Ok(tensor);
-        }
-        if !object.hasattr("__dlpack_device__")? {
-            let (expected, got) = (&params[index].ty, object.get_type().name()?);
-            return Err(Failure::invalid(format!("expected {expected}, and got a `{got}`, which has no DLPack")));
-        }
-        let (device_type, id) = object.call_method0("__dlpack_device__")?.extract()?;
-        self.settle_place(params, index, dlpack::place(device_type, id)?)?;
-        if self.place == Place::Host {
-            return Tensor::export(object, None);
-        }
-        if self.stream.is_none() {
-            self.stream = Some(self.current_stream(Some(object), py)?);
-        }
-        Tensor::export(object, self.stream)
-    }
-
-    fn current_stream(&self, tensor: Option<&Bound<'py, PyAny>>, py: Python<'py>) -> Result<usize> {
-        let Place::Gpu(ordinal) = self.place else { return Ok(0) };
-        Ok(dlpack::helpers(py)?.call_method1("current_stream", (tensor, ordinal))?.extract()?)
-    }
-
-    /// The first tensor chooses among the GPUs, and the others must agree with it.
-    #[inline]
-    fn settle_place(&mut self, params: &[Param], index: usize, place: Place) -> Result<()> {
-        let conflict = match (self.first_tensor, self.place, place) {
-            (Some(_), old, new) if old == new => return Ok(()),
-            (Some(first), old, _) => format!("{} is on {old}", describe(params, first)),
-            (None, Place::Gpu(_), Place::Host) => {
-                "the program is for GPUs; copy it there, or use device=\"sim\"".into()
-            }
-            (None, Place::Host, Place::Gpu(_)) => "the program is for the simulator; use device=\"cuda\"".into(),
-            (None, ..) => {
-                (self.place, self.first_tensor) = (place, Some(index));
-                return Ok(());
-            }
-        };
-        Err(Failure::invalid(format!("it is on {place}, and {conflict}")))
+        self.placement.finish(objects.py())
     }
 
     /// Adds each to `args`, which is not returned because it is large.

@@ -48,6 +48,16 @@ impl From<mosaic::Error> for Failure {
     }
 }
 
+impl From<mosaic_kernels::Error> for Failure {
+    fn from(error: mosaic_kernels::Error) -> Self {
+        match error {
+            mosaic_kernels::Error::Mosaic(error) => error.into(),
+            other if other.argument().is_some() => Self::invalid(other),
+            other => Self::new(Status::NOT_SUPPORTED, other),
+        }
+    }
+}
+
 impl From<mosaic::FileError> for Failure {
     fn from(error: mosaic::FileError) -> Self {
         Self::new(Status::INVALID_ARTIFACT, error)

@@ -83,7 +83,7 @@ impl Code {
         arguments.read(params, objects).map_err(&name)?;
         let mut args = Args::new();
         arguments.lend(params, &mut args).map_err(&name)?;
-        let (place, handle, args) = (arguments.place, arguments.stream(), args.as_slice());
+        let (place, handle, args) = (arguments.placement.place, arguments.placement.stream(), args.as_slice());
         let submitted = objects.py().detach(|| {
             let loaded = self.module.at(place)?;
             // SAFETY: the stream is the caller's or their library's, and the tensors are all at that place.

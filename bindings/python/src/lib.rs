@@ -5,6 +5,8 @@ mod dlpack;
 mod error;
 mod grid;
 mod kernel;
+mod kernels;
+mod placement;
 mod program;
 mod xla;
 
@@ -14,6 +16,7 @@ mod _native {
     use crate::{
         grid::Grid,
         kernel::{Function, Kernel, Parameter},
+        kernels::Kernels,
         program::{Program, compile, load, program_count, synchronize},
         xla::{xla_counts, xla_handler, xla_launch, xla_platform},
     };

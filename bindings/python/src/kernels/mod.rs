@@ -1,0 +1,159 @@
+//! The kernel library. `mosaic/kernels.py` makes the outputs, and documents each operation.
+
+mod call;
+
+use mosaic::{bf16, f16};
+use mosaic_kernels::DecodeOptions;
+use pyo3::prelude::*;
+
+use self::call::{Call, Operand, optional_view, with_type};
+use crate::error::Result;
+
+/// A tensor or a stream, or `None` where that is allowed.
+type Object<'py> = Bound<'py, PyAny>;
+
+#[pyclass(frozen, module = "mosaic")]
+pub struct Kernels;
+
+/// The input and the output of an operation along the last axis, as matrices.
+fn rows<'py>(call: &mut Call<'py>, x: &Object<'py>, out: &Object<'py>) -> Result<(Operand, Operand)> {
+    let x = call.read("x", x)?;
+    let out = call.read("out", out)?.having(&x.shape)?;
+    Ok((x.flattened(1)?, out.flattened(1)?))
+}
+
+#[pymethods]
+impl Kernels {
+    #[staticmethod]
+    fn softmax<'py>(x: &Object<'py>, out: &Object<'py>, stream: &Object<'py>) -> Result<()> {
+        let mut call = Call::new("softmax", stream)?;
+        let (x, out) = rows(&mut call, x, out)?;
+        call.run(|library, stream| {
+            with_type!(x, T in [bf16, f16, f32] => library.softmax::<T>(stream, &x.view()?, &mut out.view_mut()?))
+        })
+    }
+
+    #[staticmethod]
+    fn rms_norm<'py>(
+        x: &Object<'py>,
+        weight: &Object<'py>,
+        epsilon: f32,
+        out: &Object<'py>,
+        stream: &Object<'py>,
+    ) -> Result<()> {
+        let mut call = Call::new("rms_norm", stream)?;
+        let ((x, out), weight) = (rows(&mut call, x, out)?, call.read_optional("weight", weight)?);
+        call.run(|library, stream| {
+            with_type!(x, T in [bf16, f16, f32] => {
+                library.rms_norm::<T>(stream, &x.view()?, optional_view(&weight)?, epsilon, &mut out.view_mut()?)
+            })
+        })
+    }
+
+    #[staticmethod]
+    fn layer_norm<'py>(
+        x: &Object<'py>,
+        weight: &Object<'py>,
+        bias: &Object<'py>,
+        epsilon: f32,
+        out: &Object<'py>,
+        stream: &Object<'py>,
+    ) -> Result<()> {
+        let mut call = Call::new("layer_norm", stream)?;
+        let (x, out) = rows(&mut call, x, out)?;
+        let (weight, bias) = (call.read_optional("weight", weight)?, call.read_optional("bias", bias)?);
+        call.run(|library, stream| {
+            with_type!(x, T in [bf16, f16, f32] => {
+                let (weight, bias) = (optional_view(&weight)?, optional_view(&bias)?);
+                library.layer_norm::<T>(stream, &x.view()?, weight, bias, epsilon, &mut out.view_mut()?)
+            })
+        })
+    }
+
+    #[staticmethod]
+    fn cross_entropy<'py>(
+        logits: &Object<'py>,
+        labels: &Object<'py>,
+        out: &Object<'py>,
+        stream: &Object<'py>,
+    ) -> Result<()> {
+        let mut call = Call::new("cross_entropy", stream)?;
+        let logits = call.read("logits", logits)?;
+        let leading = &logits.shape[..logits.shape.len().saturating_sub(1)];
+        let labels = call.read("labels", labels)?.having(leading)?.flattened(0)?;
+        let (out, logits) = (call.read("out", out)?.having(leading)?.flattened(0)?, logits.flattened(1)?);
+        call.run(|library, stream| {
+            with_type!(logits, T in [bf16, f16, f32] => with_type!(labels, I in [i32, i64] => {
+                library.cross_entropy::<T, I>(stream, &logits.view()?, &labels.view()?, &mut out.view_mut()?)
+            }))
+        })
+    }
+
+    #[staticmethod]
+    fn gemv<'py>(weights: &Object<'py>, x: &Object<'py>, out: &Object<'py>, stream: &Object<'py>) -> Result<()> {
+        let mut call = Call::new("gemv", stream)?;
+        let (weights, x, out) = (call.read("weights", weights)?, call.read("x", x)?, call.read("out", out)?);
+        call.run(|library, stream| {
+            with_type!(weights, T in [bf16, f16, f32] => {
+                library.gemv::<T>(stream, &weights.view()?, &x.view()?, &mut out.view_mut()?)
+            })
+        })
+    }
+
+    #[staticmethod]
+    fn gemv_int4<'py>(
+        packed: &Object<'py>,
+        scales: &Object<'py>,
+        x: &Object<'py>,
+        out: &Object<'py>,
+        stream: &Object<'py>,
+    ) -> Result<()> {
+        let mut call = Call::new("gemv_int4", stream)?;
+        let (packed, scales) = (call.read("packed", packed)?, call.read("scales", scales)?);
+        let (x, out) = (call.read("x", x)?, call.read("out", out)?);
+        call.run(|library, stream| {
+            with_type!(x, T in [bf16, f16] => {
+                library.gemv_int4::<T>(stream, &packed.view()?, &scales.view()?, &x.view()?, &mut out.view_mut()?)
+            })
+        })
+    }
+
+    #[staticmethod]
+    fn quantize_int4<'py>(
+        weights: &Object<'py>,
+        packed: &Object<'py>,
+        scales: &Object<'py>,
+        stream: &Object<'py>,
+    ) -> Result<()> {
+        let mut call = Call::new("quantize_int4", stream)?;
+        let weights = call.read("weights", weights)?;
+        let (packed, scales) = (call.read("packed", packed)?, call.read("scales", scales)?);
+        call.run(|library, stream| {
+            with_type!(weights, T in [bf16, f16] => {
+                library.quantize_int4::<T>(stream, &weights.view()?, &mut packed.view_mut()?, &mut scales.view_mut()?)
+            })
+        })
+    }
+
+    #[staticmethod]
+    fn decode_attention<'py>(
+        q: &Object<'py>,
+        k: &Object<'py>,
+        v: &Object<'py>,
+        lengths: &Object<'py>,
+        scale: Option<f32>,
+        out: &Object<'py>,
+        stream: &Object<'py>,
+    ) -> Result<()> {
+        let mut call = Call::new("decode_attention", stream)?;
+        let (q, k, v) = (call.read("q", q)?, call.read("k", k)?, call.read("v", v)?);
+        let (lengths, out) = (call.read_optional("lengths", lengths)?, call.read("out", out)?);
+        call.run(|library, stream| {
+            let options = optional_view(&lengths)?.into_iter().fold(DecodeOptions::default(), DecodeOptions::lengths);
+            let options = scale.into_iter().fold(options, DecodeOptions::scale);
+            with_type!(q, T in [bf16, f16] => {
+                library.decode_attention::<T>(stream, &q.view()?, &k.view()?, &v.view()?, options, &mut out.view_mut()?)
+            })
+        })
+    }
+}

@@ -1,0 +1,141 @@
+"""`mosaic.kernels`. The Rust tests go through the shapes; these check what Python adds."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from conftest import needs_gpu
+
+import mosaic
+from mosaic import kernels
+
+
+def normal(*shape, dtype=np.float16):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def softmax(x):
+    weights = np.exp(x.astype(np.float64))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def assert_close(got, expected, tolerance=1e-3):
+    assert got.shape == expected.shape
+    np.testing.assert_allclose(got.astype(np.float64), expected, rtol=tolerance, atol=tolerance / 8)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(ml_dtypes.bfloat16, 4e-3), (np.float16, 5e-4), (np.float32, 1e-5)])
+@pytest.mark.parametrize("shape", [(40,), (2, 1, 3, 40), (0, 40)])
+def test_softmax_works_along_the_last_axis(dtype, tolerance, shape):
+    x = normal(*shape, dtype=dtype)
+    y = kernels.softmax(x)
+    assert y.dtype == dtype
+    assert_close(y, softmax(x), tolerance)
+
+
+def test_the_norms():
+    x, (weight, bias) = normal(2, 3, 80)[..., ::2], normal(2, 40)
+    wide, out = x.astype(np.float64), np.empty(x.shape, np.float16)
+    assert kernels.rms_norm(x, weight, epsilon=0.5, out=out) is out
+    assert_close(out, wide / np.sqrt((wide**2).mean(-1, keepdims=True) + 0.5) * weight)
+    standard = (wide - wide.mean(-1, keepdims=True)) / np.sqrt(wide.var(-1, keepdims=True) + 1e-5)
+    assert_close(kernels.layer_norm(x, weight, bias), standard * weight + bias)
+    assert_close(kernels.layer_norm(x), standard)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_cross_entropy(dtype):
+    logits, labels = normal(2, 2, 40), np.array([[0, 39], [-100, 7]], dtype)
+    expected = -np.log(np.take_along_axis(softmax(logits), labels.clip(0)[..., None], -1)[..., 0]) * (labels >= 0)
+    assert_close(kernels.cross_entropy(logits, labels), expected, 1e-5)
+    with pytest.raises(mosaic.Error, match="has the label 40"):
+        kernels.cross_entropy(logits, labels + 1)
+
+
+def test_plain_and_four_bit_products():
+    weights, x = normal(5, 128), normal(128)
+    assert_close(kernels.gemv(weights, x), weights.astype(np.float64) @ x)
+    packed, scales = kernels.quantize_int4(weights, 64)
+    k = np.arange(128)
+    levels = (packed[:, k // 32 * 4 + k // 2 % 4] >> 16 * (k % 2) + 4 * (k // 8 % 4) & 15) - 8
+    rounded = levels * scales.astype(np.float64).repeat(64, 1)
+    assert abs(rounded - weights).max() < 0.51 * scales.max()
+    assert_close(kernels.gemv_int4(packed, scales, x), rounded @ x)
+
+
+def test_decode_attention():
+    q, (k, v) = normal(1, 4, 64), normal(2, 1, 1, 90, 64)
+    out = kernels.decode_attention(q, k, v, np.array([70], np.int32), scale=0.2)
+    assert_close(out, softmax(0.2 * q.astype(np.float64) @ k[0, 0, :70].T) @ v[0, 0, :70], 4e-3)
+
+
+X = normal(4, 2, 8)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: kernels.softmax([1.0]), "cannot make a result like a `list`"),
+        (lambda: kernels.softmax(X.astype(np.float64)), "`x` holds f64, and must hold bf16 or f16 or f32"),
+        (lambda: kernels.softmax(X[0, 0, 0, ...]), "`x` has too few axes"),
+        (lambda: kernels.softmax(X.transpose(1, 0, 2)), "`x` has leading axes whose strides do not merge"),
+        (lambda: kernels.softmax(X, out=X), "overlaps"),
+        (lambda: kernels.softmax(X, out=normal(2, 4, 8)), r"`out` has the shape \[2, 4, 8\]"),
+        (lambda: kernels.softmax(X, out=np.broadcast_to(X[0], X.shape)[..., :]), "`out`"),
+        (lambda: kernels.rms_norm(X, normal(8, dtype=np.float32)), "`weight` holds f32, and must hold f16"),
+        (lambda: kernels.rms_norm(X, normal(9)), r"`weight` has the shape \[9\], and must have \[8\]"),
+        (lambda: kernels.rms_norm(X, 1.0), "`weight`: expected a tensor"),
+        (lambda: kernels.gemv(X, normal(8)), "`weights` has 3 axes, and must have 2"),
+        (lambda: kernels.quantize_int4(normal(2, 64), 48), "`group_size` is 48"),
+    ],
+)
+def test_a_mistake_names_its_argument(call, message):
+    with pytest.raises(mosaic.ArgumentError, match=message):
+        call()
+
+
+@needs_gpu
+def test_tensors_must_be_on_one_device():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(mosaic.ArgumentError, match="`weight`: it is on the CPU, and `x` is on cuda:0"):
+        kernels.rms_norm(torch.ones(2, 8, device="cuda"), torch.ones(8))
+
+
+@needs_gpu
+def test_a_cuda_graph_owns_its_scratch_memory():
+    """The first call is the captured one, so it also compiles and allocates under the capture."""
+    torch = pytest.importorskip("torch")
+    q, k, v = (torch.randn(2, 4, *rest, 256, device="cuda", dtype=torch.float16) for rest in [(), (999,), (999,)])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = kernels.softmax(kernels.decode_attention(kernels.decode_attention(q, k, v), k, v))
+
+    def attend(query):
+        return torch.nn.functional.scaled_dot_product_attention(query[:, :, None], k, v)[:, :, 0]
+
+    for _ in range(2):
+        q.normal_(std=4)
+        with torch.cuda.stream(side := torch.cuda.Stream()):
+            side.wait_stream(torch.cuda.default_stream())
+            eager = kernels.decode_attention(q, k, v)
+        graph.replay()
+        torch.cuda.synchronize()
+        torch.testing.assert_close(eager, attend(q), rtol=4e-3, atol=4e-3)
+        torch.testing.assert_close(out, attend(attend(q)).softmax(-1), rtol=4e-3, atol=0)
+
+
+@needs_gpu
+def test_scratch_memory_goes_with_its_graph():
+    torch = pytest.importorskip("torch")
+    q, k = (torch.randn(4096, *rest, 128, device="cuda", dtype=torch.float16) for rest in [(128,), (1, 8)])
+    out, free = kernels.decode_attention(q, k, k), []
+    for _ in range(12):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            kernels.decode_attention(q, k, k, out=out)
+        graph.replay()
+        del graph
+        torch.cuda.synchronize()
+        kernels.decode_attention(q, k, k, out=out)
+        free.append(torch.cuda.mem_get_info()[0])
+    # Each graph has 320 MiB.
+    assert free[0] - free[-1] < 1 << 30
