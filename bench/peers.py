@@ -13,12 +13,15 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-GROUPS = ["launch", "compile"]
+import chart
+
+GROUPS = ["launch", "compile", "rows", "decode", "extra"]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", type=Path, metavar="FILE", help="where to write the rows")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="where to draw the rates, as SVG")
     parser.add_argument("--group", action="append", choices=GROUPS, help="measure only this group; may be repeated")
     parser.add_argument("--check", action="store_true", help="exit with status 1 if a target is missed")
     arguments = parser.parse_args()
@@ -40,9 +43,11 @@ def main() -> int:
                 for target in targets:
                     print(f"    {target}", flush=True)
                     all_met &= target.is_met
-                rows.append(asdict(row))
+                rows.append(row)
                 if arguments.json:
-                    arguments.json.write_text(json.dumps(rows, indent=1) + "\n")
+                    arguments.json.write_text(json.dumps([asdict(row) for row in rows], indent=1) + "\n")
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(rows))
     return int(arguments.check and not all_met)
 
 

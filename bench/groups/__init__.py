@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -31,7 +31,26 @@ class AtMost:
         return f"{self.what}: {self.ratio:.3f}, at most {self.limit}: {'met' if self.is_met else 'MISSED'}"
 
 
-Results = Iterator[tuple[Row, list[AtMost]]]
+@dataclass
+class AtLeast:
+    """A floor for a ratio, and the aim above it."""
+
+    what: str
+    ratio: float
+    floor: float
+    aim: float
+
+    @property
+    def is_met(self) -> bool:
+        return self.ratio >= self.floor
+
+    def __str__(self) -> str:
+        verdict = "met" if self.ratio >= self.aim else "floor met" if self.is_met else "MISSED"
+        return f"{self.what}: {self.ratio:.3f}, at least {self.floor}, aim {self.aim}: {verdict}"
+
+
+Target = AtMost | AtLeast
+Results = Iterator[tuple[Row, Sequence[Target]]]
 
 
 def timed(work: Callable[[], object]) -> float:

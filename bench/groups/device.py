@@ -1,0 +1,125 @@
+"""The one method of every group that measures time on the device.
+
+Each contestant's result is checked first. Its calls are then captured in a CUDA graph, so that no host time counts, and
+they go round several sets of random normal data, so that none stays in the L2 cache. In each round the contestants take
+turns, in an order that rotates, and each replay lies between two events. The figure is the median over the rounds.
+"""
+
+import math
+import statistics
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from . import AtLeast, Row, Target
+
+Data = TypeVar("Data")
+
+WARM_UP_ROUNDS = 2
+ROUNDS = 15
+# A replay is at least about this long, which makes the events' own cost small.
+REPLAY_SECONDS = 2e-3
+
+
+def normal(*shape: int, dtype: Any = torch.bfloat16) -> Any:
+    return torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def data_sets(make: Callable[[], Data], bytes_each: int) -> list[Data]:
+    """So many results of `make` that four times the L2 cache has passed before one is used again."""
+    cache = torch.cuda.get_device_properties().L2_cache_size
+    return [make() for _ in range(min(1 + math.ceil(4 * cache / bytes_each), 64))]
+
+
+def check(name: str, got: Any, reference: Any, tolerance: float) -> None:
+    """Fails unless each row is within `tolerance` of the reference's, by their norms. A vector is one row."""
+    reference = reference.double()
+    error = ((got.reshape(reference.shape).double() - reference).norm(dim=-1) / reference.norm(dim=-1)).max().item()
+    if not error <= tolerance:
+        raise AssertionError(f"{name} is off by {error:.2e}, and may be by {tolerance:.2e}")
+
+
+def _replayer(call: Callable[[Data], object], sets: Sequence[Data], laps: int) -> Callable[[], float]:
+    """Captures `laps` calls on each set. What it gives replays them, and returns the seconds of one call."""
+    graph = torch.cuda.CUDAGraph()
+    # While a result is held, the next call cannot write to the same memory.
+    results: deque[object] = deque(maxlen=len(sets) - 1)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        results.extend(call(data) for _ in range(laps) for data in sets)
+        graph.capture_end()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def replay() -> float:
+        # The device works on the first while the host submits the second.
+        graph.replay()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3 / (laps * len(sets))
+
+    return replay
+
+
+def race(
+    contestants: Mapping[str, Callable[[Data], Any]],
+    sets: Sequence[Data],
+    reference: Any,
+    tolerance: float,
+    self_timed: Mapping[str, Callable[[], float]] | None = None,
+) -> dict[str, float]:
+    """The median seconds of one call of each contestant, which takes a set of data and returns its result.
+
+    `reference` is the result for the first set; only a copy is not compared with it. Contestants named `peer/variant`
+    are configurations of one peer, which gets the time of its best. Those in `self_timed` cannot be captured: they take
+    the same turns, and return their own seconds.
+    """
+    for name, call in contestants.items():
+        result = call(sets[0])
+        if not name.startswith("copy"):
+            check(name, result, reference, tolerance)
+    torch.cuda.synchronize()
+    laps = math.ceil(REPLAY_SECONDS / (_replayer(next(iter(contestants.values())), sets, 1)() * len(sets)))
+    turns = deque((name, _replayer(call, sets, laps)) for name, call in contestants.items())
+    turns.extend((self_timed or {}).items())
+    samples: dict[str, list[float]] = {name: [] for name, _ in turns}
+    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+        for name, replay in turns:
+            samples[name].append(replay())
+        turns.rotate()
+    best: dict[str, float] = {}
+    for name, seconds in samples.items():
+        peer = name.partition("/")[0]
+        best[peer] = min(best.get(peer, math.inf), statistics.median(seconds[WARM_UP_ROUNDS:]))
+    return best
+
+
+def rates(group: str, case: str, unit: str, work: float, seconds: Mapping[str, float]) -> Row:
+    """A row of `work` per second, where `work` counts gigabytes or teraflops."""
+    peers = {name: work / time for name, time in seconds.items()}
+    return Row(group, case, unit, peers.pop("ours"), peers)
+
+
+def against_copy(
+    group: str,
+    case: str,
+    contestants: Mapping[str, Callable[[Data], Any]],
+    make: Callable[[], Data],
+    reference: Callable[[Data], Any],
+    moved: int,
+    floor_and_aim: tuple[float, float] | None = None,
+) -> tuple[Row, list[Target]]:
+    """Races bf16 contestants that must read and write `moved` bytes in all, beside a copy that moves as many."""
+    sets = data_sets(lambda: (make(), normal(moved // 4), normal(moved // 4)), moved)
+
+    def on_own_data(call: Callable[[Data], Any]) -> Callable[[tuple[Data, Any, Any]], Any]:
+        return lambda data: call(data[0])
+
+    everyone = {name: on_own_data(call) for name, call in contestants.items()}
+    everyone["copy/driver"] = lambda data: data[2].copy_(data[1])
+    everyone["copy/kernel"] = lambda data: torch.mul(data[1], 1, out=data[2])
+    row = rates(group, case, "GB/s", moved / 1e9, race(everyone, sets, reference(sets[0][0]), 1e-2))
+    return row, [AtLeast("ours / copy", row.ours / row.peers["copy"], *floor_and_aim)] if floor_and_aim else []
