@@ -51,7 +51,10 @@ module attributes {gpu.container_module} {
         %running = scf.for %step = %c0 to %steps step %c1 iter_args(%sums = %zero) -> !sums {
           %lap = arith.divui %step, %c3 : index
           %parity = arith.index_cast %lap : index to i1
+          "mosaic.region_begin"() {name = "wait for data", warpgroup} : () -> ()
           "mosaic.barrier_wait"(%full, %step, %parity) : (!mosaic.barriers, index, i1) -> ()
+          "mosaic.region_end"() {name = "wait for data", warpgroup} : () -> ()
+          "mosaic.region_begin"() {name = "multiply", warpgroup} : () -> ()
           %a_stage = "mosaic.shared_stage"(%as, %step) : (!a_stages, index) -> !a_stage
           %a_half = "mosaic.shared_slice"(%a_stage, %half, %c0) : (!a_stage, index, index) -> !a_half
           %b_stage = "mosaic.shared_stage"(%bs, %step) : (!b_stages, index) -> !b_stage
@@ -63,6 +66,7 @@ module attributes {gpu.container_module} {
             %earlier = arith.subi %step, %c1 : index
             "mosaic.barrier_arrive"(%empty, %earlier) : (!mosaic.barriers, index) -> ()
           }
+          "mosaic.region_end"() {name = "multiply", warpgroup} : () -> ()
           scf.yield %next : !sums
         }
         %sums = "mosaic.mma_wait"(%running) : (!sums) -> !sums
@@ -81,7 +85,9 @@ module attributes {gpu.container_module} {
             %lap = arith.divui %step, %c3 : index
             %last_lap = arith.subi %lap, %c1 : index
             %parity = arith.index_cast %last_lap : index to i1
+            "mosaic.region_begin"() {name = "wait for a free stage"} : () -> ()
             "mosaic.barrier_wait"(%empty, %step, %parity) : (!mosaic.barriers, index, i1) -> ()
+            "mosaic.region_end"() {name = "wait for a free stage"} : () -> ()
             %k = arith.muli %step, %c64 : index
             %a_stage = "mosaic.shared_stage"(%as, %step) : (!a_stages, index) -> !a_stage
             %b_stage = "mosaic.shared_stage"(%bs, %step) : (!b_stages, index) -> !b_stage

@@ -51,6 +51,7 @@ pub use mosaic_dsl::__private;
 #[cfg(feature = "jit")]
 pub use mosaic_lowering as compiler;
 pub use mosaic_runtime as runtime;
+pub use mosaic_runtime::profile;
 
 /// What is needed to write a kernel and to launch it.
 pub mod prelude {

@@ -16,7 +16,7 @@ use crate::measure::{Target, medians, report};
 
 #[path = "../../examples/gemm"]
 #[allow(dead_code)]
-mod example {
+pub mod example {
     pub mod kernels;
     pub mod launch;
 }
@@ -69,14 +69,14 @@ impl Cublas {
     }
 }
 
-fn normal(stream: &Stream, random: &mut fastrand::Rng, shape: [usize; 2]) -> Result<Matrix> {
+pub fn normal(stream: &Stream, random: &mut fastrand::Rng, shape: [usize; 2]) -> Result<Matrix> {
     let mut sample = |_| (-2.0 * (1.0 - random.f32()).ln()).sqrt() * (std::f32::consts::TAU * random.f32()).cos();
     Ok(stream
         .upload(&(0..shape[0] * shape[1]).map(&mut sample).map(bf16::from_f32).collect::<Vec<_>>())?
         .reshape(shape)?)
 }
 
-fn time(stream: &Stream, mut launch: impl FnMut() -> Result<()>) -> Result<Duration> {
+pub fn time(stream: &Stream, mut launch: impl FnMut() -> Result<()>) -> Result<Duration> {
     // The first launch hides the host's time for the others.
     launch()?;
     let start = stream.record()?;

@@ -56,6 +56,8 @@ pub fn run() -> Result<bool> {
     let mut words = [&scale[..], &memref(x.address()), &memref(bare_y.address()), &[fault_slot.address()]].concat();
     let declared = saxpy.untyped().program().artifact().ptx().matches("\t.param ").count();
     ensure!(declared == words.len(), "the kernel takes {declared} parameters, and the bare launch has {}", words.len());
+    // The last parameter has a second word, the kernel's key.
+    words.push(saxpy.untyped().info().key);
     let mut params: Vec<*mut c_void> = words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
     let config = sys::CUlaunchConfig {
         gridDimX: 1,

@@ -12,6 +12,7 @@ mod heap;
 mod kernels;
 mod launch;
 mod measure;
+mod regions;
 mod simulator;
 mod unload;
 
@@ -53,6 +54,8 @@ enum Benchmark {
     Compile,
     /// The example GEMM against cuBLAS.
     Gemm,
+    /// The example GEMM with its regions recording, against the same without them
+    Regions,
     /// The simulator against a scalar loop. Needs no GPU
     Simulator,
     /// Resident memory over cycles of compile, run and drop. Needs no GPU
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
             Benchmark::Launch => launch::run(),
             Benchmark::Compile => compile::run(&cli.nvrtc),
             Benchmark::Gemm => gemm::run(&cli.cublas),
+            Benchmark::Regions => regions::run(),
             Benchmark::Simulator => simulator::run(),
             Benchmark::Unload => unload::run(cli.cycles.get(), cli.workers.get()),
         };

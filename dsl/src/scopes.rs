@@ -1,7 +1,7 @@
 //! The levels of a launch, from a thread up to the grid.
 
 use crate::ir::{Op, Type};
-use crate::{IntoVal, Number, Scalar, Scope, Shape, Val};
+use crate::{IntoVal, Number, Region, Scalar, Scope, Shape, Val};
 
 #[track_caller]
 fn along(op: &str, axis: &str) -> Val<usize> {
@@ -150,6 +150,12 @@ pub mod warp {
     }
 
     reductions!({ Op::trusted("gpu.subgroup_reduce") } "warp");
+    /// Begins a region that each warp times, as its first thread passes through it.
+    #[track_caller]
+    pub fn region(name: &str) -> Region {
+        Region::begin(name, false)
+    }
+
     tiles!(Warp "each warp holds by itself");
 }
 
@@ -179,6 +185,12 @@ pub mod warpgroup {
     #[track_caller]
     pub fn set_registers(count: usize) {
         Op::trusted("mosaic.set_registers").attribute("count", count).record();
+    }
+
+    /// Begins a region that each warpgroup times, as its first thread passes through it.
+    #[track_caller]
+    pub fn region(name: &str) -> Region {
+        Region::begin(name, true)
     }
 
     tiles!(Warpgroup "each warpgroup holds by itself");

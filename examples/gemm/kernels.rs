@@ -50,7 +50,10 @@ pub fn gemm(#[comptime] config: Config, a: &Matrix, b: &Matrix, c: &mut Matrix) 
             let producer = pipeline.producer();
             for (row, column) in tiles {
                 for step in 0..steps {
+                    let waiting = warp::region("wait for a free stage");
                     let (slot, k) = (producer.acquire(), step * depth as u32);
+                    waiting.end();
+                    let _loading = warp::region("issue loads");
                     slot.load(a_tiles, a, (row, k));
                     slot.multicast(Axis::X, b_tiles, b, (k, column));
                     slot.commit();
@@ -63,7 +66,10 @@ pub fn gemm(#[comptime] config: Config, a: &Matrix, b: &Matrix, c: &mut Matrix) 
         for (row, column) in tiles {
             let mut sums = Accumulator::zeros(warpgroup::tile([height, columns]));
             for step in 0..steps {
+                let waiting = warpgroup::region("wait for data");
                 let stage = consumer.wait();
+                waiting.end();
+                let _multiplying = warpgroup::region("multiply");
                 sums = sums.mma(a_tiles.stage(stage).part([height, depth], (group, 0)), b_tiles.stage(stage));
                 // This product runs on, and the one before it gives its stage back.
                 mma::wait(1);
@@ -71,6 +77,7 @@ pub fn gemm(#[comptime] config: Config, a: &Matrix, b: &Matrix, c: &mut Matrix) 
                     consumer.release();
                 }
             }
+            let _storing = warpgroup::region("store");
             let result = sums.wait();
             if steps > 0 {
                 consumer.release();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use mosaic_abi::artifact::{GpuModule, HostCode, Tool};
 use mosaic_abi::{Artifact, rt};
+use mosaic_ranges::{RangeKind, range};
 
 use crate::ir::Op;
 use crate::isolate::{self, Job};
@@ -42,6 +43,7 @@ pub fn toolchain() -> Result<Vec<Tool>> {
 
 /// Compiles a whole program, or kernels alone. It needs no GPU, driver, toolkit or temporary file.
 pub fn compile(source: &Source, options: &Options) -> Result<Compiled> {
+    let _range = range(RangeKind::Compile, format_args!("compile {}", source.name()));
     let trace = Arc::new(Trace::new(options));
     let mut artifact = quoting(source, build(source, &trace))?;
     let mut records = std::mem::take(&mut *trace.records());
@@ -84,9 +86,9 @@ fn with_parsed<T: Send + 'static>(
         let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()));
         let root = root.map_err(|error| source.explain(error))?;
         trace.dump("input.mlir", || root.print())?;
-        let Options { arch, simulated, passes, .. } = &trace.options;
-        let source_hash =
-            stable_hash(&[format!("{arch} {simulated} {passes:?} {}", source.name()).as_bytes(), source.bytes()]);
+        let Options { arch, simulated, passes, fast_math, regions, .. } = &trace.options;
+        let choices = (simulated, passes, trace.options.level(), fast_math, regions);
+        let source_hash = stable_hash(&[format!("{arch} {choices:?} {}", source.name()).as_bytes(), source.bytes()]);
         let (modules, entries, sites) = Default::default();
         let result =
             work(&mut Unit { cx: &cx, trace: &trace, arch: *arch, source_hash, modules, entries, sites }, root)?;

@@ -31,6 +31,7 @@ pub struct Options {
     opt_level: Option<u8>,
     pub(crate) fast_math: bool,
     pub(crate) line_info: bool,
+    pub(crate) regions: bool,
     pub(crate) passes: Vec<Pass>,
     pub(crate) listings: Vec<Listing>,
     pub(crate) dump_dir: Option<PathBuf>,
@@ -66,6 +67,12 @@ impl Options {
     /// Puts source lines into the PTX and the cubin, for profilers and sanitisers.
     pub fn line_info(self, line_info: bool) -> Self {
         Self { line_info, ..self }
+    }
+
+    /// Has kernels record the times of their regions while a profiler runs. Without this, regions leave no trace in
+    /// the code.
+    pub fn regions(self, regions: bool) -> Self {
+        Self { regions, ..self }
     }
 
     /// Runs a pass of your own on the program as it was parsed, after those that were added before it.

@@ -1,6 +1,7 @@
 //! The passes, in the order in which they run.
 
 use mosaic_abi::ErrorKind;
+use mosaic_ranges::{RangeKind, range};
 
 use crate::ir::Op;
 use crate::unit::Unit;
@@ -22,6 +23,7 @@ use Step::{Own, Upstream};
 pub(crate) const FRONT: &[Step] = &[
     Own("mosaic-users-passes", passes::options::users_own),
     Own("mosaic-outline", passes::outline::run),
+    Own("mosaic-select-regions", device::regions::select),
     Own("mosaic-describe", describe::run),
     Own("mosaic-expand-vector", passes::vector::run),
     Own("mosaic-normalize", passes::normalize::run),
@@ -48,6 +50,7 @@ pub(crate) const DEVICE: &[Step] = &[
     Own("mosaic-apply-params", device::params::apply),
     Own("mosaic-legalize-math", device::math::run),
     Own("mosaic-align-shared", device::shared_memory::align),
+    Own("mosaic-lower-regions", device::regions::lower),
     Own("mosaic-check-target", device::check::run),
 ];
 
@@ -142,9 +145,12 @@ pub(crate) fn run(unit: &mut Unit<'_>, side: &str, steps: &[Step], module: Op) -
     let trace = unit.trace;
     for &step in steps {
         let (Own(name, _) | Upstream(name, _)) = step;
-        trace.timed(&format!("{side} MLIR"), || match step {
-            Own(_, pass) => pass(unit, module),
-            Upstream(_, passes) => run_needed(unit, module, passes),
+        trace.timed(&format!("{side} MLIR"), || {
+            let _range = range(RangeKind::Compile, format_args!("{name}"));
+            match step {
+                Own(_, pass) => pass(unit, module),
+                Upstream(_, passes) => run_needed(unit, module, passes),
+            }
         })?;
         trace.records().diagnostics.extend(unit.cx.take_diagnostics());
         trace.dump(&format!("{side}-{}.mlir", name.trim_start_matches("mosaic-")), || module.print())?;

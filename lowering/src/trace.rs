@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use mosaic_abi::ErrorKind;
+use mosaic_ranges::{RangeKind, range};
 
 use crate::{Diagnostic, Error, Listing, Options, Result, Stage};
 
@@ -33,7 +34,7 @@ impl Trace {
 
     /// Runs `work`, and adds its time to that of the stage `name`.
     pub fn timed<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
-        let start = Instant::now();
+        let (_range, start) = (range(RangeKind::Compile, format_args!("{name}")), Instant::now());
         let result = work();
         let (elapsed, times) = (start.elapsed(), &mut self.records().times);
         match times.iter_mut().find(|(known, _)| known == name) {

@@ -4,15 +4,15 @@
 
 use std::ffi::c_void;
 
-use mosaic_abi::Status;
 use mosaic_abi::artifact::{KernelInfo, ParamType, TensorMapInfo};
+use mosaic_abi::{Status, regions};
 use smallvec::{SmallVec, smallvec};
 
 use crate::memory::Strided;
 use crate::tensor_map::{Descriptor, TensorMapSpec};
 use crate::{Error, RawView, Result, Stream};
 
-/// Calls `launch` with the kernel's own parameters, then its tensor maps, then `fault_slot`.
+/// Calls `launch` with the kernel's own parameters, then its tensor maps, then `regions` if it has any, then `fault_slot`.
 ///
 /// # Safety
 /// Each of `params` points to the value of one of the kernel's own parameters.
@@ -21,6 +21,7 @@ pub(crate) unsafe fn with_maps(
     stream: &Stream,
     kernel: &KernelInfo,
     params: &[*mut c_void],
+    regions: &mut regions::Params,
     fault_slot: *mut c_void,
     launch: impl FnOnce(*mut *mut c_void) -> Result<()>,
 ) -> Result<()> {
@@ -31,7 +32,12 @@ pub(crate) unsafe fn with_maps(
     };
     let mut maps = kernel.tensor_maps.iter().map(encode).collect::<Result<SmallVec<[Descriptor; 8]>>>()?;
     let mut all = SmallVec::<[*mut c_void; 80]>::from_slice(params);
-    all.extend(maps.iter_mut().map(|map| std::ptr::from_mut(map).cast()).chain([fault_slot]));
+    all.extend(maps.iter_mut().map(|map| std::ptr::from_mut(map).cast()));
+    if !kernel.regions.is_empty() {
+        let regions::Params { buffer, blocks, capacity, stamp } = regions;
+        all.extend([buffer, blocks, capacity, stamp].map(|field| std::ptr::from_mut(field).cast()));
+    }
+    all.push(fault_slot);
     launch(all.as_mut_ptr())
 }
 

@@ -9,6 +9,7 @@ use mosaic_abi::{Arch, Status, Target};
 
 use crate::backend::Backend;
 use crate::cuda::Cuda;
+use crate::names::DeviceNames;
 use crate::sim::Simulator;
 use crate::{AccessPattern, DriverInfo, Error, Result, SimOptions};
 
@@ -109,6 +110,7 @@ struct Inner {
     backend: Box<dyn Backend>,
     info: DeviceInfo,
     identity: usize,
+    names: DeviceNames,
 }
 
 impl Device {
@@ -129,7 +131,7 @@ impl Device {
     /// A simulated H100, which runs kernels on the CPU and checks what they do.
     pub fn simulator(options: SimOptions) -> Self {
         let simulator = Simulator::new(options);
-        Self::new(simulator.info().clone(), Box::new(simulator))
+        Self::new(simulator.info().clone(), DeviceNames::for_simulator(), Box::new(simulator))
     }
 
     /// Opens a GPU in its primary context, the one that the CUDA runtime, PyTorch and JAX use too.
@@ -147,11 +149,11 @@ impl Device {
     }
 
     fn from_cuda(cuda: Cuda) -> Self {
-        Self::new(cuda.info().clone(), Box::new(cuda))
+        Self::new(cuda.info().clone(), DeviceNames::for_cuda(&cuda), Box::new(cuda))
     }
 
-    pub(crate) fn new(info: DeviceInfo, backend: Box<dyn Backend>) -> Self {
-        Self(Arc::new(Inner { identity: backend.identity(), backend, info }))
+    fn new(info: DeviceInfo, names: DeviceNames, backend: Box<dyn Backend>) -> Self {
+        Self(Arc::new(Inner { identity: backend.identity(), backend, info, names }))
     }
 
     /// The facts about it.
@@ -181,7 +183,7 @@ impl Device {
         self.as_simulator().map_or_else(Vec::new, Simulator::take_patterns)
     }
 
-    fn as_simulator(&self) -> Option<&Simulator> {
+    pub(crate) fn as_simulator(&self) -> Option<&Simulator> {
         (self.backend() as &dyn Any).downcast_ref()
     }
 
@@ -198,6 +200,10 @@ impl Device {
         &*self.0.backend
     }
 
+    pub(crate) fn names(&self) -> &DeviceNames {
+        &self.0.names
+    }
+
     pub(crate) fn identity(&self) -> usize {
         self.0.identity
     }
@@ -208,12 +214,15 @@ impl Device {
         if owner == self.identity() {
             return Ok(());
         }
-        Err(Error::invalid(format!("the {what} belongs to another device or context than {self:?}")))
+        Err(Error::invalid(format!(
+            "the {what} belongs to another device or context than `{}` of {self:?}",
+            self.context_name()
+        )))
     }
 }
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "device {} ({})", self.info().ordinal, self.info().name)
+        write!(f, "`{}`", self.name())
     }
 }

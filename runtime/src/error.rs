@@ -18,6 +18,8 @@ struct Details {
     kind: ErrorKind,
     message: String,
     kernel: Option<String>,
+    /// Its name, and its device's.
+    stream: Option<(String, String)>,
     grid: Option<Grid>,
     location: Option<Location>,
     notes: Vec<String>,
@@ -51,6 +53,11 @@ impl Error {
         self.0.kernel.as_deref()
     }
 
+    /// The name of the stream whose work failed, or that refused a launch.
+    pub fn stream(&self) -> Option<&str> {
+        self.0.stream.as_ref().map(|(stream, _)| stream.as_str())
+    }
+
     /// The configuration of the launch that was refused.
     pub fn grid(&self) -> Option<&Grid> {
         self.0.grid.as_ref()
@@ -75,8 +82,8 @@ impl Error {
     #[doc(hidden)]
     pub fn new(status: Status, message: impl Into<String>) -> Self {
         let (kind, message) = (usual_kind(status), message.into());
-        let (kernel, grid, location, notes, remedy, io_kind) = Default::default();
-        Self(Box::new(Details { status, kind, message, kernel, grid, location, notes, remedy, io_kind }))
+        let (kernel, stream, grid, location, notes, remedy, io_kind) = Default::default();
+        Self(Box::new(Details { status, kind, message, kernel, stream, grid, location, notes, remedy, io_kind }))
     }
 
     pub(crate) fn output_failed(cause: io::Error) -> Self {
@@ -116,6 +123,11 @@ impl Error {
     #[doc(hidden)]
     pub fn with_kernel(mut self, name: &str) -> Self {
         self.0.kernel.get_or_insert_with(|| name.to_owned());
+        self
+    }
+
+    pub(crate) fn with_stream(mut self, stream: String, device: String) -> Self {
+        self.0.stream.get_or_insert((stream, device));
         self
     }
 
@@ -197,6 +209,9 @@ impl fmt::Display for Error {
         write!(f, "{}\n  status: {}", self.0.message, self.0.status)?;
         if let Some(grid) = self.grid() {
             write!(f, "\n  launch: {grid}")?;
+        }
+        if let Some((stream, device)) = &self.0.stream {
+            write!(f, "\n  stream: `{stream}` of `{device}`")?;
         }
         for note in &self.0.notes {
             write!(f, "\n  note: {note}")?;

@@ -17,6 +17,7 @@ mod host;
 mod kernel;
 mod limits;
 mod memory;
+mod names;
 mod platform;
 pub mod profile;
 mod program;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use mosaic_abi::artifact::KernelInfo;
 use mosaic_abi::{Artifact, Bundle, Status};
+use mosaic_ranges::{RangeKind, range};
 
 use crate::backend::{Function, Handle};
 use crate::error::give_back;
@@ -30,6 +31,8 @@ pub(crate) struct LoadedKernel {
     pub info: KernelInfo,
     pub signature: Option<Signature>,
     function: Function,
+    /// Whether its only hidden parameter is the fault slot.
+    is_plain: bool,
 }
 
 impl Device {
@@ -37,6 +40,7 @@ impl Device {
     pub fn load(&self, artifact: impl Into<Arc<Artifact>>) -> Result<Program> {
         crate::cuda::drop_released();
         let artifact: Arc<Artifact> = artifact.into();
+        let _range = range(RangeKind::Load, format_args!("load {}", Contents(&artifact)));
         let mut inner = Inner {
             device: self.clone(),
             artifact: artifact.clone(),
@@ -56,6 +60,7 @@ impl Device {
                     info: info.clone(),
                     signature: Signature::new(&info.params),
                     function,
+                    is_plain: info.tensor_maps.is_empty() && info.regions.is_empty(),
                 });
             }
         }
@@ -128,6 +133,20 @@ impl Program {
     }
 }
 
+/// The first few kernels of an artifact.
+struct Contents<'a>(&'a Artifact);
+
+impl fmt::Display for Contents<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<&str> = self.0.kernels().map(|(_, kernel)| kernel.name.as_str()).collect();
+        match names.len() {
+            0 => f.write_str("host code"),
+            1..=3 => f.write_str(&names.join(", ")),
+            count => write!(f, "{} and {} more", names[..3].join(", "), count - 3),
+        }
+    }
+}
+
 fn not_found(what: &str, name: &str, known: &[String]) -> Error {
     let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
     Error::new(Status::NOT_FOUND, format!("the program has no {what} `{name}`; it has {known}"))
@@ -154,17 +173,19 @@ impl LoadedKernel {
         let mut grid = *grid;
         grid.shared_bytes = grid.shared_bytes.saturating_add(self.info.dynamic_shared_bytes);
         grid.cluster = grid.cluster.or(self.info.cluster.map(Into::into));
-        let mut slot = stream.fault_slot();
+        let mut slot = [stream.fault_slot(), self.info.key];
         let backend = stream.device().backend();
         // SAFETY: the caller's promise. The driver has copied the parameters when the launch returns.
         let launched = self.check(stream, &grid).and_then(|()| unsafe {
             let launch = |params| backend.launch(stream.handle(), &self.function, &grid, params);
-            if self.info.tensor_maps.is_empty() {
+            if self.is_plain && !mosaic_ranges::is_heard() {
                 fault_param.write((&raw mut slot).cast());
                 return launch(params);
             }
             let own = std::slice::from_raw_parts(params, fault_param.offset_from_unsigned(params));
-            crate::declared_maps::with_maps(stream, &self.info, own, (&raw mut slot).cast(), launch)
+            crate::profile::observe_launch(stream, &self.info, &grid, |regions| {
+                crate::declared_maps::with_maps(stream, &self.info, own, regions, (&raw mut slot).cast(), launch)
+            })
         });
         match launched {
             Ok(()) => {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use mosaic_abi::Artifact;
-use mosaic_abi::artifact::Site;
+use mosaic_abi::artifact::{Resources, Site};
 
 use crate::error::lock;
 
@@ -14,6 +14,8 @@ const REMEMBERED: usize = 256;
 #[derive(Clone)]
 pub(crate) struct KnownKernel {
     pub name: String,
+    pub symbol: String,
+    pub resources: Option<Resources>,
     pub sites: Arc<[Site]>,
 }
 
@@ -34,7 +36,17 @@ pub(crate) fn register(artifact: &Artifact) -> Registration {
     let sites: Arc<[Site]> = artifact.sites.as_slice().into();
     let mut registry = lock(&REGISTRY);
     for (_, kernel) in artifact.kernels() {
-        let known = || (KnownKernel { name: kernel.name.clone(), sites: sites.clone() }, 0);
+        let known = || {
+            (
+                KnownKernel {
+                    name: kernel.name.clone(),
+                    symbol: kernel.symbol.clone(),
+                    resources: kernel.resources,
+                    sites: sites.clone(),
+                },
+                0,
+            )
+        };
         registry.kernels.entry(kernel.key).or_insert_with(known).1 += 1;
     }
     Registration(artifact.kernels().map(|(_, kernel)| kernel.key).collect())
@@ -42,6 +54,11 @@ pub(crate) fn register(artifact: &Artifact) -> Registration {
 
 pub(crate) fn find(key: u64) -> Option<KnownKernel> {
     lock(&REGISTRY).kernels.get(&key).map(|(kernel, _)| kernel.clone())
+}
+
+/// Those that a profiler's record with this symbol may stand for.
+pub(crate) fn with_symbol(symbol: &str) -> Vec<KnownKernel> {
+    lock(&REGISTRY).kernels.values().map(|(kernel, _)| kernel).filter(|it| it.symbol == symbol).cloned().collect()
 }
 
 impl Drop for Registration {

@@ -8,6 +8,7 @@ use crate::commands::Recorder;
 use crate::error::{give_back, lock};
 use crate::fault::FaultSlot;
 use crate::memory::ScratchPool;
+use crate::names::Name;
 use crate::{Device, Error, Result, registry};
 
 /// How many launches a hardware fault can name.
@@ -21,6 +22,7 @@ struct Inner {
     device: Device,
     handle: Handle,
     owned: bool,
+    name: Arc<Name>,
     fault: FaultSlot,
     /// How many kernels were launched since the last clean synchronisation.
     launched: AtomicUsize,
@@ -57,6 +59,7 @@ impl Stream {
             device: device.clone(),
             handle,
             owned,
+            name: Name::for_stream(device, handle, owned),
             fault,
             launched,
             history,
@@ -86,6 +89,7 @@ impl Stream {
                 self.take_fault()
                     .and_then(|()| watched.iter().try_for_each(|slot| slot.take(self.handle())))
                     .inspect_err(|_| lock(&self.0.watched).extend(watched))
+                    .map_err(|error| self.blame(error))
             }
             Err(error) => Err(self.name_suspects(error)),
         }
@@ -95,7 +99,7 @@ impl Stream {
     /// [`synchronize`](Self::synchronize), or by the next launch.
     #[inline]
     pub fn take_fault(&self) -> Result<()> {
-        self.0.fault.take(self.handle())
+        self.0.fault.take(self.handle()).map_err(|error| self.blame(error))
     }
 
     /// Like [`take_fault`](Self::take_fault), for a graph that another library captured on `captured` and has replayed
@@ -103,7 +107,7 @@ impl Stream {
     #[inline]
     pub fn take_fault_of(&self, captured: &Stream) -> Result<()> {
         self.device().check_owns("stream", captured.device().identity())?;
-        captured.0.fault.take(self.handle())
+        captured.0.fault.take(self.handle()).map_err(|error| self.blame(error))
     }
 
     /// Whether its work goes into a graph, ours or another library's, instead of running.
@@ -133,7 +137,7 @@ impl Stream {
         if !watched.iter().chain([&self.0.fault]).any(|known| known.address() == slot.address()) {
             watched.push(slot.clone());
         }
-        slot.take(self.handle())
+        slot.take(self.handle()).map_err(|error| self.blame(error))
     }
 
     #[inline]
@@ -143,6 +147,16 @@ impl Stream {
 
     pub(crate) fn scratch_pool(&self) -> &ScratchPool {
         &self.0.scratch
+    }
+
+    pub(crate) fn shared_name(&self) -> &Arc<Name> {
+        &self.0.name
+    }
+
+    /// Says that `error` happened here.
+    #[cold]
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        error.with_stream(self.name(), self.device().name())
     }
 
     pub(crate) fn handle(&self) -> Handle {
@@ -164,7 +178,8 @@ impl Stream {
 
     /// Adds to a hardware fault the kernels that may have caused it, and a check that failed before it.
     #[cold]
-    pub(crate) fn name_suspects(&self, mut error: Error) -> Error {
+    pub(crate) fn name_suspects(&self, error: Error) -> Error {
+        let mut error = self.blame(error);
         if !error.is_sticky() {
             return error;
         }
@@ -200,6 +215,6 @@ impl Drop for Inner {
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "stream {:#x} of {:?}", self.handle().0, self.device())
+        write!(f, "`{}` of {:?}", self.name(), self.device())
     }
 }

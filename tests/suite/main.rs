@@ -10,6 +10,7 @@ mod gpu_failures;
 mod heap;
 mod kernels;
 mod lowering;
+mod profile;
 mod programs;
 mod runtime;
 mod sim;

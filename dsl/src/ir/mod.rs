@@ -118,7 +118,7 @@ pub fn string(text: &str) -> String {
 }
 
 /// The inside of an attribute dictionary.
-fn dictionary<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+pub(crate) fn dictionary<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let entry = |(name, text): (&str, &str)| if text.is_empty() { name.to_owned() } else { format!("{name} = {text}") };
     entries.into_iter().map(entry).collect::<Vec<_>>().join(", ")
 }

@@ -98,6 +98,8 @@ pub(crate) struct Info {
 pub(crate) struct Guard {
     pub scope: usize,
     exited: usize,
+    /// What the threads that have jumped run in its place.
+    pub skipped: Vec<(Node, At)>,
 }
 
 /// A stretch of code that a thread can jump to the end of.
@@ -315,7 +317,7 @@ impl Trace {
         let Some(scope) = self.scopes.len().checked_sub(1) else { return };
         let exited = self.get(self.scopes[scope].exited).id;
         let depth = self.open_region();
-        self.open[depth - 1].1 = Some(Guard { scope, exited });
+        self.open[depth - 1].1 = Some(Guard { scope, exited, skipped: Vec::new() });
     }
 
     pub fn close_guards(&mut self, depth: usize) {
@@ -324,7 +326,7 @@ impl Trace {
                 // A failed trace is never printed, and dropping a deep tree would overflow the stack.
                 _ if self.error.is_some() => {}
                 Some((rest, Some(guard))) => {
-                    let skip = Region { id: rest.id, ..Region::default() };
+                    let skip = Region { id: rest.id, nodes: guard.skipped, ..Region::default() };
                     self.push(Node::If { condition: guard.exited, arms: [skip, rest] });
                 }
                 _ => self.fail("a macro jumped out of a run-time branch or loop; write the jump outside the macro"),

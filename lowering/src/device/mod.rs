@@ -8,6 +8,7 @@ pub(crate) mod kernels;
 pub(crate) mod math;
 mod matrix;
 pub(crate) mod params;
+pub(crate) mod regions;
 pub(crate) mod retype_nvgpu;
 pub(crate) mod shared_memory;
 pub(crate) mod warp;

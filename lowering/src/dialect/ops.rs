@@ -111,6 +111,16 @@ const CHECKS: &str = r##"
     }
     irdl.operation @poll {}"##;
 
+const REGIONS: &str = r##"
+    irdl.operation @region_begin {
+      %string = irdl.base "#builtin.string"
+      irdl.attributes {"name" = %string}
+    }
+    irdl.operation @region_end {
+      %string = irdl.base "#builtin.string"
+      irdl.attributes {"name" = %string}
+    }"##;
+
 /// The types, and the private ops that stand for what NVVM lacks: `wgmma` with A in registers, `st.async`, a `lop3`,
 /// and an optimisation barrier. Each has a PTX expansion and a model in the simulator.
 const TILES: &str = "
@@ -146,7 +156,7 @@ const TILES: &str = "
 
 /// The dialect in IRDL, which checks only the numbers of operands and results. The verifier has better words for the rest.
 pub(super) fn irdl() -> String {
-    let mut text = format!("module {{ irdl.dialect @mosaic {{ {CHECKS} {TILES}\n");
+    let mut text = format!("module {{ irdl.dialect @mosaic {{ {CHECKS} {REGIONS} {TILES}\n");
     for def in OPS {
         let _ = writeln!(text, "irdl.operation @{} {{", def.name);
         for (list, kinds) in [("operands", def.operands), ("results", def.result.as_slice())] {

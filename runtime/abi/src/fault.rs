@@ -1,7 +1,9 @@
 //! The fault slot: mapped host memory in which a kernel reports its first failed check.
 //!
-//! A kernel that has checks takes the slot's address as a hidden last parameter. A failing thread claims the slot by
-//! swapping `kernel` from zero, fills in the details, and writes `site` last.
+//! A kernel that has checks takes a hidden last parameter of two words: the slot's address, and its own key. The key is
+//! a hash of the source, and built into the code it would make the PTX differ with every comment or unused region.
+//!
+//! A failing thread claims the slot by swapping `kernel` from zero, fills in the details, and writes `site` last.
 
 /// How many run-time values a check can report.
 pub const MAX_VALUES: usize = 3;

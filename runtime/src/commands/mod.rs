@@ -11,6 +11,7 @@ use std::fmt;
 pub use custom_call::{CustomCall, CustomCalls, HandlerError};
 pub(crate) use kept::adopt_if_recorded;
 use mosaic_abi::Status;
+use mosaic_ranges::{RangeKind, range};
 pub(crate) use recording::Recorder;
 
 use self::graph::Executable;
@@ -75,6 +76,7 @@ impl CommandBuffer {
     /// A check that fails in it is reported once: by the next replay, or by the next synchronisation of `stream` or of
     /// the stream on which it was recorded.
     pub fn replay(&self, stream: &Stream) -> Result<()> {
+        let _range = range(RangeKind::Replay, format_args!("replay"));
         let unfinished =
             || Error::new(Status::ILLEGAL_STATE, "the command buffer's last update failed; update it again");
         let steps = self.steps.as_ref().ok_or_else(unfinished)?;

@@ -81,6 +81,7 @@ driver_api! {
     cuDeviceGetName(name: *mut c_char, capacity: c_int, device: c_int);
     cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: c_int);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int);
+    cuDevicePrimaryCtxGetState(device: c_int, flags: *mut c_uint, is_active: *mut c_int);
     cuDevicePrimaryCtxRetain(context: *mut usize, device: c_int);
     cuDevicePrimaryCtxRelease_v2(device: c_int);
     cuCtxGetCurrent(context: *mut usize);

@@ -13,6 +13,13 @@ use crate::backend::{Backend, Function, Handle, Rows, Space};
 use crate::tensor_map::{Descriptor, TensorMapSpec};
 use crate::{Grid, Result};
 
+impl Cuda {
+    /// Like `enter`, for a call that puts work into `stream`, which a profile then shows under that stream's name.
+    pub(super) fn submit(&self, stream: Handle, call: impl FnOnce(&Api) -> Result<()>) -> Result<()> {
+        self.enter(|api| call(api).inspect(|()| crate::profile::note_submission(self.context(), stream)))
+    }
+}
+
 impl Backend for Cuda {
     fn identity(&self) -> usize {
         self.context()
@@ -57,7 +64,7 @@ impl Backend for Cuda {
         let memory_type = sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED as u32;
         let side = |rows: Rows| Memcpy2DSide { memory_type, device: rows.address, pitch: rows.pitch, ..<_>::default() };
         // SAFETY: the caller's promise.
-        self.enter(|api| unsafe {
+        self.submit(stream, |api| unsafe {
             match count {
                 1 => api.cuMemcpyAsync(to.address, from.address, width, stream.0),
                 height => api.cuMemcpy2DAsync_v2(&Memcpy2D { from: side(from), to: side(to), width, height }, stream.0),
@@ -67,7 +74,7 @@ impl Backend for Cuda {
 
     unsafe fn fill(&self, stream: Handle, to: Rows, bits: u64, size: usize, count: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.enter(|api| unsafe { fill(api, stream.0, to, bits, size, count) })
+        self.submit(stream, |api| unsafe { fill(api, stream.0, to, bits, size, count) })
     }
 
     fn create_stream(&self) -> Result<Handle> {

@@ -8,6 +8,7 @@ use mosaic_abi::{Arch, Status};
 use super::DriverInfo;
 use super::api::{Api, out};
 use crate::error::give_back;
+use crate::profile::Multiprocessor;
 use crate::{DeviceInfo, Error, Result};
 
 /// `CU_STREAM_CAPTURE_MODE_RELAXED`.
@@ -19,6 +20,8 @@ pub(crate) struct Cuda {
     context: usize,
     /// The device whose primary context we retained. `None` for a borrowed context.
     retained: Option<c_int>,
+    /// Whether there was no context before we opened it.
+    has_made_context: bool,
 }
 
 impl Cuda {
@@ -27,9 +30,11 @@ impl Cuda {
         let api = Api::get()?;
         let device = find(api, ordinal)?;
         let info = describe(api, device)?;
+        // SAFETY: `device` is valid, and the call writes two integers.
+        let is_active: c_int = out(|active| unsafe { api.cuDevicePrimaryCtxGetState(device, &mut 0, active) })?;
         // SAFETY: `device` is valid, and the call writes one pointer.
         let context = out(|context| unsafe { api.cuDevicePrimaryCtxRetain(context, device) })?;
-        Ok(Self { api, info, context, retained: Some(device) })
+        Ok(Self { api, info, context, retained: Some(device), has_made_context: is_active == 0 })
     }
 
     /// # Safety
@@ -43,7 +48,7 @@ impl Cuda {
         }
         // SAFETY: the call writes one integer.
         let device = with_current(api, context, || out(|device| unsafe { api.cuCtxGetDevice(device) }))?;
-        Ok(Self { api, info: describe(api, device)?, context, retained: None })
+        Ok(Self { api, info: describe(api, device)?, context, retained: None, has_made_context: false })
     }
 
     /// Describes a card without creating a context on it.
@@ -58,6 +63,10 @@ impl Cuda {
 
     pub fn context(&self) -> usize {
         self.context
+    }
+
+    pub fn has_made_context(&self) -> bool {
+        self.has_made_context
     }
 
     /// Runs `call` with this context current, and leaves the thread's own as it was.
@@ -119,6 +128,24 @@ fn find(api: &Api, ordinal: usize) -> Result<c_int> {
     }
     // SAFETY: the call writes one integer.
     out(|device| unsafe { api.cuDeviceGet(device, ordinal as c_int) })
+}
+
+/// What one multiprocessor of a card holds at once.
+pub(crate) fn multiprocessor(ordinal: usize) -> Result<Multiprocessor> {
+    let api = Api::get()?;
+    let device = find(api, ordinal)?;
+    let attribute = |attribute: Attribute| {
+        // SAFETY: the call writes one integer.
+        out(|value| unsafe { api.cuDeviceGetAttribute(value, attribute as u32, device) })
+            .map(|value| value.unsigned_abs() as usize)
+    };
+    Ok(Multiprocessor {
+        threads: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+        blocks: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+        shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+        reserved_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK)?,
+        kilohertz: attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+    })
 }
 
 fn describe(api: &Api, device: c_int) -> Result<DeviceInfo> {

@@ -56,7 +56,7 @@ impl Graphs for Cuda {
 
     unsafe fn launch_executable(&self, executable: Handle, stream: Handle) -> Result<()> {
         // SAFETY: the handles are alive, and the rest is the caller's promise.
-        self.enter(|api| unsafe { api.cuGraphLaunch(executable.0, stream.0) })
+        self.submit(stream, |api| unsafe { api.cuGraphLaunch(executable.0, stream.0) })
     }
 
     fn destroy_executable(&self, executable: Handle) -> Result<()> {

@@ -9,7 +9,7 @@ mod launch;
 mod module;
 mod tensor_map;
 
-pub(crate) use context::Cuda;
+pub(crate) use context::{Cuda, multiprocessor};
 pub(crate) use kept::drop_released;
 
 use self::api::Api;

@@ -2,6 +2,7 @@ use std::io::Write;
 
 use mosaic_abi::artifact::{EntryInfo, ParamType, TensorType};
 use mosaic_abi::{DType, Element, Status};
+use mosaic_ranges::{RangeKind, range};
 use smallvec::{SmallVec, smallvec};
 
 use super::call::Call;
@@ -84,6 +85,7 @@ impl Entry {
         args: &[Arg<'_>],
     ) -> Result<Vec<Value>> {
         let (info, device) = (self.info(), stream.device());
+        let _range = range(RangeKind::Call, format_args!("call {}", info.name));
         let host = self.program.host().ok_or_else(|| Error::new(Status::INVALID_ARTIFACT, "there is no host code"))?;
         let mut packed = Packed::default();
         device

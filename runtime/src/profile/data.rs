@@ -1,6 +1,129 @@
 //! What a profile holds.
 
-use crate::Grid;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mosaic_abi::artifact::{KernelInfo, Resources};
+use mosaic_ranges::RangeKind;
+
+use crate::{AccessPattern, Grid};
+
+/// What a [`Profiler`](super::Profiler) has seen. It prints as a table. All times count from the profiler's start.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub(super) device: String,
+    pub(super) context: String,
+    pub(super) is_simulated: bool,
+    pub(super) activities: Vec<Activity>,
+    pub(super) ranges: Vec<HostRange>,
+    pub(super) accesses: Vec<AccessPattern>,
+    pub(super) dropped_records: u64,
+    pub(super) dropped_regions: u64,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Profile {
+    /// Whether it comes from the simulator. Its times are then the host's, and say nothing of a GPU's speed.
+    pub fn is_simulated(&self) -> bool {
+        self.is_simulated
+    }
+
+    /// The kernels, copies and fills, in the order in which they started.
+    pub fn activities(&self) -> &[Activity] {
+        &self.activities
+    }
+
+    /// What the host's threads did, in the order in which it started.
+    pub fn ranges(&self) -> &[HostRange] {
+        &self.ranges
+    }
+
+    /// On the simulator, every source line that accesses shared or global memory, the most wasteful first.
+    pub fn accesses(&self) -> &[AccessPattern] {
+        &self.accesses
+    }
+
+    /// How many activities and ranges are missing, because CUPTI or the profile had no room for them.
+    pub fn dropped_records(&self) -> u64 {
+        self.dropped_records
+    }
+
+    /// How many passes through regions are missing, because a warp's buffer was full.
+    pub fn dropped_regions(&self) -> u64 {
+        self.dropped_regions
+    }
+
+    /// All that is missing from it, each with the remedy.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+/// A stretch of a host thread's time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HostRange {
+    /// What it was spent on.
+    pub kind: RangeKind,
+    /// Such as `launch saxpy`.
+    pub name: String,
+    /// The thread's name.
+    pub thread: Arc<str>,
+    /// When it started.
+    pub start: Duration,
+    /// How long it took.
+    pub duration: Duration,
+    pub(super) thread_number: u32,
+    pub(super) correlation: Option<u32>,
+}
+
+/// A piece of a stream's work.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Activity {
+    /// What it was.
+    pub work: Work,
+    /// The stream's name.
+    pub stream: Arc<str>,
+    /// When the device started it.
+    pub start: Duration,
+    /// How long the device took.
+    pub duration: Duration,
+    /// Whether it was part of a graph, such as a replayed command buffer.
+    pub in_graph: bool,
+    /// Tells streams of one name apart.
+    pub(super) stream_number: usize,
+    pub(super) correlation: Option<u32>,
+}
+
+impl Activity {
+    /// The kernel's run, if it is one.
+    pub fn kernel(&self) -> Option<&KernelRun> {
+        if let Work::Kernel(run) = &self.work { Some(run) } else { None }
+    }
+}
+
+/// One pass of a warp, or of a warpgroup, through a region of a kernel. On the simulator its times are zero.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RegionSpan {
+    /// The region's name.
+    pub name: Arc<str>,
+    /// The block's index in the grid, in which x counts fastest.
+    pub block: usize,
+    /// The index in its block of the warp that recorded it.
+    pub warp: usize,
+    /// Whether that warp stands for its warpgroup.
+    pub per_warpgroup: bool,
+    /// The multiprocessor that ran the block.
+    pub multiprocessor: usize,
+    /// When it began.
+    pub start: Duration,
+    /// How long it took.
+    pub duration: Duration,
+    /// The same in the multiprocessor's cycles, which is what was measured.
+    pub cycles: u64,
+}
 
 /// What a device did.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,11 +181,49 @@ pub struct KernelRun {
     pub spill_bytes: Option<usize>,
     /// The share of a multiprocessor's warps that its registers, shared memory and block size allow, from 0 to 1.
     pub occupancy: Option<f64>,
+    /// The passes through its regions, by block, warp and time. Only the last runs of a kernel have them.
+    pub regions: Vec<RegionSpan>,
 }
 
 impl KernelRun {
     pub(super) fn new(name: &str, grid: Grid) -> Self {
-        let (registers, shared_bytes, local_bytes, spill_bytes, occupancy) = Default::default();
-        Self { name: name.to_owned(), grid, registers, shared_bytes, local_bytes, spill_bytes, occupancy }
+        let (registers, shared_bytes, local_bytes, spill_bytes, occupancy, regions) = Default::default();
+        Self { name: name.to_owned(), grid, registers, shared_bytes, local_bytes, spill_bytes, occupancy, regions }
+    }
+
+    /// From what the compiler has said, for where there is no record of CUPTI's.
+    pub(crate) fn of(kernel: &KernelInfo, grid: &Grid, static_shared_bytes: usize) -> Self {
+        let Resources { registers, stack_bytes, .. } = kernel.resources.unwrap_or_default();
+        Self {
+            registers,
+            shared_bytes: static_shared_bytes + grid.shared_bytes,
+            local_bytes: stack_bytes,
+            spill_bytes: kernel.resources.map(spill_bytes),
+            ..Self::new(&kernel.name, *grid)
+        }
+    }
+}
+
+pub(super) fn spill_bytes(resources: Resources) -> usize {
+    resources.spill_store_bytes + resources.spill_load_bytes
+}
+
+impl Work {
+    /// Its category in a trace, and its name there.
+    pub(super) fn label(&self) -> (&'static str, &str) {
+        match self {
+            Self::Kernel(run) => ("kernel", &run.name),
+            Self::Fill { .. } => ("memset", "fill"),
+            Self::Copy { direction, .. } => (
+                "memcpy",
+                match direction {
+                    Direction::HostToDevice => "copy to the device",
+                    Direction::DeviceToHost => "copy to the host",
+                    Direction::OnDevice => "copy on the device",
+                    Direction::BetweenDevices => "copy between devices",
+                    Direction::HostToHost => "copy on the host",
+                },
+            ),
+        }
     }
 }

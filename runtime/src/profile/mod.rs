@@ -1,11 +1,54 @@
-//! Where the time goes.
-#![allow(dead_code)]
+//! Where the time goes: a [`Profiler`] for timelines and tables, [`measure`] for one number, a [`CallbackTrace`] for
+//! the driver's calls as they happen, and [`range`] to name a stretch of your own code.
+//!
+//! ```
+//! use mosaic_runtime::Device;
+//! use mosaic_runtime::profile::{self, Profiler};
+//!
+//! # fn main() -> mosaic_runtime::Result<()> {
+//! # let device = Device::simulator(Default::default());
+//! let (profiler, stream) = (Profiler::start(&device)?, device.stream()?);
+//! stream.set_name("uploads");
+//! let range = profile::range("set-up");
+//! stream.upload(&[1.0f32; 256])?;
+//! drop(range);
+//! let profile = profiler.finish()?;
+//! assert_eq!(&*profile.activities()[0].stream, "uploads");
+//! # Ok(())
+//! # }
+//! ```
 
+mod assemble;
 mod cupti;
 mod data;
+mod export;
 mod measure;
+mod occupancy;
+mod regions;
+mod session;
+mod summary;
 
 pub use cupti::Cupti;
 pub use cupti::callbacks::{Callback, CallbackTrace, ResourceEvent};
-pub use data::{Direction, KernelRun, Work};
+pub use data::{Activity, Direction, HostRange, KernelRun, Profile, RegionSpan, Work};
 pub use measure::{Measurement, Method, measure};
+pub use mosaic_ranges::RangeKind;
+pub(crate) use occupancy::Multiprocessor;
+pub use session::{ProfileOptions, Profiler};
+pub(crate) use session::{note_submission, observe_launch, sessions_of_simulator};
+pub use summary::{KernelSummary, RegionSummary};
+
+/// A named stretch of this thread's time, which ends when it is dropped.
+#[derive(Debug)]
+#[must_use = "the range ends when this is dropped, so bind it to a name: `let _step = ...`"]
+pub struct Range {
+    _open: mosaic_ranges::Range,
+}
+
+/// Opens a range that profiles and NVIDIA's tools show. `name` is formatted only if one of them listens.
+///
+/// It is in NVTX's default domain, so `ncu --nvtx --nvtx-include NAME/` picks its kernels. Ranges of a thread nest.
+#[inline]
+pub fn range(name: impl std::fmt::Display) -> Range {
+    Range { _open: mosaic_ranges::range(RangeKind::User, format_args!("{name}")) }
+}

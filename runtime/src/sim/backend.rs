@@ -19,6 +19,7 @@ use super::patterns::Patterns;
 use super::{AccessPattern, SimOptions, memory, ops};
 use crate::backend::{Backend, Function, Handle, Rows, Space};
 use crate::error::lock;
+use crate::profile::{self, Direction, KernelRun, Work};
 use crate::tensor_map::{Descriptor, TensorMapSpec};
 use crate::{DeviceInfo, Error, Grid, Result, limits};
 
@@ -73,6 +74,15 @@ fn span(rows: Rows, width: usize, count: usize) -> Result<()> {
     memory::check_transfer(rows.address, count.saturating_sub(1).saturating_mul(rows.pitch).saturating_add(width))
 }
 
+fn direction(from: Rows, to: Rows) -> Direction {
+    match [from, to].map(|rows| memory::is_on_device(rows.address)) {
+        [false, true] => Direction::HostToDevice,
+        [true, false] => Direction::DeviceToHost,
+        [true, true] => Direction::OnDevice,
+        [false, false] => Direction::HostToHost,
+    }
+}
+
 impl Simulator {
     pub fn new(options: SimOptions) -> Self {
         let info = DeviceInfo {
@@ -94,6 +104,12 @@ impl Simulator {
 
     pub fn take_patterns(&self) -> Vec<AccessPattern> {
         self.patterns.take()
+    }
+
+    /// Tells the profilers that run of work that has just ended.
+    fn observe(&self, stream: Handle, start: Instant, work: impl Fn() -> Work) {
+        let sessions = profile::sessions_of_simulator(self);
+        sessions.iter().for_each(|session| session.add_simulated(stream, start, work(), graph::is_replaying()));
     }
 
     fn flush(&self) -> Result<()> {
@@ -140,11 +156,13 @@ impl Backend for Simulator {
         if graph::capture(stream, || Ok(Command::Copy { to, from, width, count }))? {
             return Ok(());
         }
+        let start = Instant::now();
         for row in 0..count {
             let at = |rows: Rows| (rows.address as *mut u8).wrapping_add(row * rows.pitch);
             // SAFETY: the caller's promise for host memory, and the check above for ours.
             unsafe { std::ptr::copy(at(from), at(to), width) };
         }
+        self.observe(stream, start, || Work::Copy { bytes: (width * count) as u64, direction: direction(from, to) });
         Ok(())
     }
 
@@ -153,7 +171,7 @@ impl Backend for Simulator {
         if graph::capture(stream, || Ok(Command::Fill { to, bits, size, count }))? {
             return Ok(());
         }
-        let (start, bytes) = (to.address as *mut u8, bits.to_le_bytes());
+        let (start, bytes, began) = (to.address as *mut u8, bits.to_le_bytes(), Instant::now());
         // SAFETY: as in `copy`.
         unsafe {
             if to.pitch == size && bytes[..size].iter().all(|&byte| byte == bytes[0]) {
@@ -162,6 +180,7 @@ impl Backend for Simulator {
                 (0..count).for_each(|row| start.add(row * to.pitch).copy_from(bytes.as_ptr(), size));
             }
         }
+        self.observe(stream, began, || Work::Fill { bytes: (size * count) as u64 });
         Ok(())
     }
 
@@ -255,13 +274,21 @@ impl Backend for Simulator {
             let all = std::slice::from_raw_parts(params.cast::<usize>(), kernel.params.len() + 1);
             (all, &all[..kernel.params.len()], *(all[kernel.params.len()] as *const u64))
         };
-        let launch = Launch::new(&module, kernel, grid, params, self.options, &self.output, &self.patterns)?;
+        let (counted, sessions) = (Patterns::default(), profile::sessions_of_simulator(self));
+        let options =
+            if sessions.is_empty() { self.options } else { self.options.bank_conflicts(true).coalescing(true) };
+        let launch = Launch::new(&module, kernel, grid, params, options, &self.output, &counted)?;
         // SAFETY: as above.
         let copied = || unsafe { graph::copy_params(&kernel.info, &kernel.params, all) };
         if graph::capture(stream, || Ok(Command::Launch { function: *function, grid: *grid, params: copied()? }))? {
             return Ok(());
         }
-        if let Err(error) = launch.run() {
+        let start = Instant::now();
+        let outcome = launch.run();
+        self.observe(stream, start, || Work::Kernel(KernelRun::of(&kernel.info, grid, function.static_shared_bytes)));
+        self.patterns.add(&counted, self.options);
+        sessions.iter().for_each(|session| session.patterns.add(&counted, options));
+        if let Err(error) = outcome {
             lock(&CONTEXT.reports).entry(slot).or_insert(error);
             // SAFETY: the slot lives as long as the stream, and the host accesses this field only atomically.
             unsafe { AtomicU32::from_ptr(&raw mut (*(slot as *mut FaultRecord)).site) }

@@ -1,5 +1,6 @@
 //! [`Graphs`] for the simulator. A graph is a list of back-end calls, with copies of their arguments.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 use std::sync::{Arc, Mutex};
@@ -27,6 +28,15 @@ pub(super) enum Command {
 static CAPTURES: Mutex<BTreeMap<usize, Vec<Command>>> = Mutex::new(BTreeMap::new());
 /// Graphs and executables alike.
 static GRAPHS: Mutex<BTreeMap<usize, Arc<[Command]>>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    static IS_REPLAYING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the command that this thread is running comes from a graph.
+pub(super) fn is_replaying() -> bool {
+    IS_REPLAYING.get()
+}
 
 /// Adds a command to the stream's capture. Gives false if there is none, so that the command must run.
 pub(super) fn capture(stream: Handle, command: impl FnOnce() -> Result<Command>) -> Result<bool> {
@@ -111,8 +121,10 @@ impl Graphs for Simulator {
     }
 
     unsafe fn launch_executable(&self, executable: Handle, stream: Handle) -> Result<()> {
+        let commands = find(executable)?;
+        IS_REPLAYING.set(true);
         // SAFETY: the caller's promise. Each command has the arguments with which it was captured.
-        find(executable)?.iter().try_for_each(|command| unsafe {
+        let outcome = commands.iter().try_for_each(|command| unsafe {
             match *command {
                 Command::Copy { to, from, width, count } => self.copy(stream, to, from, width, count),
                 Command::Fill { to, bits, size, count } => self.fill(stream, to, bits, size, count),
@@ -121,7 +133,9 @@ impl Graphs for Simulator {
                     self.launch(stream, function, grid, pointers.as_mut_ptr())
                 }
             }
-        })
+        });
+        IS_REPLAYING.set(false);
+        outcome
     }
 
     fn destroy_executable(&self, executable: Handle) -> Result<()> {

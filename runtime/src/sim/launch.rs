@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
 
-use mosaic_abi::Status;
 use mosaic_abi::artifact::KernelInfo;
 use mosaic_abi::sim::Site;
+use mosaic_abi::{Status, regions};
 
 use super::SimOptions;
 use super::memory::Region;
@@ -52,6 +52,8 @@ pub(super) struct Launch<'a> {
     pub options: SimOptions,
     pub output: &'a Mutex<Vec<u8>>,
     pub patterns: &'a Patterns,
+    /// Where the kernel records its regions, or zero. Those stores are not the source's, and are not counted.
+    pub region_buffer: usize,
     /// Blocks in a cluster, and clusters in the grid.
     pub cluster: Dim3,
     pub clusters: Dim3,
@@ -94,6 +96,10 @@ impl<'a> Launch<'a> {
         }
         let by_value = params.iter().zip(&kernel.params).filter(|&(_, &bytes)| bytes > 0);
         let by_value = by_value.map(|(&at, &bytes)| Arc::new(Region::new(at as u64, bytes, "a parameter".into())));
+        let hidden = params.iter().rev().nth(size_of::<regions::Params>() / 8 - 1);
+        // SAFETY: each of `params` is the address of a parameter, and this one is a word.
+        let region_buffer =
+            hidden.filter(|_| !kernel.info.regions.is_empty()).map_or(0, |&at| unsafe { *(at as *const usize) });
         Ok(Self {
             module,
             kernel,
@@ -102,6 +108,7 @@ impl<'a> Launch<'a> {
             options,
             output,
             patterns,
+            region_buffer,
             cluster,
             clusters,
             block_threads,

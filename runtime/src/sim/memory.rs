@@ -22,6 +22,8 @@ pub(super) const GARBAGE: u8 = 0xff;
 /// How much of an allocation is filled. The rest takes no memory until it is used.
 const FILLED: usize = 16 << 20;
 
+const DEVICE_BUFFER: &str = "a device buffer";
+
 /// A page of shadow memory that all workers share.
 #[derive(Default)]
 #[repr(align(64))]
@@ -88,6 +90,10 @@ pub(super) fn at_or_before(address: u64) -> Option<Arc<Region>> {
     lock(&MAP).regions.range(..=address).next_back().map(|(_, region)| region.clone())
 }
 
+pub(super) fn is_on_device(address: u64) -> bool {
+    at_or_before(address).is_some_and(|region| region.holds(address, 1) && region.what == DEVICE_BUFFER)
+}
+
 pub(super) fn alloc(space: Space, bytes: usize) -> Result<u64> {
     let mut map = lock(&MAP);
     let left = CAPACITY - map.used;
@@ -99,7 +105,7 @@ pub(super) fn alloc(space: Space, bytes: usize) -> Result<u64> {
     let start = mapping.as_mut_ptr() as u64;
     mapping[..bytes.min(FILLED)].fill(GARBAGE);
     let what = match space {
-        Space::Device => "a device buffer",
+        Space::Device => DEVICE_BUFFER,
         Space::Pinned => "a pinned buffer",
         Space::Managed => "a managed buffer",
     };

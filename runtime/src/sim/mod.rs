@@ -23,6 +23,7 @@ mod scheduler;
 mod shadow;
 
 pub(crate) use backend::{REPORTED, Simulator, take_report};
+pub(crate) use patterns::Patterns;
 pub use patterns::{AccessPattern, PatternKind};
 
 use crate::{Error, Result};

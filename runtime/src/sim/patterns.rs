@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use mosaic_abi::artifact::Location;
 
+use super::SimOptions;
 use super::access::{Home, Place};
 use super::cluster::Cluster;
 use super::launch::Launch;
@@ -22,7 +23,7 @@ pub enum PatternKind {
     Uncoalesced,
 }
 
-/// A source line whose accesses cost more than they would in the best arrangement.
+/// What a source line's accesses cost, and what they would in the best arrangement.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AccessPattern {
@@ -59,13 +60,27 @@ type Key = (PatternKind, String, Option<Location>);
 
 /// The requests, cost and ideal cost of each line, over all of a device's launches.
 #[derive(Default)]
-pub(super) struct Patterns(Mutex<HashMap<Key, [u64; 3]>>);
+pub(crate) struct Patterns(Mutex<HashMap<Key, [u64; 3]>>);
 
 impl Patterns {
+    /// Adds the kinds of `other` that `options` ask for.
+    pub fn add(&self, other: &Self, options: SimOptions) {
+        let is_wanted =
+            |kind| if kind == PatternKind::BankConflict { options.bank_conflicts } else { options.coalescing };
+        for (key, totals) in lock(&other.0).iter().filter(|(key, _)| is_wanted(key.0)) {
+            lock(&self.0).entry(key.clone()).or_default().iter_mut().zip(totals).for_each(|(sum, part)| *sum += part);
+        }
+    }
+
     /// The wasteful lines, worst first.
     pub fn take(&self) -> Vec<AccessPattern> {
+        self.take_all().into_iter().filter(|pattern| pattern.cost > pattern.ideal).collect()
+    }
+
+    /// Those, and the lines that waste nothing.
+    pub fn take_all(&self) -> Vec<AccessPattern> {
         let all = std::mem::take(&mut *lock(&self.0)).into_iter();
-        let mut wasteful: Vec<AccessPattern> = all
+        let mut lines: Vec<AccessPattern> = all
             .map(|((kind, kernel, location), [requests, cost, ideal])| AccessPattern {
                 kind,
                 kernel,
@@ -74,10 +89,9 @@ impl Patterns {
                 cost,
                 ideal,
             })
-            .filter(|pattern| pattern.cost > pattern.ideal)
             .collect();
-        wasteful.sort_by_cached_key(|it| (it.kind, std::cmp::Reverse(it.cost - it.ideal), it.to_string()));
-        wasteful
+        lines.sort_by_cached_key(|it| (it.kind, std::cmp::Reverse(it.cost.saturating_sub(it.ideal)), it.to_string()));
+        lines
     }
 }
 
@@ -138,6 +152,7 @@ impl Cluster<'_> {
     pub fn count_pattern(&mut self, thread: usize, site: u32, place: Place) {
         let (kind, address) = match place.home {
             Home::Shared(_) if self.launch.options.bank_conflicts => (PatternKind::BankConflict, place.offset),
+            Home::Global(_) if place.host as usize - place.offset == self.launch.region_buffer => return,
             Home::Global(_) if self.launch.options.coalescing => (PatternKind::Uncoalesced, place.host as usize),
             _ => return,
         };

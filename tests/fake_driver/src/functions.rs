@@ -57,6 +57,7 @@ functions! { s;
     false cuDeviceGetName(name: &mut [u8; 10]) { *name = *b"Fake H100\0"; }
     false cuDeviceGetAttribute(value: &mut c_int, attribute: c_uint) { *value = device_attribute(attribute)?; }
     false cuDeviceTotalMem_v2(bytes: &mut usize) { *bytes = MEMORY_BYTES; }
+    false cuDevicePrimaryCtxGetState(_device: c_int, _flags: usize, is_active: &mut c_int) { *is_active = (s.retains > 0).into(); }
     false cuDevicePrimaryCtxRetain(context: &mut usize) { (*context, s.retains) = (CONTEXT, s.retains + 1); }
     false cuDevicePrimaryCtxRelease_v2() { s.demand(s.retains > 0, "the context is not retained")?; s.retains -= 1; }
     false cuCtxGetCurrent(context: &mut usize) { *context = CONTEXT_STACK.with_borrow(|all| *all.last().unwrap_or(&0)); }
@@ -122,7 +123,7 @@ functions! { s;
     true cuGraphExecUpdate_v2(executable: usize, graph: usize) {
         s.check(Kind::Executable, executable).and(s.check(Kind::Graph, graph))?;
     }
-    true cuGraphLaunch(executable: usize, stream: usize) { s.check(Kind::Executable, executable).and(s.submit(stream))?; }
+    true cuGraphLaunch(executable: usize, stream: usize) { s.check(Kind::Executable, executable).and(s.submit(stream))?; launched(stream, true); }
     true cuGraphExecDestroy(executable: usize) { s.spare_captures()?; s.destroy(Kind::Executable, executable)?; }
 
     true cuModuleLoadDataEx(module: &mut usize) { *module = s.create(Kind::Module); }
@@ -136,17 +137,34 @@ functions! { s;
     false cuLaunchKernelEx(config: &LaunchConfig, function: usize) {
         s.demand(!config.sizes.contains(&0), "a size of the launch is zero")?;
         s.check(Kind::Module, function)?;
+        launched(config.stream, false);
         s.submit(config.stream)?;
     }
     true cuTensorMapEncodeTiled(map: usize) { s.demand(map.is_multiple_of(64), "the descriptor is misaligned")?; }
 }
 
+static ON_LAUNCH: std::sync::OnceLock<extern "C" fn(usize, bool)> = std::sync::OnceLock::new();
+
+#[unsafe(no_mangle)]
+extern "C" fn fake_on_launch(hook: extern "C" fn(usize, bool)) {
+    let _ = ON_LAUNCH.set(hook);
+}
+
+fn launched(stream: usize, is_graph: bool) {
+    ON_LAUNCH.get().into_iter().for_each(|hook| hook(stream, is_graph));
+}
+
 fn device_attribute(attribute: c_uint) -> Result<c_int, c_int> {
     Ok(match attribute {
+        13 => 1_980_000,  // The clock rate in kilohertz.
         16 => 132,        // Multiprocessors.
         38 => 50 << 20,   // Bytes of L2 cache.
+        39 => 2048,       // Threads in a multiprocessor.
         75 => 9,          // The major compute capability.
         76 => 0,          // The minor one.
+        81 => 228 * 1024, // Bytes of shared memory in a multiprocessor.
+        106 => 32,        // Blocks in a multiprocessor.
+        111 => 1024,      // Bytes of shared memory that the system takes for a block.
         97 => 227 * 1024, // Bytes of shared memory in a block.
         _ => return Err(INVALID_VALUE),
     })

@@ -70,6 +70,23 @@ impl Fake {
         self.function::<extern "C" fn(i32)>("fake_set_device_count")(count);
     }
 
+    /// Where the library is. It is removed when the test ends.
+    pub fn folder(&self) -> std::path::PathBuf {
+        std::path::Path::new(&std::env::var_os(CHILD).unwrap()).parent().unwrap().to_owned()
+    }
+
+    /// Has the driver call `hook` with the stream of each launch, and whether it is of a graph.
+    pub fn on_launch(&self, hook: extern "C" fn(usize, bool)) {
+        self.function::<extern "C" fn(extern "C" fn(usize, bool))>("fake_on_launch")(hook);
+    }
+
+    /// Opens the primary context as another library would, for good.
+    pub fn retain_context(&self) -> *mut std::ffi::c_void {
+        let mut context = 0;
+        self.function::<extern "C" fn(&mut usize, i32) -> i32>("cuDevicePrimaryCtxRetain")(&mut context, 0);
+        context as _
+    }
+
     pub fn call_count(&self) -> usize {
         self.function::<extern "C" fn() -> usize>("fake_call_count")()
     }

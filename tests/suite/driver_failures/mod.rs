@@ -1,6 +1,6 @@
 //! Every failure of the driver reaches the caller, and leaks nothing. These need no GPU.
 
-mod fake;
+pub mod fake;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};

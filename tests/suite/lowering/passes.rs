@@ -12,7 +12,7 @@ fn each_pass_gives_its_recorded_text() {
         let text = std::fs::read_to_string(file)?;
         let passes =
             text.lines().next().and_then(|line| line.strip_prefix("// passes: ")).context("no list of passes")?;
-        let got = compiler::run_passes(&read_source(file), passes, &Options::default())
+        let got = compiler::run_passes(&read_source(file), passes, &Options::default().regions(true))
             .unwrap_or_else(|error| format!("{error}\n"));
         if std::env::var_os("MOSAIC_BLESS").is_some() {
             std::fs::write(file.with_extension("out"), &got)?;

@@ -123,11 +123,11 @@ fn lower_module(unit: &mut Unit<'_>, module: Op, index: usize) -> Result<()> {
             .filter(|op| op.name() == "nvvm.mbarrier.try_wait.parity")
             .for_each(|&op| open_wait_loop(cx, op));
         let ops = function.walk();
-        let added = append_params(cx, function, &[cx.ty("!llvm.ptr")], function.llvm_result())[0];
+        let hidden = cx.ty(if is_kernel { "!llvm.struct<(ptr, i64)>" } else { "!llvm.ptr" });
+        let added = append_params(cx, function, &[hidden], function.llvm_result())[0];
         let state = if is_kernel {
-            let info = &mut unit.modules[index].kernels[kernel_index - 1];
-            info.checked = true;
-            State::create(cx, function, added, info.key)
+            unit.modules[index].kernels[kernel_index - 1].checked = true;
+            State::create(cx, function, added)
         } else {
             State::received(added)
         };

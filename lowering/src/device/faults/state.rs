@@ -25,12 +25,12 @@ const FAILED: usize = 20;
 pub(super) struct State(Value);
 
 impl State {
-    pub fn create(cx: &Cx, kernel: Op, slot: Value, key: u64) -> Self {
+    /// `hidden` is the parameter that holds the slot's address and the kernel's key.
+    pub fn create(cx: &Cx, kernel: Op, hidden: Value) -> Self {
         let b = cx.at_start(kernel.body().expect("the kernel has a body"), kernel.loc());
         let state = Self(b.alloca(cx.ty("!llvm.array<3 x i64>")));
-        for (field, value) in
-            [(SLOT, slot), (KEY, b.int("i64", key as i64)), (ROUNDS, b.i32(0)), (FAILED, b.int("i1", 0))]
-        {
+        let (slot, key) = (b.extract(hidden, &[0], cx.ty("!llvm.ptr")), b.extract(hidden, &[1], cx.ty("i64")));
+        for (field, value) in [(SLOT, slot), (KEY, key), (ROUNDS, b.i32(0)), (FAILED, b.int("i1", 0))] {
             b.store(value, b.offset(state.0, field));
         }
         state

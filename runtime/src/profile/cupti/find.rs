@@ -24,7 +24,7 @@ fn open(path: &Path, flags: i32) -> Result<Api, String> {
     let library = library.map_err(|error| error.source().map_or(error.to_string(), ToString::to_string))?;
     // SAFETY: only the address is used.
     let address = unsafe { library.get::<*const ()>("cuptiGetVersion") }.map(|symbol| *symbol);
-    Api::new(library, &address.ok().and_then(file_of).unwrap_or(path.to_owned()))
+    Api::new(library, &address.ok().filter(|_| path.is_relative()).and_then(file_of).unwrap_or(path.to_owned()))
 }
 
 /// The file that holds the code at `address`.
