@@ -26,6 +26,9 @@ pub struct CompileFlags {
     /// Put source lines in the cubin, for profilers and compute-sanitizer
     #[arg(long)]
     line_info: bool,
+    /// Have kernels time their regions while a profiler runs
+    #[arg(long)]
+    regions: bool,
     /// What turns PTX into cubins: `builtin`, `driver`, or the name or path of a ptxas program
     #[arg(long, default_value = "builtin")]
     pub assembler: Assembler,
@@ -67,7 +70,8 @@ impl CompileFlags {
     }
 
     pub fn options(&self, target: Target) -> Options {
-        let options = Options::new(target).assembler(self.assembler.clone()).opt_level(self.opt_level);
+        let options =
+            Options::new(target).assembler(self.assembler.clone()).opt_level(self.opt_level).regions(self.regions);
         let folder = self.dump_dir.as_ref().map(|folder| match self.one_arch() {
             Ok(_) => folder.clone(),
             Err(_) => folder.join(target.arch.to_string()),

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,32 @@ pub fn is_standard(path: &Path) -> bool {
 /// Writes a line to standard error. If that is closed, there is nobody to tell.
 pub fn say(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// While it lives, all that goes to standard output goes to standard error, what the driver prints for kernels too.
+pub struct Diversion(OwnedFd);
+
+impl Diversion {
+    pub fn start() -> Result<Self> {
+        let original = io::stdout().as_fd().try_clone_to_owned().context("cannot write to standard output")?;
+        redirect_output(libc::STDERR_FILENO);
+        Ok(Self(original))
+    }
+}
+
+impl Drop for Diversion {
+    fn drop(&mut self) {
+        redirect_output(self.0.as_raw_fd());
+    }
+}
+
+fn redirect_output(to: RawFd) {
+    let _ = io::stdout().flush();
+    // SAFETY: null flushes all of C's streams, and both descriptors are open.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::dup2(to, libc::STDOUT_FILENO);
+    }
 }
 
 /// Whether the only trouble is that the reader of our output has gone, as `head` does.

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use mosaic::compiler;
 
-use crate::commands::{cache, compile, doctor, inspect, opt, run};
+use crate::commands::{cache, compile, doctor, inspect, opt, profile, run};
 use crate::files::{is_closed_pipe, say};
 
 /// Compile and run GPU kernels written in MLIR.
@@ -34,6 +34,8 @@ enum Command {
     Compile(compile::Args),
     /// Compile a program or open an artifact, and call one of its host functions or launch one of its kernels
     Run(Box<run::Args>),
+    /// Run a program as `run` does, and show where the time goes
+    Profile(Box<profile::Args>),
     /// Run passes on a program, and print the MLIR that results
     Opt(opt::Args),
     /// Show what an artifact file holds
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Compile(args) => compile::main(&args),
         Command::Run(args) => run::main(&args),
+        Command::Profile(args) => profile::main(&args),
         Command::Opt(args) => opt::main(&args),
         Command::Inspect(args) => inspect::main(&args),
         Command::Cache(args) => cache::main(&args),

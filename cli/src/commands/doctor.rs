@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use mosaic::compiler::{self, Assembler, Options, Source};
+use mosaic::profile::Cupti;
 use mosaic::runtime::{self, Device, DeviceInfo, DriverInfo, Grid};
 
 use crate::compiling::local_arch;
@@ -39,13 +40,30 @@ pub fn main() -> Result<()> {
     let arch = local_arch();
     compiler::compile(&Source::new("probe", PROBE), &Options::new(arch))?;
     row("compiler", &format!("works; the default architecture is {arch}"))?;
-    match DriverInfo::query() {
+    let driver = DriverInfo::query();
+    report_cupti(driver.is_ok())?;
+    match driver {
         Ok(driver) => report_cards(driver),
         Err(error) => row(
             "driver",
             &format!("{}\ncompiling needs no driver and no GPU, and kernels run on the simulator", trouble(&error)),
         ),
     }
+}
+
+fn report_cupti(has_driver: bool) -> Result<()> {
+    let text = match Cupti::load() {
+        Ok(cupti) => {
+            let verdict = match has_driver.then(|| cupti.check()) {
+                Some(Ok(())) => "ready to profile".to_owned(),
+                Some(Err(error)) => trouble(&error),
+                None => "not tried, as there is no driver".to_owned(),
+            };
+            format!("{}, API version {}\n{verdict}", cupti.path().display(), cupti.api_version())
+        }
+        Err(error) => format!("{}\nonly profiling on a GPU needs it", trouble(&error)),
+    };
+    row("CUPTI", &text)
 }
 
 fn report_cards(driver: DriverInfo) -> Result<()> {

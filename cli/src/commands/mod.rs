@@ -5,6 +5,7 @@ pub mod compile;
 pub mod doctor;
 pub mod inspect;
 pub mod opt;
+pub mod profile;
 pub mod run;
 
 /// An error that the command line alone shows, so that the exit status is 2.

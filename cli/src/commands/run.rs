@@ -1,7 +1,7 @@
 //! `mosaic-cli run`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use mosaic::Arch;
@@ -145,40 +145,72 @@ impl Launch {
     }
 }
 
-pub fn main(args: &Args) -> Result<()> {
-    let choice = args.device.map_or_else(DeviceChoice::from_env, Ok).map_err(|error| bad_usage(error.message()))?;
-    let (arch, input) = (args.flags.one_arch()?, files::read_input(&args.file)?);
-    args.saves.iter().try_for_each(|save| files::check_writable(&save.path))?;
-    let device = args.simulation.open(choice)?;
-    let (program, stream) = (load(&args.flags, arch, &input, &device)?, device.stream()?);
-    let outcome = match args.launch.kernel_and_grid() {
-        Some((name, grid)) => launch(args, &program.kernel(name)?, grid, &stream),
-        None => call(args, &find_entry(&program, &args.entry)?, &stream),
-    };
-    match outcome.inspect(|()| args.simulation.report(&device)) {
-        Err(error)
-            if files::is_closed_pipe(&error) && args.saves.iter().any(|save| !files::is_standard(&save.path)) =>
-        {
-            bail!("standard output was closed, so the run was cut short and not all was saved")
-        }
-        outcome => outcome,
+impl Args {
+    /// The files that it may read.
+    pub fn inputs(&self) -> impl Iterator<Item = &Path> {
+        self.args.iter().map(Path::new).chain([self.file.as_path()])
+    }
+
+    /// The files that it writes.
+    pub fn outputs(&self) -> impl Iterator<Item = &Path> {
+        self.saves.iter().map(|save| save.path.as_path())
     }
 }
 
-fn load(flags: &CompileFlags, arch: Option<Arch>, input: &Input, device: &Device) -> Result<Program> {
-    let mut target = device.target();
-    match input {
-        Input::Source(source) => {
-            target.arch = arch.unwrap_or(target.arch);
-            Ok(device.load(flags.compile_cached(source, &flags.options(target))?)?)
+pub fn main(args: &Args) -> Result<()> {
+    Job::new(args)?.run(false, false)
+}
+
+/// A run whose input has been read, and whose device is open.
+pub struct Job<'a> {
+    args: &'a Args,
+    arch: Option<Arch>,
+    input: Input,
+    pub device: Device,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(args: &'a Args) -> Result<Self> {
+        let choice = args.device.map_or_else(DeviceChoice::from_env, Ok).map_err(|error| bad_usage(error.message()))?;
+        let (arch, input) = (args.flags.one_arch()?, files::read_input(&args.file)?);
+        args.outputs().try_for_each(files::check_writable)?;
+        Ok(Self { args, arch, input, device: args.simulation.open(choice)? })
+    }
+
+    /// `regions` compiles them in whatever the flags say. `aside` leaves standard output to the caller, and sends what
+    /// the program prints to standard error.
+    pub fn run(&self, regions: bool, aside: bool) -> Result<()> {
+        let Self { args, device, .. } = self;
+        let _diversion = aside.then(files::Diversion::start).transpose()?;
+        let (program, stream) = (self.load(regions)?, device.stream()?);
+        let outcome = match args.launch.kernel_and_grid() {
+            Some((name, grid)) => launch(args, &program.kernel(name)?, grid, &stream),
+            None => call(args, &find_entry(&program, &args.entry)?, &stream),
+        };
+        match outcome.inspect(|()| args.simulation.report(device)) {
+            Err(error) if files::is_closed_pipe(&error) && !args.outputs().all(files::is_standard) => {
+                bail!("standard output was closed, so the run was cut short and not all was saved")
+            }
+            outcome => outcome,
         }
-        Input::Artifact(_) if flags.shape_the_code() => {
-            bail!("an artifact is compiled already, so it takes no flags of the compiler")
+    }
+
+    fn load(&self, regions: bool) -> Result<Program> {
+        let (flags, device, mut target) = (&self.args.flags, &self.device, self.device.target());
+        match &self.input {
+            Input::Source(source) => {
+                target.arch = self.arch.unwrap_or(target.arch);
+                let options = if regions { flags.options(target).regions(true) } else { flags.options(target) };
+                Ok(device.load(flags.compile_cached(source, &options)?)?)
+            }
+            Input::Artifact(_) if flags.shape_the_code() => {
+                bail!("an artifact is compiled already, so it takes no flags of the compiler")
+            }
+            Input::Artifact(bundle) if target.simulated && bundle.best_for(target).is_none() => {
+                bail!("the artifact has no code for the simulator\n  help: compile it with `--simulator`")
+            }
+            Input::Artifact(bundle) => Ok(device.load_bundle(bundle)?),
         }
-        Input::Artifact(bundle) if target.simulated && bundle.best_for(target).is_none() => {
-            bail!("the artifact has no code for the simulator\n  help: compile it with `--simulator`")
-        }
-        Input::Artifact(bundle) => Ok(device.load_bundle(bundle)?),
     }
 }
 
