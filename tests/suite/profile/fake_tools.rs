@@ -12,7 +12,7 @@ use mosaic::profile::{self, Callback, CallbackTrace, Cupti, Method, ProfileOptio
 use mosaic::runtime::{Device, Grid, Kernel, Result, Stream};
 
 use super::gpu::module_events_in_five_traces;
-use super::{events, profiled};
+use super::{events, profiled, text};
 use crate::driver_failures::fake::{Fake, with_driver};
 use crate::support;
 
@@ -166,7 +166,7 @@ fn records_become_activities_and_dropped_ones_are_reported() {
         assert_eq!((run.grid, run.registers, run.shared_bytes), (Grid::new(3, 64).shared_bytes(28), 24, 128));
         assert_eq!((profile.kernels()[0].time, run.occupancy), (Some(Duration::from_micros(6)), Some(1.0)));
         assert!(profile.dropped_records() == 5 && profile.warnings()[0].starts_with("5 records were dropped"));
-        assert_eq!(events(&profile, "driver")[1]["name"], "cuGraphLaunch");
+        assert_eq!(text(&events(&profile, "driver")[1]["name"]), "cuGraphLaunch");
     });
 }
 

@@ -7,7 +7,7 @@ use mosaic::compiler::Source;
 use mosaic::profile::{self, Direction, Method, ProfileOptions, Profiler, RangeKind, Work};
 use mosaic::runtime::{Device, Grid, PatternKind, SimOptions};
 
-use super::{ODD_NAME, alone, events, profiled};
+use super::{ODD_NAME, alone, events, profiled, text};
 use crate::runtime::Fixture;
 use crate::support;
 
@@ -20,8 +20,8 @@ fn each_launch_is_a_complete_event_named_after_its_kernel() {
             profiled(stream.device(), ProfileOptions::default(), || drop(support::run_main(&stream, &source).unwrap()));
         let launches: Vec<_> = profile.ranges().iter().filter_map(|range| range.name.strip_prefix("launch ")).collect();
         let kernels = events(&profile, "kernel");
-        assert_eq!(kernels.iter().map(|event| event["name"].as_str().unwrap()).collect::<Vec<_>>(), launches);
-        assert!(launches.len() >= 2 && kernels.iter().all(|event| event["dur"].as_f64().unwrap() > 0.0));
+        assert_eq!(kernels.iter().map(|event| text(&event["name"])).collect::<Vec<_>>(), launches);
+        assert!(launches.len() >= 2 && kernels.iter().all(|event| event["dur"].get::<f64>() > Some(&0.0)));
         for kind in [RangeKind::Compile, RangeKind::Load, RangeKind::Call] {
             assert!(profile.ranges().iter().any(|range| range.kind == kind), "no range for {kind:?}");
         }
@@ -62,7 +62,7 @@ fn kernels_copies_and_fills_have_their_streams_sizes_and_graphs() {
             assert!([resources.registers, resources.registers.max(16)].contains(&run.registers), "{run:?}");
         }
         let marked: Vec<_> = events(&profile, "kernel").iter().map(|event| event["args"]["in_graph"].clone()).collect();
-        assert_eq!(marked, [false, true]);
+        assert_eq!(marked, [false.into(), true.into()]);
         let [summary] = &profile.kernels()[..] else { panic!("{profile}") };
         assert_eq!((summary.calls, summary.calls_in_graphs, summary.time.is_none()), (2, 1, device.is_simulator()));
         let range = |name: &str| profile.ranges().iter().find(|range| range.name == name).unwrap();
@@ -121,9 +121,9 @@ fn names_stay_plain_text() {
         });
         assert_eq!(events(&profile, "kernel").len(), 2);
         for event in events(&profile, "kernel") {
-            assert_eq!([&event["name"], &event["args"]["stream"]], [&ODD_NAME.replace('\0', ""), ODD_NAME]);
+            assert_eq!([&event["name"], &event["args"]["stream"]].map(text), [&ODD_NAME.replace('\0', ""), ODD_NAME]);
         }
-        assert_eq!(events(&profile, "user")[0]["name"], ODD_NAME);
+        assert_eq!(text(&events(&profile, "user")[0]["name"]), ODD_NAME);
         assert!(!profile.to_string().contains(['\x1b', '\0']) && !profile.html().contains("<img"));
     });
 }
@@ -191,5 +191,5 @@ fn the_simulator_counts_by_line_and_gives_no_time() {
     assert!(text.contains("strided.mlir:8:5") && text.contains("32.0x") && text.contains("no GPU's time"), "{text}");
     assert!(![" ns", " µs", " ms"].iter().any(|unit| text.contains(unit)), "{text}");
     let [event] = &events(&profile, "kernel")[..] else { panic!("it saw another device's work") };
-    assert!(event["args"]["simulated"] == true && profile.chrome_trace().contains("not a GPU's"));
+    assert!(event["args"]["simulated"] == true.into() && profile.chrome_trace().contains("not a GPU's"));
 }
