@@ -12,6 +12,9 @@ use mosaic::runtime::{Arg, Value};
 
 use crate::measure::{Target, report};
 
+/// Resident memory wanders by a few MiB with what shares a page, so the ratio is of means.
+const SAMPLES: usize = 10;
+
 /// Every cycle has a program of its own, with a kernel and host code.
 const PROGRAM: &str = "module attributes {gpu.container_module} {
   func.func @main(%out: memref<1xi64>) -> i64 {
@@ -69,11 +72,17 @@ pub fn run(cycles: usize, workers: usize) -> Result<bool> {
         })?;
         resident_mib()
     };
-    let warm_up = (cycles / 10).max(50);
-    let (before, live_before) = (resident_after(0..warm_up)?, live_heap_bytes());
-    let after = resident_after(warm_up..warm_up + cycles)?;
-    println!("the live heap grew by {:.0} bytes a cycle", (live_heap_bytes() - live_before) / cycles as f64);
+    // The compiler starts a thread whenever more jobs run at once than ever before, which takes a while to end.
+    let (step, warm_up) = (cycles.div_ceil(SAMPLES), cycles.div_ceil(5).max(50));
+    resident_after(0..warm_up)?;
+    let (mut resident, mut live) = (Vec::new(), Vec::new());
+    for start in (0..SAMPLES).map(|sample| warm_up + sample * step) {
+        resident.push(resident_after(start..start + step)?);
+        live.push(live_heap_bytes() / f64::from(1 << 20));
+    }
+    println!("MiB after each {step} cycles: resident {resident:.1?}, live heap {live:.1?}");
+    let [before, after] = [&resident[..3], &resident[SAMPLES - 3..]].map(|three| three.iter().sum::<f64>() / 3.0);
     let details =
-        format!("{before:.1} MiB after {warm_up} cycles, {after:.1} MiB after {cycles} more, on {workers} threads");
+        format!("{before:.1} MiB in the first three samples, {after:.1} MiB in the last, on {workers} threads");
     Ok(report("resident memory after unloading / before", after / before, Target::AtMost(1.05), &details))
 }
