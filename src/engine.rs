@@ -12,9 +12,9 @@ use crate::{Cache, Kernel, Result};
 #[derive(Clone)]
 pub struct Engine {
     device: Device,
-    options: Options,
-    cache: Arc<Cache>,
-    warn: Arc<dyn Fn(&str) + Send + Sync>,
+    pub(crate) options: Options,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) warn: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Engine {

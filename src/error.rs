@@ -5,7 +5,7 @@ use mosaic_abi::artifact::Location;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure anywhere on the way from a kernel's source to its results.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// Tracing found a mistake in the kernel.
@@ -18,6 +18,10 @@ pub enum Error {
     /// A device refused something, or a kernel failed.
     #[error(transparent)]
     Runtime(#[from] mosaic_runtime::Error),
+    /// An autotuner's candidates disagree, or none of them works.
+    #[cfg(feature = "jit")]
+    #[error(transparent)]
+    Tune(#[from] crate::tune::TuneError),
 }
 
 impl Error {
@@ -28,6 +32,8 @@ impl Error {
             #[cfg(feature = "jit")]
             Self::Compile(error) => error.kind(),
             Self::Runtime(error) => error.kind(),
+            #[cfg(feature = "jit")]
+            Self::Tune(error) => error.kind(),
         }
     }
 
@@ -38,6 +44,8 @@ impl Error {
             #[cfg(feature = "jit")]
             Self::Compile(error) => error.location(),
             Self::Runtime(error) => error.location(),
+            #[cfg(feature = "jit")]
+            Self::Tune(error) => error.location(),
         }
     }
 }

@@ -33,6 +33,8 @@ mod cache;
 mod engine;
 mod error;
 mod kernel;
+#[cfg(feature = "jit")]
+pub mod tune;
 
 pub use argument::{ArgList, Argument};
 #[cfg(feature = "jit")]
@@ -59,9 +61,13 @@ pub mod prelude {
     pub use mosaic_runtime::{Buffer, Device, Grid, Stream};
 
     #[cfg(feature = "jit")]
-    pub use crate::Engine;
+    pub use crate::{Engine, tune::Autotuner};
 }
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/command-buffers.md")]
 mod command_buffers_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/autotuning.md")]
+mod autotuning_manual {}

@@ -1,18 +1,16 @@
 //! Reading inputs and writing outputs. The path `-` is standard input or standard output.
 
 use std::fmt::Display;
-use std::fs::{self, File, Permissions};
+use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use mosaic::compiler::Source;
+use mosaic::compiler::output::{folder_of, write_whole};
 use mosaic::{Bundle, FileError, runtime};
-
-/// Linux follows no more links than this either.
-const MAX_LINKS: usize = 40;
 
 /// Whether the path is `-`.
 pub fn is_standard(path: &Path) -> bool {
@@ -115,42 +113,5 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     if is_standard(path) {
         return print(bytes);
     }
-    let written = match replaceable(path) {
-        Some(file) => replace(&file, bytes),
-        None => File::options().append(true).open(path).and_then(|mut file| file.write_all(bytes)),
-    };
-    written.with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// The regular or missing file at the end of `path`'s links.
-fn replaceable(path: &Path) -> Option<PathBuf> {
-    let mut path = path.to_owned();
-    for _ in 0..MAX_LINKS {
-        let Ok(target) = fs::read_link(&path) else {
-            return fs::metadata(&path).ok().is_none_or(|file| file.is_file()).then_some(path);
-        };
-        // `/dev/stdout` leads here, and stands for the descriptor even when that is a regular file.
-        if fs::canonicalize(folder_of(&path)).is_ok_and(|folder| folder.starts_with("/proc")) {
-            return None;
-        }
-        path = folder_of(&path).join(target);
-    }
-    None
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // A rename would get past the old file's permissions, and opening it does not.
-    let old = match File::options().write(true).open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        old => Some(old?.metadata()?.permissions()),
-    };
-    let mut builder = tempfile::Builder::new();
-    let mut new = builder.prefix(".mosaic-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(path))?;
-    old.map_or(Ok(()), |permissions| new.as_file().set_permissions(permissions))?;
-    new.as_file_mut().write_all(bytes)?;
-    new.persist(path).map(drop).map_err(|failure| failure.error)
+    write_whole(path, bytes).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -14,6 +14,8 @@ mod isolate;
 mod llvm;
 pub mod mlir22;
 mod options;
+#[doc(hidden)]
+pub mod output;
 mod passes;
 mod pipeline;
 mod sim;

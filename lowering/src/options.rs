@@ -85,6 +85,12 @@ impl Options {
         self.opt_level.unwrap_or(3)
     }
 
+    /// The choices that decide how fast a kernel runs, as text.
+    #[doc(hidden)]
+    pub fn describe_code(&self) -> String {
+        format!("{:?}", (self.arch, &self.assembler, self.level(), self.fast_math, &self.passes))
+    }
+
     /// A hash of all that decides what `source` compiles to, or `None` if these options want more than the artifact.
     #[doc(hidden)]
     pub fn cache_key(&self, source: &Source) -> Result<Option<[u8; 32]>> {

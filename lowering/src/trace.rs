@@ -56,8 +56,15 @@ impl Trace {
         let Some(folder) = &self.options.dump_dir else { return Ok(()) };
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
         let path = folder.join(format!("{:02}-{name}", self.dumps.fetch_add(1, Ordering::Relaxed)));
-        std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, contents())).map_err(|error| {
-            Error::new(Stage::Lower, ErrorKind::Environment, None, format!("cannot write {}: {error}", path.display()))
-        })
+        std::fs::create_dir_all(folder).and_then(|()| crate::output::write_whole(&path, contents().as_ref())).map_err(
+            |error| {
+                Error::new(
+                    Stage::Lower,
+                    ErrorKind::Environment,
+                    None,
+                    format!("cannot write {}: {error}", path.display()),
+                )
+            },
+        )
     }
 }

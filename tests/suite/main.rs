@@ -16,3 +16,4 @@ mod runtime;
 mod sim;
 mod support;
 mod tiles;
+mod tune;

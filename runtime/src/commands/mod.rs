@@ -68,6 +68,22 @@ impl Stream {
         buffer.update(record)?;
         Ok(buffer)
     }
+
+    /// Like [`capture`](Self::capture), for a closure with an error type of its own.
+    pub fn try_capture<E: From<Error>>(&self, record: impl FnOnce() -> Result<(), E>) -> Result<CommandBuffer, E> {
+        with_own_error(record, |record| self.capture(record))
+    }
+}
+
+/// Runs `with` on a closure that stands for `record`, and gives `record`'s own error if that has failed.
+fn with_own_error<T, E: From<Error>>(
+    record: impl FnOnce() -> Result<(), E>,
+    with: impl FnOnce(Box<dyn FnOnce() -> Result<()> + '_>) -> Result<T>,
+) -> Result<T, E> {
+    let mut own = None;
+    let result =
+        with(Box::new(|| record().map_err(|error| own = Some(error)).map_err(|()| Error::invalid("it failed"))));
+    own.map_or(result.map_err(E::from), Err)
 }
 
 impl CommandBuffer {
@@ -113,6 +129,11 @@ impl CommandBuffer {
         drop(old);
         (self.splits, self.holdings) = (splits, holdings);
         Ok(outcome)
+    }
+
+    /// Like [`update`](Self::update), for a closure with an error type of its own.
+    pub fn try_update<E: From<Error>>(&mut self, record: impl FnOnce() -> Result<(), E>) -> Result<Update, E> {
+        with_own_error(record, |record| self.update(record))
     }
 
     /// How many graphs a replay launches. Without [`splits`](Self::splits) it is one, or none if nothing was recorded.

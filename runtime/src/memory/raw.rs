@@ -63,6 +63,11 @@ impl<'a> RawView<'a> {
         self.memory.strides
     }
 
+    /// Whether a kernel may write through it.
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
     #[inline]
     pub(crate) fn check_device(&self, device: &Device) -> Result<()> {
         self.owner.map_or(Ok(()), |owner| device.check_owns("tensor", owner))

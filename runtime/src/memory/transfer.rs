@@ -23,7 +23,17 @@ impl Stream {
         from: &impl AsView<T, N>,
     ) -> Result<()> {
         let (mut to, from) = (to.as_view_mut(), from.as_view());
-        let (to, from) = (to.raw(), from.raw());
+        self.copy_raw(to.raw(), from.raw())
+    }
+
+    /// Like [`copy`](Self::copy), for views whose type is known only at run time.
+    pub fn copy_raw(&self, to: RawView<'_>, from: RawView<'_>) -> Result<()> {
+        if !to.writable || to.dtype != from.dtype {
+            return Err(Error::invalid(format!(
+                "the destination of this copy must be a writable view of {}",
+                from.dtype
+            )));
+        }
         to.check_device(self.device())?;
         from.check_device(self.device())?;
         if to.may_overlap(&from) {
@@ -50,13 +60,18 @@ impl Stream {
     /// Like [`read`](Self::read), into a new vector.
     pub fn download<T: Element, const N: usize>(&self, from: &impl AsView<T, N>) -> Result<Vec<T>> {
         self.refuse_while_recording("download")?;
-        let len = from.as_view().len();
-        let mut data = Vec::new();
-        data.try_reserve_exact(len)
-            .map_err(|_| Error::new(Status::HOST_OUT_OF_MEMORY, format!("the host has no room for {len} elements")))?;
-        data.resize(len, T::zeroed());
+        let mut data = zeroed(from.as_view().len())?;
         self.read(&mut data, from)?;
         Ok(data)
+    }
+
+    /// Like [`download`](Self::download), for a view whose type is known only at run time. It gives the elements' bytes.
+    pub fn download_raw(&self, from: RawView<'_>) -> Result<Vec<u8>> {
+        self.refuse_while_recording("download")?;
+        let len = from.shape().iter().product::<usize>();
+        let mut data = zeroed(len * from.dtype.size())?;
+        // SAFETY: as in `write`.
+        self.finish(unsafe { self.copy_to_host(data.as_mut_ptr() as u64, len, from) }).map(|()| data)
     }
 
     fn finish(&self, submitted: Result<()>) -> Result<()> {
@@ -96,4 +111,12 @@ impl Stream {
         row_major_strides(view.shape(), &mut strides);
         Ok(strides)
     }
+}
+
+fn zeroed<T: Element>(len: usize) -> Result<Vec<T>> {
+    let mut data = Vec::new();
+    data.try_reserve_exact(len)
+        .map_err(|_| Error::new(Status::HOST_OUT_OF_MEMORY, format!("the host has no room for {len} elements")))?;
+    data.resize(len, T::zeroed());
+    Ok(data)
 }

@@ -108,7 +108,8 @@ functions! { s;
     true cuEventRecord(event: usize, stream: usize) { s.check(Kind::Stream, stream)?; s.check(Kind::Event, event)?; }
     true cuEventSynchronize(event: usize) { s.check(Kind::Event, event)?; }
     true cuEventQuery(event: usize) { s.check(Kind::Event, event)?; }
-    true cuEventElapsedTime(milliseconds: &mut f32) { *milliseconds = 1.0; }
+    // A launch takes longer the more dynamic shared memory it has, so that a test can choose which one is fastest.
+    true cuEventElapsedTime(milliseconds: &mut f32) { *milliseconds = 1.0 + s.last_shared_bytes as f32; }
 
     // Captured work runs at once, and a graph's launch does nothing.
     true cuStreamBeginCapture_v2(stream: usize) { s.begin_capture(stream)?; }
@@ -139,6 +140,7 @@ functions! { s;
         s.check(Kind::Module, function)?;
         launched(config.stream, false);
         s.submit(config.stream)?;
+        s.last_shared_bytes = config.shared_bytes;
     }
     true cuTensorMapEncodeTiled(map: usize) { s.demand(map.is_multiple_of(64), "the descriptor is misaligned")?; }
 }

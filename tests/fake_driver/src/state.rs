@@ -53,6 +53,7 @@ pub struct State {
     pub report: Option<CString>,
     /// Whether work was submitted that nothing has waited for or tried to.
     pub busy: bool,
+    pub last_shared_bytes: u32,
     /// The size of each thing that is held, by its address or handle.
     held: BTreeMap<(Kind, usize), usize>,
     handles: usize,
