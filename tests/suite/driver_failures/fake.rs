@@ -34,6 +34,8 @@ pub fn with_driver(hidden: &[&str], test: impl FnOnce(&Fake)) {
     let output = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
         .env("LD_LIBRARY_PATH", search.unwrap())
+        // A real CUPTI crashes on a driver that is not NVIDIA's.
+        .env("MOSAIC_CUPTI", folder.path().join("absent"))
         .env(CHILD, path)
         .output()
         .unwrap();

@@ -11,7 +11,7 @@ use mosaic::tune::TuningFile;
 
 use super::{Flaw, Rig, SOUND, counted};
 use crate::driver_failures::fake::with_driver;
-use crate::heap;
+use crate::{heap, support};
 
 fn on_fake_card() -> Rig {
     Rig::on(Device::cuda(0).unwrap().stream().unwrap())
@@ -123,4 +123,12 @@ fn the_simulator_stores_nothing() {
     let folder = tempfile::tempdir().unwrap();
     assert_eq!(launch(&mut rig, &folder.path().join("tuning.json"), &SOUND, 0), (32, true));
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_file_of_version_1_opens() {
+    let choices = TuningFile::new(support::path("stored/tuning-v1.json")).choices().unwrap();
+    let sum = &choices[0];
+    assert_eq!((sum.kernel.as_str(), sum.class.as_str(), sum.ranking.len()), ("sum", "67108864:0a 1:-a", 9));
+    assert!(choices.iter().all(|choice| choice.card.contains("sm_90a") && choice.nanoseconds > Some(0)));
 }

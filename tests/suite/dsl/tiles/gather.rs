@@ -20,7 +20,8 @@ fn weigh_rounds(x: &Matrix<i32>, y: &mut Matrix<i64>) {
 fn a_gather_can_run_again_and_again() {
     for (blocks, warps) in [(1, 1), (1, 6), (2, 1), (3, 2), (8, 8)] {
         let shape = [5, blocks * warps];
-        let weighed = |round, _| (0..shape[1]).map(|warp| i64::from(label(round, warp)) * (2 + warp as i64)).sum();
+        let weighed =
+            |round, _| (0..shape[1]).map(|warp| i64::from(label(round, warp)) * (2 + warp as i64)).sum::<i64>();
         assert_eq!(run([blocks, 32 * warps], (shape, label), shape, weigh_rounds).unwrap(), table(shape, weighed));
     }
 }
