@@ -13,7 +13,9 @@ mod kernels;
 mod launch;
 mod measure;
 mod regions;
+mod scaling;
 mod simulator;
+mod soak;
 mod unload;
 
 use std::num::NonZero;
@@ -33,8 +35,11 @@ struct Cli {
     /// Cycles of the unload benchmark
     #[arg(long, default_value = "10000")]
     cycles: NonZero<usize>,
-    /// Threads that share those cycles
-    #[arg(long, default_value = "8")]
+    /// How long the soak lasts
+    #[arg(long, default_value = "600")]
+    seconds: NonZero<u64>,
+    /// Threads of the unload benchmark and of the soak
+    #[arg(long, default_value = "16")]
     workers: NonZero<usize>,
     /// NVRTC's library
     #[arg(long, env = "MOSAIC_NVRTC", default_value = "libnvrtc.so.13")]
@@ -60,6 +65,10 @@ enum Benchmark {
     Simulator,
     /// Resident memory over cycles of compile, run and drop. Needs no GPU
     Unload,
+    /// Memory and handles while threads compile, launch and drop, with faults injected. Needs no GPU
+    Soak,
+    /// How a compile's time and memory grow with its input. Needs no GPU
+    Scaling,
 }
 
 fn main() -> ExitCode {
@@ -78,6 +87,8 @@ fn main() -> ExitCode {
             Benchmark::Gemm => gemm::run(&cli.cublas),
             Benchmark::Regions => regions::run(),
             Benchmark::Simulator => simulator::run(),
+            Benchmark::Soak => soak::run(cli.seconds.get(), cli.workers.get()),
+            Benchmark::Scaling => scaling::run(),
             Benchmark::Unload => unload::run(cli.cycles.get(), cli.workers.get()),
         };
         all_met &=

@@ -16,7 +16,7 @@ use crate::measure::{Target, report};
 const SAMPLES: usize = 10;
 
 /// Every cycle has a program of its own, with a kernel and host code.
-const PROGRAM: &str = "module attributes {gpu.container_module} {
+pub const PROGRAM: &str = "module attributes {gpu.container_module} {
   func.func @main(%out: memref<1xi64>) -> i64 {
     %c0 = arith.constant 0 : index
     %c1 = arith.constant 1 : index
@@ -32,7 +32,7 @@ const PROGRAM: &str = "module attributes {gpu.container_module} {
 }";
 
 /// The allocator keeps freed pages for each thread that compiled, in amounts that vary, so they are given back first.
-fn resident_mib() -> Result<f64> {
+pub fn resident_mib() -> Result<f64> {
     // SAFETY: it has no preconditions.
     unsafe { libc::malloc_trim(0) };
     let status = fs::read_to_string("/proc/self/status")?;
@@ -41,13 +41,13 @@ fn resident_mib() -> Result<f64> {
 }
 
 /// What is allocated and not yet freed, which tells a leak from fragmentation.
-fn live_heap_bytes() -> f64 {
+pub fn live_heap_bytes() -> f64 {
     // SAFETY: it has no preconditions.
     let heap = unsafe { libc::mallinfo2() };
     (heap.uordblks + heap.hblkhd) as f64
 }
 
-fn cycle_through(engine: &Engine, cycles: impl Iterator<Item = usize>) -> Result<()> {
+pub fn cycle_through(engine: &Engine, cycles: impl Iterator<Item = usize>) -> Result<()> {
     let stream = engine.device().stream()?;
     let mut out = stream.zeros::<i64, 1>([1])?;
     for cycle in cycles {
