@@ -1,10 +1,11 @@
 //! The flags and the reports that every command which compiles has.
 
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use mosaic::compiler::{self, Assembler, Compiled, Options, Severity, Source};
 use mosaic::runtime::{DeviceChoice, DeviceInfo};
 use mosaic::{Arch, Artifact, Cache, Target};
@@ -32,12 +33,23 @@ pub struct CompileFlags {
     /// What turns PTX into cubins: `builtin`, `driver`, or the name or path of a ptxas program
     #[arg(long, default_value = "builtin")]
     pub assembler: Assembler,
+    /// Compile in a child process, and stop it after this many seconds
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    time_limit: Option<Duration>,
+    /// Compile in a child process, and stop it when it has taken this many MiB
+    #[arg(long, value_name = "MIB")]
+    memory_limit: Option<NonZero<u32>>,
     /// Write the program into this folder after every step
     #[arg(long, value_name = "DIR")]
     dump_dir: Option<PathBuf>,
     /// Report the time of each stage, and what the assembler says
     #[arg(short, long)]
     verbose: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let time = Duration::try_from_secs_f64(text.strip_suffix('s').unwrap_or(text).parse()?).ok();
+    time.filter(|time| !time.is_zero()).context("it must be more than 0")
 }
 
 /// The architecture of the card that `run` would use, or the default one.
@@ -72,6 +84,9 @@ impl CompileFlags {
     pub fn options(&self, target: Target) -> Options {
         let options =
             Options::new(target).assembler(self.assembler.clone()).opt_level(self.opt_level).regions(self.regions);
+        let options = self.time_limit.into_iter().fold(options, Options::time_limit);
+        let options =
+            self.memory_limit.map(|mib| (mib.get() as usize) << 20).into_iter().fold(options, Options::memory_limit);
         let folder = self.dump_dir.as_ref().map(|folder| match self.one_arch() {
             Ok(_) => folder.clone(),
             Err(_) => folder.join(target.arch.to_string()),

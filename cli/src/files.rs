@@ -63,14 +63,25 @@ pub fn is_same_file(first: &Path, second: &Path) -> bool {
     identity(first).is_some_and(|first| Some(first) == identity(second))
 }
 
-pub fn read(path: &Path) -> Result<Vec<u8>> {
+fn open(path: &Path) -> Result<Box<dyn Read>> {
     if is_standard(path) {
-        let mut bytes = Vec::new();
-        io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
-        return Ok(bytes);
+        return Ok(Box::new(io::stdin()));
     }
     ensure!(!path.is_dir(), "{} is a folder (a directory), not a file", path.display());
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    Ok(Box::new(fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?))
+}
+
+/// Reads a file whole if it starts with `magic`. Of any other it reads only enough to refuse it, as it may have no end.
+pub fn read(path: &Path, magic: &[u8]) -> Result<Vec<u8>> {
+    let (mut file, mut bytes) = (open(path)?, Vec::new());
+    let start = file.by_ref().take(Source::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let all = start.and_then(|count| {
+        if count > Source::MAX_BYTES && bytes.starts_with(magic) { file.read_to_end(&mut bytes) } else { Ok(0) }
+    });
+    all.with_context(|| {
+        format!("cannot read {}", if is_standard(path) { "standard input".as_ref() } else { path }.display())
+    })?;
+    Ok(bytes)
 }
 
 /// What a file holds, going by its contents.
@@ -80,7 +91,8 @@ pub enum Input {
 }
 
 pub fn read_input(path: &Path) -> Result<Input> {
-    let (name, bytes) = (if is_standard(path) { "<stdin>".into() } else { path.to_string_lossy() }, read(path)?);
+    let (name, bytes) =
+        (if is_standard(path) { "<stdin>".into() } else { path.to_string_lossy() }, read(path, b"\x89MOSAIC")?);
     match Bundle::from_bytes(&bytes) {
         Err(FileError::NotAnArtifact) => Ok(Input::Source(Source::new(name, bytes))),
         opened => opened.map(Input::Artifact).with_context(|| format!("cannot open {name}")),

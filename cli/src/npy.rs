@@ -42,7 +42,7 @@ fn stored_as(dtype: DType) -> (&'static str, &'static str) {
 }
 
 pub fn read(path: &Path) -> Result<Array> {
-    decode(&files::read(path)?).with_context(|| format!("cannot read {}", path.display()))
+    decode(&files::read(path, MAGIC)?).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// What the Python dictionary at the start of a file says.

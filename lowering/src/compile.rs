@@ -8,12 +8,13 @@ use mosaic_abi::{Artifact, rt};
 use mosaic_ranges::{RangeKind, range};
 
 use crate::ir::Op;
+use crate::isolate::child::{self, Allowance};
 use crate::isolate::{self, Job};
 use crate::llvm::{self, Machine, Module};
 use crate::spare::{self, Movable};
 use crate::trace::Trace;
 use crate::unit::{Unit, stable_hash};
-use crate::{Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, pipeline, sim};
+use crate::{Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, pipeline, sim};
 
 /// The outcome of a compile that succeeded.
 #[derive(Clone, Debug)]
@@ -25,7 +26,7 @@ pub struct Compiled {
     pub diagnostics: Vec<Diagnostic>,
     /// The time of each stage. Host and device code are compiled in parallel, so they add up to more than the whole.
     pub times: Vec<(String, Duration)>,
-    listings: Vec<(Listing, usize, String)>,
+    pub(crate) listings: Vec<(Listing, usize, String)>,
 }
 
 impl Compiled {
@@ -44,6 +45,15 @@ pub fn toolchain() -> Result<Vec<Tool>> {
 /// Compiles a whole program, or kernels alone. It needs no GPU, driver, toolkit or temporary file.
 pub fn compile(source: &Source, options: &Options) -> Result<Compiled> {
     let _range = range(RangeKind::Compile, format_args!("compile {}", source.name()));
+    if options.allowance == Allowance::default() {
+        return compile_here(source, options);
+    }
+    let (source, options) = (source.clone(), options.clone());
+    child::run(options.allowance, move || compile_here(&source, &options))
+}
+
+fn compile_here(source: &Source, options: &Options) -> Result<Compiled> {
+    let _held = child::hold_off_forks();
     let trace = Arc::new(Trace::new(options));
     let mut artifact = quoting(source, build(source, &trace))?;
     let mut records = std::mem::take(&mut *trace.records());
@@ -57,6 +67,7 @@ pub fn compile(source: &Source, options: &Options) -> Result<Compiled> {
 
 /// Runs passes on a program and gives its text. `passes` names Mosaic's own and upstream's, separated by commas.
 pub fn run_passes(source: &Source, passes: &str, options: &Options) -> Result<String> {
+    let _held = child::hold_off_forks();
     let (trace, passes) = (Arc::new(Trace::new(options)), passes.to_owned());
     let work = with_parsed(source, &trace, move |unit, root| {
         describe::run(unit, root)?;
@@ -82,9 +93,14 @@ fn with_parsed<T: Send + 'static>(
     let (source, trace) = (source.clone(), trace.clone());
     isolate::run(move || {
         let cx = trace.timed("set-up", spare::take)?;
+        isolate::note_step("parse");
         source.check_is_program()?;
+        source.check_nesting()?;
         let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()));
         let root = root.map_err(|error| source.explain(error))?;
+        if source.is_bytecode() {
+            limits::check_nesting(root)?;
+        }
         trace.dump("input.mlir", || root.print())?;
         let Options { arch, simulated, passes, fast_math, regions, .. } = &trace.options;
         let choices = (simulated, passes, trace.options.level(), fast_math, regions);
@@ -123,7 +139,7 @@ fn build(source: &Source, trace: &Arc<Trace>) -> Result<Artifact> {
 
 /// Does all that needs MLIR, and gives the artifact so far with the jobs that complete it.
 fn lower(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<(Artifact, Vec<Job<Code>>)> {
-    pipeline::run(unit, "front", pipeline::FRONT, root)?;
+    pipeline::run(unit, "front MLIR", pipeline::FRONT, root)?;
     let devices = unit.cx.new_module(root.loc());
     for module in root.children_named("gpu.module") {
         devices.body().into_iter().for_each(|body| body.insert(module, None));
@@ -138,7 +154,7 @@ fn lower(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<(Artifact,
 }
 
 fn lower_devices(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
-    pipeline::run(unit, "device", pipeline::DEVICE, devices)?;
+    pipeline::run(unit, "device MLIR", pipeline::DEVICE, devices)?;
     let simulated = trace.options.simulated.then(|| sim::branch(unit, devices));
     let mut jobs = lower_to_ptx(unit, devices, trace)?;
     if let Some(branch) = simulated {
@@ -150,7 +166,7 @@ fn lower_devices(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result
 }
 
 fn lower_to_ptx(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
-    pipeline::run(unit, "device", pipeline::NVPTX, devices)?;
+    pipeline::run(unit, "device MLIR", pipeline::NVPTX, devices)?;
     trace.keep(Listing::Mlir, 0, || devices.print());
     let machine = Machine::nvptx(unit.arch)?;
     let job = |(index, (op, info)): (usize, (Op, &GpuModule))| {
@@ -168,7 +184,7 @@ fn lower_to_ptx(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<
 }
 
 fn lower_host(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<Job<Code>> {
-    pipeline::run(unit, "host", pipeline::HOST, root)?;
+    pipeline::run(unit, "host MLIR", pipeline::HOST, root)?;
     trace.keep(Listing::HostMlir, 0, || root.print());
     let module = trace.timed("translate", || Module::translate(unit.cx, root, &Machine::host()?))?;
     let mut code = HostCode::default();

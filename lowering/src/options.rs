@@ -1,9 +1,11 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use mosaic_abi::{Arch, Target};
 
 use sha2::{Digest, Sha256};
 
+use crate::isolate::child::Allowance;
 use crate::mlir22::Pass;
 use crate::{Assembler, Result, Source, llvm};
 
@@ -35,6 +37,7 @@ pub struct Options {
     pub(crate) passes: Vec<Pass>,
     pub(crate) listings: Vec<Listing>,
     pub(crate) dump_dir: Option<PathBuf>,
+    pub(crate) allowance: Allowance,
 }
 
 impl Options {
@@ -81,6 +84,19 @@ impl Options {
         self
     }
 
+    /// Compiles in a child process, and stops that after this long. Use it, with [`memory_limit`](Self::memory_limit),
+    /// for text that you do not control.
+    pub fn time_limit(mut self, time: Duration) -> Self {
+        self.allowance.time = Some(time);
+        self
+    }
+
+    /// Compiles in a child process, and stops that when it has this many bytes more than this process.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.allowance.bytes = Some(bytes);
+        self
+    }
+
     pub(crate) fn level(&self) -> u8 {
         self.opt_level.unwrap_or(3)
     }
@@ -88,7 +104,7 @@ impl Options {
     /// The choices that decide how fast a kernel runs, as text.
     #[doc(hidden)]
     pub fn describe_code(&self) -> String {
-        format!("{:?}", (self.arch, &self.assembler, self.level(), self.fast_math, &self.passes))
+        format!("{:?}", (self.arch, &self.assembler, self.level(), self.fast_math, self.regions, &self.passes))
     }
 
     /// A hash of all that decides what `source` compiles to, or `None` if these options want more than the artifact.
@@ -98,8 +114,9 @@ impl Options {
             return Ok(None);
         }
         let tools = (env!("CARGO_PKG_VERSION"), env!("MOSAIC_FINGERPRINT"), llvm::version(), self.assembler.tool()?);
+        let options = Self { allowance: Allowance::default(), ..self.clone() };
         Ok(Some(
-            Sha256::new_with_prefix(format!("{:?}", (tools, self, source.name())))
+            Sha256::new_with_prefix(format!("{:?}", (tools, options, source.name())))
                 .chain_update(source.bytes())
                 .finalize()
                 .into(),

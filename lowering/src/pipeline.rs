@@ -5,7 +5,7 @@ use mosaic_ranges::{RangeKind, range};
 
 use crate::ir::Op;
 use crate::unit::Unit;
-use crate::{Error, Result, Stage, describe, device, host, passes, tiles};
+use crate::{Error, Result, Stage, describe, device, host, isolate, limits, passes, tiles};
 
 /// A pass of ours. It takes a `builtin.module`, and changes only the side, host or device, that it is about.
 type Pass = fn(&mut Unit<'_>, Op) -> Result<()>;
@@ -22,6 +22,7 @@ use Step::{Own, Upstream};
 /// On the whole program. Afterwards the GPU modules move to a module of their own.
 pub(crate) const FRONT: &[Step] = &[
     Own("mosaic-users-passes", passes::options::users_own),
+    Own("mosaic-check-limits", limits::check_types),
     Own("mosaic-outline", passes::outline::run),
     Own("mosaic-select-regions", device::regions::select),
     Own("mosaic-describe", describe::run),
@@ -140,13 +141,14 @@ fn split_passes(list: &str) -> impl Iterator<Item = &str> {
     list.split(at_top_level_comma).map(str::trim).filter(|name| !name.is_empty())
 }
 
-/// Runs `steps` on `module`. `side` names it in times and dumps.
-pub(crate) fn run(unit: &mut Unit<'_>, side: &str, steps: &[Step], module: Op) -> Result<()> {
-    let trace = unit.trace;
+/// Runs `steps` on `module`. `stage`, such as "host MLIR", names them in times, and its first word in dumps.
+pub(crate) fn run(unit: &mut Unit<'_>, stage: &'static str, steps: &[Step], module: Op) -> Result<()> {
+    let (trace, side) = (unit.trace, stage.trim_end_matches(" MLIR"));
     for &step in steps {
         let (Own(name, _) | Upstream(name, _)) = step;
-        trace.timed(&format!("{side} MLIR"), || {
+        trace.timed(stage, || {
             let _range = range(RangeKind::Compile, format_args!("{name}"));
+            isolate::note_step(name);
             match step {
                 Own(_, pass) => pass(unit, module),
                 Upstream(_, passes) => run_needed(unit, module, passes),

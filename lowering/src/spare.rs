@@ -6,6 +6,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use crate::ir::Cx;
+use crate::isolate::child;
 use crate::{Result, dialect};
 
 const MOST_SPARES: usize = 4;
@@ -36,9 +37,16 @@ pub(crate) fn take() -> Result<Cx> {
 pub(crate) fn replace(used: Movable) -> Result<()> {
     drop(used);
     let spares = || SPARES.lock().unwrap_or_else(PoisonError::into_inner);
-    if spares().len() < MOST_SPARES {
+    if spares().len() < MOST_SPARES && !child::is_child() {
         let fresh = Movable(create()?);
         spares().push(fresh);
     }
+    Ok(())
+}
+
+/// Makes sure that there is a spare one.
+pub(crate) fn keep_one() -> Result<()> {
+    let spare = Movable(take()?);
+    SPARES.lock().unwrap_or_else(PoisonError::into_inner).push(spare);
     Ok(())
 }

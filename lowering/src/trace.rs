@@ -33,7 +33,8 @@ impl Trace {
     }
 
     /// Runs `work`, and adds its time to that of the stage `name`.
-    pub fn timed<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
+    pub fn timed<T>(&self, name: &'static str, work: impl FnOnce() -> T) -> T {
+        crate::isolate::note_step(name);
         let (_range, start) = (range(RangeKind::Compile, format_args!("{name}")), Instant::now());
         let result = work();
         let (elapsed, times) = (start.elapsed(), &mut self.records().times);

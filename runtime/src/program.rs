@@ -41,6 +41,7 @@ impl Device {
         crate::cuda::drop_released();
         let artifact: Arc<Artifact> = artifact.into();
         let _range = range(RangeKind::Load, format_args!("load {}", Contents(&artifact)));
+        artifact.check_types().map_err(|error| Error::new(Status::INVALID_ARTIFACT, error.to_string()))?;
         let mut inner = Inner {
             device: self.clone(),
             artifact: artifact.clone(),

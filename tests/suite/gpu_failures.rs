@@ -129,3 +129,70 @@ fn a_failed_bounds_check() {
         f.assert_a_launch_works();
     }
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_million_launches_all_run_and_keep_no_memory() {
+    let f = Fixture::gpu();
+    let (kernel, mut data) = (f.program.kernel("add").unwrap(), f.stream.zeros::<i32, 1>([4]).unwrap());
+    let before = crate::heap::allocations();
+    for _ in 0..1_000_000 {
+        // SAFETY: the tensor covers the grid.
+        unsafe { kernel.launch(&f.stream, Grid::new(1, 4), &[data.view_mut().raw().into(), Arg::scalar(1)]) }.unwrap();
+    }
+    assert_eq!(crate::heap::allocations(), before);
+    assert_eq!(f.stream.download(&data).unwrap(), [1_000_000; 4]);
+}
+
+/// A trap ruins the context, so this runs in a process of its own.
+#[test]
+#[ignore = "needs a GPU"]
+fn after_a_hardware_fault_every_call_fails_and_all_can_be_dropped() {
+    const CHILD: &str = "MOSAIC_TEST_TRAP";
+    if std::env::var_os(CHILD).is_none() {
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output =
+            again.args(["--ignored", "--exact", std::thread::current().name().unwrap()]).env(CHILD, "").output();
+        let log = String::from_utf8_lossy(&output.unwrap().stdout).into_owned();
+        return assert!(log.contains("1 passed"), "{log}");
+    }
+    let f = Fixture::gpu();
+    let (stream, device) = (&f.stream, f.stream.device());
+    let text = "gpu.module @m { gpu.func @traps() kernel { nvvm.inline_ptx \"trap;\"\n gpu.return } }";
+    let traps = support::load(stream, &Source::new("traps.mlir", text)).unwrap().kernel("traps").unwrap();
+    let (mut data, other, spare) =
+        (stream.upload(&[0; 4]).unwrap(), device.stream().unwrap(), stream.upload(&[0; 4]).unwrap());
+    let (event, _pinned) = (stream.record().unwrap(), device.pinned::<u8>(64).unwrap());
+    let commands = stream.capture(|| f.add("add", Grid::new(1, 4), &mut data, 1)).unwrap();
+    // SAFETY: it touches no memory.
+    unsafe { traps.launch(stream, Grid::new(1, 1), &[]) }.unwrap();
+    let first = stream.synchronize().unwrap_err();
+    assert!(first.is_sticky() && first.kernel() == Some("traps"), "{first}");
+
+    let entry = f.program.entry("add_twice").unwrap();
+    let calls = [
+        ("launch", f.add("add", Grid::new(1, 4), &mut data, 1)),
+        // SAFETY: it stays inside its argument.
+        ("call", unsafe { entry.call(stream, &[data.view_mut().raw().into(), Arg::scalar(1)]) }.map(drop)),
+        ("fill", stream.fill(&mut data, 1)),
+        ("copy", stream.copy(&mut data, &spare)),
+        ("download", stream.download(&data).map(drop)),
+        ("zeros", stream.zeros::<u8, 1>([64]).map(drop)),
+        ("pinned", device.pinned::<u8>(64).map(drop)),
+        ("load", device.load(f.program.artifact().clone()).map(drop)),
+        ("stream", device.stream().map(drop)),
+        ("record", stream.record().map(drop)),
+        ("wait", other.wait(&event)),
+        ("event", event.synchronize()),
+        ("capture", other.capture(|| Ok(())).map(drop)),
+        ("replay", commands.replay(stream)),
+        ("another stream", other.synchronize()),
+        ("device", device.synchronize()),
+        ("free", spare.free()),
+    ];
+    let wrong: Vec<_> = calls
+        .iter()
+        .filter(|(_, result)| result.as_ref().err().map(|error| error.status()) != Some(first.status()))
+        .collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}

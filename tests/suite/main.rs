@@ -7,6 +7,7 @@ mod driver_failures;
 mod dsl;
 mod engine;
 mod gpu_failures;
+mod hardening;
 mod heap;
 mod kernels;
 mod lowering;

@@ -131,8 +131,11 @@ typedef struct mosaic_options {
     int32_t simulator; /* add the simulator's code, even if the device is not one */
     void (*on_warning)(void *context, const char *text); /* null for standard error; it must return */
     void *context;
+    /* If either is not zero, it compiles in a child process, and stops that at the limit. */
+    uint64_t time_limit_ms;
+    uint64_t memory_limit_bytes;
 } mosaic_options;
-#define MOSAIC_OPTIONS_INIT {sizeof(mosaic_options), NULL, 3, 0, 0, 0, NULL, NULL}
+#define MOSAIC_OPTIONS_INIT {sizeof(mosaic_options), NULL, 3, 0, 0, 0, NULL, NULL, 0, 0}
 
 /* Compiles MLIR text or bytecode, through the cache, to the bytes of an artifact file. `name` is for messages. `device`
  * and `options` may be null. A library without the compiler gives CUDA_ERROR_NOT_SUPPORTED (801). */

@@ -17,6 +17,8 @@ pub struct COptions {
     simulator: i32,
     on_warning: Option<unsafe extern "C" fn(*mut c_void, *const c_char)>,
     context: *mut c_void,
+    time_limit_ms: u64,
+    memory_limit_bytes: u64,
 }
 
 impl COptions {
@@ -29,6 +31,8 @@ impl COptions {
         simulator: 0,
         on_warning: None,
         context: std::ptr::null_mut(),
+        time_limit_ms: 0,
+        memory_limit_bytes: 0,
     };
 
     /// # Safety
@@ -60,7 +64,13 @@ fn compile(name: &str, source: &[u8], target: Target, given: &COptions) -> Resul
     use mosaic::compiler::{Options, Source};
 
     let options = Options::new(target).opt_level(given.opt_level as u8);
-    let options = options.fast_math(given.fast_math != 0).line_info(given.line_info != 0);
+    let mut options = options.fast_math(given.fast_math != 0).line_info(given.line_info != 0);
+    if given.time_limit_ms != 0 {
+        options = options.time_limit(std::time::Duration::from_millis(given.time_limit_ms));
+    }
+    if given.memory_limit_bytes != 0 {
+        options = options.memory_limit(given.memory_limit_bytes as usize);
+    }
     let compiled = mosaic::Cache::shared().compile(&Source::new(name, source), &options);
     let artifact = compiled.map_err(|error| Failure::new(Status::COMPILE_FAILED, error))?;
     for warning in &artifact.warnings {

@@ -113,6 +113,8 @@ def compile(
     opt_level: int = 3,
     fast_math: bool = False,
     line_info: bool = False,
+    time_limit: float | None = None,
+    memory_limit: int | None = None,
 ) -> Program:
     """Compiles MLIR for `cuda`, `cuda:N`, `sim` or `auto`; the default is `MOSAIC_DEVICE`. Errors call the text `name`."""
 

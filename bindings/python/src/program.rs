@@ -1,5 +1,6 @@
 use std::ffi::CString;
 use std::sync::Arc;
+use std::time::Duration;
 
 use mosaic::compiler::{Options, Source};
 use mosaic::runtime::{Device, DeviceChoice, DeviceInfo, SimOptions};
@@ -34,7 +35,11 @@ fn choose_cache(name: &str) -> Result<Arc<Cache>> {
 }
 
 #[pyfunction]
-#[pyo3(signature = (text, *, name="kernel.mlir", device=None, cache="all", opt_level=3, fast_math=false, line_info=false))]
+#[pyo3(signature = (
+    text, *, name="kernel.mlir", device=None, cache="all", opt_level=3, fast_math=false, line_info=false,
+    time_limit=None, memory_limit=None
+))]
+#[allow(clippy::too_many_arguments)]
 pub fn compile(
     text: &Bound<'_, PyAny>,
     name: &str,
@@ -43,6 +48,8 @@ pub fn compile(
     opt_level: i64,
     fast_math: bool,
     line_info: bool,
+    time_limit: Option<f64>,
+    memory_limit: Option<usize>,
 ) -> PyResult<Program> {
     let py = text.py();
     let source = match text.cast::<PyBytes>() {
@@ -52,9 +59,13 @@ pub fn compile(
     let Ok(opt_level @ 0..=3) = u8::try_from(opt_level) else {
         return Err(Failure::invalid(format!("`opt_level` is {opt_level}, and must be 0 to 3")).into());
     };
+    let time_limit = time_limit.map(Duration::try_from_secs_f64).transpose();
+    let time_limit = time_limit.map_err(|error| Failure::invalid(error).context("`time_limit`"))?;
     let (home, artifact) = py.detach(|| -> Result<_> {
         let (home, target) = choose(device)?;
         let options = Options::new(target).opt_level(opt_level).fast_math(fast_math).line_info(line_info);
+        let options = time_limit.into_iter().fold(options, Options::time_limit);
+        let options = memory_limit.into_iter().fold(options, Options::memory_limit);
         let compiled = choose_cache(cache)?.compile(&source, &options);
         Ok((home, compiled.map_err(mosaic::Error::from)?))
     })?;

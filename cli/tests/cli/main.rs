@@ -6,6 +6,8 @@ mod c_programs;
 mod cache;
 mod compile;
 mod files;
+#[path = "../../../tests/suite/hardening/random.rs"]
+mod random;
 mod run;
 mod simulator;
 mod support;

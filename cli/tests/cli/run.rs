@@ -126,3 +126,30 @@ fn printing_to_a_full_disk_is_an_error_and_to_a_closed_pipe_is_quiet() {
     Ran::from(scratch.command("run program.mlir").stdout(full)).fails(1, &["No space left"]);
     Ran::from(scratch.command("run program.mlir").stdout(std::io::pipe().unwrap().1)).text();
 }
+
+#[test]
+fn damaged_arguments_are_read_or_refused_and_never_panic() {
+    let scratch = Scratch::new();
+    scratch.run("compile program.mlir --arch 90a --simulator --emit artifact -o program.mosaic").bytes();
+    let files = [matrix(), npy(2, ">i4", "True", "(2, 3)", &[0; 24]), npy(3, "<i4", "True", "(4294967296, 0)", &[])];
+    for (seed, mut random) in crate::random::rounds(60) {
+        // The rest of a header is padding.
+        let (header, rest) = random.pick(&files).split_at(80);
+        scratch.write("m.npy", [&random.damage(header), rest].concat());
+        let mut text = |choices: &[&str]| {
+            let chosen = random.pick(choices).as_bytes();
+            format!("--arg={}", String::from_utf8_lossy(&random.damage(chosen)).replace('\0', ""))
+        };
+        let (entry, args) = match seed % 4 {
+            0 => (
+                "scalars",
+                [&["true"][..], &["-0x7f"], &["9223372036854775807"], &["1e4"], &["nan"]].map(&mut text).to_vec(),
+            ),
+            1 => ("by_columns", vec![text(&["zeros:3x2", "zeros:9223372036854775807x0"])]),
+            _ => ("by_columns", vec!["--arg=m.npy".into()]),
+        };
+        let mut command = scratch.command(&format!("run program.mosaic --device sim --entry {entry}"));
+        let ran = Ran::from(command.args(args).args((entry != "scalars").then_some("--save=result0=out.npy")));
+        assert!(matches!(ran.0.status.code(), Some(0 | 1)), "with the seed {seed}: {}", ran.stderr());
+    }
+}

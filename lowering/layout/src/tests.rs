@@ -174,3 +174,19 @@ fn twists_remove_the_conflicts_of_the_usual_layouts() {
         }
     }
 }
+
+#[test]
+fn damaged_text_is_refused_or_reads_as_a_sound_layout() {
+    const WORDS: [&str; 12] = ["-", "r0", "r1", "c2", "c3", "r64", "c", "é", "ré", "", "c-1", "r18446744073709551616"];
+    for_random_layouts(|rng, layout| {
+        let text = layout.to_string();
+        let mut words: Vec<&str> = text.split(' ').collect();
+        for _ in 0..rng.usize(1..4) {
+            let at = rng.usize(..words.len());
+            words.splice(at..at + rng.usize(..2), rng.choice(WORDS).filter(|_| rng.bool()));
+        }
+        let Ok(read) = Layout::parse(&words.join(" "), layout.shape(), layout.warps()) else { return };
+        let all: HashSet<_> = threads(&read).flat_map(|thread| held(&read, thread)).collect();
+        assert_eq!(all.len(), layout.shape().iter().product(), "{words:?}");
+    });
+}

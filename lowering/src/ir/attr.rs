@@ -9,6 +9,10 @@ handle!(
 );
 
 impl Attr {
+    pub fn is_unit(self) -> bool {
+        ffi!(mlirAttributeIsAUnit(self.0))
+    }
+
     pub fn int(self) -> Option<i64> {
         if !ffi!(mlirAttributeIsAInteger(self.0)) {
             return None;

@@ -129,6 +129,14 @@ impl Type {
         })
     }
 
+    /// The length and the element type of an LLVM array. The C API has no test for one, and no way to its length.
+    pub fn array(self) -> Option<(u64, Self)> {
+        let spelling =
+            (self.dialect() == "llvm" && !self.is_pointer() && self.fields().is_none()).then(|| self.to_string())?;
+        let len = spelling.strip_prefix("!llvm.array<")?.split(' ').next()?.parse().ok()?;
+        Some((len, Self(ffi!(mlirLLVMArrayTypeGetElementType(self.0)))))
+    }
+
     /// The inputs and the results of a builtin function type.
     pub fn signature(self) -> Option<(Vec<Self>, Vec<Self>)> {
         ffi!(mlirTypeIsAFunction(self.0)).then(|| {

@@ -75,6 +75,10 @@ impl Source {
 
     /// Refuses what MLIR's parser would take for an empty module, or quote as garbage.
     pub(crate) fn check_is_program(&self) -> Result<()> {
+        if self.is_too_large {
+            let message = format!("{} is over the limit of {} MiB for a program", self.name, Self::MAX_BYTES >> 20);
+            return Err(Error::new(Stage::Parse, ErrorKind::Limit, None, message).with_help("pass data as arguments"));
+        }
         let Some(text) = self.text() else { return Ok(()) };
         if let Some((_, format)) = BINARY_FORMATS.iter().find(|(magic, _)| text.starts_with(magic)) {
             return Err(self.refusal(&format!("is {format}, not MLIR")));

@@ -2,7 +2,9 @@
 
 mod encoding;
 mod mistakes;
+mod nesting;
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use crate::Diagnostic;
@@ -17,17 +19,23 @@ const LONGEST_SHOWN_LINE: usize = 300;
 pub struct Source {
     name: Arc<str>,
     bytes: Arc<[u8]>,
+    /// If so, it has no bytes, and does not compile.
+    is_too_large: bool,
 }
 
 impl Source {
+    /// The most bytes that the compiler takes.
+    pub const MAX_BYTES: usize = 64 << 20;
+
     /// `contents` is MLIR bytecode, or text in UTF-8, UTF-16, UTF-32 or Latin-1 with any line ends.
     pub fn new(name: impl AsRef<str>, contents: impl AsRef<[u8]>) -> Self {
-        let contents = contents.as_ref();
+        let is_too_large = contents.as_ref().len() > Self::MAX_BYTES;
+        let contents = if is_too_large { &[] } else { contents.as_ref() };
         let bytes = match contents.starts_with(BYTECODE_MAGIC) {
             true => contents.into(),
             false => encoding::decode(contents).into_bytes().into(),
         };
-        Self { name: name.as_ref().into(), bytes }
+        Self { name: name.as_ref().into(), bytes, is_too_large }
     }
 
     /// Its name.
@@ -38,6 +46,10 @@ impl Source {
     /// Its contents: bytecode as it was given, or text as UTF-8 with `\n` for line ends.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    pub(crate) fn is_bytecode(&self) -> bool {
+        self.bytes.starts_with(BYTECODE_MAGIC)
     }
 
     /// The text, unless this is bytecode.
@@ -51,11 +63,13 @@ impl Source {
 
     /// Gives each diagnostic that points into this source the text of its line.
     pub(crate) fn quote_in(&self, diagnostics: &mut [Diagnostic]) {
+        let lines = LazyCell::new(|| self.text().unwrap_or_default().lines().collect::<Vec<_>>());
         for diagnostic in diagnostics {
             let Some(location) = diagnostic.location.as_ref().filter(|location| location.file == *self.name) else {
                 continue;
             };
-            let line = self.line(location.line).filter(|line| line.len() <= LONGEST_SHOWN_LINE);
+            let line =
+                lines.get((location.line as usize).wrapping_sub(1)).filter(|line| line.len() <= LONGEST_SHOWN_LINE);
             diagnostic.source_line = line.map(|line| line.trim_end().to_owned());
         }
     }

@@ -2,6 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
+use crate::artifact::ParamType;
 use crate::{Artifact, Target};
 
 const MAGIC: &[u8; 8] = b"\x89MOSAIC\n";
@@ -76,7 +77,8 @@ impl Bundle {
         if Sha256::digest(body)[..] != checksum[..] {
             return Err(FileError::Damaged("its checksum does not match".into()));
         }
-        ciborium::from_reader(body).map(Self).map_err(|error| FileError::Damaged(error.to_string()))
+        let bundle = ciborium::from_reader(body).map(Self).map_err(|error| FileError::Damaged(error.to_string()))?;
+        bundle.0.iter().try_for_each(Artifact::check_types).map(|()| bundle)
     }
 }
 
@@ -88,6 +90,23 @@ fn encode(artifacts: &[Artifact]) -> Vec<u8> {
 }
 
 impl Artifact {
+    /// Refuses a type that contradicts itself, which all that reads one may then rely on.
+    #[doc(hidden)]
+    pub fn check_types(&self) -> Result<(), FileError> {
+        let kernels = self.kernels().map(|(_, kernel)| &kernel.params);
+        let params = kernels.chain(self.entries().iter().map(|entry| &entry.params)).flatten().map(|param| &param.ty);
+        let is_sound = |ty: &ParamType| match ty {
+            ParamType::Tensor(tensor) => tensor.strides.len() == tensor.shape.len() && tensor.align.is_power_of_two(),
+            _ => true,
+        };
+        let all_sound = params.chain(self.entries().iter().flat_map(|entry| &entry.results)).all(is_sound);
+        if all_sound {
+            Ok(())
+        } else {
+            Err(FileError::Damaged("a tensor's strides or alignment are impossible".into()))
+        }
+    }
+
     /// The contents of a file that holds it alone.
     pub fn to_bytes(&self) -> Vec<u8> {
         encode(std::slice::from_ref(self))

@@ -32,6 +32,11 @@ pub fn is_heard() -> bool {
     LISTENERS.load(Relaxed) != 0
 }
 
+/// Makes ranges do nothing from now on. This is for the child of a fork, whose listeners are its parent's.
+pub fn stop_listening() {
+    LISTENERS.store(0, Relaxed);
+}
+
 fn tool() -> Option<&'static Tool> {
     let tool = Tool::get();
     if tool.is_none() {

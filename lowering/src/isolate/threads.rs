@@ -6,6 +6,8 @@
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::{io, process, thread};
 
+use super::guard::SignalStack;
+
 /// MLIR and LLVM recurse over regions, types and expressions. Pages that are never touched cost nothing.
 const STACK_BYTES: usize = 256 << 20;
 const MOST_IDLE: usize = 256;
@@ -38,6 +40,7 @@ fn start() -> io::Result<mpsc::Sender<Work>> {
     let (inbox, incoming) = mpsc::channel::<Work>();
     let own = inbox.clone();
     let serve = move || {
+        let _stack = SignalStack::install();
         for work in incoming {
             let _outcome = work();
             let mut idle = idle();

@@ -1,0 +1,107 @@
+//! The limits below which a compile's time and memory follow the size of its input. `docs/errors.md` lists them.
+
+use std::collections::HashMap;
+
+use mosaic_abi::ErrorKind;
+
+use crate::ir::{Attr, Op, Type};
+use crate::unit::Unit;
+use crate::{Error, Result, Source};
+
+pub(crate) const MOST_DEPTH: usize = 512;
+pub(crate) const MOST_ALIAS_BYTES: usize = 16 << 20;
+/// LLVM makes code for each element of a value, and of a global, so a short type could otherwise ask for any amount.
+const MOST_VALUE_ELEMENTS: u64 = 4096;
+const MOST_GLOBAL_ELEMENTS: u64 = 1 << 24;
+const MOST_INTEGER_BITS: u32 = 1024;
+const MOST_AXES: usize = 64;
+
+/// What the scan of text does, for bytecode, which has been read by now.
+pub(crate) fn check_nesting(root: Op) -> Result<()> {
+    let mut level = vec![root];
+    for _ in 0..=MOST_DEPTH {
+        let blocks = level.iter().flat_map(|op| op.regions()).flat_map(|region| region.blocks());
+        level = blocks.flat_map(|block| block.ops()).collect();
+    }
+    match level.first() {
+        Some(op) => Err(over(*op, format!("regions nest past the limit of {MOST_DEPTH} levels here"))),
+        None => Source::new("the bytecode as text", root.print()).check_nesting(),
+    }
+}
+
+fn over(op: Op, message: String) -> Error {
+    op.error(ErrorKind::Limit, message)
+}
+
+/// How many numbers and pointers make up each type that has been seen.
+#[derive(Default)]
+struct Sizes(HashMap<Type, u64>);
+
+fn count(ty: Type) -> u64 {
+    ty.shape().into_iter().flatten().fold(1, |all: u64, size| all.saturating_mul(size.unsigned_abs()))
+}
+
+impl Sizes {
+    /// A memref is a few words, and a tile is spread over threads and has limits of its own.
+    fn of(&mut self, op: Op, ty: Type) -> Result<u64> {
+        if let Some(&known) = self.0.get(&ty) {
+            return Ok(known);
+        }
+        if let Some(bits) = ty.int_width().filter(|&bits| bits > MOST_INTEGER_BITS) {
+            return Err(over(op, format!("an integer of {bits} bits is over the limit of {MOST_INTEGER_BITS}")));
+        }
+        if ty.int_width() == Some(0) {
+            return Err(op.unsupported(format!("{ty} has no bits, and an integer needs at least one")));
+        }
+        if ty.shape().len() > MOST_AXES {
+            return Err(over(op, format!("a type of {} axes is over the limit of {MOST_AXES}", ty.shape().len())));
+        }
+        // A struct may name itself.
+        self.0.insert(ty, u64::MAX);
+        let size = match (ty.fields(), ty.array()) {
+            (Some(fields), _) => {
+                fields.into_iter().try_fold(0, |all: u64, field| Ok(all.saturating_add(self.of(op, field)?.max(1))))?
+            }
+            (_, Some((len, element))) => self.of(op, element)?.max(1).saturating_mul(len),
+            _ if ty.is_vector() => self.of(op, ty.element())?.saturating_mul(count(ty)),
+            _ if ty.element() != ty => self.of(op, ty.element()).map(|_| 1)?,
+            _ => 1,
+        };
+        self.0.insert(ty, size);
+        Ok(size)
+    }
+
+    /// The elements of a global that has a value. One without takes no time, whatever its size.
+    fn of_global(&mut self, op: Op) -> Result<u64> {
+        let ty = |name| op.attr(name).and_then(Attr::ty);
+        let has_value = |name| op.attr(name).is_some_and(|value| !value.is_unit());
+        match (op.name(), ty("type"), ty("global_type")) {
+            ("memref.global", Some(ty), _) if has_value("initial_value") => {
+                Ok(self.of(op, ty.element())?.saturating_mul(count(ty)))
+            }
+            ("llvm.mlir.global", _, Some(ty)) if has_value("value") || op.body().is_some() => self.of(op, ty),
+            _ => Ok(0),
+        }
+    }
+}
+
+pub(crate) fn check_types(_: &mut Unit<'_>, root: Op) -> Result<()> {
+    let mut sizes = Sizes::default();
+    for op in root.walk() {
+        if sizes.of_global(op)? > MOST_GLOBAL_ELEMENTS {
+            let error =
+                over(op, format!("the value of this global is over the limit of {MOST_GLOBAL_ELEMENTS} elements"));
+            return Err(error.with_help("leave it `uninitialized`, or pass the data as an argument"));
+        }
+        for ty in op.defined_values().into_iter().map(|value| value.ty()) {
+            // Strings and tables are written as such values inside their globals.
+            if sizes.of(op, ty)? > MOST_VALUE_ELEMENTS
+                && op.parent().is_some_and(|outer| outer.name() != "llvm.mlir.global")
+            {
+                let error = over(op, format!("a value of {ty} is over the limit of {MOST_VALUE_ELEMENTS} elements"));
+                return Err(error.with_help("keep it in memory, and work on it in a loop"));
+            }
+        }
+    }
+    Ok(())
+}

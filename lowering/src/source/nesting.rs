@@ -1,0 +1,118 @@
+//! Measures how deep text nests before MLIR's parser, which recurses, sees it.
+//!
+//! Every region, type and attribute that holds another has brackets, or names it by an alias. An alias counts as its
+//! text, since a few lines of them can stand for more than any memory holds.
+
+use std::collections::HashMap;
+
+use mosaic_abi::ErrorKind;
+use mosaic_abi::artifact::Location;
+
+use super::Source;
+use crate::limits::{MOST_ALIAS_BYTES, MOST_DEPTH};
+use crate::{Error, Result, Stage};
+
+/// What an alias stands for.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    depth: usize,
+    /// Of its own text, and of the aliases in that.
+    bytes: usize,
+}
+
+/// An alias whose definition is being read.
+struct Definition<'a> {
+    name: &'a [u8],
+    /// Where its value starts.
+    start: usize,
+    so_far: Extent,
+}
+
+impl Source {
+    pub(crate) fn check_nesting(&self) -> Result<()> {
+        let Some((at, message)) = self.text().and_then(|text| first_excess(text.as_bytes())) else { return Ok(()) };
+        let before = &self.bytes[..at];
+        let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+        let column = 1 + before.iter().rev().take_while(|&&byte| byte != b'\n').count();
+        let location = Location { file: self.name.to_string(), line: line as u32, column: column as u32 };
+        Err(Error::new(Stage::Parse, ErrorKind::Limit, Some(location), message))
+    }
+}
+
+/// The end of the run of bytes from `start` that pass `test`.
+fn end_of(text: &[u8], start: usize, mut test: impl FnMut(u8) -> bool) -> usize {
+    let mut end = start;
+    while end < text.len() && test(text[end]) {
+        end += 1;
+    }
+    end
+}
+
+/// Where the text first goes past a limit, and which.
+fn first_excess(text: &[u8]) -> Option<(usize, String)> {
+    let too_deep =
+        |at| Some((at, format!("regions, types and attributes nest past the limit of {MOST_DEPTH} levels here")));
+    let (mut aliases, mut definition) = (HashMap::<&[u8], Extent>::new(), None::<Definition<'_>>);
+    let (mut open, mut at) = (Vec::new(), 0);
+    while at < text.len() {
+        let (mut next, mut depth) = (at + 1, 0);
+        match text[at] {
+            b'/' if text.get(next) == Some(&b'/') => next = end_of(text, at, |byte| byte != b'\n'),
+            b'"' => {
+                let mut is_escaped = false;
+                next = 1 + end_of(text, next, |byte| {
+                    let was_escaped = std::mem::replace(&mut is_escaped, false);
+                    is_escaped = byte == b'\\' && !was_escaped;
+                    was_escaped || byte != b'"'
+                });
+            }
+            // These are `<=` and `->`.
+            b'<' if text.get(next) == Some(&b'=') => {}
+            b'-' if text.get(next) == Some(&b'>') => next += 1,
+            bracket @ (b'<' | b'(' | b'[' | b'{') => {
+                open.push(bracket);
+                depth = open.len();
+            }
+            // Any other `>` is part of a comparison.
+            b'>' => drop(open.pop_if(|bracket| *bracket == b'<')),
+            b')' | b']' | b'}' => while open.pop() == Some(b'<') {},
+            b'#' | b'!' => {
+                next = end_of(text, next, |byte| byte.is_ascii_alphanumeric() || b"_$.-".contains(&byte));
+                let (name, after) = (&text[at..next], end_of(text, next, |byte| byte.is_ascii_whitespace()));
+                if open.is_empty() && text.get(after) == Some(&b'=') {
+                    next = end_of(text, after + 1, |byte| byte.is_ascii_whitespace());
+                    finish(
+                        definition.replace(Definition { name, start: next, so_far: Extent::default() }),
+                        at,
+                        &mut aliases,
+                    );
+                } else if let Some(used) = aliases.get(name) {
+                    depth = open.len() + used.depth;
+                    if let Some(Definition { so_far, .. }) = &mut definition {
+                        so_far.bytes += used.bytes;
+                        if so_far.bytes > MOST_ALIAS_BYTES {
+                            let limit = MOST_ALIAS_BYTES >> 20;
+                            return Some((at, format!("the aliases in this one expand past the limit of {limit} MiB")));
+                        }
+                    }
+                }
+            }
+            b'\n' if open.is_empty() => finish(definition.take(), at, &mut aliases),
+            _ => {}
+        }
+        if depth > MOST_DEPTH {
+            return too_deep(at);
+        }
+        if let Some(Definition { so_far, .. }) = &mut definition {
+            so_far.depth = so_far.depth.max(depth);
+        }
+        at = next;
+    }
+    None
+}
+
+fn finish<'a>(definition: Option<Definition<'a>>, end: usize, aliases: &mut HashMap<&'a [u8], Extent>) {
+    if let Some(Definition { name, start, so_far }) = definition {
+        aliases.insert(name, Extent { bytes: so_far.bytes + (end - start), ..so_far });
+    }
+}

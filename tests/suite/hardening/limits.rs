@@ -1,0 +1,76 @@
+//! Input past a limit is refused by the limit's name, and input just below it compiles.
+
+use mosaic::ErrorKind;
+use mosaic::compiler::{self, Options, Source};
+
+use super::GOOD;
+
+#[track_caller]
+fn assert_over(text: impl AsRef<[u8]>, limit: &str) {
+    let error = compiler::compile(&Source::new("big.mlir", text), &Options::default()).unwrap_err();
+    assert!(error.kind() == ErrorKind::Limit && error.to_string().contains(limit), "{error}");
+}
+
+fn nest(open: &str, inner: &str, close: &str, depth: usize) -> String {
+    open.repeat(depth) + inner + &close.repeat(depth)
+}
+
+fn kernel(params: &str, body: &str) -> String {
+    format!("gpu.module @m {{ gpu.func @k({params}) kernel {{\n{body}\ngpu.return }} }}")
+}
+
+fn branches(depth: usize) -> String {
+    kernel("%c: i1", &nest("scf.if %c {\n", "gpu.barrier\n", "}\n", depth))
+}
+
+/// Each alias holds `copies` of the one before it.
+fn aliases(count: usize, copies: usize) -> String {
+    let line = |n: usize| format!("!t{} = tuple<{}>\n", n + 1, vec![format!("!t{n}"); copies].join(", "));
+    format!("!t0 = i8\n{}func.func private @f(!t{count})", (0..count).map(line).collect::<String>())
+}
+
+#[test]
+fn size_and_nesting() {
+    assert_over(vec![b' '; Source::MAX_BYTES + 1], "limit of 64 MiB");
+    let attribute = |text: String| format!("module attributes {{a.b = {text}}} {{}}");
+    for text in [
+        branches(20_000),
+        attribute(nest("[", "", "]", 20_000)),
+        attribute(nest("tuple<", "i8", ">", 513)),
+        attribute(nest("(", "i8", ") -> i8", 513)),
+        attribute(format!("affine_map<(d) -> {}>", nest("(", "d", ")", 600))),
+        format!("module {{}} loc({})", nest("callsite(unknown at ", "unknown", ")", 600)),
+        aliases(600, 1),
+    ] {
+        assert_over(text, "limit of 512 levels");
+    }
+    assert_over(aliases(60, 2), "limit of 16 MiB");
+
+    let decoys = "(<[{".repeat(600);
+    let sets = "affine_set<(d) : (d <= 4, d >= 0)>, () -> (), ".repeat(600);
+    let harmless = format!("// {decoys}\n#a = [{sets} \"\\\"{decoys}\\\\\"]\n{}\n{GOOD}", aliases(10, 2));
+    for text in [harmless, branches(500)] {
+        compiler::compile(&Source::new("deep.mlir", text), &Options::default()).unwrap();
+    }
+}
+
+#[test]
+fn nesting_in_bytecode() {
+    for (text, limit) in [(branches(600), "regions nest past"), (aliases(600, 1), "attributes nest past")] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let mut to_bytecode = std::process::Command::new(concat!(env!("MLIR_SYS_220_PREFIX"), "/bin/mlir-opt"));
+        assert_over(to_bytecode.arg("--emit-bytecode").arg(file.path()).output().unwrap().stdout, limit);
+    }
+}
+
+#[test]
+fn short_types_that_stand_for_much() {
+    for ty in ["vector<4097xf32>", "vector<4294967296x4294967296xi8>", "!llvm.array<100 x struct<(array<100 x f32>)>>"]
+    {
+        assert_over(kernel(&format!("%v: {ty}"), ""), "limit of 4096 elements");
+    }
+    assert_over(kernel("%m: memref<4xvector<2xi8000000>>", ""), "bits is over the limit of 1024");
+    assert_over(kernel(&format!("%m: memref<{}f32>", "?x".repeat(65)), ""), "axes is over the limit of 64");
+    assert_over("memref.global @g : memref<100000x100000xf32> = dense<1.0>", "limit of 16777216 elements");
+}
