@@ -12,3 +12,7 @@ mod rows;
 pub use decode::DecodeOptions;
 pub use error::{Error, Result};
 pub use library::Library;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/kernels.md")]
+mod manual {}

@@ -14,3 +14,9 @@ def test_the_samples_run(sample, monkeypatch):
     pytest.importorskip(sample.split()[1])
     monkeypatch.chdir(HERE)
     exec(FIRST + sample, {})
+
+
+def test_the_kernel_librarys_samples_run():
+    samples = re.findall(r"```python\n(.*?)```", (HERE.parents[2] / "docs/kernels.md").read_text(), re.DOTALL)
+    assert samples
+    exec("".join(samples), {})
