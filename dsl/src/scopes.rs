@@ -272,4 +272,24 @@ pub mod grid {
     pub fn fence() {
         Op::trusted("nvvm.memory.barrier").attribute("scope", "#nvvm.mem_scope<gpu>").record();
     }
+
+    #[track_caller]
+    fn dependency(kind: &str) {
+        let op = Op::trusted("nvvm.griddepcontrol").attribute("kind", format!("#nvvm<grid_dep_action {kind}>"));
+        op.attribute("mosaic.optional", "").record();
+    }
+
+    /// Waits until the kernel ahead of this one in the stream has ended. After a launch with `Grid::programmatic`, each
+    /// thread must call it before it touches a tensor. After any other launch, and before sm_90, it does nothing.
+    #[track_caller]
+    pub fn wait_for_previous() {
+        dependency("wait");
+    }
+
+    /// Lets the next kernel in the stream start, if its launch is programmatic, once every block has called this or
+    /// ended. That kernel sets itself up, and then waits for the end of this one. Before sm_90 it does nothing.
+    #[track_caller]
+    pub fn start_next() {
+        dependency("launch_dependents");
+    }
 }

@@ -134,10 +134,14 @@ impl Rewriter {
         self.scoped(|this| {
             let mut setup = TokenStream::new();
             for input in &mut closure.inputs {
+                let mut is_comptime = false;
                 if let Pat::Type(typed) = input {
-                    this.types.lift(&mut typed.ty);
+                    is_comptime = take_comptime(&mut typed.attrs);
+                    if !is_comptime {
+                        this.types.lift(&mut typed.ty);
+                    }
                 }
-                setup.extend(this.bind(input, false));
+                setup.extend(this.bind(input, is_comptime));
             }
             let mut output = closure.output.clone();
             let body = this.function_body(&closure.body, matches!(output, ReturnType::Type(..)).then_some(&mut output));

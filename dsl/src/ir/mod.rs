@@ -68,6 +68,11 @@ impl Value {
     pub(crate) fn constant(self) -> Option<u64> {
         with(|trace| trace.info(self)?.constant)
     }
+
+    #[track_caller]
+    pub(crate) fn is_positive(self) -> bool {
+        with(|trace| trace.info(self).is_some_and(|info| info.is_positive))
+    }
 }
 
 /// Fails the trace with this message, at the caller's line.

@@ -92,6 +92,8 @@ pub(crate) struct Info {
     pub ty: Type,
     pub region: usize,
     pub constant: Option<u64>,
+    /// Whether it is known to be an integer above zero, so that dividing by it needs no check.
+    pub is_positive: bool,
 }
 
 /// What makes a region the rest of a scope, which runs only if the thread has not jumped out of it.
@@ -212,13 +214,19 @@ impl Trace {
         self.values.get(value.id).filter(|_| value.trace == self.id)
     }
 
+    pub fn mark_positive(&mut self, value: Value) {
+        if let Some(info) = self.values.get_mut(value.id).filter(|_| value.trace == self.id) {
+            info.is_positive = true;
+        }
+    }
+
     pub fn type_of(&mut self, value: Value) -> Type {
         self.read(value);
         self.info(value).map_or_else(|| Type::new("none"), |info| info.ty.clone())
     }
 
     pub fn define_in(&mut self, region: usize, ty: Type) -> Value {
-        self.values.push(Info { ty, region, constant: None });
+        self.values.push(Info { ty, region, constant: None, is_positive: false });
         Value { trace: self.id, id: self.values.len() - 1 }
     }
 
@@ -270,7 +278,7 @@ impl Trace {
     }
 
     pub fn slot_in(&mut self, region: usize, ty: Type) -> usize {
-        self.slots.push(Info { ty, region, constant: None });
+        self.slots.push(Info { ty, region, constant: None, is_positive: false });
         self.slots.len() - 1
     }
 

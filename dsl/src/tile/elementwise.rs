@@ -40,7 +40,7 @@ methods! {
         bool: is_nan is_infinite is_finite;
         T::Bits: to_bits;
     }
-    impl for f32 { f32: exp2_approx log2_approx rsqrt_approx; }
+    impl for f32 { f32: exp2_approx log2_approx rsqrt_approx recip_approx; }
 }
 
 impl<T: TileElement> Tile<T> {
@@ -70,6 +70,16 @@ impl<T: Float> Tile<T> {
     #[track_caller]
     pub fn from_bits(bits: Tile<T::Bits>) -> Self {
         Self::of(Val::from_bits(lifted::<T::Bits>(bits)))
+    }
+}
+
+impl Tile<f32> {
+    /// `self * factors`, for a few factors that are mostly exactly one, such as a column of them. A warp that has no
+    /// other factor skips the multiplication.
+    #[track_caller]
+    pub fn rescale(self, factors: impl Operand<f32>) -> Self {
+        let op = Op::trusted("arith.mulf").operands([self.value, factors.untyped()]);
+        Tile::wrap(lift::record(op.attribute("mosaic.mostly_one", ""), mosaic_abi::DType::F32))
     }
 }
 

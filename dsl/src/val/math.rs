@@ -10,10 +10,16 @@ impl<T: Number> Val<T> {
         self.binary(Self::by_kind(["arith.minsi", "arith.minui", "arith.minnumf"]), other)
     }
 
-    /// The greater. If one is a NaN, the other.
+    /// The greater. If one is a NaN, the other. A division by `x.max(1)` has no run-time check.
     #[track_caller]
     pub fn max(self, other: impl IntoVal<T>) -> Self {
-        self.binary(Self::by_kind(["arith.maxsi", "arith.maxui", "arith.maxnumf"]), other)
+        let other = other.into_val();
+        let greater = self.binary(Self::by_kind(["arith.maxsi", "arith.maxui", "arith.maxnumf"]), other);
+        let positives = 1..=u64::MAX >> (65 - 8 * size_of::<T>());
+        if !T::KIND.is_float() && other.value.constant().is_some_and(|bits| positives.contains(&bits)) {
+            crate::ir::with(|trace| trace.mark_positive(greater.value));
+        }
+        greater
     }
 
     /// The nearest value in `min..=max`. A NaN stays one. It is a failed check unless `min <= max`.
@@ -199,5 +205,12 @@ impl Val<f32> {
         exp2_approx "math.exp2" "2 to this power";
         log2_approx "math.log2" "The logarithm to base 2";
         rsqrt_approx "math.rsqrt" "One over the square root";
+    }
+
+    /// One over it, right to about 22 bits. Unlike an exact division, it has no branch and no call.
+    #[track_caller]
+    pub fn recip_approx(self) -> Self {
+        let divide = Op::trusted("arith.divf").operand(Self::constant(1.0)).operand(self);
+        Self::of(divide.attribute("fastmath", "#arith.fastmath<afn>"))
     }
 }

@@ -17,7 +17,7 @@ impl<T: Number> Val<T> {
     fn checked_divisor(self, divisor: Self, [by_zero, overflow]: [&str; 2]) -> Self {
         let width = 8 * size_of::<T>();
         let is_harmless = |bits: u64| bits != 0 && (!T::IS_SIGNED || bits != u64::MAX >> (64 - width));
-        if T::KIND.is_float() || divisor.value.constant().is_some_and(is_harmless) {
+        if T::KIND.is_float() || divisor.value.is_positive() || divisor.value.constant().is_some_and(is_harmless) {
             return divisor;
         }
         let mut is_valid = divisor.ne(T::lit(0));

@@ -285,7 +285,9 @@ impl Solver<'_> {
         if best.run(per_byte) < per_byte {
             best = best.map(ty.shape, |_, bit| bit.filter(|&bit| bit != Bit { axis: COLUMN, step: 1 }));
         }
-        let enough = covered(&best, run).min(SECTOR * per_byte / ty.element_bytes());
+        // The L1 cache keeps the other half of a sector for the next load, but each store goes on to L2.
+        let least = if op.name() == "mosaic.load" { SECTOR / 2 } else { SECTOR };
+        let enough = covered(&best, run).min(least * per_byte / ty.element_bytes());
         if covered(&layout, run) >= enough && layout.run(per_byte) == per_byte { layout } else { best }
     }
 

@@ -5,8 +5,11 @@ use crate::device::device_ops;
 use crate::ir::{Attr, Builder, Op, OpSpec, Value};
 use crate::unit::Unit;
 
+/// Marks an arrival that is the only effect of the branch around it.
+pub(super) const PREDICATED: &str = "mosaic.predicated";
+
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
-    for op in device_ops(root) {
+    for op in device_ops(root).into_iter().rev() {
         let b = unit.cx.before(op);
         match op.name() {
             "mosaic.pin" => op.replace_with(&update(b, "", &op.operands(), &[], "")),
@@ -20,6 +23,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 let lop3 = assembly(b, "lop3.b32 $0, $1, $2, $3, 0xea;", "=r,r,r,r");
                 op.replace_with(&[lop3.operands(&op.operands()).value(op.result(0).ty())]);
             }
+            "llvm.cond_br" => predicate_arrival(b, op),
             _ => {}
         }
     }
@@ -38,6 +42,19 @@ fn store_async(b: Builder<'_>, op: Op) {
     let text = format!("st.async.shared::cluster.mbarrier::complete_tx::bytes.b{bits} [$0], $1, [$2];");
     let store = assembly(b, &text, &format!("r,{class},r,~{{memory}}")).operands(&[to, op.operand(1), barrier]);
     store.attr_text("has_side_effects", "unit").build();
+}
+
+/// Puts a branch's condition on the arrival that it leads to. After a branch that splits a warp, ptxas keeps a loop's
+/// descriptors in ordinary registers, and copies them to uniform ones for every `wgmma`.
+fn predicate_arrival(b: Builder<'_>, branch: Op) {
+    let Some(arrival) = branch.successors()[0].ops().into_iter().find(|op| op.has_attr(PREDICATED)) else { return };
+    let (condition, inside) = (branch.operand(0), b.cx.before(arrival));
+    let space = if arrival.results().is_empty() { "cluster" } else { "cta" };
+    let address = inside.value("llvm.ptrtoint", &[arrival.operand(0)], b.cx.ty("i32"));
+    let arrive = assembly(inside, &format!("@$0 mbarrier.arrive.shared::{space}.b64 _, [$1];"), "b,r,~{memory}");
+    arrive.operands(&[condition, address]).attr_text("has_side_effects", "unit").build();
+    arrival.erase();
+    branch.set_operand(0, b.int("i1", 1));
 }
 
 /// Assembly that reads and writes `registers`, which are `$0` onwards, and reads `inputs`, which follow them.

@@ -186,6 +186,21 @@ impl<'a, T: Element, const N: usize, A> View<'a, T, N, A> {
         Ok(self.with(shape, std::array::from_fn(|new| old(new).map_or(1, |old| self.strides[old]))))
     }
 
+    /// The same elements with `M` axes. Axes of size 1 are added or removed at the front.
+    pub fn with_rank<const M: usize>(self) -> Result<View<'a, T, M, A>> {
+        if self.shape[..N.saturating_sub(M)].iter().any(|&size| size != 1) {
+            return Err(Error::invalid(format!("cannot view {:?} with only {M} axes", self.shape)));
+        }
+        let old = |axis: usize| (axis + N).checked_sub(M);
+        let shape = std::array::from_fn(|axis| old(axis).map_or(1, |axis| self.shape[axis]));
+        Ok(self.with(shape, std::array::from_fn(|axis| old(axis).map_or(0, |axis| self.strides[axis]))))
+    }
+
+    /// The same elements, only to read.
+    pub fn into_shared(self) -> View<'a, T, N> {
+        self.with(self.shape, self.strides)
+    }
+
     /// The same elements in another shape. The view must be contiguous.
     pub fn reshape<const M: usize>(self, shape: [usize; M]) -> Result<View<'a, T, M, A>> {
         check_same_count(&self.shape, &shape, size_of::<T>())?;

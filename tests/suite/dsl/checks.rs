@@ -83,3 +83,15 @@ fn a_failed_thread_writes_nothing_more() {
     assert!(error.to_string().contains("thread [63, 0, 0]"), "{error}");
     assert_eq!(stream.download(&y).unwrap()[63], 0);
 }
+
+#[test]
+fn a_divisor_that_is_at_least_one_needs_no_check() {
+    #[kernel]
+    fn divide(#[comptime] least: i32, x: i32, y: i32, out: &mut Tensor<i32>) {
+        // SAFETY: it is never launched.
+        unsafe { out.store_unchecked(0, x / y.max(least)) };
+    }
+    for (least, is_checked) in [(1, false), (i32::MAX, false), (0, true), (-1, true)] {
+        assert_eq!(divide(least).mlir().unwrap().contains("mosaic.assert"), is_checked, "for {least}");
+    }
+}

@@ -105,3 +105,21 @@ fn printing_and_launch_demands_reach_the_ptx() {
     let text = ptx(greet("hi"));
     assert!(text.contains("vprintf") && text.contains("ntid 64") && text.contains(".reqnctapercluster 2"), "{text}");
 }
+
+#[test]
+fn a_kernel_that_starts_early_sees_the_results_of_the_one_before() {
+    #[kernel]
+    fn reversed(x: &Tensor<u32>, y: &mut Tensor<u32>) {
+        grid::start_next();
+        grid::wait_for_previous();
+        y[thread::global_index()] = x[x.len() - 1 - thread::global_index()] + 1;
+    }
+    let Some((stream, kernel)) = load(reversed) else { return };
+    let [mut x, mut y] = [(); 2].map(|()| stream.upload(&Vec::from_iter(0..1024u32)).unwrap());
+    for _ in 0..20 {
+        kernel.launch(&stream, Grid::new(8, 128).programmatic(), (&x, &mut y)).unwrap();
+        std::mem::swap(&mut x, &mut y);
+    }
+    assert_eq!(stream.download(&x).unwrap(), Vec::from_iter(20..1044));
+    assert!(super::ptx(reversed).contains("griddepcontrol.wait"));
+}

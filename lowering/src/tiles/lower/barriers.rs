@@ -7,6 +7,7 @@ use super::shared::wrapped;
 use crate::Result;
 use crate::dialect::Scope;
 use crate::ir::{Attr, Builder, Op, Value};
+use crate::tiles::ptx::PREDICATED;
 use crate::tiles::{int_attr, roles};
 
 /// How long one try at a barrier may sleep, in nanoseconds.
@@ -18,8 +19,9 @@ pub(super) struct Barriers {
     count: usize,
 }
 
-fn cluster_sync(b: Builder<'_>) {
-    b.op("nvvm.cluster.arrive").build();
+/// Publishing a thread's stores costs a fence across the device, which a kernel's start and end can do without.
+fn cluster_sync(b: Builder<'_>, publishes: bool) {
+    b.op(if publishes { "nvvm.cluster.arrive" } else { "nvvm.cluster.arrive.relaxed" }).build();
     b.op("nvvm.cluster.wait").build();
 }
 
@@ -82,8 +84,10 @@ impl<'c> Lowerer<'_, 'c> {
                     .operands(&[self.in_block(b, barrier, wrapped(b, rank, blocks))])
                     .attr_text("scope", "#nvvm.mem_scope<cluster>"),
                 // A release at cluster scope would wait for all the warp's stores, and giving a buffer back needs none.
-                None if to_all => arrive.operands(&[self.in_block(b, barrier, lane)]),
-                None => arrive.operands(&[barrier]).results(&[b.cx.ty("i64")]),
+                None if to_all => {
+                    arrive.operands(&[self.in_block(b, barrier, b.rem(lane, blocks))]).attr_text(PREDICATED, "unit")
+                }
+                None => arrive.operands(&[barrier]).results(&[b.cx.ty("i64")]).attr_text(PREDICATED, "unit"),
             };
             arrive.build();
         });
@@ -122,7 +126,7 @@ impl<'c> Lowerer<'_, 'c> {
                     && self.launch.cluster_blocks() > 1 =>
             {
                 self.require_cluster(op)?;
-                cluster_sync(b);
+                cluster_sync(b, true);
             }
             "mosaic.sync" => self.sync(b, Scope::of_attr(op)),
             "mosaic.named_barrier" => {
@@ -176,7 +180,7 @@ impl<'c> Lowerer<'_, 'c> {
             self.prologue.op("nvvm.fence.mbarrier.init").build();
         }
         if reaches_peers {
-            cluster_sync(self.prologue);
+            cluster_sync(self.prologue, false);
         } else if !self.barriers.is_empty() {
             self.sync(self.prologue, Scope::Block);
         }
@@ -191,7 +195,7 @@ impl<'c> Lowerer<'_, 'c> {
             b.op("nvvm.cp.async.bulk.wait_group").attr_text("group", "0 : i32").attr_text("read", "unit").build();
         }
         if reaches_peers {
-            cluster_sync(b);
+            cluster_sync(b, self.has(|op| op.name() == "mosaic.shared_remote"));
         }
     }
 }

@@ -1,22 +1,45 @@
-//! Structured control flow that carries tiles: each tile becomes as many carried scalars.
+//! Structured control flow that carries tiles: each tile becomes as many carried registers.
+
+use mosaic_layout::Layout;
 
 use super::Lowerer;
-use super::tile::{Tile, register_type};
+use super::tile::{Tile, pack, packed_type, register_type, unpack};
 use crate::Result;
 use crate::ir::{Builder, Op, Type, Value};
 use crate::tiles::tile_type;
 
+/// How many elements share a carried register. Alone, a narrow one would take a whole register, and the conversion that
+/// makes a pair would be split from the instruction that uses it.
+fn per_register(layout: &Layout, element: Type) -> usize {
+    match element.width() {
+        Some(bits @ (8 | 16)) => layout.run(32 / bits as usize),
+        _ => 1,
+    }
+}
+
+fn carried(b: Builder<'_>, tile: Tile) -> Vec<Value> {
+    match per_register(&tile.layout, tile.registers[0].ty()) {
+        1 => tile.registers,
+        count => tile.registers.chunks(count).map(|run| pack(b, run)).collect(),
+    }
+}
+
 impl<'c> Lowerer<'_, 'c> {
     fn flat_operands(&mut self, b: Builder<'c>, op: Op) -> Result<Vec<Value>> {
         let flat = |at: usize| {
-            Ok(self.optional_operand(b, op, at)?.map_or_else(|| vec![op.operand(at)], |tile| tile.registers))
+            Ok(self.optional_operand(b, op, at)?.map_or_else(|| vec![op.operand(at)], |tile| carried(b, tile)))
         };
         Ok((0..op.operands().len()).map(flat).collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn flat_types(&self, values: &[Value]) -> Vec<Type> {
         let flat = |value: &Value| match self.plan.made_in.get(value) {
-            Some(layout) => vec![register_type(self.unit.cx, tile_type(*value).element); layout.registers().len()],
+            Some(layout) => {
+                let (cx, ty) = (self.unit.cx, tile_type(*value));
+                let (register, count) = (register_type(cx, ty.element), per_register(layout, ty.element));
+                let carried = if count == 1 { register } else { packed_type(cx, count * ty.element_bytes()) };
+                vec![carried; layout.registers().len() / count]
+            }
             None => vec![value.ty()],
         };
         values.iter().flat_map(flat).collect()
@@ -28,7 +51,11 @@ impl<'c> Lowerer<'_, 'c> {
         for &value in old {
             match self.plan.made_in.get(&value) {
                 Some(layout) => {
-                    self.define(b, value, Tile::new(layout, flat.by_ref().take(layout.registers().len()).collect()))?
+                    let element = tile_type(value).element;
+                    let (register, count) = (register_type(b.cx, element), per_register(layout, element));
+                    let apart = |word| if count == 1 { vec![word] } else { unpack(b, word, register, count) };
+                    let registers = flat.by_ref().take(layout.registers().len() / count).flat_map(apart).collect();
+                    self.define(b, value, Tile::new(layout, registers))?
                 }
                 None => flat.next().into_iter().for_each(|new| value.replace_uses_with(new)),
             }

@@ -1,6 +1,6 @@
 //! Ops that work on each element by itself, and the tiles that are computed afresh for each use.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use mosaic_layout::Layout;
 
@@ -23,6 +23,10 @@ pub(super) fn apply(b: Builder<'_>, op: Op, layout: &Layout, operands: &[Option<
     match op.name() {
         "arith.constant" => return Ok(vec![finish(vec![constant(b, op)?; count])]),
         "arith.select" | "ub.poison" => {}
+        "arith.mulf" if op.has_attr("mosaic.mostly_one") && !is_fp8(result) => {
+            let factors = operands[1].as_ref().map_or(&[][..], |tile| &tile.registers);
+            return Ok(vec![finish(rescale(b, source(), factors))]);
+        }
         "arith.bitcast" if is_fp8(result) || is_fp8(op.operand(0)) => return Ok(vec![finish(source().to_vec())]),
         "arith.truncf" if is_fp8(result) => return Ok(vec![finish(to_fp8(b, source(), result.ty().element()))]),
         "arith.extf" if is_fp8(op.operand(0)) => {
@@ -46,6 +50,19 @@ pub(super) fn apply(b: Builder<'_>, op: Op, layout: &Layout, operands: &[Option<
     };
     let scalars: Vec<Op> = (0..count).map(scalar).collect();
     Ok((0..op.results().len()).map(|at| finish(scalars.iter().map(|op| op.result(at)).collect())).collect())
+}
+
+/// The products, behind a branch that a warp takes only if one of its factors is not one.
+fn rescale(b: Builder<'_>, values: &[Value], factors: &[Value]) -> Vec<Value> {
+    let (ty, truth, mut seen) = (values[0].ty(), b.cx.ty("i1"), HashSet::new());
+    let one = b.op("arith.constant").attr("value", b.cx.float_attr(ty, 1.0)).value(ty);
+    let differs = factors.iter().filter(|&&factor| seen.insert(factor)).fold(b.int("i1", 0), |any, &factor| {
+        let unordered_or_unequal = b.op("arith.cmpf").operands(&[factor, one]).attr_text("predicate", "13 : i64");
+        b.binary("llvm.or", any, unordered_or_unequal.value(truth))
+    });
+    let vote = b.op("nvvm.vote.sync").operands(&[b.i32(-1), differs]).attr_text("kind", "#nvvm<vote_sync_kind any>");
+    let products = |b: Builder<'_>| values.iter().zip(factors).map(|(&x, &by)| b.binary("arith.mulf", x, by)).collect();
+    b.choose(vote.value(truth), &vec![ty; values.len()], products, |_| values.to_vec())
 }
 
 fn constant(b: Builder<'_>, op: Op) -> Result<Value> {
@@ -87,6 +104,25 @@ pub(super) fn from_fp8(b: Builder<'_>, values: &[Value], kind: Type, to: Type) -
 }
 
 impl Lowerer<'_, '_> {
+    /// Makes a signed comparison of an iota, the usual mask, one of constants with `limit - origin`. LLVM would keep the
+    /// iota's values outside a loop, in a register each.
+    pub(super) fn shift_comparison(&self, b: Builder<'_>, op: Op, operands: &mut [Option<Tile>]) {
+        let iota = || op.operand(0).definer().filter(|iota| iota.name() == "mosaic.iota");
+        let is_signed = op.name() == "arith.cmpi" && int_attr(op, "predicate") <= 5;
+        let (Some(iota), [Some(indices), Some(limits)]) = (is_signed.then(iota).flatten(), operands) else { return };
+        let (axis, ty) = (int_attr(iota, "axis"), tile_type(op.operand(0)).element);
+        if ty.int_width() < Some(32) {
+            return;
+        }
+        let (origin, mut shifted) = (indices.registers[0], HashMap::new());
+        *indices = Tile::build(&indices.layout, |at| b.int_like(ty, at[axis] as i64)).with_mask(Mask::Neutral);
+        for limit in &mut limits.registers {
+            // All negative limits compare alike, and the least would overflow.
+            let shift = || b.binary("llvm.sub", b.binary("arith.maxsi", *limit, b.int_like(ty, -1)), origin);
+            *limit = *shifted.entry(*limit).or_insert_with(shift);
+        }
+    }
+
     /// Computes a tile that depends on no other's data, in any layout. `done` has what this use has computed so far.
     pub(super) fn recompute(
         &self,
@@ -114,7 +150,8 @@ impl Lowerer<'_, '_> {
                 let operand = |operand: Value| {
                     operand.ty().is_tensor().then(|| self.recompute(b, operand, layout, done)).transpose()
                 };
-                let operands = op.operands().into_iter().map(operand).collect::<Result<Vec<_>>>()?;
+                let mut operands = op.operands().into_iter().map(operand).collect::<Result<Vec<_>>>()?;
+                self.shift_comparison(b, op, &mut operands);
                 apply(b, op, layout, &operands)?
                     .swap_remove(op.results().iter().position(|&result| result == value).unwrap_or(0))
             }

@@ -172,8 +172,9 @@ impl<'c> Lowerer<'_, 'c> {
         let layout = self.plan.made_in[&op.result(0)].clone();
         check_size(op, op.result(0), &layout)?;
         if is_elementwise(op) {
-            let operands =
+            let mut operands =
                 (0..op.operands().len()).map(|at| self.optional_operand(b, op, at)).collect::<Result<Vec<_>>>()?;
+            self.shift_comparison(b, op, &mut operands);
             return elementwise::apply(b, op, &layout, &operands);
         }
         Ok(vec![match op.name().trim_start_matches("mosaic.") {

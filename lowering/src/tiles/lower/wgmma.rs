@@ -44,6 +44,8 @@ impl<'a> Descriptor<'a> {
         // The leading offset leads from one panel to the next, where M or N crosses them. The other leads 8 rows down.
         let leading = if operand.is_k_major { 1 } else { panel >> 4 & 0x3fff };
         let low = b.binary("llvm.or", b.div(b.rem(address, 1 << 18), 16), b.i32((leading << 16) as i64));
+        // Else LLVM would keep every step's descriptor outside a loop, in two registers each.
+        let low = pin(b, &[low])[0];
         let mode = i64::from(8 - span.ilog2());
         Ok(Self { operand, low, high: b.int("i64", (8 * span as i64) >> 4 << 32 | mode << 62) })
     }

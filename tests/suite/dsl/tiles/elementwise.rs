@@ -3,7 +3,7 @@
 use mosaic::prelude::*;
 
 use super::super::edges;
-use super::{run, table};
+use super::{Matrix, label, run, table};
 
 type Case<A, R> = (&'static str, fn(A, A) -> R, fn(Tile<A>, Tile<A>) -> Tile<R>);
 
@@ -130,4 +130,54 @@ fn a_division_is_checked_in_every_element_that_is_not_masked() {
     };
     assert_eq!(divide(99).unwrap(), [7; 45]);
     assert!(divide(31).unwrap_err().to_string().contains("attempt to divide by zero"));
+}
+
+#[test]
+fn rescaling_multiplies_whether_or_not_a_factor_is_one() {
+    let factor =
+        |row: usize| [(5, 0.5), (40, f32::NAN), (41, 0.0)].iter().find(|at| at.0 == row).map_or(1.0, |at| at.1);
+    let element = |row: usize, column: usize| if column == 0 { factor(row) } else { (row + column) as f32 };
+    let got = run([1, 128], ([64, 17], element), [64, 16], |x: &Matrix<f32>, y: &mut Matrix<f32>| {
+        let (values, factors) = (x.load_tile(block::tile([64, 16]), (0, 1)), x.load_tile(block::tile([64, 1]), (0, 0)));
+        y.store_tile((0, 0), values.with_layout("mma").rescale(factors));
+    });
+    let expected = table([64, 16], |row, column| element(row, column + 1) * factor(row));
+    assert_eq!(format!("{:?}", got.unwrap()), format!("{expected:?}"));
+}
+
+#[test]
+fn an_iota_compares_with_limits_of_any_size() {
+    let limits = [i32::MIN, -2, -1, 0, 1, 17, 31, 32, 33, i32::MAX];
+    let got = run([1, 32], ([10, 1], |row, _| limits[row]), [10, 32], |x: &Matrix<i32>, y: &mut Matrix<i32>| {
+        let (iota, limit) = (Tile::<i32>::iota(warp::tile([10, 32]), 1), x.load_tile(warp::tile([10, 1]), (0, 0)));
+        let tests = [iota.lt(limit), iota.le(limit), iota.gt(limit), iota.ge(limit), iota.eq(limit), iota.ne(limit)];
+        y.store_tile(
+            (0, 0),
+            tests.into_iter().fold(Tile::zeros(iota.shape()), |bits, test| bits * 2 + test.cast::<i32>()),
+        );
+    });
+    let bits = |at: i32, limit: i32| {
+        [at < limit, at <= limit, at > limit, at >= limit, at == limit, at != limit]
+            .into_iter()
+            .fold(0, |bits, test| bits * 2 + i32::from(test))
+    };
+    assert_eq!(got.unwrap(), table([10, 32], |row, column| bits(column as i32, limits[row])));
+}
+
+#[test]
+fn narrow_elements_keep_their_places_through_a_loop() {
+    #[device]
+    fn added_up<T: Int>(x: &Matrix<T>, y: &mut Matrix<T>, #[comptime] sizes: [usize; 2]) {
+        let mut tile = x.load_tile(warp::tile(sizes), (0, 0));
+        for _ in 0..x.dim(0) {
+            tile += x.load_tile(warp::tile(sizes), (0, 0));
+        }
+        y.store_tile((0, 0), tile);
+    }
+    for sizes @ [rows, _] in [[2, 128], [2, 64], [3, 6], [1, 32]] {
+        let got = run([1, 32], (sizes, |row, column| label(row, column) as i8), sizes, |x, y| added_up(x, y, sizes));
+        assert_eq!(got.unwrap(), table(sizes, |row, column| (label(row, column) * (rows as i32 + 1)) as i8));
+        let got = run([1, 32], (sizes, |row, column| label(row, column) as i16), sizes, |x, y| added_up(x, y, sizes));
+        assert_eq!(got.unwrap(), table(sizes, |row, column| (label(row, column) * (rows as i32 + 1)) as i16));
+    }
 }

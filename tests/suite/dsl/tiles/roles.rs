@@ -97,6 +97,22 @@ fn the_scheduler_gives_out_each_tile_once() {
 }
 
 #[test]
+fn the_scheduler_covers_layers_with_square_clusters() {
+    #[kernel(threads = 1, cluster = [2, 2])]
+    fn visit(visits: &mut Tensor<u32, 3>) {
+        let tiles = Scheduler::new([val(5), val(3)], [1, 1]).in_layers(visits.dim(0) as u32);
+        for round in 0..tiles.rounds() {
+            let (row, column) = tiles.origin(round);
+            visits.atomic_add([tiles.layer(round) as usize, row, column], 1);
+        }
+    }
+    let Some((stream, kernel)) = load(visit) else { return };
+    let mut visits = stream.zeros([3, 6, 4]).unwrap();
+    kernel.launch(&stream, Grid::new([10, 2], 1), (&mut visits,)).unwrap();
+    assert_eq!(stream.download(&visits).unwrap(), [1; 72]);
+}
+
+#[test]
 fn the_scheduler_walks_in_bands() {
     let body = |_: &Matrix<i32>, y: &mut Matrix<i32>| {
         let tiles = Scheduler::new(y.shape(), [1, 1]).in_bands(2);
