@@ -44,6 +44,15 @@ impl Check {
         }
     }
 
+    /// Fails unless TMA can copy to and from the view.
+    pub fn copyable<T: Element, const N: usize, A>(self, argument: &'static str, view: &View<T, N, A>) -> Result<()> {
+        self.aligned(argument, view)?;
+        if is_copyable(view) {
+            return Ok(());
+        }
+        Err(self.bad_layout(argument, format_args!("has the strides {:?}, but they must be positive", view.strides())))
+    }
+
     /// `expected` follows "must have".
     pub fn bad_shape(self, argument: &'static str, found: &[usize], expected: impl Display) -> Error {
         Error::Shape { operation: self.0, argument, found: found.to_vec(), expected: expected.to_string() }
@@ -123,4 +132,10 @@ pub(crate) use with_layout;
 pub(crate) fn absent<'a, T: Element, const N: usize>() -> Result<View<'a, T, N>> {
     // SAFETY: it has no elements.
     Ok(unsafe { View::from_raw(0, [0; N], [0; N])? })
+}
+
+/// Whether TMA can copy to and from the view.
+pub(crate) fn is_copyable<T: Element, const N: usize, A>(view: &View<T, N, A>) -> bool {
+    let goes_forward = |(size, stride): (usize, isize)| size == 1 || stride > 0;
+    view.is_empty() || is_aligned(view) && view.shape().into_iter().zip(view.strides()).all(goes_forward)
 }

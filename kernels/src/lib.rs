@@ -3,14 +3,21 @@
 //! Each operation is one method of [`Library`]. It chooses a configuration from the shapes, compiles that on first use,
 //! and submits it to a stream.
 
+mod attention;
 mod check;
 mod decode;
+mod element;
 mod error;
+mod gemm;
 mod library;
+mod outlet;
 mod rows;
 
+pub use attention::AttentionOptions;
 pub use decode::DecodeOptions;
+pub use element::{Factor, Half, Real};
 pub use error::{Error, Result};
+pub use gemm::{Fused, Place};
 pub use library::Library;
 
 #[cfg(doctest)]

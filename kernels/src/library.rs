@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use mosaic::dsl::KernelDef;
+use mosaic::runtime::Grid;
 use mosaic::{Arch, Engine, Kernel};
 
 use crate::Result;
@@ -13,7 +14,7 @@ use crate::Result;
 ///
 /// The first call that needs a configuration compiles it, through the engine's cache. Later calls only launch.
 #[derive(Clone)]
-pub struct Library(Arc<Inner>);
+pub struct Library(Arc<Inner>, usize);
 
 struct Inner {
     engine: Engine,
@@ -24,7 +25,13 @@ struct Inner {
 impl Library {
     /// A library that compiles with `engine`, and runs on its device. This compiles nothing yet.
     pub fn new(engine: &Engine) -> Self {
-        Self(Arc::new(Inner { engine: engine.clone(), loaded: RwLock::default() }))
+        Self(Arc::new(Inner { engine: engine.clone(), loaded: RwLock::default() }), usize::MAX)
+    }
+
+    /// The same library, but it plans for at most this many multiprocessors. Matrix products and attention then leave
+    /// the others free, say for communication on another stream.
+    pub fn limited_to(&self, multiprocessors: usize) -> Self {
+        Self(self.0.clone(), multiprocessors.max(1))
     }
 
     /// The engine that it compiles with.
@@ -38,7 +45,12 @@ impl Library {
     }
 
     pub(crate) fn multiprocessors(&self) -> usize {
-        self.engine().device().info().multiprocessors
+        self.engine().device().info().multiprocessors.min(self.1)
+    }
+
+    /// Lets a kernel that calls `grid::wait_for_previous` start early, where the card can do that.
+    pub(crate) fn early(&self, grid: Grid) -> Grid {
+        if self.has_clusters() { grid.programmatic() } else { grid }
     }
 
     /// The loaded kernel that `define(config)` gives. `define` is a kernel function, or a closure that captures

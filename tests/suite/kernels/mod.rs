@@ -1,6 +1,8 @@
 //! The kernel library against `f64` references. Tests at full size need a GPU.
 
+mod attention;
 mod decode_attention;
+mod gemm;
 mod gemv;
 mod rows;
 mod scratch;

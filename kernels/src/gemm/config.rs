@@ -1,0 +1,65 @@
+//! The choices that a product is compiled for.
+
+use mosaic::prelude::warpgroup;
+
+use crate::outlet::ROWS;
+
+/// The widest swizzle. A stage holds this much of K.
+pub(super) const LINE_BYTES: usize = 128;
+
+/// How blocks get their tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Rounds {
+    /// The grid has a block for each.
+    One,
+    /// Each block stays on its multiprocessor, and takes one after another.
+    Many,
+    /// The same, and it stores each while it multiplies the next. K has more steps than a warpgroup has pieces of C.
+    Overlapped,
+}
+
+/// Its pairs are for the tensor cores' first factor and for their second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Config {
+    /// Whether those are B and A. The first comes in multiples of 64 and the second in multiples of 8, so this lets a
+    /// tile of C have few rows, or as many as fill the card best.
+    pub is_swapped: bool,
+    /// How much of each a block takes at a time.
+    pub tile: [usize; 2],
+    /// Whether K is its last axis.
+    pub is_k_major: [bool; 2],
+    /// How many neighbouring tiles of it a cluster takes. Those blocks share their loads of the other.
+    pub cluster: [usize; 2],
+    pub stages: usize,
+    /// How many pieces of C each consumer may have on their way out through TMA. With none, it stores them itself.
+    pub buffers: usize,
+    pub rounds: Rounds,
+    pub is_split: bool,
+}
+
+impl Config {
+    /// How many warpgroups multiply.
+    pub fn consumers(self) -> usize {
+        self.tile[0] / ROWS
+    }
+
+    pub fn threads(self) -> usize {
+        (self.consumers() + 1) * warpgroup::SIZE
+    }
+
+    /// The registers of the producer's threads and of the consumers', where even shares would not do.
+    pub fn registers(self) -> Option<[usize; 2]> {
+        (self.consumers() == 2 && self.tile[1] > 64).then_some([40, 232])
+    }
+
+    /// Turns a pair for the rows and the columns of C into one for the factors, and back.
+    pub fn oriented<T>(self, [first, second]: [T; 2]) -> [T; 2] {
+        if self.is_swapped { [second, first] } else { [first, second] }
+    }
+
+    /// How many of its accumulator's columns a consumer stores at a time, if an element of C has `size` bytes.
+    pub fn piece_width(self, size: usize) -> usize {
+        let widths = (1..=LINE_BYTES / size / 8).rev().map(|eighths| 8 * eighths);
+        widths.into_iter().find(|&width| self.tile[1].is_multiple_of(width)).unwrap_or(8)
+    }
+}

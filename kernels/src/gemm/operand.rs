@@ -1,0 +1,49 @@
+//! Gets A or B into a form that TMA and the tensor cores can read.
+
+use mosaic::prelude::*;
+use mosaic::runtime::{Scratch, View};
+
+use super::config::LINE_BYTES;
+use super::helpers::{COPIED, repack};
+use crate::check::is_copyable;
+use crate::{Library, Result};
+
+/// Matrices whose axes are the batch, M or N, and K.
+pub(super) struct Operand<'a, T> {
+    /// With the last two axes in the order in which they lie in memory.
+    stored: View<'a, T, 3>,
+    is_stored_k_major: bool,
+    copy: Option<Scratch<'a, T, 3>>,
+}
+
+impl<'a, T: Storable> Operand<'a, T> {
+    pub fn new(view: View<'a, T, 3>) -> Result<Self> {
+        // TMA takes no stride of zero, and the kernel repeats a lone matrix itself.
+        let view = if view.strides()[0] == 0 { view.slice(0, ..view.shape()[0].min(1))? } else { view };
+        let (swapped, [_, outer, inner]) = (view.permute([0, 2, 1])?, view.strides().map(isize::unsigned_abs));
+        let is_stored_k_major =
+            is_copyable(&view) || !is_copyable(&swapped) && (view.shape()[1] == 1 || inner <= outer);
+        Ok(Self { stored: if is_stored_k_major { view } else { swapped }, is_stored_k_major, copy: None })
+    }
+
+    /// Whether the kernel gets it with K last. The tensor cores transpose only 16-bit elements.
+    pub fn is_k_major(&self) -> bool {
+        self.is_stored_k_major || size_of::<T>() != 2
+    }
+
+    /// The view for the kernel. Where the original will not do, this submits a copy.
+    pub fn prepare(&mut self, library: &Library, stream: &'a Stream) -> Result<View<'_, T, 3>> {
+        let transposes = self.is_k_major() != self.is_stored_k_major;
+        if is_copyable(&self.stored) && !transposes {
+            return Ok(self.stored);
+        }
+        let [batch, rows, columns] = self.stored.shape();
+        let grid = library.grid_for_tiles(batch * rows.div_ceil(COPIED[0]) * columns.div_ceil(COPIED[1]));
+        let [rows, columns] = if transposes { [columns, rows] } else { [rows, columns] };
+        let padded = columns.next_multiple_of(LINE_BYTES / size_of::<T>());
+        let copy = self.copy.insert(stream.scratch([batch, rows, padded], 0)?);
+        let mut packed = copy.views().0.slice(2, ..columns)?;
+        library.kernel(repack::<T>, transposes)?.launch(stream, grid, (self.stored, &mut packed))?;
+        Ok(packed.into_shared())
+    }
+}

@@ -1,0 +1,40 @@
+//! The way from a warpgroup's accumulator to global memory.
+
+use mosaic::dsl::Origin;
+use mosaic::prelude::*;
+
+/// The rows of one `wgmma`.
+pub(crate) const ROWS: usize = 64;
+/// A layout for four warps whose accesses are coalesced at any alignment.
+pub(crate) const BY_ELEMENT: &str = "lanes c1 c2 c4 c8 c16, warps r1 r2";
+
+/// Buffers for each of a block's first warpgroups, which fills one while TMA empties the others.
+#[derive(Clone, Copy)]
+pub(crate) struct Outlet<T> {
+    pieces: Option<Stages<T>>,
+    each: usize,
+}
+
+impl<T: Storable> Outlet<T> {
+    /// With no buffers the threads store the pieces themselves, which is slower, but takes any tensor.
+    pub fn new(each: usize, warpgroups: usize, piece: [usize; 2]) -> Self {
+        Self { pieces: (each > 0).then(|| Stages::new(each * warpgroups, piece)), each }
+    }
+
+    /// Stores the piece that has this number within its tile. They come in order.
+    pub fn store<const N: usize, L: Layout>(
+        self,
+        index: usize,
+        piece: Tile<T>,
+        to: &mut Tensor<T, N, L>,
+        origin: impl Origin<N>,
+    ) {
+        let Some(pieces) = self.pieces else { return to.store_tile(origin, piece.with_layout(BY_ELEMENT)) };
+        if index == 0 || index >= self.each {
+            tma::wait_for_stores(Scope::Warpgroup, if index == 0 { 0 } else { self.each - 1 });
+        }
+        let buffer = pieces.stage(warpgroup::index() * self.each + index % self.each);
+        buffer.store(piece);
+        tma::store(Scope::Warpgroup, buffer, to, origin);
+    }
+}

@@ -1,0 +1,182 @@
+//! Attention's forward pass. Planning for few multiprocessors gives a block several jobs, and more consumers.
+
+use mosaic::prelude::*;
+use mosaic::runtime::{AsView, AsViewMut};
+use mosaic_kernels::{AttentionOptions, Half};
+
+use super::{Rig, Tolerance, normal, rounded};
+
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    multiprocessors: usize,
+    batch: usize,
+    /// Of the queries, and of the keys.
+    heads: [usize; 2],
+    lengths: [usize; 2],
+    size: usize,
+    is_causal: bool,
+    /// The last key is this many times as long as the first, so that later ones raise the greatest score.
+    growth: f64,
+    /// Every so many queries are compared.
+    stride: usize,
+}
+
+const SMALL: Case = Case {
+    multiprocessors: 1,
+    batch: 1,
+    heads: [1, 1],
+    lengths: [0, 0],
+    size: 64,
+    is_causal: false,
+    growth: 1.0,
+    stride: 1,
+};
+
+/// The answer for one query, and its log-sum-exp.
+fn attend(query: &[f64], keys: &[f64], values: &[f64], scale: f64) -> (Vec<f64>, f64) {
+    let size = query.len();
+    let scores: Vec<f64> =
+        keys.chunks(size).map(|key| scale * query.iter().zip(key).map(|(q, k)| q * k).sum::<f64>()).collect();
+    let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let total: f64 = scores.iter().map(|score| (score - greatest).exp()).sum();
+    let mut answer = vec![0.0; size];
+    for (score, value) in scores.iter().zip(values.chunks(size)) {
+        let weight = (score - greatest).exp() / total;
+        answer.iter_mut().zip(value).for_each(|(sum, value)| *sum += weight * value);
+    }
+    (answer, greatest + total.ln())
+}
+
+/// The weights are rounded to `T` too, and the values are standard normal.
+fn tolerance<T: Half>() -> Tolerance {
+    Tolerance::rounding_to::<T>(3.0 * Tolerance::rounding_to::<T>(0.0).relative)
+}
+
+/// The tensors have their positions before their heads in memory.
+fn check<T: Half>(rig: &Rig, case: Case) {
+    let Case { batch, heads: [heads, key_heads], lengths: [queries, keys], size, is_causal, .. } = case;
+    let (shape, key_shape) = ([batch, queries, heads, size], [batch, keys, key_heads, size]);
+    let ((q, all_queries), (v, all_values)) = (rig.normal::<T, 4>(shape, 1), rig.normal::<T, 4>(key_shape, 3));
+    let grown =
+        |(at, value): (usize, f64)| value * case.growth.powf((at / size / key_heads % keys) as f64 / keys as f64);
+    let all_keys = rounded::<T>(&Vec::from_iter(normal(all_values.len(), 2).into_iter().enumerate().map(grown)));
+    let k = rig.upload::<T, 4>(key_shape, &all_keys);
+    let (mut out, mut lse) = (rig.poisoned::<T, 4>(shape), rig.poisoned::<f32, 3>([batch, heads, queries]));
+
+    let [q, k, v] = [&q, &k, &v].map(|tensor| tensor.as_view().permute([0, 2, 1, 3]).unwrap());
+    let options = AttentionOptions::new().causal(is_causal).log_sum_exp(&mut lse);
+    let mut by_head = out.as_view_mut().permute([0, 2, 1, 3]).unwrap();
+    rig.library.limited_to(case.multiprocessors).attention(&rig.stream, &q, &k, &v, options, &mut by_head).unwrap();
+
+    let (out, lse) = (rig.download(&out), rig.download(&lse));
+    assert!(out.iter().all(|value| value.is_finite()), "{case:?} has a gap");
+    for row in (0..batch * queries * heads).rev().step_by(case.stride) {
+        let (entry, query, head) = (row / heads / queries, row / heads % queries, row % heads);
+        let seen = if is_causal { (keys + query + 1).saturating_sub(queries) } else { keys };
+        let of_head = |all: &[f64]| {
+            let start = |key: usize| ((entry * keys + key) * key_heads + head / (heads / key_heads)) * size;
+            (0..seen).map(|key| &all[start(key)..][..size]).collect::<Vec<_>>().concat()
+        };
+        let scale = (size as f64).sqrt().recip();
+        let (answer, sum) =
+            attend(&all_queries[row * size..][..size], &of_head(&all_keys), &of_head(&all_values), scale);
+        let what = format!("query {query} of head {head} in {case:?}");
+        tolerance::<T>().check(&what, &out[row * size..][..size], &answer);
+        Tolerance::rounding_to::<f32>(1e-4).check(&what, &[lse[(entry * heads + head) * queries + query]], &[sum]);
+    }
+}
+
+#[test]
+fn heads_of_64_are_right() {
+    let rig = Rig::new();
+    check::<f16>(&rig, Case { heads: [2, 1], lengths: [190, 270], growth: 30.0, ..SMALL });
+    check::<bf16>(
+        &rig,
+        Case { multiprocessors: 2, heads: [3, 3], lengths: [380, 380], is_causal: true, stride: 5, ..SMALL },
+    );
+    check::<f16>(&rig, Case { batch: 2, lengths: [100, 130], ..SMALL });
+}
+
+#[test]
+fn heads_of_128_are_right() {
+    let (rig, case) = (Rig::new(), Case { size: 128, stride: 3, ..SMALL });
+    check::<bf16>(&rig, Case { multiprocessors: 2, lengths: [250, 1030], growth: 30.0, ..case });
+    check::<f16>(
+        &rig,
+        Case { multiprocessors: 2, batch: 2, heads: [2, 1], lengths: [250, 300], is_causal: true, ..case },
+    );
+}
+
+#[test]
+fn heads_of_256_are_right() {
+    let (rig, case) = (Rig::new(), Case { size: 256, stride: 3, ..SMALL });
+    check::<f16>(&rig, Case { heads: [2, 2], lengths: [120, 150], growth: 30.0, ..case });
+    check::<bf16>(&rig, Case { lengths: [250, 250], is_causal: true, ..case });
+}
+
+#[test]
+fn queries_that_see_no_key_get_zeros_and_sizes_may_be_zero_or_one() {
+    let (rig, case) = (Rig::new(), Case { multiprocessors: 132, is_causal: true, ..SMALL });
+    for lengths in [[150, 20], [5, 0], [0, 5], [1, 1], [1, 200]] {
+        check::<f16>(&rig, Case { lengths, ..case });
+    }
+    check::<f16>(&rig, Case { batch: 0, lengths: [4, 4], ..case });
+}
+
+#[test]
+fn the_kernels_for_older_cards_are_right() {
+    let rig = Rig::portable();
+    check::<f16>(&rig, Case { lengths: [70, 90], is_causal: true, ..SMALL });
+    check::<bf16>(&rig, Case { size: 256, lengths: [20, 40], ..SMALL });
+}
+
+#[test]
+fn a_key_whose_score_is_minus_infinity_gets_no_weight() {
+    let (rig, shape) = (Rig::new(), [1, 1, 200, 64]);
+    let (mut keys, (v, values)) = (rounded::<f16>(&normal(200 * 64, 1)), rig.normal::<f16, 4>(shape, 2));
+    (0..140).for_each(|key| keys[key * 64] = f64::NEG_INFINITY);
+    let (q, k) = (rig.upload::<f16, 4>([1, 1, 1, 64], &[0.5; 64]), rig.upload::<f16, 4>(shape, &keys));
+    let mut out = rig.poisoned::<f16, 4>([1, 1, 1, 64]);
+    rig.library.attention(&rig.stream, &q, &k, &v, AttentionOptions::new().scale(0.3), &mut out).unwrap();
+    tolerance::<f16>().check("the answer", &rig.download(&out), &attend(&[0.5; 64], &keys, &values, 0.3).0);
+}
+
+#[test]
+fn a_mistake_names_its_argument() {
+    let (rig, right) = (Rig::new(), [1, 4, 8, 64]);
+    let refused = |shapes: [[usize; 4]; 4], options: AttentionOptions<'_>| {
+        let [q, k, v, mut out] = shapes.map(|shape| rig.poisoned::<f16, 4>(shape));
+        rig.library.attention(&rig.stream, &q, &k, &v, options, &mut out).unwrap_err().argument().unwrap()
+    };
+    assert_eq!(refused([[1, 4, 8, 96]; 4], AttentionOptions::new()), "q");
+    assert_eq!(refused([right, [1, 3, 8, 64], [1, 3, 8, 64], right], AttentionOptions::new()), "k");
+    assert_eq!(refused([right, [1, 0, 8, 64], [1, 0, 8, 64], right], AttentionOptions::new()), "k");
+    assert_eq!(refused([right, right, [1, 4, 9, 64], right], AttentionOptions::new()), "v");
+    assert_eq!(refused([right, right, right, [2, 4, 8, 64]], AttentionOptions::new()), "out");
+    assert_eq!(refused([right; 4], AttentionOptions::new().scale(0.0)), "scale");
+    assert_eq!(refused([right; 4], AttentionOptions::new().log_sum_exp(&mut rig.poisoned([1, 8, 4]))), "log_sum_exp");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn full_size_attention_is_right() {
+    let (rig, case) = (Rig::new(), Case { multiprocessors: usize::MAX, stride: 997, growth: 4.0, ..SMALL });
+    for is_causal in [false, true] {
+        check::<f16>(&rig, Case { batch: 2, heads: [16, 4], lengths: [4096, 4096], size: 128, is_causal, ..case });
+        check::<bf16>(&rig, Case { batch: 3, heads: [14, 7], lengths: [3001, 3333], is_causal, ..case });
+        check::<bf16>(&rig, Case { heads: [12, 2], lengths: [4090, 2077], size: 256, is_causal, ..case });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn attention_reaches_past_two_to_the_31_elements() {
+    let (rig, batch) = (Rig::new(), (1 << 17) + 3);
+    let (shape, last) = ([batch, 1, 128, 128], batch - 1..);
+    let (end, values) = rig.normal::<f16, 4>([1, 1, 128, 128], 1);
+    let (mut x, mut out) = (rig.stream.zeros::<f16, 4>(shape).unwrap(), rig.poisoned::<f16, 4>(shape));
+    rig.stream.copy(&mut x.as_view_mut().slice(0, last.clone()).unwrap(), &end).unwrap();
+    rig.library.attention(&rig.stream, &x, &x, &x, AttentionOptions::new().scale(0.02), &mut out).unwrap();
+    let expected: Vec<f64> = values.chunks(128).flat_map(|query| attend(query, &values, &values, 0.02).0).collect();
+    tolerance::<f16>().check("the last head", &rig.download(&out.as_view().slice(0, last).unwrap()), &expected);
+}

@@ -1,0 +1,310 @@
+//! Matrix products. Planning for few multiprocessors gives a small matrix the configuration of a large one.
+
+use mosaic::dsl::mma::Multiplies;
+use mosaic::prelude::*;
+use mosaic::runtime::{AsView, AsViewMut, View};
+use mosaic_kernels::{Factor, Half, Real};
+
+use super::{Rig, Tolerance, normal, rounded};
+
+/// `[batch, M, N, K]`.
+type Sizes = [usize; 4];
+
+/// Row-major matrices. A lone one is repeated.
+fn product([batch, m, n, k]: Sizes, a: &[f64], b: &[f64]) -> Vec<f64> {
+    let mut c = vec![0.0; batch * m * n];
+    for (row, sums) in c.chunks_mut(n.max(1)).enumerate() {
+        for at in 0..k {
+            let (left, right) = (a[(row * k + at) % a.len()], &b[(row / m * k + at) * n % b.len()..]);
+            sums.iter_mut().zip(right).for_each(|(sum, right)| *sum += left * right);
+        }
+    }
+    c
+}
+
+/// For standard normal factors, whose sums in `f32` drift with the length of K.
+fn tolerance<O: Real>(k: usize) -> Tolerance {
+    Tolerance::rounding_to::<O>(2e-6 * k as f64)
+}
+
+/// How a matrix lies in its buffer.
+#[derive(Clone, Copy, Debug)]
+enum Form {
+    Rows,
+    Columns,
+    /// Its lines start one element after a multiple of 16 bytes.
+    ShiftedRows,
+    ShiftedColumns,
+    /// Its rows run backwards, and skip every other element.
+    Scattered,
+}
+
+/// Matrices in a buffer that has NaNs all round them.
+struct Padded<T: Storable> {
+    buffer: Buffer<T, 3>,
+    shape: [usize; 3],
+    form: Form,
+}
+
+impl<T: Storable> Padded<T> {
+    fn new(rig: &Rig, shape: [usize; 3], form: Form, nan: T, values: Option<&[T]>) -> Self {
+        let [batch, lines, length] = match form {
+            Form::Columns | Form::ShiftedColumns => [shape[0], shape[2], shape[1]],
+            Form::Scattered => [shape[0], shape[1], 2 * shape[2]],
+            _ => shape,
+        };
+        let whole = [batch, lines + 1, (length + 1).next_multiple_of(16)];
+        let buffer = rig.stream.upload(&vec![nan; whole.iter().product()]).unwrap().reshape(whole).unwrap();
+        let mut this = Self { buffer, shape, form };
+        if let Some(values) = values {
+            let dense = rig.stream.upload(values).unwrap().reshape(shape).unwrap();
+            rig.stream.copy(&mut cut(this.buffer.as_view_mut(), shape, form), &dense).unwrap();
+        }
+        this
+    }
+
+    fn view(&self) -> View<'_, T, 3> {
+        cut(self.buffer.as_view(), self.shape, self.form)
+    }
+}
+
+fn cut<T: Storable, A>(whole: View<'_, T, 3, A>, [_, rows, columns]: [usize; 3], form: Form) -> View<'_, T, 3, A> {
+    let whole = match form {
+        Form::Rows => Ok(whole),
+        Form::Columns => whole.permute([0, 2, 1]),
+        Form::ShiftedRows => whole.slice(2, 1..),
+        Form::ShiftedColumns => whole.slice(2, 1..).unwrap().permute([0, 2, 1]),
+        Form::Scattered => whole.reverse(1).unwrap().step_by(2, 2),
+    };
+    whole.unwrap().slice(1, ..rows).unwrap().slice(2, ..columns).unwrap()
+}
+
+fn halves<T: Half>(rig: &Rig, shape: [usize; 3], form: Form, seed: u64) -> (Padded<T>, Vec<f64>) {
+    let values = rounded::<T>(&normal(shape.iter().product(), seed));
+    let narrow = |value: f64| mosaic::__private::Cast::<T>::cast(value);
+    let elements: Vec<T> = values.iter().copied().map(narrow).collect();
+    (Padded::new(rig, shape, form, narrow(f64::NAN), Some(&elements)), values)
+}
+
+fn check<T: Half, O: Real>(rig: &Rig, multiprocessors: usize, sizes: Sizes, forms: [Form; 3]) {
+    let ([batch, m, n, k], what) = (sizes, format!("{sizes:?} as {forms:?} on {multiprocessors}"));
+    let ((a, left), (b, right)) =
+        (halves::<T>(rig, [batch, m, k], forms[0], 1), halves::<T>(rig, [batch, k, n], forms[1], 2));
+    let mut c = Padded::<O>::new(rig, [batch, m, n], forms[2], mosaic::__private::Cast::cast(f64::NAN), None);
+    let mut out = cut(c.buffer.as_view_mut(), c.shape, c.form);
+    rig.library.limited_to(multiprocessors).gemm(&rig.stream, &a.view(), &b.view(), &mut out).expect(&what);
+    tolerance::<O>(k).check(&what, &rig.download(&c.view()), &product(sizes, &left, &right));
+    let written = rig.download(&c.buffer).into_iter().filter(|value| !value.is_nan()).count();
+    assert_eq!(written, batch * m * n, "{what} wrote outside its result");
+}
+
+const ROWS: [Form; 3] = [Form::Rows; 3];
+
+#[test]
+fn each_tile_and_schedule_is_right() {
+    let rig = Rig::new();
+    for (multiprocessors, sizes) in [
+        (2, [1, 250, 504, 1544]), // 128x256, overlapped, in a cluster
+        (1, [1, 120, 504, 72]),   // 128x256, too short to overlap
+        (2, [1, 120, 760, 1544]), // 128x192, overlapped
+        (2, [1, 64, 248, 3000]),  // 64x128, sharing A
+        (4, [1, 250, 248, 136]),  // 128x128, one round
+        (3, [3, 60, 248, 200]),   // 64x128, batched
+        (3, [1, 384, 56, 72]),    // 128x64
+        (132, [1, 70, 72, 40]),   // swapped, 64x16
+        (12, [2, 30, 72, 3000]),  // split K
+        (2, [1, 280, 248, 1544]), // swapped, 128x144, overlapped
+        (2, [1, 200, 256, 72]),   // swapped, 128x200
+    ] {
+        check::<bf16, bf16>(&rig, multiprocessors, sizes, ROWS);
+    }
+    check::<f16, f32>(&rig, 1, [1, 130, 252, 200], ROWS);
+    check::<f16, f32>(&rig, 1, [1, 128, 252, 512], ROWS);
+    check::<f16, f16>(&rig, 1, [1, 128, 253, 512], ROWS);
+}
+
+#[test]
+fn each_operand_may_have_any_strides() {
+    use Form::*;
+    let rig = Rig::new();
+    for forms in [
+        [Rows, Columns, Rows],
+        [Columns, Rows, Columns],
+        [Columns, Columns, ShiftedRows],
+        [ShiftedRows, ShiftedColumns, Scattered],
+        [Scattered, ShiftedRows, Rows],
+    ] {
+        check::<f16, f16>(&rig, 2, [2, 101, 115, 77], forms);
+    }
+    check::<bf16, bf16>(&rig, 8, [1, 33, 35, 2100], [ShiftedColumns, Scattered, ShiftedColumns]);
+}
+
+#[test]
+fn sizes_of_zero_and_one_work() {
+    let rig = Rig::new();
+    for sizes in [[0, 8, 8, 8], [1, 0, 8, 8], [1, 8, 0, 8], [2, 9, 8, 0], [1, 1, 1, 1], [1, 1, 72, 9], [1, 9, 1, 72]] {
+        check::<bf16, bf16>(&rig, 132, sizes, ROWS);
+    }
+}
+
+#[test]
+fn the_kernels_for_older_cards_are_right() {
+    let rig = Rig::portable();
+    check::<bf16, bf16>(&rig, 1, [1, 130, 120, 72], ROWS);
+    check::<f16, f32>(&rig, 8, [1, 33, 35, 1100], [Form::Columns, Form::ShiftedRows, Form::Rows]);
+}
+
+#[test]
+fn one_factor_serves_a_batch_and_infinities_spread_only_along_their_line() {
+    let (rig, sizes) = (Rig::new(), [3, 20, 24, 40]);
+    let (mut left, (b, right)) = (rounded::<bf16>(&normal(3 * 20 * 40, 1)), rig.normal::<bf16, 2>([40, 24], 2));
+    (left[45], left[900], left[901], left[1700]) = (f64::INFINITY, f64::INFINITY, f64::NEG_INFINITY, f64::NAN);
+    let (a, mut c) = (rig.upload::<bf16, 3>([3, 20, 40], &left), rig.poisoned::<bf16, 3>([3, 20, 24]));
+    rig.library.gemm(&rig.stream, &a, &b, &mut c).unwrap();
+    tolerance::<bf16>(40).check("a lone matrix", &rig.download(&c), &product(sizes, &left, &right));
+    let (repeated, mut c) =
+        (b.as_view().with_rank::<3>().unwrap().broadcast(0, 3).unwrap(), rig.poisoned::<bf16, 3>([3, 20, 24]));
+    rig.library.gemm(&rig.stream, &a, &repeated, &mut c).unwrap();
+    tolerance::<bf16>(40).check("a stride of zero", &rig.download(&c), &product(sizes, &left, &right));
+}
+
+fn check_scaled<A: Factor + Multiplies<f8e4m3, Sum = f32>>(
+    rig: &Rig,
+    multiprocessors: usize,
+    sizes: Sizes,
+    forms: [Form; 2],
+    (narrow, widen): (fn(f32) -> A, fn(A) -> f32),
+) where
+    f8e4m3: Multiplies<A, Sum = f32>,
+{
+    let [_, m, n, k] = sizes;
+    let left: Vec<A> = normal(m * k, 1).into_iter().map(|value| narrow(value as f32)).collect();
+    let right: Vec<f8e4m3> = normal(k * n, 2).into_iter().map(|value| f8e4m3::from_f32(value as f32)).collect();
+    let a = Padded::new(rig, [1, m, k], forms[0], narrow(f32::NAN), Some(&left));
+    let b = Padded::new(rig, [1, k, n], forms[1], f8e4m3::from_f32(f32::NAN), Some(&right));
+    let ((a_scales, by_row), b_scale) = (rig.normal::<f32, 1>([m], 3), rig.upload::<f32, 1>([1], &[0.25]));
+    let (library, mut c) = (rig.library.limited_to(multiprocessors), rig.poisoned::<bf16, 2>([m, n]));
+    library.gemm_scaled(&rig.stream, (&a.view(), &a_scales), (&b.view(), &b_scale), &mut c).unwrap();
+    let left: Vec<f64> = left.into_iter().map(|value| widen(value).into()).collect();
+    let right: Vec<f64> = right.into_iter().map(|value| value.to_f32().into()).collect();
+    let sums = product(sizes, &left, &right).into_iter().enumerate();
+    let expected: Vec<f64> = sums.map(|(at, sum)| sum * by_row[at / n] * 0.25).collect();
+    // The tensor cores keep about 14 bits of a sum, and take 512 products at a time.
+    Tolerance::rounding_to::<bf16>(2e-3 * (k as f64).sqrt()).check(format!("{sizes:?}"), &rig.download(&c), &expected);
+}
+
+#[test]
+fn scaled_8_bit_products_are_right() {
+    let rig = Rig::new();
+    check_scaled(&rig, 1, [1, 130, 120, 400], [Form::Rows, Form::Columns], (f8e4m3::from_f32, f8e4m3::to_f32));
+    check_scaled(&rig, 1, [1, 128, 184, 1024], [Form::Rows, Form::Columns], (f8e4m3::from_f32, f8e4m3::to_f32));
+    check_scaled(&rig, 132, [1, 50, 61, 99], [Form::Columns, Form::Rows], (f8e5m2::from_f32, f8e5m2::to_f32));
+}
+
+#[test]
+fn an_epilogue_adds_a_bias_an_activation_and_a_residual() {
+    let rig = Rig::new();
+    for (multiprocessors, sizes @ [_, m, n, k]) in
+        [(1, [1, 130, 248, 328]), (132, [1, 33, 45, 16]), (8, [1, 9, 40, 2048])]
+    {
+        let layer = rig.library.limited_to(multiprocessors).fuse::<(&Tensor<bf16, 1>, &Tensor<bf16, 2>, f32)>(
+            |sums, at, (bias, residual, alpha)| {
+                let activated = (sums * *alpha + at.per_column(sums, bias)).max(0.0);
+                activated + residual.load_tile(sums.shape(), (at.row, at.column)).cast::<f32>()
+            },
+        );
+        let ((a, left), (b, right)) = (rig.normal::<bf16, 2>([m, k], 1), rig.normal::<bf16, 2>([k, n], 2));
+        let ((bias, biases), (residual, residuals)) = (rig.normal::<bf16, 1>([n], 3), rig.normal::<bf16, 2>([m, n], 4));
+        let mut c = rig.poisoned::<bf16, 2>([m, n]);
+        layer.gemm(&rig.stream, &a, &b, &mut c, (&bias, &residual, 0.5f32)).unwrap();
+        let sums = product(sizes, &left, &right).into_iter().enumerate();
+        let expected: Vec<f64> = sums.map(|(at, sum)| (0.5 * sum + biases[at % n]).max(0.0) + residuals[at]).collect();
+        tolerance::<bf16>(k).check(format!("{sizes:?}"), &rig.download(&c), &expected);
+    }
+}
+
+#[test]
+fn an_epilogue_gets_the_shared_memory_that_it_needs() {
+    let (rig, sizes @ [_, m, n, k]) = (Rig::new(), [1, 128, 256, 512]);
+    let halved = rig.library.limited_to(1).fuse::<()>(|sums, _, ()| sums.with_layout("rows") * 0.5);
+    let ((a, left), (b, right)) = (rig.normal::<f16, 2>([m, k], 1), rig.normal::<f16, 2>([k, n], 2));
+    let mut c = rig.poisoned::<f16, 2>([m, n]);
+    halved.gemm(&rig.stream, &a, &b, &mut c, ()).unwrap();
+    let expected: Vec<f64> = product(sizes, &left, &right).into_iter().map(|sum| sum / 2.0).collect();
+    tolerance::<f16>(k).check("halved", &rig.download(&c), &expected);
+}
+
+/// Each product is compiled and recorded, but not run. The rig fails on a compiler's warning.
+#[test]
+fn the_largest_configurations_do_not_spill() {
+    let rig = Rig::new();
+    let stream = &rig.stream;
+    let layer = rig.library.fuse::<(&Tensor<bf16, 1>, &Tensor<bf16, 2>)>(|sums, at, (bias, residual)| {
+        let x = sums + at.per_column(sums, bias);
+        x * (x.exp2_approx() + 1.0).recip_approx() + residual.load_tile(sums.shape(), (at.row, at.column)).cast::<f32>()
+    });
+    for m in [4096, 3072] {
+        let zeros = |shape: [usize; 2]| stream.zeros::<bf16, 2>(shape).unwrap();
+        let (a, b, residual, mut c) = (zeros([m, 4096]), zeros([4096, 4096]), zeros([m, 4096]), zeros([m, 4096]));
+        let (bias, scale) = (stream.zeros([4096]).unwrap(), stream.zeros([1]).unwrap());
+        stream.try_capture(|| rig.library.gemm(stream, &a, &b, &mut c)).unwrap();
+        stream.try_capture(|| layer.gemm(stream, &a, &b, &mut c, (&bias, &residual))).unwrap();
+        let [a, b] = [m, 4096].map(|rows| stream.zeros::<f8e4m3, 2>([rows, 4096]).unwrap());
+        stream
+            .try_capture(|| rig.library.gemm_scaled(stream, (&a, &scale), (&b.as_view().transpose(), &scale), &mut c))
+            .unwrap();
+    }
+}
+
+#[test]
+fn a_wrong_shape_names_its_argument() {
+    let rig = Rig::new();
+    for (shapes, argument, words) in [
+        ([[1, 4, 8], [1, 9, 5], [1, 4, 5]], "b", "8 rows"),
+        ([[1, 4, 8], [1, 8, 5], [1, 5, 4]], "c", "4 rows like `a`, and 5 columns"),
+        ([[2, 4, 8], [3, 8, 5], [3, 4, 5]], "a", "one matrix, or 3"),
+    ] {
+        let [a, b, mut c] = shapes.map(|shape| rig.poisoned::<f16, 3>(shape));
+        let error = rig.library.gemm(&rig.stream, &a, &b, &mut c).unwrap_err();
+        assert!(error.argument() == Some(argument) && error.to_string().contains(words), "{error}");
+    }
+    let ([a, b, mut c], scales) = ([(); 3].map(|()| rig.poisoned::<f16, 2>([8, 8])), rig.poisoned::<f32, 1>([3]));
+    let error = rig.library.gemm_scaled(&rig.stream, (&a, &scales), (&b, &scales), &mut c).unwrap_err();
+    assert_eq!(error.argument(), Some("a_scales"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn full_size_products_are_right() {
+    let rig = Rig::new();
+    for (seed, [m, n, k]) in
+        [[4096, 4096, 4096], [4000, 5000, 3000], [128, 8192, 8192], [2047, 2049, 1023], [64, 64, 100_000]]
+            .into_iter()
+            .enumerate()
+    {
+        let ((a, left), (b, right)) = (rig.normal::<bf16, 2>([m, k], seed as u64), rig.normal::<bf16, 2>([k, n], 9));
+        let mut c = rig.poisoned::<bf16, 2>([m, n]);
+        rig.library.gemm(&rig.stream, &a, &b, &mut c).unwrap();
+        let got = rig.stream.download(&c).unwrap();
+        assert!(got.iter().all(|value| value.is_finite()), "{m}x{n}x{k} has a gap");
+        // A row from each tile's height, so that every tile is seen.
+        for row in (0..m).step_by(127).chain([m - 1]) {
+            let got: Vec<f64> = got[row * n..][..n].iter().map(|value| value.to_f64()).collect();
+            let expected = product([1, 1, n, k], &left[row * k..][..k], &right);
+            tolerance::<bf16>(k).check(format!("row {row} of {m}x{n}x{k}"), &got, &expected);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_product_reaches_past_two_to_the_31_elements() {
+    let (rig, [m, n, k], tail) = (Rig::new(), [(1 << 23) + 300, 256, 256], 400);
+    let ((end, left), (b, right)) = (rig.normal::<bf16, 2>([tail, k], 1), rig.normal::<bf16, 2>([k, n], 2));
+    let (mut a, mut c) = (rig.stream.zeros::<bf16, 2>([m, k]).unwrap(), rig.poisoned::<bf16, 2>([m, n]));
+    rig.stream.copy(&mut a.as_view_mut().slice(0, m - tail..).unwrap(), &end).unwrap();
+    rig.library.gemm(&rig.stream, &a, &b, &mut c).unwrap();
+    let got = rig.download(&c.as_view().slice(0, m - tail..).unwrap());
+    tolerance::<bf16>(k).check("the last rows", &got, &product([1, tail, n, k], &left, &right));
+    assert!(rig.download(&c.as_view().slice(0, ..tail).unwrap()).iter().all(|&value| value == 0.0));
+}
