@@ -135,6 +135,25 @@ class Kernels:
     """What `mosaic.kernels` calls, once it has made the outputs."""
 
     @staticmethod
+    def gemm(
+        factors: tuple[object, object],
+        scales: tuple[object, object],
+        bias: object,
+        activation: str | None,
+        residual: object,
+        out: object,
+        stream: object,
+    ) -> None: ...
+    @staticmethod
+    def attention(
+        inputs: tuple[object, object, object],
+        causal: bool,
+        scale: float | None,
+        out: object,
+        log_sum_exp: object,
+        stream: object,
+    ) -> None: ...
+    @staticmethod
     def softmax(x: object, out: object, stream: object) -> None: ...
     @staticmethod
     def rms_norm(x: object, weight: object, epsilon: float, out: object, stream: object) -> None: ...

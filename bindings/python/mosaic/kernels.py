@@ -7,14 +7,17 @@ under CUDA graph capture. Tensors on the CPU go to the simulator. A result is a 
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from math import prod
+from typing import Any, Literal
 
 from ._errors import invalid
 from ._native import Kernels
 
 __all__ = [
+    "attention",
     "cross_entropy",
     "decode_attention",
+    "gemm",
     "gemv",
     "gemv_int4",
     "layer_norm",
@@ -38,6 +41,55 @@ def _output(operation: str, out: Any, like: Any, shape: Sequence[int], dtype: st
         if isinstance(like, library.ndarray):
             return library.empty_like(like, dtype, "C", shape=shape)
     raise invalid(operation, f"cannot make a result like a `{type(like).__name__}`; pass a tensor, and `out`")
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    *,
+    a_scale: Any = None,
+    b_scale: Any = None,
+    bias: Any = None,
+    activation: Literal["relu", "gelu", "gelu_tanh", "silu"] | None = None,
+    residual: Any = None,
+    out: Any = None,
+    stream: object = None,
+) -> Any:
+    """`activation(a_scale * b_scale * (a @ b) + bias) + residual`, in one kernel that sums in float32.
+
+    The factors have any strides. Their leading axes are a batch, the same for both unless one is a single matrix. A scale
+    is float32, with one element, or one for each row of `a` or column of `b`. `bias` has an element for each column, and
+    `residual` the result's shape. Both have the result's type: that of `a`, or bfloat16 for 8-bit factors, or that of `out`.
+    """
+    left, right = _shape(a), _shape(b)
+    if min(len(left), len(right)) > 2 and left[:-2] != right[:-2] and 1 not in (prod(left[:-2]), prod(right[:-2])):
+        raise invalid("gemm", f"`b` has the batch {right[:-2]}, and must have {left[:-2]} like `a`, or one matrix")
+    batch = max(left[:-2], right[:-2], key=lambda axes: (prod(axes) != 1, len(axes)))
+    dtype = "bfloat16" if "float8" in str(getattr(a, "dtype", "")) else None
+    out = _output("gemm", out, a, (*batch, *left[-2:-1], *right[-1:]), dtype)
+    Kernels.gemm((a, b), (a_scale, b_scale), bias, activation, residual, out, stream)
+    return out
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    log_sum_exp: Any = None,
+    out: Any = None,
+    stream: object = None,
+) -> Any:
+    """`softmax(q @ k.T * scale) @ v`. Each is [batch, heads, positions, size], and `k` and `v` may have fewer heads.
+
+    With `causal`, the last query is at the position of the last key. `scale` is `size ** -0.5` unless it is given.
+    `log_sum_exp` is a float32 tensor of [batch, heads, queries] to fill, if that is wanted.
+    """
+    out = _output("attention", out, q, _shape(q))
+    Kernels.attention((q, k, v), causal, scale, out, log_sum_exp, stream)
+    return out
 
 
 def softmax(x: Any, *, out: Any = None, stream: object = None) -> Any:

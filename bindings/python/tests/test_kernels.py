@@ -1,5 +1,7 @@
 """`mosaic.kernels`. The Rust tests go through the shapes; these check what Python adds."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -30,6 +32,57 @@ def test_softmax_works_along_the_last_axis(dtype, tolerance, shape):
     y = kernels.softmax(x)
     assert y.dtype == dtype
     assert_close(y, softmax(x), tolerance)
+
+
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": lambda x: x.clip(0),
+    "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+    "silu": lambda x: x / (1 + np.exp(-x)),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_gemm_with_an_epilogue(activation):
+    a, b, bias, residual = normal(2, 3, 9, 8), normal(40, 8).T, normal(40), normal(2, 3, 9, 40)
+    out = kernels.gemm(a, b, bias=bias, activation=activation, residual=residual)
+    assert_close(out, ACTIVATIONS[activation](a.astype(np.float64) @ b + bias) + residual)
+
+
+def test_gemm_of_scaled_8_bit_floats():
+    a, b = normal(20, 48, dtype=ml_dtypes.float8_e4m3fn), normal(48, 24, dtype=ml_dtypes.float8_e5m2)
+    a_scale, b_scale = normal(20, 1, dtype=np.float32), np.array(0.5, np.float32)
+    out = kernels.gemm(a, b, a_scale=a_scale, b_scale=b_scale)
+    assert out.dtype == ml_dtypes.bfloat16
+    assert_close(out, a.astype(np.float64) @ b.astype(np.float64) * a_scale * 0.5, 4e-3)
+
+
+@pytest.mark.parametrize(
+    ("argument", "changes"),
+    [
+        ("b", {"b": normal(3, 2, 8, 5)}),
+        ("b", {"b": normal(9, 5)}),
+        ("b", {"b": normal(8, 5, dtype=np.float32)}),
+        ("a", {"a": normal(8)}),
+        ("bias", {"bias": normal(4)}),
+        ("residual", {"residual": normal(4, 5)}),
+        ("a_scale", {"a_scale": normal(3, dtype=np.float32)}),
+        ("activation", {"activation": "swish"}),
+    ],
+)
+def test_gemm_names_a_wrong_argument(argument, changes):
+    with pytest.raises(mosaic.ArgumentError, match=f"`{argument}`"):
+        kernels.gemm(**{"a": normal(2, 3, 4, 8), "b": normal(8, 5)} | changes)
+
+
+def test_attention():
+    q, (k, v), sums = normal(1, 2, 30, 64), normal(2, 1, 1, 50, 64), np.empty((1, 2, 30), np.float32)
+    out = kernels.attention(q, k, v, causal=True, scale=0.1, log_sum_exp=sums)
+    scores = np.where(np.tri(30, 50, 20), 0.1 * q.astype(np.float64) @ k[0, 0].T, -np.inf)
+    assert_close(out, softmax(scores) @ v[0, 0], 4e-3)
+    assert_close(sums, np.log(np.exp(scores).sum(-1)), 1e-5)
 
 
 def test_the_norms():

@@ -170,7 +170,9 @@ def test_options_reach_the_compiler_and_bytes_are_decoded():
 
 
 def test_a_compile_with_limits():
-    limited = mosaic.compile(SOURCE, name="kernels.mlir", device="sim", cache="none", time_limit=60, memory_limit=1 << 30)
+    limited = mosaic.compile(
+        SOURCE, name="kernels.mlir", device="sim", cache="none", time_limit=60, memory_limit=1 << 30
+    )
     assert limited.to_bytes() == mosaic.compile(SOURCE, name="kernels.mlir", device="sim").to_bytes()
     with pytest.raises(mosaic.CompileError, match="time limit of 1µs"):
         mosaic.compile(SOURCE, device="sim", cache="none", time_limit=1e-6)

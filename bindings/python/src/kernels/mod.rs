@@ -1,12 +1,14 @@
 //! The kernel library. `mosaic/kernels.py` makes the outputs, and documents each operation.
 
 mod call;
+mod gemm;
 
 use mosaic::{bf16, f16};
-use mosaic_kernels::DecodeOptions;
+use mosaic_kernels::{AttentionOptions, DecodeOptions};
 use pyo3::prelude::*;
 
 use self::call::{Call, Operand, optional_view, with_type};
+use self::gemm::{Activation, Product};
 use crate::error::Result;
 
 /// A tensor or a stream, or `None` where that is allowed.
@@ -24,6 +26,52 @@ fn rows<'py>(call: &mut Call<'py>, x: &Object<'py>, out: &Object<'py>) -> Result
 
 #[pymethods]
 impl Kernels {
+    #[staticmethod]
+    fn gemm<'py>(
+        factors: [Object<'py>; 2],
+        scales: [Object<'py>; 2],
+        bias: &Object<'py>,
+        activation: Option<&str>,
+        residual: &Object<'py>,
+        out: &Object<'py>,
+        stream: &Object<'py>,
+    ) -> Result<()> {
+        let mut call = Call::new("gemm", stream)?;
+        let (a, b, out) = (call.read("a", &factors[0])?, call.read("b", &factors[1])?, call.read("out", out)?);
+        let mut vector = |name, object| call.read_optional(name, object)?.map(|scale| scale.flattened(0)).transpose();
+        let scales = [vector("a_scale", &scales[0])?, vector("b_scale", &scales[1])?];
+        let row = &out.shape[out.shape.len().saturating_sub(1)..];
+        let bias = call.read_optional("bias", bias)?.map(|bias| bias.having(row)).transpose()?;
+        let residual = call.read_optional("residual", residual)?;
+        let residual = residual.map(|residual| residual.having(&out.shape)?.flattened(2)).transpose()?;
+        let (a, b, out) = (a.flattened(2)?, b.flattened(2)?, out.flattened(2)?);
+        let product =
+            Product { a, b, out, scales, bias, activation: activation.map(Activation::named).transpose()?, residual };
+        call.run(|library, stream| product.submit(library, stream))
+    }
+
+    #[staticmethod]
+    fn attention<'py>(
+        inputs: [Object<'py>; 3],
+        causal: bool,
+        scale: Option<f32>,
+        out: &Object<'py>,
+        log_sum_exp: &Object<'py>,
+        stream: &Object<'py>,
+    ) -> Result<()> {
+        let mut call = Call::new("attention", stream)?;
+        let (q, k, v) = (call.read("q", &inputs[0])?, call.read("k", &inputs[1])?, call.read("v", &inputs[2])?);
+        let (out, log_sum_exp) = (call.read("out", out)?, call.read_optional("log_sum_exp", log_sum_exp)?);
+        call.run(|library, stream| {
+            let mut log_sum_exp = log_sum_exp.as_ref().map(Operand::view_mut).transpose()?;
+            let options = scale.into_iter().fold(AttentionOptions::new().causal(causal), AttentionOptions::scale);
+            let options = log_sum_exp.iter_mut().fold(options, AttentionOptions::log_sum_exp);
+            with_type!(q, T in [bf16, f16] => {
+                library.attention::<T>(stream, &q.view()?, &k.view()?, &v.view()?, options, &mut out.view_mut()?)
+            })
+        })
+    }
+
     #[staticmethod]
     fn softmax<'py>(x: &Object<'py>, out: &Object<'py>, stream: &Object<'py>) -> Result<()> {
         let mut call = Call::new("softmax", stream)?;
