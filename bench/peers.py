@@ -15,7 +15,7 @@ from pathlib import Path
 
 import chart
 
-GROUPS = ["launch", "compile", "rows", "decode", "extra"]
+GROUPS = ["launch", "compile", "gemm", "attention", "rows", "decode", "extra"]
 
 
 def main() -> int:

@@ -9,6 +9,7 @@ import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -69,13 +70,13 @@ def race(
     sets: Sequence[Data],
     reference: Any,
     tolerance: float,
-    self_timed: Mapping[str, Callable[[], float]] | None = None,
+    self_timed: Mapping[str, Callable[[int], float]] | None = None,
 ) -> dict[str, float]:
     """The median seconds of one call of each contestant, which takes a set of data and returns its result.
 
     `reference` is the result for the first set; only a copy is not compared with it. Contestants named `peer/variant`
     are configurations of one peer, which gets the time of its best. Those in `self_timed` cannot be captured: they take
-    the same turns, and return their own seconds.
+    the same turns, go round the sets as many times as they are told, and return their own seconds.
     """
     for name, call in contestants.items():
         result = call(sets[0])
@@ -84,7 +85,7 @@ def race(
     torch.cuda.synchronize()
     laps = math.ceil(REPLAY_SECONDS / (_replayer(next(iter(contestants.values())), sets, 1)() * len(sets)))
     turns = deque((name, _replayer(call, sets, laps)) for name, call in contestants.items())
-    turns.extend((self_timed or {}).items())
+    turns.extend((name, partial(replay, laps)) for name, replay in (self_timed or {}).items())
     samples: dict[str, list[float]] = {name: [] for name, _ in turns}
     for _ in range(WARM_UP_ROUNDS + ROUNDS):
         for name, replay in turns:

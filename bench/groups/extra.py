@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from mosaic import kernels
 
-from . import Results, Row, Target, decode, rows
+from . import Results, Row, Target, attention, decode, gemm, rows
 from .device import against_copy, normal
 
 
@@ -40,6 +40,14 @@ def cross_entropy(count: int, classes: int) -> tuple[Row, list[Target]]:
 
 
 def measure() -> Results:
+    yield gemm.scaled_fp8(4096, 4096, 4096), []
+    yield gemm.with_bias_and_gelu(4096, 14336, 4096), []
+    for sizes in [(4096, 4096, 4096), (16, 8192, 8192), (600, 5120, 5120)]:
+        yield gemm.plain("extra", *sizes, is_b_transposed=True), []
+    for sizes in [(1536, 1536, 1536), (256, 256, 16384), (4096, 4096, 128), (2047, 2049, 2051)]:
+        yield gemm.plain("extra", *sizes), []
+    yield attention.case("extra", (4, 8, 4096, 256), True), []
+    yield attention.case("extra", (16, 16, 1000, 128), True), []
     for shape in [(131072, 256), (2048, 50257), (512, 262144)]:
         yield rows.softmax("extra", shape)
     yield rows.rms_norm("extra", (16384, 5120))
