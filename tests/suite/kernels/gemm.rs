@@ -173,7 +173,8 @@ fn check_scaled<A: Factor + Multiplies<f8e4m3, Sum = f32>>(
     multiprocessors: usize,
     sizes: Sizes,
     forms: [Form; 2],
-    (narrow, widen): (fn(f32) -> A, fn(A) -> f32),
+    narrow: fn(f32) -> A,
+    widen: fn(A) -> f32,
 ) where
     f8e4m3: Multiplies<A, Sum = f32>,
 {
@@ -196,9 +197,9 @@ fn check_scaled<A: Factor + Multiplies<f8e4m3, Sum = f32>>(
 #[test]
 fn scaled_8_bit_products_are_right() {
     let rig = Rig::new();
-    check_scaled(&rig, 1, [1, 130, 120, 400], [Form::Rows, Form::Columns], (f8e4m3::from_f32, f8e4m3::to_f32));
-    check_scaled(&rig, 1, [1, 128, 184, 1024], [Form::Rows, Form::Columns], (f8e4m3::from_f32, f8e4m3::to_f32));
-    check_scaled(&rig, 132, [1, 50, 61, 99], [Form::Columns, Form::Rows], (f8e5m2::from_f32, f8e5m2::to_f32));
+    check_scaled(&rig, 1, [1, 130, 120, 400], [Form::Rows, Form::Columns], f8e4m3::from_f32, f8e4m3::to_f32);
+    check_scaled(&rig, 1, [1, 128, 184, 1024], [Form::Rows, Form::Columns], f8e4m3::from_f32, f8e4m3::to_f32);
+    check_scaled(&rig, 132, [1, 50, 61, 99], [Form::Columns, Form::Rows], f8e5m2::from_f32, f8e5m2::to_f32);
 }
 
 #[test]
