@@ -69,6 +69,10 @@ impl<'c> Lowerer<'_, 'c> {
             b.op(op.name()).operands(&operands).results(&self.flat_types(&op.results())).regions(op.regions().len());
         let attrs = op.attrs();
         let new = attrs.iter().fold(new, |new, (name, value)| new.attr(name, *value)).build();
+        // A copy of such a loop's body gains nothing, and takes LLVM and the assembler as long again.
+        if op.name() == "scf.for" && !op.has_attr("loop_annotation") && !op.walk_named("mosaic.mma").is_empty() {
+            new.set_attr("loop_annotation", b.cx.attr("#llvm.loop_annotation<unroll = <disable = true>>"));
+        }
         for (region, old) in new.regions().into_iter().zip(op.regions()) {
             region.take_body(old);
             let Some(block) = region.first_block() else { continue };
