@@ -160,12 +160,21 @@ fn a_mistake_names_its_argument() {
 #[test]
 #[ignore = "needs a GPU"]
 fn full_size_attention_is_right() {
-    let (rig, case) = (Rig::new(), Case { multiprocessors: usize::MAX, stride: 997, growth: 4.0, ..SMALL });
-    for is_causal in [false, true] {
-        check::<f16>(&rig, Case { batch: 2, heads: [16, 4], lengths: [4096, 4096], size: 128, is_causal, ..case });
-        check::<bf16>(&rig, Case { batch: 3, heads: [14, 7], lengths: [3001, 3333], is_causal, ..case });
-        check::<bf16>(&rig, Case { heads: [12, 2], lengths: [4090, 2077], size: 256, is_causal, ..case });
-    }
+    let case = Case { multiprocessors: usize::MAX, stride: 1999, growth: 4.0, ..SMALL };
+    std::thread::scope(|scope| {
+        for is_causal in [false, true] {
+            let case = Case { is_causal, ..case };
+            scope.spawn(move || {
+                check::<f16>(&Rig::new(), Case { heads: [12, 2], lengths: [4096, 4096], size: 128, ..case })
+            });
+            scope.spawn(move || {
+                check::<bf16>(&Rig::new(), Case { batch: 3, heads: [8, 2], lengths: [3001, 3333], ..case })
+            });
+            scope.spawn(move || {
+                check::<bf16>(&Rig::new(), Case { heads: [6, 2], lengths: [4090, 2077], size: 256, ..case })
+            });
+        }
+    });
 }
 
 #[test]

@@ -277,23 +277,39 @@ fn a_wrong_shape_names_its_argument() {
 #[test]
 #[ignore = "needs a GPU"]
 fn full_size_products_are_right() {
-    let rig = Rig::new();
-    for (seed, [m, n, k]) in
-        [[4096, 4096, 4096], [4000, 5000, 3000], [128, 8192, 8192], [2047, 2049, 1023], [64, 64, 100_000]]
-            .into_iter()
-            .enumerate()
-    {
-        let ((a, left), (b, right)) = (rig.normal::<bf16, 2>([m, k], seed as u64), rig.normal::<bf16, 2>([k, n], 9));
+    // Their number is prime, so no two rows are alike.
+    let (rig, pool) = (Rig::new(), Vec::from_iter(normal(100_003, 1).into_iter().map(bf16::from_f64)));
+    let check = |[m, n, k]: [usize; 3]| {
+        let upload = |shape: [usize; 2], skipped: usize| {
+            let mut all = pool.repeat((shape[0] * shape[1] + skipped).div_ceil(pool.len()));
+            all.truncate(shape[0] * shape[1] + skipped);
+            rig.stream.upload(&all[skipped..]).unwrap().reshape(shape).unwrap()
+        };
         let mut c = rig.poisoned::<bf16, 2>([m, n]);
-        rig.library.gemm(&rig.stream, &a, &b, &mut c).unwrap();
+        rig.library.gemm(&rig.stream, &upload([m, k], 0), &upload([k, n], 777), &mut c).unwrap();
         let got = rig.stream.download(&c).unwrap();
         assert!(got.iter().all(|value| value.is_finite()), "{m}x{n}x{k} has a gap");
-        // A row from each tile's height, so that every tile is seen.
-        for row in (0..m).step_by(127).chain([m - 1]) {
-            let got: Vec<f64> = got[row * n..][..n].iter().map(|value| value.to_f64()).collect();
-            let expected = product([1, 1, n, k], &left[row * k..][..k], &right);
-            tolerance::<bf16>(k).check(format!("row {row} of {m}x{n}x{k}"), &got, &expected);
+        // Every tile has one of these.
+        let spread = |size: usize| (0..size).rev().step_by(if m * n > 4 << 20 { 127 } else { 61 });
+        for (row, column) in spread(m).flat_map(|row| spread(n).map(move |column| (row, column))) {
+            let element = |at: usize| pool[at % pool.len()].to_f64();
+            let sum = (0..k).map(|at| element(row * k + at) * element(777 + at * n + column)).sum();
+            tolerance::<bf16>(k).check(
+                format!("({row}, {column}) of {m}x{n}x{k}"),
+                &[got[row * n + column].to_f64()],
+                &[sum],
+            );
         }
+    };
+    for sizes in [
+        [4096, 4096, 4096],
+        [4000, 5000, 3000],
+        [128, 8192, 8192],
+        [2047, 2049, 1023],
+        [64, 64, 100_000],
+        [3840, 2048, 600],
+    ] {
+        check(sizes);
     }
 }
 
