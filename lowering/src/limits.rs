@@ -53,6 +53,9 @@ impl Sizes {
         if ty.int_width() == Some(0) {
             return Err(op.unsupported(format!("{ty} has no bits, and an integer needs at least one")));
         }
+        if ty.complex_part().is_some_and(|part| !part.width().is_some_and(u32::is_power_of_two)) {
+            return Err(op.unsupported(format!("{ty} is not supported")));
+        }
         if ty.shape().len() > MOST_AXES {
             return Err(over(op, format!("a type of {} axes is over the limit of {MOST_AXES}", ty.shape().len())));
         }

@@ -63,6 +63,7 @@ pub(crate) const NVPTX: &[Step] = &[
     Own("mosaic-finish-kernels", device::kernels::run),
     Upstream("nvvm-to-llvm", "convert-nvvm-to-llvm,convert-arith-to-llvm,reconcile-unrealized-casts"),
     Own("mosaic-check-lowered", passes::check_lowered::run),
+    Own("mosaic-check-llvm", passes::check_llvm::run),
     Own("mosaic-line-info", passes::options::line_info),
 ];
 
@@ -77,6 +78,7 @@ pub(crate) const HOST: &[Step] = &[
     Upstream("reconcile", "reconcile-unrealized-casts"),
     Own("mosaic-legalize-llvm", passes::legalize_llvm::run),
     Own("mosaic-check-lowered", passes::check_lowered::run),
+    Own("mosaic-check-llvm", passes::check_llvm::run),
 ];
 
 const TO_CF: &str = "lower-affine,convert-vector-to-scf,expand-realloc,memref-expand,expand-strided-metadata,lower-affine,convert-scf-to-cf";

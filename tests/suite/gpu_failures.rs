@@ -130,9 +130,26 @@ fn a_failed_bounds_check() {
     }
 }
 
+/// Runs the calling test again in a new process, unless this is that process.
+fn ran_in_a_process_of_its_own() -> bool {
+    const CHILD: &str = "MOSAIC_TEST_ALONE";
+    if std::env::var_os(CHILD).is_some() {
+        return false;
+    }
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = again.args(["--ignored", "--exact", std::thread::current().name().unwrap()]).env(CHILD, "").output();
+    let log = String::from_utf8_lossy(&output.unwrap().stdout).into_owned();
+    assert!(log.contains("1 passed"), "{log}");
+    true
+}
+
+/// Launches do allocate while another test profiles the process.
 #[test]
 #[ignore = "needs a GPU"]
 fn a_million_launches_all_run_and_keep_no_memory() {
+    if ran_in_a_process_of_its_own() {
+        return;
+    }
     let f = Fixture::gpu();
     let (kernel, mut data) = (f.program.kernel("add").unwrap(), f.stream.zeros::<i32, 1>([4]).unwrap());
     let before = crate::heap::allocations();
@@ -148,13 +165,8 @@ fn a_million_launches_all_run_and_keep_no_memory() {
 #[test]
 #[ignore = "needs a GPU"]
 fn after_a_hardware_fault_every_call_fails_and_all_can_be_dropped() {
-    const CHILD: &str = "MOSAIC_TEST_TRAP";
-    if std::env::var_os(CHILD).is_none() {
-        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-        let output =
-            again.args(["--ignored", "--exact", std::thread::current().name().unwrap()]).env(CHILD, "").output();
-        let log = String::from_utf8_lossy(&output.unwrap().stdout).into_owned();
-        return assert!(log.contains("1 passed"), "{log}");
+    if ran_in_a_process_of_its_own() {
+        return;
     }
     let f = Fixture::gpu();
     let (stream, device) = (&f.stream, f.stream.device());
@@ -164,6 +176,7 @@ fn after_a_hardware_fault_every_call_fails_and_all_can_be_dropped() {
         (stream.upload(&[0; 4]).unwrap(), device.stream().unwrap(), stream.upload(&[0; 4]).unwrap());
     let (event, _pinned) = (stream.record().unwrap(), device.pinned::<u8>(64).unwrap());
     let commands = stream.capture(|| f.add("add", Grid::new(1, 4), &mut data, 1)).unwrap();
+    stream.synchronize().unwrap();
     // SAFETY: it touches no memory.
     unsafe { traps.launch(stream, Grid::new(1, 1), &[]) }.unwrap();
     let first = stream.synchronize().unwrap_err();

@@ -8,6 +8,7 @@ use super::device_ops;
 use crate::Result;
 use crate::describe::is_function;
 use crate::ir::{Attr, Op, Type};
+use crate::passes::check_llvm::called_intrinsic;
 use crate::passes::outline::references;
 use crate::unit::Unit;
 
@@ -30,7 +31,7 @@ const BLACKWELL: Needs = Specific(&[100, 103, 110, 120, 121]);
 const BY_NAME: &[(&str, Needs)] = &[
     ("nvvm.wgmma.", HOPPER),
     ("nvgpu.warpgroup.mma", HOPPER),
-    ("nvvm.setmaxregister", Specific(&[90, 100, 103, 110, 120, 121])),
+    ("nvvm.setmax", Specific(&[90, 100, 103, 110, 120, 121])),
     ("nvvm.tcgen05.", TENSOR_MEMORY),
     ("nvvm.mma.block_scale", Specific(&[120, 121])),
     ("nvvm.mma.sp.block_scale", Specific(&[120, 121])),
@@ -48,6 +49,7 @@ const BY_NAME: &[(&str, Needs)] = &[
     ("nvgpu.mbarrier.try_wait", From(90)),
     ("nvgpu.mbarrier.arrive.expect_tx", From(90)),
     ("nvvm.cluster.", From(90)),
+    ("nvvm.barrier.cluster.", From(90)),
     ("nvvm.read.ptx.sreg.cluster", From(90)),
     ("nvvm.read.ptx.sreg.ncluster", From(90)),
     ("nvvm.read.ptx.sreg.aggr", From(90)),
@@ -131,7 +133,8 @@ fn require(arch: Arch, op: Op, what: impl FnOnce() -> String, needs: Needs) -> R
 fn check_type(arch: Arch, op: Op, ty: Type) -> Result<()> {
     let is_buffer = ty.is_memref() || ty.is_unranked_memref();
     match ty.address_space() {
-        Some(0 | 1 | 3 | 4 | 5 | 101) => {}
+        Some(0 | 1 | 3 | 4 | 5) => {}
+        Some(101) if ty.is_pointer() => {}
         Some(7) => require(arch, op, || "address space 7, a cluster's shared memory,".into(), From(90))?,
         Some(6) if ty.is_pointer() => require(arch, op, || "address space 6, tensor memory,".into(), TENSOR_MEMORY)?,
         None if !is_buffer => {}
@@ -157,6 +160,13 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             if let Some(&(_, needs)) = BY_NAME.iter().find(|(start, _)| name.starts_with(start)) {
                 require(arch, op, || format!("`{name}`"), needs)?;
             }
+        }
+        // An intrinsic's name is nearly always its op's.
+        if let Some(intrinsic) = called_intrinsic(op)
+            && let Some(&(_, needs)) =
+                BY_NAME.iter().find(|(start, _)| intrinsic.trim_start_matches("llvm.").starts_with(start))
+        {
+            require(arch, op, || format!("the intrinsic `{intrinsic}`"), needs)?;
         }
         op.defined_values()
             .into_iter()

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use crate::Result;
 use crate::ir::{Builder, Op, Value};
+use crate::passes::check_llvm::called_intrinsic;
 use crate::unit::Unit;
 
 /// libdevice's name for `f64`, and the op that does the same.
@@ -38,6 +39,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         for op in module.walk() {
             let b = unit.cx.before(op);
             let function = if op.name() == "llvm.frem" { Some("fmod") } else { op.name().strip_prefix("llvm.intr.") };
+            let called = called_intrinsic(op).filter(|name| has_usual_types(op, name));
+            let function = function.or_else(|| called.as_deref()?.split('.').nth(1));
             if let Some(name) = function.filter(|name| *name == "fmod" || LIBRARY.contains(name)) {
                 let result = per_lane(b, op, &mut |args| call_library(b, module, &mut declared, name, args));
                 op.replace_with(&[result]);
@@ -51,6 +54,18 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether a call by name is one that LLVM's function of that name would take, as an op's verifier has made sure.
+fn has_usual_types(op: Op, name: &str) -> bool {
+    let (&[result], operands) = (op.result_types().as_slice(), op.operands()) else { return false };
+    let (takes_integer, is_binary) =
+        (name.contains(".powi") || name.contains(".ldexp"), name.contains(".pow") || name.contains(".atan2"));
+    let is_usual = |(at, value): (usize, &Value)| match value.ty() {
+        ty if at == 1 && takes_integer => ty.int_width().is_some(),
+        ty => ty == result && ty.element().float_width().is_some(),
+    };
+    operands.len() == 1 + usize::from(takes_integer || is_binary) && operands.iter().enumerate().all(is_usual)
 }
 
 /// The one instruction that an op on `f32` may become if it allows approximate functions.
@@ -71,7 +86,7 @@ fn instruction(callee: &str) -> Option<&'static str> {
 }
 
 /// Applies `scalar` to the operands of `op`, lane by lane if they are vectors.
-fn per_lane(b: Builder<'_>, op: Op, scalar: &mut dyn FnMut(&[Value]) -> Value) -> Value {
+pub(crate) fn per_lane(b: Builder<'_>, op: Op, scalar: &mut dyn FnMut(&[Value]) -> Value) -> Value {
     let ty = op.result(0).ty();
     if !ty.is_vector() {
         return scalar(&op.operands());

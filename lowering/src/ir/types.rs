@@ -37,6 +37,11 @@ impl Type {
         self.int_width().or_else(|| self.float_width()).or(self.is_index().then_some(64))
     }
 
+    /// The type of a complex number's two parts.
+    pub fn complex_part(self) -> Option<Self> {
+        ffi!(mlirTypeIsAComplex(self.0)).then(|| Self(ffi!(mlirComplexTypeGetElementType(self.0))))
+    }
+
     pub fn is_vector(self) -> bool {
         ffi!(mlirTypeIsAVector(self.0))
     }

@@ -1,6 +1,7 @@
 //! Passes and helpers that serve host and device code alike.
 
 mod atomics;
+pub(crate) mod check_llvm;
 pub(crate) mod check_lowered;
 pub(crate) mod legalize_llvm;
 pub(crate) mod normalize;

@@ -17,6 +17,14 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             }
             "memref.atomic_rmw" => super::atomics::expand(cx.before(op), op)?,
             "math.ipowi" => integer_power(cx.before(op), op)?,
+            "math.sincos" => {
+                let (b, x) = (cx.before(op), op.operand(0));
+                let one = |name| b.op(name).operands(&[x]).results(&[x.ty()]).build();
+                let both = ["math.sin", "math.cos"].map(one);
+                both.iter()
+                    .for_each(|one| op.attr("fastmath").into_iter().for_each(|flags| one.set_attr("fastmath", flags)));
+                op.replace_with(&both.map(|one| one.result(0)));
+            }
             "math.clampf" => {
                 let b = cx.before(op);
                 let capped = b.binary("arith.minimumf", op.operand(0), op.operand(2));

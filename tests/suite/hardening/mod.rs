@@ -1,10 +1,12 @@
 //! Nothing that the compiler or the runtime is given ends the process.
 
 mod crashes;
+mod forms;
 mod limits;
 mod mutants;
 mod random;
 mod stored;
+mod verdicts;
 
 use mosaic::compiler::{self, Options, Source};
 

@@ -1,13 +1,11 @@
 //! Valid programs with small changes either compile, or are refused without a crash.
 
-use std::time::Duration;
-
 use mosaic::compiler::{self, Options, Source, Stage};
-use mosaic::{Arch, ErrorKind, Target};
 use regex::Regex;
 
 use super::random::{Random, rounds};
-use crate::support::{self, mlir_files};
+use super::verdicts::Verdicts;
+use crate::support::mlir_files;
 
 const ELEMENTS: &[&str] = &[
     "i1",
@@ -107,8 +105,7 @@ impl Mutator {
 
 #[test]
 fn mutants_never_crash_the_compiler() {
-    let (mutator, mut failures) = (Mutator::new(), Vec::new());
-    let (mut compiled, mut refused) = (0, 0);
+    let (mutator, mut verdicts) = (Mutator::new(), Verdicts::default());
     let parses = |text: &String| match compiler::run_passes(&Source::new("mutant.mlir", text), "", &Options::default())
     {
         Err(error) => error.stage() != Stage::Parse,
@@ -120,24 +117,7 @@ fn mutants_never_crash_the_compiler() {
             let mut tries = (0..8).filter_map(|_| mutator.mutate(&text, &mut random));
             text = tries.find(|mutant| *mutant != text && parses(mutant)).unwrap_or_else(|| text.clone());
         }
-        let target = *random.pick(&[Target::simulated(Arch::SM_90A), Arch::SM_90A.into(), Arch::SM_80.into()]);
-        let options = Options::new(target).time_limit(Duration::from_secs(60)).memory_limit(2 << 30);
-        // A fatal error is an `Err` too, but it costs a thread, and names no line.
-        let is_bad = |error: &compiler::Error| {
-            error.kind() == ErrorKind::Internal
-                || ["was stopped", "LLVM cannot"].iter().any(|text| error.to_string().contains(text))
-        };
-        match compiler::compile(&Source::new("mutant.mlir", &text), &options) {
-            Ok(_) => compiled += 1,
-            Err(error) if is_bad(&error) => {
-                let file = support::path(&format!("../target/mutant-{seed}.mlir"));
-                let _ = std::fs::write(&file, text);
-                failures.push(format!("{} for {target:?}: {}", file.display(), error.diagnostics()[0].message));
-                eprintln!("{}", failures[failures.len() - 1]);
-            }
-            Err(_) => refused += 1,
-        }
+        verdicts.judge(seed, &text, &mut random);
     }
-    println!("{compiled} mutants compiled, and {refused} were refused");
-    assert!(failures.is_empty() && compiled > 0 && refused > 0, "{}", failures.join("\n"));
+    verdicts.finish();
 }

@@ -298,3 +298,22 @@ fn the_low_bits_of_a_float_are_stored_as_bits() {
         check_threads(&thread_kernel("", "", &body), [32, 1], |t| (product(t) & mask) as i64);
     }
 }
+
+#[test]
+fn maths_that_nvptx_has_no_code_for() {
+    let body = "%whole = arith.sitofp %t : i32 to f32
+        %half = arith.constant 0.5 : f32
+        %x = arith.mulf %whole, %half : f32
+        %away = llvm.intr.lround(%x) : (f32) -> i64
+        %even = llvm.intr.llrint(%x) : (f32) -> i64
+        %sine, %cosine = math.sincos %x : f32
+        %is_above = arith.cmpf ogt, %sine, %cosine : f32
+        %rounded = arith.select %is_above, %away, %even : i64
+        %power = llvm.call_intrinsic \"llvm.exp10\"(%half) : (f32) -> f32
+        %three = arith.fptosi %power : f32 to i64
+        %r = arith.muli %rounded, %three : i64";
+    check_threads(&thread_kernel("", "", body), [32, 1], |t| {
+        let x = t as f64 / 2.0;
+        3 * if x.sin() > x.cos() { x.round() } else { x.round_ties_even() } as i64
+    });
+}

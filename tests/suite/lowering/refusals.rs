@@ -46,11 +46,16 @@ fn an_op_that_the_target_lacks_names_the_first_architecture_that_has_it() {
 
 #[test]
 fn a_fatal_error_in_llvm_is_an_error_and_the_next_compile_works() {
-    let call =
-        "llvm.call_intrinsic \"llvm.nvvm.wgmma.fence.sync.aligned\"() : () -> ()\n%r = arith.extsi %t : i32 to i64";
-    let source = thread_kernel("", "", call);
-    let error = compiler::compile(&source, &Options::new(Arch::SM_80)).unwrap_err();
-    assert!(error.stage() == Stage::Llvm && error.to_string().contains("wgmma.fence"), "{error}");
+    // The intrinsic takes any float type, and the back end only some.
+    let call = "%v = llvm.mlir.zero : vector<8xf64>
+        %wide = arith.sitofp %t : i32 to f64
+        %in = vector.insert %wide, %v[0] : f64 into vector<8xf64>
+        %all = llvm.call_intrinsic \"llvm.nvvm.fabs\"(%in) : (vector<8xf64>) -> vector<8xf64>
+        %one = vector.extract %all[0] : f64 from vector<8xf64>
+        %r = arith.fptosi %one : f64 to i64";
+    let error = compiler::compile(&thread_kernel("", "", call), &Options::default()).unwrap_err();
+    assert!(error.stage() == Stage::Llvm && error.to_string().contains("LLVM cannot compile"), "{error}");
+    let source = thread_kernel("", "", "%r = arith.extsi %t : i32 to i64");
     compiler::compile(&source, &Options::default()).unwrap();
 }
 
@@ -110,4 +115,21 @@ fn a_serialised_wgmma_is_a_warning() {
             .any(|warning| warning.contains("warning: the assembler says") && warning.contains("serialized")),
         "{warnings:?}"
     );
+}
+
+#[test]
+fn what_llvm_would_die_of_is_refused_with_its_line() {
+    let pointer = |space: u32| format!("%p = llvm.inttoptr %t : i32 to !llvm.ptr<{space}>");
+    for (body, message) in [
+        ("llvm.call_intrinsic \"llvm.nvvm.wgmma.fence.sync.aligned\"() : () -> ()".into(), "aligned` needs sm_90a"),
+        ("llvm.call_intrinsic \"llvm.x86.sse2.pause\"() : () -> ()".into(), "not supported in a kernel"),
+        ("llvm.fence syncscope(\"cluster\") seq_cst".into(), "sm_80 has no atomics or fences with the scope"),
+        (pointer(4) + " llvm.store %t, %p : i32, !llvm.ptr<4>", "constant memory"),
+        ("llvm.inline_asm has_side_effects \"add $1\", \"r\" %t : (i32) -> ()".into(), "names `$1`"),
+        ("llvm.inline_asm has_side_effects \"\", \"h\" %t : (i32) -> ()".into(), "does not suit its constraint `h`"),
+    ] {
+        let source = thread_kernel("", "", &format!("{body}\n%r = arith.extsi %t : i32 to i64"));
+        let error = compiler::compile(&source, &Options::new(Arch::SM_80)).unwrap_err();
+        assert!(error.diagnostics()[0].message.contains(message) && error.location().unwrap().line == 10, "{error}");
+    }
 }
