@@ -12,7 +12,8 @@ pub(crate) const MOST_DEPTH: usize = 512;
 pub(crate) const MOST_ALIAS_BYTES: usize = 16 << 20;
 /// LLVM makes code for each element of a value, and of a global, so a short type could otherwise ask for any amount.
 const MOST_VALUE_ELEMENTS: u64 = 4096;
-const MOST_GLOBAL_ELEMENTS: u64 = 1 << 24;
+const MOST_INITIAL_ELEMENTS: u64 = 1 << 24;
+const MOST_GLOBAL_ELEMENTS: u64 = 1 << 32;
 const MOST_INTEGER_BITS: u32 = 1024;
 const MOST_AXES: usize = 64;
 
@@ -61,11 +62,16 @@ impl Sizes {
         }
         // A struct may name itself.
         self.0.insert(ty, u64::MAX);
+        let mut part =
+            |part: Type| match part.dialect() == "llvm" || is_number_of_llvm(part.element()) && !part.is_memref() {
+                true => self.of(op, part).map(|size| size.max(1)),
+                false => Err(op.unsupported(format!("an LLVM array or struct cannot hold {part}"))),
+            };
         let size = match (ty.fields(), ty.array()) {
             (Some(fields), _) => {
-                fields.into_iter().try_fold(0, |all: u64, field| Ok(all.saturating_add(self.of(op, field)?.max(1))))?
+                fields.into_iter().try_fold(0, |all: u64, field| Ok(all.saturating_add(part(field)?)))?
             }
-            (_, Some((len, element))) => self.of(op, element)?.max(1).saturating_mul(len),
+            (_, Some((len, element))) => part(element)?.saturating_mul(len),
             _ if ty.is_vector() => self.of(op, ty.element())?.saturating_mul(count(ty)),
             _ if ty.element() != ty => self.of(op, ty.element()).map(|_| 1)?,
             _ => 1,
@@ -74,28 +80,35 @@ impl Sizes {
         Ok(size)
     }
 
-    /// The elements of a global that has a value. One without takes no time, whatever its size.
-    fn of_global(&mut self, op: Op) -> Result<u64> {
+    fn check_global(&mut self, op: Op) -> Result<()> {
         let ty = |name| op.attr(name).and_then(Attr::ty);
-        let has_value = |name| op.attr(name).is_some_and(|value| !value.is_unit());
-        match (op.name(), ty("type"), ty("global_type")) {
-            ("memref.global", Some(ty), _) if has_value("initial_value") => {
-                Ok(self.of(op, ty.element())?.saturating_mul(count(ty)))
+        let has = |name| op.attr(name).is_some_and(|value| !value.is_unit());
+        let (size, has_value) = match (op.name(), ty("type"), ty("global_type")) {
+            ("memref.global", Some(ty), _) => {
+                (self.of(op, ty.element())?.saturating_mul(count(ty)), has("initial_value"))
             }
-            ("llvm.mlir.global", _, Some(ty)) if has_value("value") || op.body().is_some() => self.of(op, ty),
-            _ => Ok(0),
+            ("llvm.mlir.global", _, Some(ty)) => (self.of(op, ty)?, has("value") || op.body().is_some()),
+            _ => return Ok(()),
+        };
+        let (most, what) =
+            if has_value { (MOST_INITIAL_ELEMENTS, "with an initial value ") } else { (MOST_GLOBAL_ELEMENTS, "") };
+        if size > most {
+            let error =
+                over(op, format!("this global is over the limit of {most} elements for one {what}").trim_end().into());
+            return Err(error.with_help("pass the memory as an argument"));
         }
+        Ok(())
     }
+}
+
+fn is_number_of_llvm(ty: Type) -> bool {
+    ty.is_pointer() || ty.int_width().is_some() || matches!(ty.float_width(), Some(16 | 32..))
 }
 
 pub(crate) fn check_types(_: &mut Unit<'_>, root: Op) -> Result<()> {
     let mut sizes = Sizes::default();
     for op in root.walk() {
-        if sizes.of_global(op)? > MOST_GLOBAL_ELEMENTS {
-            let error =
-                over(op, format!("the value of this global is over the limit of {MOST_GLOBAL_ELEMENTS} elements"));
-            return Err(error.with_help("leave it `uninitialized`, or pass the data as an argument"));
-        }
+        sizes.check_global(op)?;
         for ty in op.defined_values().into_iter().map(|value| value.ty()) {
             // Strings and tables are written as such values inside their globals.
             if sizes.of(op, ty)? > MOST_VALUE_ELEMENTS

@@ -30,12 +30,14 @@ struct Definition<'a> {
 
 impl Source {
     pub(crate) fn check_nesting(&self) -> Result<()> {
-        let Some((at, message)) = self.text().and_then(|text| first_excess(text.as_bytes())) else { return Ok(()) };
+        let Some((at, kind, message)) = self.text().and_then(|text| first_excess(text.as_bytes())) else {
+            return Ok(());
+        };
         let before = &self.bytes[..at];
         let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
         let column = 1 + before.iter().rev().take_while(|&&byte| byte != b'\n').count();
         let location = Location { file: self.name.to_string(), line: line as u32, column: column as u32 };
-        Err(Error::new(Stage::Parse, ErrorKind::Limit, Some(location), message))
+        Err(Error::new(Stage::Parse, kind, Some(location), message))
     }
 }
 
@@ -48,10 +50,15 @@ fn end_of(text: &[u8], start: usize, mut test: impl FnMut(u8) -> bool) -> usize 
     end
 }
 
-/// Where the text first goes past a limit, and which.
-fn first_excess(text: &[u8]) -> Option<(usize, String)> {
-    let too_deep =
-        |at| Some((at, format!("regions, types and attributes nest past the limit of {MOST_DEPTH} levels here")));
+/// Where the text first goes past a limit, or has what the parser crashes on.
+fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
+    let too_deep = |at| {
+        Some((
+            at,
+            ErrorKind::Limit,
+            format!("regions, types and attributes nest past the limit of {MOST_DEPTH} levels here"),
+        ))
+    };
     let (mut aliases, mut definition) = (HashMap::<&[u8], Extent>::new(), None::<Definition<'_>>);
     let (mut open, mut at) = (Vec::new(), 0);
     while at < text.len() {
@@ -69,6 +76,13 @@ fn first_excess(text: &[u8]) -> Option<(usize, String)> {
             // These are `<=` and `->`.
             b'<' if text.get(next) == Some(&b'=') => {}
             b'-' if text.get(next) == Some(&b'>') => next += 1,
+            b'<' if text[..at].ends_with(b"array") && text[next..].trim_ascii_start().starts_with(b"index") => {
+                return Some((
+                    at,
+                    ErrorKind::InvalidInput,
+                    "a dense array cannot hold `index`; use `i64` or `i32`".into(),
+                ));
+            }
             bracket @ (b'<' | b'(' | b'[' | b'{') => {
                 open.push(bracket);
                 depth = open.len();
@@ -92,7 +106,11 @@ fn first_excess(text: &[u8]) -> Option<(usize, String)> {
                         so_far.bytes += used.bytes;
                         if so_far.bytes > MOST_ALIAS_BYTES {
                             let limit = MOST_ALIAS_BYTES >> 20;
-                            return Some((at, format!("the aliases in this one expand past the limit of {limit} MiB")));
+                            return Some((
+                                at,
+                                ErrorKind::Limit,
+                                format!("the aliases in this one expand past the limit of {limit} MiB"),
+                            ));
                         }
                     }
                 }

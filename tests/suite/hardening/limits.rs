@@ -74,3 +74,20 @@ fn short_types_that_stand_for_much() {
     assert_over(kernel(&format!("%m: memref<{}f32>", "?x".repeat(65)), ""), "axes is over the limit of 64");
     assert_over("memref.global @g : memref<100000x100000xf32> = dense<1.0>", "limit of 16777216 elements");
 }
+
+#[test]
+fn what_fuzzing_has_found() {
+    let global = |ty: &str| {
+        format!("gpu.module @m {{ llvm.mlir.global internal @g() {{addr_space = 3 : i32}} : !llvm.array<{ty}> }}")
+    };
+    for (text, message) in [
+        (global("4 x array<4 x complex<f32>>"), "cannot hold complex<f32>"),
+        (global("4 x f4E2M1FN"), "cannot hold f4E2M1FN"),
+        (global("4 x array<9223372036854775807 x f32>"), "limit of 4294967296 elements"),
+        ("module attributes {a.b = array<index: 1>} {}".into(), "cannot hold `index`"),
+        (kernel("%z: complex<tf32>", ""), "complex<tf32> is not supported"),
+    ] {
+        let error = compiler::compile(&Source::new("found.mlir", text), &Options::default()).unwrap_err();
+        assert!(error.diagnostics()[0].message.contains(message) && error.location().is_some(), "{error}");
+    }
+}
