@@ -3,8 +3,14 @@
 CLI := cargo run --quiet --bin mosaic-cli --
 MATURIN := .venv/bin/maturin build --manifest-path bindings/python/Cargo.toml --compatibility linux --auditwheel skip
 DEMO := tests/cases/run/saxpy.mlir
+PROFILE ?= release
 
-.PHONY: demo test aot-test python-test python-lint wheel setup python-setup
+# One MLIR for the three crates that look for it: the user's own, or else the one that `setup` installs.
+export MLIR_SYS_220_PREFIX := $(shell scripts/setup.sh --prefix)
+export TABLEGEN_220_PREFIX ?= $(MLIR_SYS_220_PREFIX)
+export LLVM_SYS_221_PREFIX ?= $(MLIR_SYS_220_PREFIX)
+
+.PHONY: dist install-test surface surface-test demo test aot-test python-test python-lint wheel setup python-setup
 
 ## Installs what is missing, builds, then compiles saxpy, runs it on the GPU or the simulator, and checks it.
 demo: setup
@@ -40,7 +46,25 @@ python-lint: python-setup
 
 ## Builds the Python package into target/wheels.
 wheel: python-setup
-	$(MATURIN) --release
+	@scripts/setup.sh --notices
+	scripts/notices.py mosaic-python >bindings/python/mosaic/NOTICES.txt
+	$(MATURIN) --profile $(PROFILE)
+
+## Builds an archive of the command line and the C library into target/dist.
+dist:
+	PROFILE=$(PROFILE) scripts/dist.sh
+
+## Installs the last commit in every way, and runs each without the checkout.
+install-test: setup
+	PROFILE=$(PROFILE) scripts/check-install.sh
+
+## Rewrites the listings of what is public.
+surface: setup
+	scripts/surface.py --write
+
+## Fails if what is public differs from those listings.
+surface-test: setup
+	scripts/surface.py
 
 python-setup:
 	@scripts/setup.sh --python

@@ -17,8 +17,9 @@ fn variable(name: &str) -> Option<PathBuf> {
 fn find(folder: &Path, candidates: &[&str]) -> Result<PathBuf, String> {
     let path = candidates.iter().map(|name| folder.join(name)).find(|path| path.is_file()).ok_or_else(|| {
         format!(
-            "{} is missing. Run `make setup` in Mosaic's repository, or set MOSAIC_NVIDIA_DIR to a CUDA 13 toolkit.",
-            folder.join(candidates[0]).display()
+            "{} is missing. Set MOSAIC_NVIDIA_DIR to a CUDA 13 toolkit, or get it with:\n\n    '{}'",
+            folder.join(candidates[0]).display(),
+            Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("scripts/setup.sh").display()
         )
     })?;
     println!("cargo:rerun-if-changed={}", path.display());

@@ -11,7 +11,7 @@ mod scalar;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use mosaic::compiler;
 
 use crate::commands::{cache, compile, doctor, inspect, opt, profile, run};
@@ -44,6 +44,12 @@ enum Command {
     Cache(cache::Args),
     /// Report the toolchain, the driver and the cards, and what to do about anything missing
     Doctor,
+    /// Print the script that lets a shell complete this command
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -55,6 +61,12 @@ fn main() -> ExitCode {
         Command::Inspect(args) => inspect::main(&args),
         Command::Cache(args) => cache::main(&args),
         Command::Doctor => doctor::main(),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write, as into a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mosaic-cli", &mut script);
+            files::print(script)
+        }
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     if is_closed_pipe(&error) {

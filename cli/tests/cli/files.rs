@@ -105,7 +105,7 @@ fn pipes_and_descriptors_are_written_in_place() {
 fn a_full_disk_is_an_error_and_a_closed_pipe_is_a_quiet_exit() {
     let scratch = Scratch::new();
     let closed = || std::io::pipe().unwrap().1;
-    for args in ["compile kernel.mlir", "opt kernel.mlir", "doctor"] {
+    for args in ["compile kernel.mlir", "opt kernel.mlir", "completions bash", "doctor"] {
         let full = File::options().write(true).open("/dev/full").unwrap();
         Ran::from(scratch.command(args).stdout(full)).fails(1, &["No space left"]);
         Ran::from(scratch.command(args).stdout(closed())).text();
