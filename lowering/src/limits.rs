@@ -14,6 +14,8 @@ pub(crate) const MOST_ALIAS_BYTES: usize = 16 << 20;
 const MOST_VALUE_ELEMENTS: u64 = 4096;
 const MOST_INITIAL_ELEMENTS: u64 = 1 << 24;
 const MOST_GLOBAL_ELEMENTS: u64 = 1 << 32;
+/// So no size in bytes overflows.
+const MOST_MEMREF_ELEMENTS: u64 = 1 << 44;
 const MOST_INTEGER_BITS: u32 = 1024;
 const MOST_AXES: usize = 64;
 
@@ -59,6 +61,9 @@ impl Sizes {
         }
         if ty.shape().len() > MOST_AXES {
             return Err(over(op, format!("a type of {} axes is over the limit of {MOST_AXES}", ty.shape().len())));
+        }
+        if ty.is_memref() && count(ty) > MOST_MEMREF_ELEMENTS {
+            return Err(over(op, format!("{ty} is over the limit of {MOST_MEMREF_ELEMENTS} elements")));
         }
         // A struct may name itself.
         self.0.insert(ty, u64::MAX);

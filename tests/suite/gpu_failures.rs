@@ -130,24 +130,11 @@ fn a_failed_bounds_check() {
     }
 }
 
-/// Runs the calling test again in a new process, unless this is that process.
-fn ran_in_a_process_of_its_own() -> bool {
-    const CHILD: &str = "MOSAIC_TEST_ALONE";
-    if std::env::var_os(CHILD).is_some() {
-        return false;
-    }
-    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-    let output = again.args(["--ignored", "--exact", std::thread::current().name().unwrap()]).env(CHILD, "").output();
-    let log = String::from_utf8_lossy(&output.unwrap().stdout).into_owned();
-    assert!(log.contains("1 passed"), "{log}");
-    true
-}
-
 /// Launches do allocate while another test profiles the process.
 #[test]
 #[ignore = "needs a GPU"]
 fn a_million_launches_all_run_and_keep_no_memory() {
-    if ran_in_a_process_of_its_own() {
+    if support::ran_in_a_process_of_its_own() {
         return;
     }
     let f = Fixture::gpu();
@@ -165,7 +152,7 @@ fn a_million_launches_all_run_and_keep_no_memory() {
 #[test]
 #[ignore = "needs a GPU"]
 fn after_a_hardware_fault_every_call_fails_and_all_can_be_dropped() {
-    if ran_in_a_process_of_its_own() {
+    if support::ran_in_a_process_of_its_own() {
         return;
     }
     let f = Fixture::gpu();

@@ -47,3 +47,16 @@ pub fn check_each(files: &[PathBuf], mut check: impl FnMut(&Path) -> anyhow::Res
         files.iter().filter_map(|file| Some(format!("{}: {:#}", file.display(), check(file).err()?))).collect();
     assert!(failures.is_empty(), "{} of {} failed:\n\n{}", failures.len(), files.len(), failures.join("\n\n"));
 }
+
+/// Runs the calling test again in a new process, unless this is that process.
+pub fn ran_in_a_process_of_its_own() -> bool {
+    const CHILD: &str = "MOSAIC_TEST_ALONE";
+    if std::env::var_os(CHILD).is_some() {
+        return false;
+    }
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = again.args(["--include-ignored", "--exact", std::thread::current().name().unwrap()]).env(CHILD, "").output();
+    let log = String::from_utf8_lossy(&output.unwrap().stdout).into_owned();
+    assert!(log.contains("1 passed"), "{log}");
+    true
+}

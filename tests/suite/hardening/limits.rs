@@ -85,6 +85,7 @@ fn what_fuzzing_has_found() {
         (global("4 x f4E2M1FN"), "cannot hold f4E2M1FN"),
         (global("4 x array<9223372036854775807 x f32>"), "limit of 4294967296 elements"),
         ("module attributes {a.b = array<index: 1>} {}".into(), "cannot hold `index`"),
+        (kernel("", "%s = memref.alloc() : memref<9223372036854775807xi32, 3>"), "limit of 17592186044416 elements"),
         (kernel("%z: complex<tf32>", ""), "complex<tf32> is not supported"),
     ] {
         let error = compiler::compile(&Source::new("found.mlir", text), &Options::default()).unwrap_err();

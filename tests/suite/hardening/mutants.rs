@@ -105,7 +105,8 @@ impl Mutator {
 
 #[test]
 fn mutants_never_crash_the_compiler() {
-    let (mutator, mut verdicts) = (Mutator::new(), Verdicts::default());
+    let Some(mut verdicts) = Verdicts::new() else { return };
+    let mutator = Mutator::new();
     let parses = |text: &String| match compiler::run_passes(&Source::new("mutant.mlir", text), "", &Options::default())
     {
         Err(error) => error.stage() != Stage::Parse,

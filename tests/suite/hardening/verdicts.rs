@@ -15,6 +15,13 @@ pub struct Verdicts {
 }
 
 impl Verdicts {
+    /// `None` if the test has run in a process of its own, where each fork need not wait for other tests' compiles. A
+    /// longer search stays here, to print as it goes.
+    pub fn new() -> Option<Self> {
+        let is_search = std::env::var_os("MOSAIC_FUZZ_SCALE").is_some();
+        (is_search || !crate::support::ran_in_a_process_of_its_own()).then(Self::default)
+    }
+
     pub fn judge(&mut self, seed: u64, text: &str, random: &mut Random) {
         let hopper = [Target::simulated(Arch::SM_90A), Arch::SM_90A.into()];
         let target = *random.pick(&[hopper[0], hopper[0], hopper[1], Arch::SM_75.into(), Arch::SM_80.into()]);
