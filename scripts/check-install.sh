@@ -57,7 +57,7 @@ built=$CARGO_TARGET_DIR/${PROFILE/#dev/debug}
 sed -n '/^```rust/,/^```$/{/^```$/q;/^```/!p}' "$checkout/README.md" | new_crate readme true
 
 if wants missing; then
-    if without_llvm cargo build --manifest-path readme/Cargo.toml --target-dir missing 2>missing.log; then exit 1; fi
+    if without_llvm cargo build --manifest-path readme/Cargo.toml --profile "$PROFILE" 2>missing.log; then exit 1; fi
     grep -q "scripts/setup.sh' --global" missing.log || { cat missing.log; exit 1; }
     passed "with no MLIR, the build names the command that gets it"
 fi

@@ -27,7 +27,11 @@ def crates(packages: list[str]) -> Iterator[tuple[str, str]]:
             continue
         files = sorted(Path(crate["manifest_path"]).parent.iterdir())
         starts = ("LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE")
-        texts = [file.read_text(errors="replace") for file in files if file.is_file() and file.name.upper().startswith(starts)]
+        texts = [
+            file.read_text(errors="replace")
+            for file in files
+            if file.is_file() and file.name.upper().startswith(starts)
+        ]
         for text in texts or [f"Licensed under {crate['license']}. See {crate['repository']}."]:
             yield f"{crate['name']} {crate['version']} ({crate['license']})", text
 

@@ -25,7 +25,9 @@ AUTOMATIC = re.compile(r" !?(Send|Sync) for ")
 
 def output(*command: str | Path) -> str:
     # The help shows the values of Mosaic's variables.
-    environment = {name: value for name, value in os.environ.items() if name not in ("MOSAIC_DEVICE", "MOSAIC_SIM_SEED")}
+    environment = {
+        name: value for name, value in os.environ.items() if name not in ("MOSAIC_DEVICE", "MOSAIC_SIM_SEED")
+    }
     return subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 

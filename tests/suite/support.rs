@@ -55,7 +55,8 @@ pub fn ran_in_a_process_of_its_own() -> bool {
         return false;
     }
     let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-    let output = again.args(["--include-ignored", "--exact", std::thread::current().name().unwrap()]).env(CHILD, "").output();
+    let output =
+        again.args(["--include-ignored", "--exact", std::thread::current().name().unwrap()]).env(CHILD, "").output();
     let log = String::from_utf8_lossy(&output.unwrap().stdout).into_owned();
     assert!(log.contains("1 passed"), "{log}");
     true

@@ -1,7 +1,7 @@
-//! In a build with the compiler, says what to do if MLIR 22 cannot be found.
+//! Says what to do if MLIR 22 cannot be found. The crates that bind MLIR fail with messages that name no remedy.
 //!
-//! The crates that bind MLIR fail with messages that name no remedy. Cargo starts with what most depends on, so here, at
-//! the root of Mosaic's crates, this is heard before they are.
+//! Cargo starts with what most depends on. So that this is heard first, `mosaic-abi`, which all of Mosaic's crates need,
+//! depends on it in a build with the compiler.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -28,7 +28,7 @@ fn check(name: &str) -> Result<(), String> {
 
 fn main() -> ExitCode {
     println!("cargo:rerun-if-changed=build.rs");
-    let is_needed = env::var_os("CARGO_FEATURE_NEEDS_MLIR").is_some() && env::var_os("DOCS_RS").is_none();
+    let is_needed = env::var_os("DOCS_RS").is_none();
     let Some(Err(cause)) = is_needed.then(|| PREFIXES.into_iter().try_for_each(check)) else {
         return ExitCode::SUCCESS;
     };

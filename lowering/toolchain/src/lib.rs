@@ -1,0 +1,1 @@
+//! This crate is only its build script.
