@@ -3,6 +3,7 @@
 # nvPTXCompiler, libdevice and ptxas from NVIDIA's wheels. Does nothing when all of it is there.
 #
 #   --python    also puts the Python package's build and test tools into `.venv`
+#   --browser   also installs Chromium, in which the profile's page is tested
 #   --notices   also gets NVIDIA's licence, for a build that is to be passed on
 #   --global    also tells cargo, in your own `config.toml`, where MLIR is, for `cargo install` and dependent crates
 #   --prefix    only prints where MLIR is, or will be
@@ -20,10 +21,11 @@ is_mlir_22() { [ -f "$1/include/mlir-c/IR.h" ] && [[ $("$1/bin/llvm-config" --ve
 
 on_path=$(llvm-config --prefix 2>/dev/null) && is_mlir_22 "$on_path" || on_path=
 llvm=${MLIR_SYS_220_PREFIX:-${on_path:-$packaged}}
-python='' global=''
+python='' browser='' global=''
 for option in "$@"; do
     case $option in
         --python) python=yes ;;
+        --browser) browser=yes ;;
         --notices) nvidia_files+=(License.txt) ;;
         --global) global=yes ;;
         --prefix) echo "$llvm"; exit ;;
@@ -76,6 +78,7 @@ install_packages() {
     has_nvidia_files || python3 -m pip --version >/dev/null 2>&1 || wanted+=(python3-pip ca-certificates)
     command -v python3 >/dev/null || wanted+=(python3)
     [ -z "$python" ] || wanted+=(python3-venv ca-certificates)
+    [ -z "$browser" ] || command -v "${MOSAIC_CHROMIUM:-chromium}" >/dev/null || wanted+=(chromium fonts-dejavu-core)
 
     if ! command -v apt-get >/dev/null; then
         is_mlir_22 "$llvm" || die "there is no apt-get. Install MLIR 22 and set MLIR_SYS_220_PREFIX."

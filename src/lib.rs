@@ -65,6 +65,10 @@ pub mod prelude {
 }
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/profiling.md")]
+mod profiling_manual {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/command-buffers.md")]
 mod command_buffers_manual {}
 

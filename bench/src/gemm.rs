@@ -76,7 +76,7 @@ pub fn normal(stream: &Stream, random: &mut fastrand::Rng, shape: [usize; 2]) ->
         .reshape(shape)?)
 }
 
-pub fn time(stream: &Stream, mut launch: impl FnMut() -> Result<()>) -> Result<Duration> {
+fn time(stream: &Stream, mut launch: impl FnMut() -> Result<()>) -> Result<Duration> {
     // The first launch hides the host's time for the others.
     launch()?;
     let start = stream.record()?;

@@ -3,49 +3,48 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use mosaic::Engine;
 use mosaic::compiler::Options;
-use mosaic::profile::{ProfileOptions, Profiler};
-use mosaic::runtime::Device;
+use mosaic::profile::{self, Method, ProfileOptions, Profiler};
+use mosaic::runtime::{Buffer, Device};
+use mosaic::{Engine, bf16};
 
 use crate::gemm::example::kernels::Config;
 use crate::gemm::example::launch::Gemm;
-use crate::gemm::{normal, time};
+use crate::gemm::normal;
 use crate::measure::{Target, medians, report};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 21;
+const BATCH: u32 = 10;
 
 pub fn run() -> Result<bool> {
     let device = Device::cuda(0)?;
-    let load = |regions| {
-        Gemm::load(&Engine::with_options(&device, Options::new(device.target()).regions(regions)), Config::HOPPER)
-    };
-    let (stream, timed, plain) = (device.stream()?, load(true)?, load(false)?);
-    let (mut random, mut all_met) = (fastrand::Rng::with_seed(1), true);
+    let engine = |regions| Engine::with_options(&device, Options::new(device.target()).regions(regions));
+    let (timed, plain) = (Gemm::load(&engine(true), Config::HOPPER)?, Gemm::load(&engine(false), Config::HOPPER)?);
+    let (stream, mut random, mut all_met) = (device.stream()?, fastrand::Rng::with_seed(1), true);
     for size in [2048, 4096, 8192] {
-        let (a, b) = (normal(&stream, &mut random, [size; 2])?, normal(&stream, &mut random, [size; 2])?);
-        let (mut first, mut second) = (stream.zeros([size; 2])?, stream.zeros([size; 2])?);
-        let batch = |gemm: &Gemm, c: &mut mosaic::runtime::Buffer<_, 2>| -> Result<Duration> {
-            time(&stream, || gemm.launch(&stream, a.view(), b.view(), c.view_mut()))
-        };
-        // CUPTI slows every kernel a little, so the side with regions alone runs under the profiler.
-        let mut passes = 0;
-        let mut with_regions = || {
-            let options = ProfileOptions::default().region_blocks(usize::MAX).region_launches(1);
-            let profiler = Profiler::with_options(&device, options)?;
-            let time = batch(&timed, &mut first)?;
-            if passes == 0 {
-                let profile = profiler.finish()?;
-                ensure!(profile.warnings().is_empty(), "{profile}");
-                passes = profile.regions().iter().map(|region| region.passes).sum();
+        // The same random rows over and over: what matters is that the tensor cores draw their usual power.
+        let mut matrix = || -> Result<Buffer<bf16, 2>> {
+            let (rows, mut matrix) = (normal(&stream, &mut random, [128, size])?, stream.zeros([size; 2])?);
+            for start in (0..size).step_by(128) {
+                stream.copy(&mut matrix.view_mut().slice(0, start..start + 128)?, &rows)?;
             }
-            Ok(time)
+            Ok(matrix)
         };
-        let [on, off] = medians(ROUNDS, [&mut with_regions, &mut || batch(&plain, &mut second)])?;
-        ensure!(passes > 0 && stream.download(&first)? == stream.download(&second)?, "regions changed the product");
+        let (a, b, mut first, mut second) = (matrix()?, matrix()?, stream.zeros([size; 2])?, stream.zeros([size; 2])?);
+        let time = |gemm: &Gemm, c: &mut Buffer<bf16, 2>| -> Result<Duration> {
+            let batch = || (0..BATCH).try_for_each(|_| gemm.launch(&stream, a.view(), b.view(), c.view_mut()));
+            let measured = profile::measure(&stream, batch)?;
+            ensure!(measured.method == Method::Cupti, "CUPTI gave no time");
+            Ok(measured.time / BATCH)
+        };
+        let profiler = Profiler::with_options(&device, ProfileOptions::default().region_blocks(usize::MAX))?;
+        let [on, off] = medians(ROUNDS, [&mut || time(&timed, &mut first), &mut || time(&plain, &mut second)])?;
+        let profile = profiler.finish()?;
+        let passes = profile.regions().iter().map(|region| region.passes).sum::<usize>() / 2;
+        ensure!(passes > 0 && profile.warnings().is_empty(), "{profile}");
+        ensure!(stream.download(&first)? == stream.download(&second)?, "regions changed the product");
         let details = format!("{:.1} and {:.1} µs, {passes} passes, on {}", 1e6 * on, 1e6 * off, device.info().name);
-        let target = if size >= 4096 { Target::AtMost(1.05) } else { Target::None };
-        all_met &= report(&format!("GEMM {size}³ profiled / not profiled"), on / off, target, &details);
+        all_met &= report(&format!("GEMM {size}³ with regions / without"), on / off, Target::AtMost(1.05), &details);
     }
     Ok(all_met)
 }

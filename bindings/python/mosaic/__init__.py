@@ -4,7 +4,7 @@
 Import the one you need.
 """
 
-from . import kernels
+from . import kernels, profile
 from ._errors import ArgumentError, CompileError, Error
 from ._native import VERSION as __version__
 from ._native import Function, Grid, Kernel, Parameter, Program, compile, load, synchronize
@@ -22,5 +22,6 @@ __all__ = [
     "compile",
     "kernels",
     "load",
+    "profile",
     "synchronize",
 ]

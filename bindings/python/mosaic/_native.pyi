@@ -1,5 +1,6 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, Self, final
 
 __all__ = [
@@ -9,10 +10,19 @@ __all__ = [
     "Kernel",
     "Kernels",
     "Parameter",
+    "Profile",
+    "Profiler",
     "Program",
     "compile",
     "load",
+    "load_cupti",
+    "measure",
+    "pop_range",
     "program_count",
+    "push_range",
+    "set_context_name",
+    "set_device_name",
+    "set_stream_name",
     "synchronize",
     "xla_counts",
     "xla_handler",
@@ -113,6 +123,7 @@ def compile(
     opt_level: int = 3,
     fast_math: bool = False,
     line_info: bool = False,
+    regions: bool = False,
     time_limit: float | None = None,
     memory_limit: int | None = None,
 ) -> Program:
@@ -171,3 +182,30 @@ class Kernels:
     def decode_attention(
         q: object, k: object, v: object, lengths: object, scale: float | None, out: object, stream: object
     ) -> None: ...
+
+# `mosaic.profile` wraps and documents the rest.
+@final
+class Profiler:
+    def __new__(cls, device: str | None, limits: Sequence[int | None]) -> Self: ...
+    def finish(self) -> Profile: ...
+
+@final
+class Profile:
+    def text(self) -> str: ...
+    def chrome_trace(self) -> str: ...
+    def html(self) -> str: ...
+    def facts(self) -> tuple[bool, int, int, list[str]]: ...
+    def kernels(self) -> list[tuple[Any, ...]]: ...
+    def regions(self) -> list[tuple[Any, ...]]: ...
+    def activities(self) -> list[tuple[Any, ...]]: ...
+    def accesses(self) -> list[tuple[Any, ...]]: ...
+
+def measure(
+    work: Callable[[], object], device: str | None, stream: object
+) -> tuple[float, Literal["cupti", "events", "simulator"]]: ...
+def push_range(name: str) -> None: ...
+def pop_range() -> None: ...
+def set_stream_name(name: str, device: str | None, stream: object) -> None: ...
+def set_device_name(name: str, device: str | None) -> None: ...
+def set_context_name(name: str, device: str | None) -> None: ...
+def load_cupti(path: str | PathLike[str] | None) -> Path: ...

@@ -7,6 +7,7 @@ mod grid;
 mod kernel;
 mod kernels;
 mod placement;
+mod profile;
 mod program;
 mod xla;
 
@@ -17,6 +18,10 @@ mod _native {
         grid::Grid,
         kernel::{Function, Kernel, Parameter},
         kernels::Kernels,
+        profile::{
+            Profile, Profiler, load_cupti, measure, pop_range, push_range, set_context_name, set_device_name,
+            set_stream_name,
+        },
         program::{Program, compile, load, program_count, synchronize},
         xla::{xla_counts, xla_handler, xla_launch, xla_platform},
     };

@@ -17,7 +17,7 @@ use crate::kernel::{Code, Function, Kernel};
 pub struct Program(pub Code);
 
 /// The place that `device` names, and what runs there. This makes no CUDA context, which would take GPU memory.
-fn choose(device: Option<&str>) -> Result<(Place, Target)> {
+pub fn choose(device: Option<&str>) -> Result<(Place, Target)> {
     let ordinal = match device.map_or_else(DeviceChoice::from_env, str::parse)?.resolve() {
         DeviceChoice::Cuda(ordinal) => ordinal,
         _ => return Ok((Place::Host, Device::simulator(SimOptions::default()).target())),
@@ -37,7 +37,7 @@ fn choose_cache(name: &str) -> Result<Arc<Cache>> {
 #[pyfunction]
 #[pyo3(signature = (
     text, *, name="kernel.mlir", device=None, cache="all", opt_level=3, fast_math=false, line_info=false,
-    time_limit=None, memory_limit=None
+    regions=false, time_limit=None, memory_limit=None
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn compile(
@@ -48,6 +48,7 @@ pub fn compile(
     opt_level: i64,
     fast_math: bool,
     line_info: bool,
+    regions: bool,
     time_limit: Option<f64>,
     memory_limit: Option<usize>,
 ) -> PyResult<Program> {
@@ -63,7 +64,8 @@ pub fn compile(
     let time_limit = time_limit.map_err(|error| Failure::invalid(error).context("`time_limit`"))?;
     let (home, artifact) = py.detach(|| -> Result<_> {
         let (home, target) = choose(device)?;
-        let options = Options::new(target).opt_level(opt_level).fast_math(fast_math).line_info(line_info);
+        let options =
+            Options::new(target).opt_level(opt_level).fast_math(fast_math).line_info(line_info).regions(regions);
         let options = time_limit.into_iter().fold(options, Options::time_limit);
         let options = memory_limit.into_iter().fold(options, Options::memory_limit);
         let compiled = choose_cache(cache)?.compile(&source, &options);

@@ -40,6 +40,10 @@ struct Choices {
     region_capacity: Option<usize>,
 }
 
+fn is_standard_output(path: &Path) -> bool {
+    files::is_standard(path) || ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&path)
+}
+
 impl Choices {
     fn options(&self) -> ProfileOptions {
         let options = self.region_blocks.into_iter().fold(ProfileOptions::default(), ProfileOptions::region_blocks);
@@ -54,7 +58,9 @@ impl Choices {
         let written: Vec<&Path> = self.outputs().chain(run.outputs()).collect();
         for (index, path) in self.outputs().enumerate() {
             let is_same = |other: &Path| {
-                files::is_same_file(path, other) || std::path::absolute(path).ok() == std::path::absolute(other).ok()
+                files::is_same_file(path, other)
+                    || is_standard_output(path) && is_standard_output(other)
+                    || std::path::absolute(path).ok() == std::path::absolute(other).ok()
             };
             if run.inputs().any(|input| files::is_same_file(path, input)) {
                 return Err(bad_usage(&format!("{} is an input, and would be overwritten", path.display())));
@@ -70,11 +76,11 @@ impl Choices {
     fn write(&self, profile: &Profile, run: &run::Args) -> Result<()> {
         let mut forms = [(&self.trace, Profile::chrome_trace as fn(&Profile) -> String), (&self.html, Profile::html)];
         // Files come first, so that a closed pipe costs none of them.
-        forms.sort_by_key(|(path, _)| path.as_deref().is_some_and(files::is_standard));
+        forms.sort_by_key(|(path, _)| path.as_deref().is_some_and(is_standard_output));
         for (path, form) in forms {
             path.iter().try_for_each(|path| files::write(path, form(profile).as_bytes()))?;
         }
-        if self.outputs().chain(run.outputs()).any(files::is_standard) {
+        if self.outputs().chain(run.outputs()).any(is_standard_output) {
             files::say(profile);
             return Ok(());
         }
@@ -89,7 +95,7 @@ pub fn main(Args { run, choices }: &Args) -> Result<()> {
         Cupti::load_from(path)?;
     }
     let profiler = Profiler::with_options(&job.device, choices.options())?;
-    let outcome = job.run(!choices.no_regions, choices.outputs().any(files::is_standard));
+    let outcome = job.run(!choices.no_regions, choices.outputs().any(is_standard_output));
     match (outcome, profiler.finish()) {
         (Ok(()), profile) => choices.write(&profile?, run),
         (Err(error), _) if files::is_closed_pipe(&error) && choices.outputs().next().is_some() => {

@@ -32,7 +32,7 @@ pub(super) fn profile(session: &Session, traced: Option<(Collected, u64)>) -> Re
     };
     let found = match traced {
         Some((Collected { records, dropped, .. }, origin)) => {
-            let (count, found) = (records.len(), from_cupti(session, &seen, records, origin));
+            let (count, found) = (records.len(), from_cupti(&seen, records, origin));
             profile.dropped_records += dropped + (count - found.len()) as u64;
             found
         }
@@ -78,6 +78,9 @@ fn add_activities(profile: &mut Profile, session: &Session, found: Vec<Found>) -
                 (run.regions, longest) = (decoded.spans, decoded.longest.max(longest));
             }
         }
+        if activity.device != session.device.info().ordinal {
+            profile.other_devices.entry(activity.device).or_insert_with(|| Name::of_device(activity.device));
+        }
         profile.activities.push(activity);
     }
     if profile.dropped_regions > 0 {
@@ -113,13 +116,14 @@ fn from_simulator(session: &Session, simulated: Vec<Simulated>) -> Vec<Found> {
         let key = StreamKey::Ours(stream.as_ref().map_or(std::ptr::null(), Arc::as_ptr));
         let (stream_number, stream) = streams.get(key, || stream.map_or("default stream".into(), |name| name.get()));
         let (start, duration) = (start - session.start, end - start);
-        let activity = Activity { work, stream, start, duration, in_graph, stream_number, correlation: None };
+        let activity =
+            Activity { work, device: 0, stream, start, duration, in_graph, stream_number, correlation: None };
         (activity, stamp, Some(Multiprocessor::H100))
     };
     simulated.into_iter().map(convert).collect()
 }
 
-fn from_cupti(session: &Session, seen: &Seen, records: Vec<Record>, origin: u64) -> Vec<Found> {
+fn from_cupti(seen: &Seen, records: Vec<Record>, origin: u64) -> Vec<Found> {
     let submission = |record: &Record| seen.submissions.get(&record.correlation);
     // Another library's work on a stream that we have used gets that stream's name too.
     let direct = records.iter().filter(|record| !record.in_graph);
@@ -129,10 +133,7 @@ fn from_cupti(session: &Session, seen: &Seen, records: Vec<Record>, origin: u64)
         let (ours, Place { device, stream, .. }) = (submission(&record), record.place);
         let (stream_number, stream) = match ours.map(|it| &it.stream).or(named.get(&record.place).copied()) {
             Some(name) => streams.get(StreamKey::Ours(Arc::as_ptr(name)), || name.get()),
-            None => streams.get(StreamKey::Foreign(record.place), || match device as usize {
-                own if own == session.device.info().ordinal => format!("stream {stream}"),
-                other => format!("stream {stream} of cuda:{other}"),
-            }),
+            None => streams.get(StreamKey::Foreign(record.place), || format!("stream {stream}")),
         };
         let launched = ours.and_then(|it| it.kernel.as_ref());
         if let Work::Kernel(run) = &mut record.work {
@@ -143,6 +144,7 @@ fn from_cupti(session: &Session, seen: &Seen, records: Vec<Record>, origin: u64)
         }
         let activity = Activity {
             work: record.work,
+            device: device as usize,
             stream,
             start: Duration::from_nanos(record.start.saturating_sub(origin)),
             duration: Duration::from_nanos(record.end - record.start),

@@ -1,5 +1,6 @@
 //! What a profile holds.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,8 @@ use crate::{AccessPattern, Grid};
 pub struct Profile {
     pub(super) device: String,
     pub(super) context: String,
+    /// The names of the devices that worked beside the profiler's own.
+    pub(super) other_devices: BTreeMap<usize, String>,
     pub(super) is_simulated: bool,
     pub(super) activities: Vec<Activity>,
     pub(super) ranges: Vec<HostRange>,
@@ -83,6 +86,8 @@ pub struct HostRange {
 pub struct Activity {
     /// What it was.
     pub work: Work,
+    /// The device's number, as in `cuda:0`.
+    pub device: usize,
     /// The stream's name.
     pub stream: Arc<str>,
     /// When the device started it.
@@ -209,6 +214,11 @@ pub(super) fn spill_bytes(resources: Resources) -> usize {
 }
 
 impl Work {
+    /// The kernel's name, or words such as `copy to the host`.
+    pub fn name(&self) -> &str {
+        self.label().1
+    }
+
     /// Its category in a trace, and its name there.
     pub(super) fn label(&self) -> (&'static str, &str) {
         match self {

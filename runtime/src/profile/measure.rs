@@ -1,8 +1,11 @@
 //! The device time of a closure.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::cupti::activity::{ActivityTrace, Collected};
+use super::cupti::callbacks::refuse_inside;
+use super::cupti::records::Record;
 use crate::{Error, Stream};
 
 /// More records than this are not kept, and events serve.
@@ -34,6 +37,7 @@ pub enum Method {
 ///
 /// It uses CUPTI, and events where that is missing or another profiler holds it.
 pub fn measure<E: From<Error>>(stream: &Stream, work: impl FnOnce() -> Result<(), E>) -> Result<Measurement, E> {
+    refuse_inside("measure")?;
     stream.refuse_while_recording("measure")?;
     stream.synchronize()?;
     let cuda = stream.device().as_cuda();
@@ -58,8 +62,8 @@ pub fn measure<E: From<Error>>(stream: &Stream, work: impl FnOnce() -> Result<()
 /// How long anything of the stream was running, or `None` if the records cannot tell.
 fn busy_time(Collected { mut records, dropped, .. }: Collected, stream: (u32, u32)) -> Option<Duration> {
     // The branches of a graph run on streams of the driver's own, and share the number of the call that launched it.
-    let is_on_stream = |record: &super::cupti::records::Record| (record.place.context, record.place.stream) == stream;
-    let calls: std::collections::HashSet<u32> =
+    let is_on_stream = |record: &Record| (record.place.context, record.place.stream) == stream;
+    let calls: HashSet<u32> =
         records.iter().filter(|record| record.in_graph && is_on_stream(record)).map(|it| it.correlation).collect();
     records.retain(|record| is_on_stream(record) || calls.contains(&record.correlation));
     let is_whole = dropped == 0 && !records.is_empty() && records.iter().all(|record| record.is_complete());

@@ -12,6 +12,7 @@ use mosaic_ranges::{RangeKind, Recording, Span, is_heard, range};
 use smallvec::SmallVec;
 
 use super::cupti::activity::ActivityTrace;
+use super::cupti::callbacks::refuse_inside;
 use super::regions::RegionBuffers;
 use super::{Callback, CallbackTrace, Profile, Work, assemble};
 use crate::backend::Handle;
@@ -118,6 +119,7 @@ impl Profiler {
 
     /// Waits for the device, and starts.
     pub fn with_options(device: &Device, options: ProfileOptions) -> Result<Self> {
+        refuse_inside("start a profiler")?;
         device.synchronize()?;
         let activity = (!device.is_simulator()).then(|| ActivityTrace::start(options.records)).transpose()?;
         let (origin, start) = (activity.as_ref().map(|trace| trace.cupti().now()).transpose()?, Instant::now());
@@ -134,6 +136,7 @@ impl Profiler {
 
     /// Waits for the device, and gives what was recorded. Wait for any other device first.
     pub fn finish(mut self) -> Result<Profile> {
+        refuse_inside("finish a profiler")?;
         self.session.device.synchronize()?;
         let (session, traces) = (self.session.clone(), self.traces.take());
         drop(self);

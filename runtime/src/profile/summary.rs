@@ -50,11 +50,11 @@ pub struct RegionSummary {
 }
 
 /// The entry for `key`, in a list that keeps the order of first appearance.
-pub(super) fn entry<'a, K: Eq + std::hash::Hash, T>(
-    (list, index): &'a mut (Vec<T>, HashMap<K, usize>),
+pub(super) fn entry<K: Eq + std::hash::Hash, T>(
+    (list, index): &mut (Vec<T>, HashMap<K, usize>),
     key: K,
     new: impl FnOnce() -> T,
-) -> &'a mut T {
+) -> &mut T {
     let at = *index.entry(key).or_insert(list.len());
     if at == list.len() {
         list.push(new());

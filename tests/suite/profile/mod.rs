@@ -9,7 +9,7 @@ use std::process::Command;
 
 use mosaic::profile::{Profile, ProfileOptions, Profiler};
 use mosaic::runtime::Device;
-use tinyjson::JsonValue;
+use serde_json::Value;
 
 /// Quotes, markup, control characters, and what ends a script or a line of JavaScript.
 const ODD_NAME: &str = "\"a\\b'</script><!--<img src=x>&amp;\n\0\x1b[31m\u{2028}名🙂";
@@ -21,14 +21,14 @@ fn profiled(device: &Device, options: ProfileOptions, work: impl FnOnce()) -> Pr
 }
 
 /// The complete events of a category in its Chrome trace.
-fn events(profile: &Profile, category: &str) -> Vec<JsonValue> {
-    let trace: JsonValue = profile.chrome_trace().parse().unwrap();
-    let all = trace["traceEvents"].get::<Vec<_>>().unwrap().iter();
+fn events(profile: &Profile, category: &str) -> Vec<Value> {
+    let trace: Value = profile.chrome_trace().parse().unwrap();
+    let all = trace["traceEvents"].as_array().unwrap().iter();
     all.filter(|event| text(&event["ph"]) == "X" && text(&event["cat"]) == category).cloned().collect()
 }
 
-fn text(value: &JsonValue) -> &str {
-    value.get::<String>().unwrap()
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
 }
 
 const CHILD: &str = "MOSAIC_TEST_CHILD";

@@ -97,8 +97,8 @@ fn a_launch_without_a_buffer_still_runs() {
             (timing_engine(stream.device()).load(rounds(true)).unwrap(), stream.zeros([32]).unwrap());
         let mut commands = None;
         let profile = profiled(stream.device(), ProfileOptions::default(), || {
-            let record = || Ok(kernel.launch(&stream, Grid::new(1, 32), (5, &mut out)).unwrap());
-            commands = Some(stream.capture(record).unwrap());
+            let record = || kernel.launch(&stream, Grid::new(1, 32), (5, &mut out));
+            commands = Some(stream.try_capture(record).unwrap());
         });
         assert!(profile.warnings()[0].contains("recorded into a graph"), "{profile}");
         commands.unwrap().replay(&stream).unwrap();
@@ -125,8 +125,7 @@ fn regions_that_are_off_leave_the_ptx_as_it_is() {
     let [timed, plain] = [true, false].map(|timed| rounds(timed).into_kernel_def().mlir().unwrap().to_owned());
     assert!(compiled(&plain, Options::default()).unwrap().modules[0].kernels[0].checked);
     assert_eq!([ptx(&timed, false), ptx(&plain, true)], [ptx(&plain, false), ptx(&plain, false)]);
-    for mlir in [&timed, &gemm(Config::HOPPER).mlir().unwrap().to_owned(), include_str!("../../../examples/gemm.mlir")]
-    {
+    for mlir in [&timed, gemm(Config::HOPPER).mlir().unwrap(), include_str!("../../../examples/gemm.mlir")] {
         let without: Vec<&str> = mlir.lines().filter(|line| !line.contains("mosaic.region_")).collect();
         assert_eq!(ptx(mlir, false), ptx(&without.join("\n"), false));
         assert!(ptx(mlir, true).contains("%clock64") && !ptx(mlir, false).contains("%clock"));
@@ -136,9 +135,9 @@ fn regions_that_are_off_leave_the_ptx_as_it_is() {
 #[test]
 fn regions_neither_spill_nor_serialise_the_gemm() {
     for (config, arch) in [(Config::HOPPER, Arch::SM_90A), (Config::PORTABLE, Arch::SM_80)] {
-        let artifact = compiled(&gemm(config).mlir().unwrap(), Options::new(arch).regions(true)).unwrap();
+        let artifact = compiled(gemm(config).mlir().unwrap(), Options::new(arch).regions(true)).unwrap();
         assert_eq!(artifact.warnings, [""; 0]);
-        let plain = compiled(&gemm(config).mlir().unwrap(), Options::new(arch)).unwrap();
+        let plain = compiled(gemm(config).mlir().unwrap(), Options::new(arch)).unwrap();
         let [on, off] = [artifact, plain].map(|it| it.modules[0].kernels[0].resources.unwrap());
         assert_eq!(on.stack_bytes, off.stack_bytes, "{arch}: {on:?}");
     }

@@ -21,7 +21,7 @@ fn each_launch_is_a_complete_event_named_after_its_kernel() {
         let launches: Vec<_> = profile.ranges().iter().filter_map(|range| range.name.strip_prefix("launch ")).collect();
         let kernels = events(&profile, "kernel");
         assert_eq!(kernels.iter().map(|event| text(&event["name"])).collect::<Vec<_>>(), launches);
-        assert!(launches.len() >= 2 && kernels.iter().all(|event| event["dur"].get::<f64>() > Some(&0.0)));
+        assert!(launches.len() >= 2 && kernels.iter().all(|event| event["dur"].as_f64() > Some(0.0)));
         for kind in [RangeKind::Compile, RangeKind::Load, RangeKind::Call] {
             assert!(profile.ranges().iter().any(|range| range.kind == kind), "no range for {kind:?}");
         }
@@ -62,7 +62,7 @@ fn kernels_copies_and_fills_have_their_streams_sizes_and_graphs() {
             assert!([resources.registers, resources.registers.max(16)].contains(&run.registers), "{run:?}");
         }
         let marked: Vec<_> = events(&profile, "kernel").iter().map(|event| event["args"]["in_graph"].clone()).collect();
-        assert_eq!(marked, [false.into(), true.into()]);
+        assert_eq!(marked, [false, true]);
         let [summary] = &profile.kernels()[..] else { panic!("{profile}") };
         assert_eq!((summary.calls, summary.calls_in_graphs, summary.time.is_none()), (2, 1, device.is_simulator()));
         let range = |name: &str| profile.ranges().iter().find(|range| range.name == name).unwrap();
@@ -75,16 +75,16 @@ fn profilers_start_and_stop_in_any_order() {
     alone(|| {
         let f = Fixture::new();
         let (device, mut data) = (f.stream.device(), f.stream.zeros::<i32, 1>([4]).unwrap());
-        let mut launch = |count| (0..count).for_each(|_| f.add("add", Grid::new(1, 4), &mut data, 1).unwrap());
+        let mut launch = |count| (0..count).try_for_each(|_| f.add("add", Grid::new(1, 4), &mut data, 1));
         for _ in 0..3 {
-            launch(1);
+            launch(1).unwrap();
             let first = Profiler::start(device).unwrap();
-            launch(2);
+            launch(2).unwrap();
             let (second, abandoned) = (Profiler::start(device).unwrap(), Profiler::start(device).unwrap());
-            profile::measure(&f.stream, || Ok::<_, mosaic::Error>(launch(4))).unwrap();
+            profile::measure(&f.stream, || launch(4)).unwrap();
             drop(abandoned);
             let first = first.finish().unwrap();
-            launch(8);
+            launch(8).unwrap();
             assert_eq!([first, second.finish().unwrap()].map(|profile| profile.kernels()[0].calls), [6, 12]);
         }
     });
@@ -191,5 +191,5 @@ fn the_simulator_counts_by_line_and_gives_no_time() {
     assert!(text.contains("strided.mlir:8:5") && text.contains("32.0x") && text.contains("no GPU's time"), "{text}");
     assert!(![" ns", " µs", " ms"].iter().any(|unit| text.contains(unit)), "{text}");
     let [event] = &events(&profile, "kernel")[..] else { panic!("it saw another device's work") };
-    assert!(event["args"]["simulated"] == true.into() && profile.chrome_trace().contains("not a GPU's"));
+    assert!(event["args"]["simulated"] == true && profile.chrome_trace().contains("not a GPU's"));
 }

@@ -48,7 +48,6 @@ impl ActivityTrace {
 
     /// The caller has waited for the work that it wants to see.
     pub fn finish(self) -> Result<Collected> {
-        super::callbacks::refuse_inside("finish a trace")?;
         flush(self.claim.cupti.0)?;
         Ok(std::mem::take(&mut *lock(&self.collected)))
     }

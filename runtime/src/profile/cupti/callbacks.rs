@@ -94,9 +94,13 @@ thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// CUPTI holds locks of its own during a callback.
-pub(super) fn refuse_inside(what: &str) -> Result<()> {
-    match IS_INSIDE.get() {
+/// Whether this thread is in a callback, during which CUPTI holds locks of its own.
+pub(super) fn is_inside() -> bool {
+    IS_INSIDE.get()
+}
+
+pub(crate) fn refuse_inside(what: &str) -> Result<()> {
+    match is_inside() {
         true => Err(Error::new(Status::NOT_PERMITTED, format!("a trace's closure cannot {what}"))),
         false => Ok(()),
     }
@@ -105,7 +109,7 @@ pub(super) fn refuse_inside(what: &str) -> Result<()> {
 /// Hands driver calls and resource events to a closure, until it is finished or dropped. Any number may run at once.
 pub struct CallbackTrace {
     listener: Arc<Listener>,
-    claims: Vec<Claim>,
+    _claims: Vec<Claim>,
 }
 
 impl CallbackTrace {
@@ -126,7 +130,7 @@ impl CallbackTrace {
         let listener = Listener { closure: Some(closure).into(), is_stopped: false.into(), panic: OnceLock::new() };
         let listener = Arc::new(listener);
         lock(&LISTENERS).push(listener.clone());
-        Ok(Self { listener, claims })
+        Ok(Self { listener, _claims: claims })
     }
 
     /// Stops it, and drops the closure once no thread is in it. It fails if the closure has panicked.
@@ -142,11 +146,8 @@ impl Drop for CallbackTrace {
     fn drop(&mut self) {
         self.listener.is_stopped.store(true, Relaxed);
         lock(&LISTENERS).retain(|other| !Arc::ptr_eq(other, &self.listener));
-        if IS_INSIDE.get() {
-            // Waiting here would be waiting for this very call.
-            let claims = std::mem::take(&mut self.claims);
-            let _ = std::thread::Builder::new().spawn(move || drop(claims));
-        } else {
+        // In a closure, this would be waiting for that very call.
+        if !is_inside() {
             self.listener.closure.write().unwrap_or_else(PoisonError::into_inner).take();
         }
     }
@@ -201,7 +202,7 @@ pub(super) extern "C" fn dispatch(_user: *mut c_void, domain: u32, id: u32, data
             tell(Callback::Resource {
                 event,
                 context: resource.context,
-                stream: is_of_stream.then(|| resource.stream),
+                stream: is_of_stream.then_some(resource.stream),
             });
         }
     });

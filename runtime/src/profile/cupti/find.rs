@@ -92,7 +92,7 @@ pub(super) fn anywhere() -> Result<Api> {
     if let Some(api) = names.iter().find_map(|name| open(name.as_ref(), libc::RTLD_NOLOAD).ok()) {
         return Ok(api);
     }
-    let mut error = Error::new(Status::NO_PROFILER, format!("CUPTI, {}, was not found", names.join(" or ")));
+    let mut error = Error::new(Status::NO_PROFILER, format!("no {} was found", names.join(" or ")));
     let roots = roots();
     for name in names {
         if let Ok(api) = open(name.as_ref(), 0) {
@@ -105,7 +105,11 @@ pub(super) fn anywhere() -> Result<Api> {
             }
         }
     }
-    let wheel = if names.len() > 1 { "nvidia-cuda-cupti" } else { "nvidia-cuda-cupti-cu12" };
+    let wheel = match DriverInfo::query().map_or((13, 0), |driver| driver.cuda_version) {
+        (..13, minor) => format!("'nvidia-cuda-cupti-cu12==12.{minor}.*'"),
+        (13, minor) => format!("'nvidia-cuda-cupti==13.{minor}.*'"),
+        _ => "'nvidia-cuda-cupti==13.*'".to_owned(),
+    };
     Err(error
         .with_remedy(format!("run `pip install {wheel}`, install the CUDA toolkit, or set MOSAIC_CUPTI to its path")))
 }

@@ -135,19 +135,24 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let (Self { cupti, need }, mut shared) = (&*self, lock(&SHARED));
-        shared.claims[*need as usize] -= 1;
-        if shared.claims[*need as usize] == 0 {
-            give_back(|| shared.switch(cupti.0, *need, false));
-        }
-        if shared.claims == [0; 3] {
-            // SAFETY: the handle came from `cuptiSubscribe`.
-            give_back(|| unsafe { cupti.0.cuptiUnsubscribe(shared.subscriber) });
-        }
+        let Self { cupti, need } = *self;
+        let release = move || lock(&SHARED).release(cupti.0, need);
+        if callbacks::is_inside() { drop(std::thread::Builder::new().spawn(release)) } else { release() }
     }
 }
 
 impl Shared {
+    fn release(&mut self, api: &Api, need: Need) {
+        self.claims[need as usize] -= 1;
+        if self.claims[need as usize] == 0 {
+            give_back(|| self.switch(api, need, false));
+        }
+        if self.claims == [0; 3] {
+            // SAFETY: the handle came from `cuptiSubscribe`.
+            give_back(|| unsafe { api.cuptiUnsubscribe(self.subscriber) });
+        }
+    }
+
     fn switch(&mut self, api: &Api, need: Need, on: bool) -> Result<()> {
         let domain = match need {
             Need::Activity => {

@@ -96,3 +96,27 @@ impl Profile {
         format!("{{\"displayTimeUnit\":\"ns\",\"otherData\":{about},\"traceEvents\":[{events}\n]}}\n")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::RegionSpan;
+
+    #[test]
+    fn events_that_only_overlap_get_rows_of_their_own() {
+        let span = |(start, end): (u64, u64)| RegionSpan {
+            name: "".into(),
+            block: 0,
+            warp: 0,
+            per_warpgroup: false,
+            multiprocessor: 0,
+            start: Duration::from_nanos(start),
+            duration: Duration::from_nanos(end - start),
+            cycles: 0,
+        };
+        let spans = [(0, 10), (2, 5), (4, 8), (5, 10), (9, 12), (10, 11)].map(span);
+        let rows = rows(&spans.each_ref().map(Event::Region));
+        let starts = |row: &Vec<Event<'_>>| row.iter().map(|event| event.times().0.as_nanos()).collect::<Vec<_>>();
+        assert_eq!(rows.iter().map(starts).collect::<Vec<_>>(), [vec![0, 2, 5, 10], vec![4, 9]]);
+    }
+}

@@ -108,7 +108,7 @@ impl Profile {
         let mut transfers = Default::default();
         for activity in &self.activities {
             if let Work::Copy { bytes, .. } | Work::Fill { bytes } = activity.work {
-                let name = activity.work.label().1;
+                let name = activity.work.name();
                 let (_, calls, sum, time) = entry(&mut transfers, name, || (name, 0, 0, Duration::ZERO));
                 (*calls, *sum, *time) = (*calls + 1, *sum + bytes, *time + activity.duration);
             }

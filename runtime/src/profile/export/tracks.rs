@@ -93,24 +93,24 @@ impl<'a> Event<'a> {
 }
 
 impl Profile {
-    /// The host, the device, and then each block that has regions.
+    /// The host, each device, and then each block that has regions.
     pub(super) fn groups(&self) -> Vec<Group<'_>> {
-        let (mut threads, mut streams) = (Default::default(), Default::default());
+        let (mut threads, mut devices) = (Default::default(), BTreeMap::new());
         let track = |name: &str| Track { name: name.to_owned(), events: Vec::new() };
         for range in &self.ranges {
             entry(&mut threads, range.thread_number, || track(&range.thread)).events.push(Event::Host(range));
         }
         for activity in &self.activities {
-            entry(&mut streams, activity.stream_number, || track(&activity.stream))
-                .events
-                .push(Event::Device(activity));
+            let streams = devices.entry(activity.device).or_default();
+            entry(streams, activity.stream_number, || track(&activity.stream)).events.push(Event::Device(activity));
         }
-        let device = match self.is_simulated {
-            true => format!("{}: the host's time to simulate, not a GPU's", self.device),
-            false => format!("{}, {}", self.device, self.context),
+        let name = |device| match self.other_devices.get(&device) {
+            Some(name) => name.clone(),
+            None if self.is_simulated => format!("{}: the host's time to simulate, not a GPU's", self.device),
+            None => format!("{}, {}", self.device, self.context),
         };
-        let mut groups =
-            vec![Group { name: "host".into(), tracks: threads.0 }, Group { name: device, tracks: streams.0 }];
+        let mut groups = vec![Group { name: "host".into(), tracks: threads.0 }];
+        groups.extend(devices.into_iter().map(|(device, streams)| Group { name: name(device), tracks: streams.0 }));
         if !self.is_simulated {
             groups.extend(self.blocks());
         }
