@@ -104,19 +104,19 @@ def test_pytorchs_kernels_show_beside_ours():
 
 
 @needs_gpu
-def test_pytorchs_profiler_works_before_and_after_ours():
+def test_pytorchs_profiler_works_after_ours():
+    """It keeps CUPTI for good, so no later test can profile on the GPU."""
     torch = pytest.importorskip("torch")
     x, y = torch.ones(4096, device="cuda"), torch.zeros(4096, device="cuda")
-    for _ in range(2):
-        with profile.Profiler() as profiler:
-            saxpy(PROGRAM, x, y)
-        assert [kernel.calls for kernel in profiler.finish().kernels] == [1]
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as theirs:
-            saxpy(PROGRAM, x, y)
-            with pytest.raises(mosaic.Error, match="another profiler"):
-                profile.Profiler()
-            assert profile.measure(lambda: saxpy(PROGRAM, x, y)).method == "events"
-        assert [event.count for event in theirs.key_averages() if event.key == "saxpy"] == [2]
+    with profile.Profiler() as profiler:
+        saxpy(PROGRAM, x, y)
+    assert [kernel.calls for kernel in profiler.finish().kernels] == [1]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as theirs:
+        saxpy(PROGRAM, x, y)
+        with pytest.raises(mosaic.Error, match="another profiler"):
+            profile.Profiler()
+        assert profile.measure(lambda: saxpy(PROGRAM, x, y)).method == "events"
+    assert [event.count for event in theirs.key_averages() if event.key == "saxpy"] == [2]
 
 
 def test_the_manuals_sample_runs(simulated, tmp_path, monkeypatch):

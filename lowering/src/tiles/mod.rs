@@ -14,6 +14,7 @@ mod uniformity;
 
 use crate::Result;
 use crate::describe::{is_function, is_kernel};
+use crate::device::regions;
 use crate::dialect::{self, Scope, TileType, is_tile_op};
 use crate::ir::{Attr, Op, Value};
 use crate::unit::Unit;
@@ -116,6 +117,8 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2]) -> Result
     inline::remove_dead_tiles(kernel);
     let uniformity = uniformity::Uniformity::analyse(kernel, &launch);
     uniformity.check_scopes(kernel)?;
+    let together = regions::marks(kernel).into_iter().filter(|&mark| uniformity.keeps_warps_whole(kernel, mark));
+    together.for_each(|mark| mark.set_attr(regions::WHOLE_WARPS, unit.cx.attr("unit")));
     roles::check_whole_warpgroups(kernel, &launch, &uniformity)?;
     roles::check_register_budget(kernel, &launch, &uniformity)?;
     let plan = infer::infer(unit.cx, kernel, &launch)?;

@@ -156,6 +156,11 @@ impl Uniformity {
         (0..self.threads).map(of_thread).collect()
     }
 
+    /// Whether the lanes of a warp always get to `op` together.
+    pub fn keeps_warps_whole(&self, kernel: Op, op: Op) -> bool {
+        op.ancestors().take_while(|&outer| outer != kernel).all(|outer| self.least(&flow::controls(outer)).is_some())
+    }
+
     pub fn check_scopes(&self, kernel: Op) -> Result<()> {
         for (op, scope) in kernel.walk().into_iter().filter_map(|op| Some((op, scope_of(op)?))) {
             let mut around = op.ancestors().take_while(|&outer| outer != kernel);

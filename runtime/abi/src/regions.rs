@@ -1,7 +1,7 @@
 //! The buffer in which a kernel records the times of its regions.
 //!
 //! Such a kernel takes the fields of [`Params`] as hidden parameters. Each warp of the first `blocks` blocks has a part
-//! of the buffer to itself: a [`Header`], and then room for `capacity` marks. Only its first thread writes there.
+//! of the buffer to itself: a [`Header`], and then room for `capacity` of [`Pass`], in the order in which they end.
 
 /// The hidden parameters. All zeros record nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -11,7 +11,7 @@ pub struct Params {
     pub buffer: u64,
     /// How many blocks record.
     pub blocks: u64,
-    /// How many marks each warp has room for, below 2³².
+    /// How many passes each warp has room for, below 2³².
     pub capacity: u64,
     /// What a warp leaves in its header as it ends. No two launches have the same, so the buffer needs no clearing.
     pub stamp: u64,
@@ -19,7 +19,7 @@ pub struct Params {
 
 /// What a warp records about itself.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
+#[repr(C, align(16))]
 pub struct Header {
     /// `%globaltimer` as it starts.
     pub start_nanoseconds: u64,
@@ -31,15 +31,20 @@ pub struct Header {
     pub end_cycles: u64,
     /// `%smid`.
     pub multiprocessor: u64,
-    /// How many marks it made, those that had no room too.
-    pub marks: u64,
+    /// How many passes it made, those that had no room too.
+    pub passes: u64,
     /// The launch's [`Params::stamp`].
     pub stamp: u64,
 }
 
-/// A mark has the low bits of `%clock64`. Above them is a bit that is set for an end, and then the region's index in
-/// [`KernelInfo::regions`](crate::artifact::KernelInfo::regions).
-pub const CYCLE_BITS: u32 = 48;
-
-/// How many regions a mark can tell apart.
-pub const MAX_REGIONS: usize = 1 << (63 - CYCLE_BITS);
+/// One pass through a region.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, align(16))]
+pub struct Pass {
+    /// The low half of `%clock64` as it begins.
+    pub begin: u32,
+    /// The same as it ends.
+    pub end: u32,
+    /// The region's index in [`KernelInfo::regions`](crate::artifact::KernelInfo::regions).
+    pub region: u32,
+}

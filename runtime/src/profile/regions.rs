@@ -1,4 +1,4 @@
-//! The host's side of regions: lending buffers to launches, and reading the marks that [`mosaic_abi::regions`] describes.
+//! The host's side of regions: lending buffers to launches, and reading the passes that [`mosaic_abi::regions`] describes.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
@@ -7,14 +7,15 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use mosaic_abi::artifact::KernelInfo;
-use mosaic_abi::regions::{CYCLE_BITS, Header, Params};
+use mosaic_abi::regions::{Header, Params, Pass};
 
 use super::{ProfileOptions, RegionSpan};
 use crate::backend::{Handle, Rows, Space};
 use crate::memory::{Allocation, byte_size};
 use crate::{Grid, Result, Stream};
 
-const HEADER_WORDS: usize = size_of::<Header>() / 8;
+/// How many passes would fit in a header.
+const HEADER: usize = size_of::<Header>() / size_of::<Pass>();
 /// `%globaltimer` moves in steps of up to a microsecond, so only a longer time tells the clock rate.
 const SHORTEST_CALIBRATION: u64 = 10_000;
 
@@ -67,12 +68,12 @@ impl RegionBuffers {
         grid: &Grid,
         options: &ProfileOptions,
     ) -> Result<(Params, Arc<Allocation>)> {
-        // A buffer may hold anything at first, the marks of another process too.
+        // A buffer may hold anything at first, the passes of another process too.
         static STAMPS: LazyLock<AtomicU64> = LazyLock::new(|| (RandomState::new().hash_one(0) >> 2 | 1).into());
         let (blocks, warps_per_block) =
             (grid.blocks.count().min(options.region_blocks), grid.threads.count().div_ceil(32));
-        let capacity = 2 * options.region_capacity.min(u32::MAX as usize / 2);
-        let bytes = byte_size(&[blocks, warps_per_block, HEADER_WORDS + capacity], 8)?;
+        let capacity = options.region_capacity.min(u32::MAX as usize);
+        let bytes = byte_size(&[blocks, warps_per_block, HEADER + capacity], size_of::<Pass>())?;
 
         let launches = self.launches.entry((kernel.key, stream.device().identity(), stream.handle().0)).or_default();
         let oldest = (launches.len() >= options.region_launches).then(|| launches.pop_front()).flatten();
@@ -93,7 +94,7 @@ impl RegionBuffers {
 struct Warp {
     index: usize,
     header: Header,
-    marks: Vec<u64>,
+    passes: Vec<Pass>,
 }
 
 /// The regions of one launch.
@@ -106,10 +107,10 @@ pub(super) struct Decoded {
 }
 
 impl Recorded {
-    /// Fetches the headers, and then only the marks that were made.
+    /// Fetches the headers, and then only the passes that were made.
     fn download(&self) -> Result<Vec<Warp>> {
         let (backend, capacity) = (self.buffer.device().backend(), self.params.capacity as usize);
-        let pitch = 8 * (HEADER_WORDS + capacity);
+        let pitch = size_of::<Pass>() * (HEADER + capacity);
         let fetch = |to: u64, offset: usize, width: usize, count: usize| {
             let (to, from) =
                 (Rows { address: to, pitch: width }, Rows { address: self.params.buffer + offset as u64, pitch });
@@ -124,11 +125,11 @@ impl Recorded {
         // A warp that failed a check, or whose launch was refused, has left no stamp.
         let stamped = headers.into_iter().enumerate().filter(|(_, header)| header.stamp == self.params.stamp);
         let read = |(index, header): (usize, Header)| {
-            let mut marks = vec![0u64; capacity.min(header.marks as usize)];
-            if !marks.is_empty() {
-                fetch(marks.as_mut_ptr() as u64, index * pitch + size_of::<Header>(), 8 * marks.len(), 1)?;
+            let mut passes = vec![Pass::default(); capacity.min(header.passes as usize)];
+            if !passes.is_empty() {
+                fetch(passes.as_mut_ptr() as u64, index * pitch + size_of::<Header>(), size_of_val(&passes[..]), 1)?;
             }
-            Ok(Warp { index, header, marks })
+            Ok(Warp { index, header, passes })
         };
         stamped.map(read).collect()
     }
@@ -139,10 +140,9 @@ impl Recorded {
         let clock = timing.map(|(start, kilohertz)| Clock::new(&warps, start, kilohertz));
         let mut decoded = Decoded::default();
         for warp in &warps {
-            let (passes, lost) = pair(warp);
-            decoded.dropped += lost;
-            decoded.longest = decoded.longest.max(passes.len() as u64 + lost);
-            for (region, [begin, end]) in passes {
+            decoded.dropped += warp.header.passes - warp.passes.len() as u64;
+            decoded.longest = decoded.longest.max(warp.header.passes);
+            for (region, [begin, end]) in if clock.is_some() { unwind(warp) } else { untimed(warp) } {
                 let Some((name, per_warpgroup)) = self.regions.get(region).cloned() else { continue };
                 let [start, finish] =
                     [begin, end].map(|at| clock.as_ref().map_or(Duration::ZERO, |it| it.time(warp, at)));
@@ -154,7 +154,7 @@ impl Recorded {
                     multiprocessor: warp.header.multiprocessor as usize,
                     start,
                     duration: finish.saturating_sub(start),
-                    cycles: if clock.is_some() { end.saturating_sub(begin) } else { 0 },
+                    cycles: end - begin,
                 });
             }
         }
@@ -162,28 +162,31 @@ impl Recorded {
     }
 }
 
-/// Each region with the cycles from the warp's start to its begin and its end, in order, and how many were lost.
-///
-/// A region that is not ended lasts until it begins again, or until the warp ends. An end with no begin is passed over.
-fn pair(Warp { header, marks, .. }: &Warp) -> (Vec<(usize, [u64; 2])>, u64) {
-    let (mut passes, mut open) = (Vec::<(usize, [u64; 2])>::new(), HashMap::<usize, usize>::new());
-    let last = header.end_cycles.wrapping_sub(header.start_cycles);
-    for &mark in marks {
-        let (tag, time) = ((mark >> CYCLE_BITS) as usize, mark.wrapping_sub(header.start_cycles) % (1 << CYCLE_BITS));
-        if let Some(index) = open.remove(&(tag / 2)) {
-            passes[index].1[1] = time;
-        }
-        if tag % 2 == 0 {
-            open.insert(tag / 2, passes.len());
-            passes.push((tag / 2, [time, last]));
-        }
-    }
-    let unrecorded = header.marks - marks.len() as u64;
-    if unrecorded == 0 {
-        return (passes, 0);
-    }
-    let whole = passes.into_iter().enumerate().filter(|(index, (region, _))| open.get(region) != Some(index));
-    (whole.map(|(_, pass)| pass).collect(), (unrecorded + open.len() as u64).div_ceil(2))
+/// Each pass's region, and the cycles from the warp's start to its begin and its end. Each comes before those that it
+/// encloses. The clock's low half tells them, as long as no pass, and no time between two ends, takes 2³¹ cycles.
+fn unwind(Warp { header, passes, .. }: &Warp) -> Vec<(usize, [u64; 2])> {
+    /// Lanes that have parted read the clock at different times.
+    const SLACK: u64 = 1 << 16;
+    let (lifetime, mut reached) = (header.end_cycles.wrapping_sub(header.start_cycles), 0u64);
+    let place = |pass: &Pass| {
+        // Another lane may have timed the pass before, so the step can go back.
+        let step = pass.end.wrapping_sub(header.start_cycles.wrapping_add(reached) as u32) as i32;
+        // What lies outside the warp's life was left by an earlier launch, where a lane has failed a check.
+        let end = reached.checked_add_signed(step.into()).filter(|end| end.saturating_sub(SLACK) <= lifetime)?;
+        reached = reached.max(end);
+        Some((pass.region as usize, [end.checked_sub(pass.end.wrapping_sub(pass.begin).into())?, end]))
+    };
+    let mut placed: Vec<_> = passes.iter().filter_map(place).collect();
+    placed.reverse();
+    placed.sort_by_key(|&(_, [begin, _])| begin);
+    placed
+}
+
+/// The same from the simulator, whose clock means nothing.
+fn untimed(warp: &Warp) -> Vec<(usize, [u64; 2])> {
+    let mut passes: Vec<_> = warp.passes.iter().map(|pass| (pass.region as usize, [0; 2])).collect();
+    passes.sort_unstable();
+    passes
 }
 
 /// Turns cycles into times. Each multiprocessor counts its own cycles, so one reading of the global timer places all
@@ -226,25 +229,31 @@ impl Clock {
 mod tests {
     use super::*;
 
-    /// The clock's low bits wrap round after the second mark.
-    const START: u64 = (5 << CYCLE_BITS) - 25;
+    /// The clock's low half wraps round after 25 cycles.
+    const START: u64 = (5 << 32) - 25;
 
-    fn warp(tags: &[u64], made: u64) -> Warp {
-        let marks = tags.iter().zip(1..).map(|(tag, at)| tag << CYCLE_BITS | (START + 10 * at) % (1 << CYCLE_BITS));
-        let header = Header { start_cycles: START, end_cycles: START + 100, marks: made, ..Header::default() };
-        Warp { index: 0, header, marks: marks.collect() }
+    fn unwound(lifetime: u64, passes: &[[u64; 2]]) -> Vec<(usize, [u64; 2])> {
+        let low = |cycles: u64| (START + cycles) as u32;
+        let passes =
+            passes.iter().zip(0..).map(|(&[begin, end], region)| Pass { begin: low(begin), end: low(end), region });
+        let header = Header { start_cycles: START, end_cycles: START + lifetime, ..Header::default() };
+        unwind(&Warp { index: 0, header, passes: passes.collect() })
     }
 
     #[test]
-    fn marks_pair_up_however_they_come() {
-        assert_eq!(pair(&warp(&[0, 2, 3, 1], 4)), (vec![(0, [10, 40]), (1, [20, 30])], 0));
-        assert_eq!(pair(&warp(&[0, 2, 1, 3], 4)), (vec![(0, [10, 30]), (1, [20, 40])], 0));
-        assert_eq!(pair(&warp(&[1, 0, 0], 3)), (vec![(0, [20, 30]), (0, [30, 100])], 0));
+    fn passes_are_put_in_the_order_in_which_they_begin() {
+        assert_eq!(unwound(100, &[[20, 30], [10, 15], [10, 40]]), [(2, [10, 40]), (1, [10, 15]), (0, [20, 30])]);
     }
 
     #[test]
-    fn what_was_open_when_the_buffer_filled_is_lost_too() {
-        assert_eq!(pair(&warp(&[0, 2, 3, 2], 10)), (vec![(1, [20, 30])], 4));
+    fn a_warp_may_live_longer_than_the_clocks_low_half_counts() {
+        let passes = [1, 2, 3, 4, 5].map(|at| [at * 2_000_000_000 - 7, at * 2_000_000_000]);
+        assert_eq!(unwound(13_000_000_000, &passes), passes.into_iter().enumerate().collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_pass_from_outside_the_warps_life_is_left_out() {
+        assert_eq!(unwound(100, &[[10, 20], [500_000, 600_000], [30, 40]]), [(0, [10, 20]), (2, [30, 40])]);
     }
 
     #[test]
@@ -259,7 +268,7 @@ mod tests {
                 end_cycles,
                 ..<_>::default()
             };
-            Warp { index: 0, header, marks: Vec::new() }
+            Warp { index: 0, header, passes: Vec::new() }
         };
         let warps = [warp(0, 7000, 900), warp(0, 7000, 930), warp(1, 7500, 5)];
         let clock = Clock::new(&warps, Duration::from_nanos(100), 2_000_000);

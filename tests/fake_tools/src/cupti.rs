@@ -62,6 +62,7 @@ functions! {
         }
         state().callback = Some(callback);
     }
+    cuptiFinalize() { state().activity_has_been_on = false; }
     cuptiUnsubscribe() { state().callback = None; }
     cuptiEnableDomain(on: u32, _handle: usize, domain: u32) {
         let mut state = state();

@@ -134,6 +134,11 @@ fn every_trace_sees_the_module_profiled_event() {
     with_tools(|_, _| {
         let touch = Touch::new();
         assert_eq!(module_events_in_five_traces(touch.0.device(), || touch.launch().unwrap()), [true; 4]);
+        // SAFETY: the fake's work is done at once, and this process runs no other test.
+        let (detach, trace) = (|| unsafe { Cupti::load().unwrap().detach() }, CallbackTrace::start(|_| ()).unwrap());
+        assert_eq!(detach().unwrap_err().status(), Status::ILLEGAL_STATE);
+        trace.finish().and_then(|()| detach()).unwrap();
+        assert_eq!(module_events_in_five_traces(touch.0.device(), || touch.launch().unwrap()), [true; 4]);
     });
 }
 

@@ -45,6 +45,10 @@ fn every_trace_sees_the_module_profiled_event() {
         let f = Fixture::gpu();
         println!("{:?} on {}", Cupti::load().unwrap(), f.stream.device().name());
         assert_eq!(module_events_in_five_traces(f.stream.device(), || f.assert_a_launch_works()), [true; 4]);
+        // SAFETY: the work has been waited for, and this process runs no other test.
+        unsafe { Cupti::load().unwrap().detach() }.unwrap();
+        f.assert_a_launch_works();
+        assert_eq!(module_events_in_five_traces(f.stream.device(), || f.assert_a_launch_works()), [true; 4]);
     });
 }
 
@@ -181,10 +185,9 @@ fn the_gemms_producer_works_while_its_consumers_multiply() {
         let (activity, run) = profile.activities().iter().find_map(|it| Some((it, it.kernel()?))).unwrap();
         let named = |name: &'static str| run.regions.iter().filter(move |span| span.block == 0 && &*span.name == name);
         let overlap = |a: &RegionSpan, b: &RegionSpan| a.start < b.start + b.duration && b.start < a.start + a.duration;
-        let beside =
-            |warp| named("issue loads").filter(|a| named("multiply").any(|b| b.warp == warp && overlap(a, b))).count();
+        let beside = |name| named(name).filter(|a| named("multiply").any(|b| overlap(a, b))).count();
         assert_eq!((named("issue loads").count(), named("multiply").count()), (32, 64));
-        assert!(beside(0) >= 16 && beside(4) >= 16, "{profile}");
+        assert!(beside("issue loads") >= 8 && beside("wait for a free stage") >= 16, "{profile}");
         let end = run.regions.iter().map(|span| span.start + span.duration).max().unwrap() - activity.start;
         assert!(
             activity.duration / 2 < end && end <= activity.duration,

@@ -86,6 +86,40 @@ fn a_full_buffer_is_reported_and_never_overrun() {
     });
 }
 
+/// Its tile lets the compiler see whether whole warps pass through its regions.
+#[kernel(threads = 256)]
+fn tiled(#[comptime] splits_warps: bool, count: u32, out: &mut Tensor<f32, 2>) {
+    for round in 0..count {
+        let _outer = warpgroup::region("outer");
+        if round % 3 == 0 && (!splits_warps || warp::lane() % 2 == 0) {
+            let _inner = warp::region("inner");
+        }
+    }
+    out.store_tile((0, 0), Tile::zeros(block::tile([16, 16])));
+}
+
+#[test]
+fn lanes_that_hold_passes_for_their_warp_store_the_same() {
+    alone(|| {
+        let stream = support::stream();
+        let kernels = [false, true].map(|splits| timing_engine(stream.device()).load(tiled(splits)).unwrap());
+        let [spread, direct] =
+            kernels.each_ref().map(|it| it.untyped().program().artifact().ptx().matches("selp").count());
+        assert!(spread > direct, "both were lowered in one way");
+        let mut out = stream.zeros([16, 16]).unwrap();
+        for (count, capacity) in [(0, 8), (1, 8), (24, 32), (48, 64), (100, 134), (100, 133), (100, 33), (100, 5)] {
+            let [spread, direct] = kernels.each_ref().map(|kernel| {
+                let launch = || kernel.launch(&stream, Grid::new(1, 256), (count, &mut out)).unwrap();
+                let profile = profiled(stream.device(), ProfileOptions::default().region_capacity(capacity), launch);
+                let spans = profile.activities()[0].kernel().unwrap().regions.iter();
+                (spans.map(|span| (span.warp, span.name.to_string())).collect::<Vec<_>>(), profile.dropped_regions())
+            });
+            assert_eq!(spread, direct, "{count} rounds, room for {capacity}");
+            assert_eq!(spread.0.len() as u64 + spread.1, u64::from(2 * count + 8 * count.div_ceil(3)));
+        }
+    });
+}
+
 #[test]
 fn a_launch_without_a_buffer_still_runs() {
     alone(|| {
@@ -199,7 +233,9 @@ fn regions_work_in_helpers_and_through_host_code() {
         call();
         let profile = profiled(stream.device(), ProfileOptions::default(), call);
         stream.synchronize().unwrap();
-        assert_eq!(passes(&profile), [("never ended", 2), ("inner", 4), ("outlined", 1)].map(|(it, n)| (it.into(), n)));
+        let mut found = passes(&profile);
+        found.sort();
+        assert_eq!(found, [("inner", 4), ("never ended", 2), ("outlined", 1)].map(|(it, n)| (it.into(), n)));
     });
 }
 

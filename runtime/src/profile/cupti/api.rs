@@ -62,6 +62,7 @@ cupti_api! {
     cuptiGetContextId(context: usize, id: *mut u32);
     cuptiGetStreamIdEx(context: usize, stream: usize, is_per_thread: u8, id: *mut u32);
     cuptiSubscribe(subscriber: *mut usize, callback: Callback, user: *mut c_void);
+    cuptiFinalize();
     cuptiUnsubscribe(subscriber: usize);
     cuptiEnableDomain(enable: u32, subscriber: usize, domain: u32);
     cuptiActivityRegisterCallbacks(requested: BufferRequested, completed: BufferCompleted);
@@ -89,7 +90,9 @@ impl Api {
     fn failure(&self, function: &str, code: c_int) -> Error {
         if code == MULTIPLE_SUBSCRIBERS {
             return Error::new(Status::PROFILER_BUSY, "another profiler holds CUPTI, which serves one at a time")
-                .with_remedy("stop PyTorch's or JAX's profiler first, or run without Nsight or compute-sanitizer");
+                .with_remedy(
+                    "run without Nsight or compute-sanitizer, and before PyTorch's profiler, which never lets go of it",
+                );
         }
         let mut text = std::ptr::null();
         // SAFETY: it writes one pointer, to a static string.

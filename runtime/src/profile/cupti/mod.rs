@@ -69,6 +69,23 @@ impl Cupti {
         Claim::new(Need::Activity).map(drop)
     }
 
+    /// Takes CUPTI's hooks out of the driver. Once a trace has run they stay there, and cost each launch of any library
+    /// about a microsecond. The next trace puts them back. It fails while a trace of ours or another profiler runs.
+    ///
+    /// # Safety
+    /// No device has work under way, and no other thread calls the driver meanwhile.
+    pub unsafe fn detach(&self) -> Result<()> {
+        // Subscribing is the way to learn that no other profiler is there.
+        self.check()?;
+        let mut shared = lock(&SHARED);
+        if shared.claims != [0; 3] {
+            return Err(Error::new(Status::ILLEGAL_STATE, "cannot detach CUPTI while a trace runs"));
+        }
+        shared.activity_has_been_on = false;
+        // SAFETY: the caller's promise.
+        unsafe { self.0.cuptiFinalize() }
+    }
+
     /// The time on the clock of its records, in nanoseconds.
     pub(super) fn now(&self) -> Result<u64> {
         // SAFETY: the call writes one integer.
