@@ -13,6 +13,10 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         for (kernel, info) in module.children().into_iter().filter(|&op| is_kernel(op)).zip(&info.kernels) {
             kernel.set_attr("sym_name", cx.string_attr(&info.symbol));
             kernel.set_attr("nvvm.kernel", cx.attr("unit"));
+            // The launch asks for no clusters then.
+            if info.cluster == Some([1; 3]) {
+                kernel.remove_attr("nvvm.cluster_dim");
+            }
         }
     }
     Ok(())

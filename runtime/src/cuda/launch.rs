@@ -26,7 +26,8 @@ pub(super) unsafe fn launch(
     let blank = CUlaunchAttributeValue { pad: [0; 64] };
     let mut attributes = [CUlaunchAttribute { id: Id::CU_LAUNCH_ATTRIBUTE_IGNORE, pad: [0; 4], value: blank }; 3];
     let mut count = 0;
-    if let Some(cluster) = grid.cluster {
+    // Clusters of one block would only slow the start of each block, and older cards refuse them.
+    if let Some(cluster) = grid.cluster.filter(|cluster| cluster.count() != 1) {
         attributes[count].id = Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
         let value = &mut attributes[count].value;
         [value.clusterDim.x, value.clusterDim.y, value.clusterDim.z] = cluster.0.map(narrow);
