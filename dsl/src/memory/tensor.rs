@@ -107,6 +107,23 @@ impl<T: Element, const N: usize, L: Layout> Tensor<T, N, L> {
         count
     }
 
+    /// How many elements the one at `at` lies past a multiple of 16 bytes. A tile that starts so many columns earlier
+    /// can be loaded and stored with the widest accesses. `at` need not be in bounds.
+    #[track_caller]
+    pub fn misalignment(&self, at: impl Coordinates<N>) -> Val<usize> {
+        let ty = self.memref.ty();
+        let space = if ty.as_str().contains("workgroup") { ", #gpu.address_space<workgroup>" } else { "" };
+        let base = Type::new(format!("memref<{}{space}>", T::DTYPE.mlir_name()));
+        let types = std::iter::once(base).chain(std::iter::repeat_n(Type::index(), 1 + 2 * N));
+        let parts = Op::trusted("memref.extract_strided_metadata").operand(self.memref).results(types);
+        let start = Val::of_index(Op::trusted("memref.extract_aligned_pointer_as_index").operand(self.memref));
+        let mut element = start / size_of::<T>();
+        for (index, &stride) in at.coordinates().into_iter().zip(&parts[2 + N..]) {
+            element = element + index * Val::<usize>::of(Op::trusted("arith.index_cast").operand(stride));
+        }
+        element % (VECTOR_BYTES / size_of::<T>())
+    }
+
     /// Whether it has no elements.
     #[track_caller]
     pub fn is_empty(&self) -> Val<bool> {

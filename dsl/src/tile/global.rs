@@ -1,6 +1,6 @@
 //! Tiles to and from tensors, through registers.
 
-use super::{Operand, Origin, Shape, Storable, Tile};
+use super::{Operand, Origin, Scope, Shape, Storable, Tile};
 use crate::ir::{self, Op};
 use crate::{Layout, Tensor};
 
@@ -14,11 +14,30 @@ impl<T: Storable, const N: usize, L: Layout> Tensor<T, N, L> {
     /// The same, with the scalar `fill` outside the tensor.
     #[track_caller]
     pub fn load_tile_or(&self, shape: Shape, origin: impl Origin<N>, fill: impl Operand<T>) -> Tile<T> {
+        Tile::made_by(self.tile_load(origin, fill), shape)
+    }
+
+    /// The same, but reductions count the fill like any other element. Where it changes no result, as -inf in a softmax,
+    /// that spares them their tests, and the registers that those take.
+    #[track_caller]
+    pub fn load_tile_padded(&self, shape: Shape, origin: impl Origin<N>, fill: impl Operand<T>) -> Tile<T> {
+        Tile::made_by(self.tile_load(origin, fill).attribute("padded", ""), shape)
+    }
+
+    #[track_caller]
+    fn tile_load(&self, origin: impl Origin<N>, fill: impl Operand<T>) -> Op {
         let fill = fill.untyped();
         if Shape::of(fill).is_some() {
             ir::error("the fill of a load is a scalar, and this is a tile");
         }
-        Tile::made_by(Op::trusted("mosaic.load").operands([self.memref, fill]).operands(origin.indices()), shape)
+        Op::trusted("mosaic.load").operands([self.memref, fill]).operands(origin.indices())
+    }
+
+    /// Starts to bring `count` elements of a row into the L2 cache, from `origin` on. It is only a hint: it leaves out
+    /// what lies outside the tensor, and does nothing unless the elements are adjacent, or before sm_90.
+    #[track_caller]
+    pub fn prefetch(&self, scope: Scope, origin: impl Origin<N>, count: usize) {
+        scope.op("mosaic.prefetch").attribute("count", count).operand(self.memref).operands(origin.indices()).record();
     }
 
     /// Writes `tile` with its first element at `origin`, and skips what lies outside the tensor.

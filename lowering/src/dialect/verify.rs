@@ -108,6 +108,9 @@ fn check_shapes(cx: &Cx, op: Op) -> Check {
     {
         return Err(format!("takes one stage, and {staged} is several; pick one with `mosaic.shared_stage`"));
     }
+    if name == "prefetch" {
+        return check_indices(op, op.operand(0).ty());
+    }
     let (Some(&first), Some(&last)) = (tiles.first(), tiles.last()) else {
         return require(name != "barrier_arrive" || op.operands().len() == 2 || !op.has_attr("cluster"), || {
             "takes a rank or `cluster`, not both".into()
@@ -204,13 +207,17 @@ fn check_shapes(cx: &Cx, op: Op) -> Check {
     }
 }
 
+fn check_indices(op: Op, memref: Type) -> Check {
+    let operands = op.operands().into_iter().skip_while(|value| !value.ty().is_memref());
+    let (rank, indices) = (memref.shape().len(), operands.filter(|value| value.ty().is_index()).count());
+    require(indices == rank, || format!("needs an index for each of the {rank} axes of {memref}, and has {indices}"))
+}
+
 /// The memref of a load or a store, and its indices.
 fn check_window(op: Op, tile: TileType) -> Check {
-    let operands = op.operands();
-    let at = operands.iter().position(|value| value.ty().is_memref()).unwrap_or(0);
-    let (memref, indices) = (operands[at].ty(), operands[at..].iter().filter(|value| value.ty().is_index()).count());
+    let memref = op.operands().into_iter().find(|value| value.ty().is_memref()).unwrap_or(op.operand(0)).ty();
     let rank = memref.shape().len();
-    require(indices == rank, || format!("needs an index for each of the {rank} axes of {memref}, and has {indices}"))?;
+    check_indices(op, memref)?;
     require(memref.element() == tile.element, || {
         format!("has a tile of {} and a memref of {}; cast the tile", tile.element, memref.element())
     })?;

@@ -32,6 +32,9 @@ pub(super) fn apply(b: Builder<'_>, op: Op, layout: &Layout, operands: &[Option<
         "arith.extf" if is_fp8(op.operand(0)) => {
             return Ok(vec![finish(from_fp8(b, source(), op.operand(0).ty().element(), result.ty().element()))]);
         }
+        "arith.extf" if widens_bf16_pairs(b, op, layout) => {
+            return Ok(vec![finish(in_pairs(source(), |pair| widen_bf16(b, pair)))]);
+        }
         name if op.operands().into_iter().chain(op.results()).any(is_fp8) => {
             return Err(op
                 .unsupported(format!("`{name}` does not work on fp8"))
@@ -83,6 +86,18 @@ fn cast_float(b: Builder<'_>, value: Value, to: Type) -> Value {
 /// The hardware converts two at a time. An odd one out is paired with itself.
 fn in_pairs(values: &[Value], convert: impl Fn([Value; 2]) -> Vec<Value>) -> Vec<Value> {
     values.chunks(2).flat_map(|pair| convert([pair[0], pair[pair.len() - 1]])).take(values.len()).collect()
+}
+
+fn widens_bf16_pairs(b: Builder<'_>, op: Op, layout: &Layout) -> bool {
+    [op.operand(0), op.result(0)].map(|value| value.ty().element()) == ["bf16", "f32"].map(|name| b.cx.ty(name))
+        && layout.run(2) == 2
+}
+
+/// Neighbours share a register, and `cvt` would take two instructions for the upper one.
+fn widen_bf16(b: Builder<'_>, pair: [Value; 2]) -> Vec<Value> {
+    let word = pack(b, &pair);
+    let halves = [b.binary("llvm.shl", word, b.i32(16)), b.binary("llvm.and", word, b.i32(-1 << 16))];
+    halves.map(|bits| b.bitcast(bits, b.cx.ty("f32"))).to_vec()
 }
 
 fn to_fp8(b: Builder<'_>, values: &[Value], kind: Type) -> Vec<Value> {

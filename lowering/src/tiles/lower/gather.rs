@@ -92,7 +92,10 @@ impl<'c> Lowerer<'_, 'c> {
             self.kernel.children().into_iter().find(|op| op.walk().into_iter().chain([*op]).any(needs_peers))
         {
             self.prologue.op("nvvm.cluster.arrive.relaxed").build();
-            self.unit.cx.before(first).op("nvvm.cluster.wait").build();
+            let b = self.unit.cx.before(first);
+            // compute-sanitizer does not take a relaxed arrival to order a block's own use of its mbarriers.
+            self.sync(b, Scope::Block);
+            b.op("nvvm.cluster.wait").build();
         }
     }
 }

@@ -7,8 +7,14 @@ use mosaic_layout::{Bit, COLUMN, Layout, ROW};
 
 use super::Lowerer;
 use super::tile::{Bounds, Extent, Mask, Tile, bytes_of, pack, register_type, to_register, unpack};
+use super::wgmma::pin;
 use crate::Result;
+use crate::dialect::Scope;
 use crate::ir::{Builder, Op, Value};
+use crate::tiles::int_attr;
+
+/// With so many single elements in each thread, one test for the whole tile is worth a version with no others.
+const MANY: usize = 8;
 
 /// The place in a memref that an op's indices name. All its numbers are `i64`.
 pub(super) struct Window {
@@ -114,6 +120,11 @@ impl Window {
         last.into_iter().map(|integer| b.bitcast(integer, runs[0].ty())).collect()
     }
 
+    /// Whether all of a tile of this shape lies inside.
+    fn holds(&self, b: Builder<'_>, shape: [usize; 2]) -> Value {
+        b.binary("llvm.and", self.contains(b, [0, 0]), self.contains(b, shape.map(|size| size - 1)))
+    }
+
     /// Whether every run of a tile of this shape is aligned, and wholly inside or wholly outside.
     fn allows_runs(&self, b: Builder<'_>, [rows, columns]: [usize; 2], run: usize) -> Value {
         let divides = |step: usize, value: Value| b.compare("eq", b.rem(value, step), b.int("i64", 0));
@@ -132,6 +143,16 @@ impl Window {
     }
 }
 
+/// The results of masked loads. LLVM would move a cast of one into its branch, and each load would wait for the last.
+fn issued_together(b: Builder<'_>, loaded: Vec<Value>) -> Vec<Value> {
+    let (ty, word) = (loaded[0].ty(), b.cx.ty("i32"));
+    if bytes_of(ty) > 4 {
+        return loaded;
+    }
+    let words: Vec<Value> = loaded.into_iter().map(|value| b.resize(value, word, "llvm.zext")).collect();
+    words.chunks(32).flat_map(|words| pin(b, words)).map(|value| b.resize(value, ty, "llvm.zext")).collect()
+}
+
 /// The offsets at which a thread's runs start.
 pub(super) fn run_starts(layout: &Layout, run: usize) -> Vec<[usize; 2]> {
     layout.registers().into_iter().filter(|at| at[COLUMN] % run == 0).collect()
@@ -142,7 +163,8 @@ impl<'c> Lowerer<'_, 'c> {
         let window = Window::of(b, op);
         if op.name() == "mosaic.load" {
             let registers = self.load_window(b, &window, layout, to_register(b, op.operand(1)));
-            return Tile::new(layout, registers).with_mask(Mask::Loaded(vec![window.extents]));
+            let mask = if op.has_attr("padded") { Mask::All } else { Mask::Loaded(vec![window.extents]) };
+            return Tile::new(layout, registers).with_mask(mask);
         }
         let halve = |bit: Bit| if bit.axis == COLUMN { Bit::column(bit.step / 2) } else { bit };
         let of_bytes = layout.map([layout.shape()[ROW], layout.shape()[COLUMN] / 2], |_, bit| bit.map(halve));
@@ -170,13 +192,44 @@ impl<'c> Lowerer<'_, 'c> {
                 Some(b.binary("llvm.shl", element, b.int_like(rest.ty(), (bits * (run - 1)) as i64)))
             })
         };
-        let runs = if run == 1 {
+        let runs = if run == 1 && starts.len() >= MANY {
+            let own = window.moved(b, origin);
+            let all = |b: Builder<'c>| {
+                starts.iter().map(|&at| b.load_aligned(own.address(b, at), one.ty(), own.element_bytes)).collect()
+            };
+            let some = |b: Builder<'c>| issued_together(b, by_run(b, window.moved(b, origin)));
+            b.choose(window.holds(b, layout.shape()), &vec![one.ty(); starts.len()], all, some)
+        } else if run == 1 {
             by_run(b, window.moved(b, origin))
         } else {
             let aligned = |b: Builder<'c>| by_run(b, window.contiguous(b).moved(b, origin));
             b.choose(window.allows_runs(b, layout.shape(), run), &vec![whole.ty(); starts.len()], aligned, by_element)
         };
         runs.into_iter().flat_map(|packed| unpack(b, packed, register, run)).collect()
+    }
+
+    /// Asks for the whole 16-byte pieces of the span that lie inside the memref.
+    pub(super) fn prefetch(&self, b: Builder<'c>, op: Op) {
+        let is_shared = op.operand(0).ty().to_string().contains("workgroup");
+        if self.unit.arch.sm() < 90 || is_shared {
+            return;
+        }
+        self.as_leader(b, Scope::of_attr(op), |b| {
+            let window = Window::of(b, op);
+            let Bounds { first, end } = window.bounds[COLUMN];
+            let end = b.binary("llvm.intr.smin", end, b.i32(int_attr(op, "count") as i64));
+            let [first, end] = [(first, 15), (end, 0)].map(|(column, rounding)| {
+                let bytes = b.mul(b.resize(column, b.cx.ty("i64"), "llvm.zext"), window.element_bytes);
+                b.binary("llvm.and", b.add(b.to_word(b.advance(window.start, bytes)), rounding), b.int("i64", -16))
+            });
+            let is_adjacent = b.compare("eq", window.strides[COLUMN], b.int("i64", 1));
+            let has_row = b.binary("llvm.and", window.bounds[ROW].contains(b, 0), is_adjacent);
+            b.when(b.binary("llvm.and", has_row, b.compare("ult", first, end)), |b| {
+                let bytes = b.resize(b.binary("llvm.sub", end, first), b.cx.ty("i32"), "llvm.zext");
+                let address = b.value("llvm.inttoptr", &[first], b.cx.ty("!llvm.ptr<1>"));
+                b.op("nvvm.cp.async.bulk.prefetch").operands(&[address, bytes]).build();
+            });
+        });
     }
 
     pub(super) fn store(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
@@ -203,7 +256,15 @@ impl<'c> Lowerer<'_, 'c> {
         };
         self.as_owner(b, layout, |b| {
             let aligned = |b: Builder<'c>| by_run(b, window.contiguous(b).moved(b, origin));
-            if run == 1 {
+            if run == 1 && starts.len() >= MANY {
+                let own = window.moved(b, origin);
+                let all = |b: Builder<'c>| {
+                    let elements = runs.iter().zip(&starts);
+                    elements.for_each(|(&value, &at)| b.store_aligned(value, own.address(b, at), own.element_bytes));
+                    Vec::new()
+                };
+                b.choose(window.holds(b, layout.shape()), &[], all, |b| by_run(b, window.moved(b, origin)))
+            } else if run == 1 {
                 by_run(b, window.moved(b, origin))
             } else {
                 b.choose(window.allows_runs(b, layout.shape(), run), &[], aligned, by_element)

@@ -148,6 +148,7 @@ impl<'c> Lowerer<'_, 'c> {
                 self.operand(b, op, 0)?.registers[0],
                 op.result(0).ty(),
             )),
+            "prefetch" => self.prefetch(b, op),
             "store" => self.store(b, op)?,
             "shared_alloc" | "shared_stage" | "shared_slice" | "shared_remote" => self.define_view(b, op)?,
             "shared_store" => self.shared_store(b, op)?,

@@ -18,8 +18,8 @@ pub(super) struct Extent {
 /// its own, and no 64-bit arithmetic.
 #[derive(Clone, Copy)]
 pub(super) struct Bounds {
-    first: Value,
-    end: Value,
+    pub first: Value,
+    pub end: Value,
 }
 
 impl Extent {

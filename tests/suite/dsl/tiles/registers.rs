@@ -133,3 +133,31 @@ fn inline_ptx_takes_and_gives_several_values() {
     kernel.launch(&stream, Grid::new(1, 1), (&mut y,)).unwrap();
     assert_eq!(stream.download(&y).unwrap(), [6u32.reverse_bits(), 3, 1]);
 }
+
+#[test]
+fn reductions_count_the_fill_of_a_padded_load() {
+    let body = |x: &Matrix<i32>, y: &mut Matrix<i32>| {
+        y.store_tile((0, 0), x.load_tile_padded(block::tile([4, 16]), (0, 0), 100).row_sum());
+    };
+    check([1, 32], [[4, 3], [4, 1]], body, |row, _| (0..3).map(|column| label(row, column)).sum::<i32>() + 1300);
+}
+
+#[test]
+fn a_prefetch_is_harmless_anywhere() {
+    let body = |x: &Matrix<i32>, y: &mut Matrix<i32>| {
+        for origin in [(0, 0), (1, -3), (7, 5), (8, 0), (-1, 2), (2, i64::MIN), (i64::MAX, 1)] {
+            x.prefetch(Scope::Block, origin, 4096);
+        }
+        y.store_tile((0, 0), x.load_tile(block::tile([8, 8]), (0, 0)));
+    };
+    check([1, 64], [[8, 7], [8, 7]], body, label);
+}
+
+#[test]
+fn a_tensor_knows_how_far_an_element_is_from_being_aligned() {
+    let body = |x: &Matrix<i32>, y: &mut Matrix<i32>| {
+        let (row, column) = (thread::index() / 4, thread::index() % 4);
+        y.store((row, column), x.misalignment((row, column)).cast::<i32>());
+    };
+    check([1, 32], [[8, 7], [8, 4]], body, |row, column| ((7 * row + column) % 4) as i32);
+}
