@@ -34,16 +34,6 @@ impl Check {
         Err(self.bad_layout(argument, problem))
     }
 
-    /// Fails if the floats `T` have more than `most_bytes`.
-    pub fn element<T: Element>(self, most_bytes: usize) -> Result<()> {
-        let known = if most_bytes < 4 { "bf16 or f16" } else { "bf16, f16 or f32" };
-        if size_of::<T>() <= most_bytes {
-            Ok(())
-        } else {
-            Err(self.unsupported(format!("takes {known}, not {}", T::DTYPE)))
-        }
-    }
-
     /// Fails unless TMA can copy to and from the view.
     pub fn copyable<T: Element, const N: usize, A>(self, argument: &'static str, view: &View<T, N, A>) -> Result<()> {
         self.aligned(argument, view)?;
@@ -66,10 +56,6 @@ impl Check {
     /// `problem` follows the argument's name.
     pub fn bad_value(self, argument: &'static str, problem: impl Display) -> Error {
         Error::Value { operation: self.0, argument, problem: problem.to_string() }
-    }
-
-    pub fn unsupported(self, problem: impl Display) -> Error {
-        Error::Unsupported { operation: self.0, problem: problem.to_string() }
     }
 }
 

@@ -42,15 +42,6 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
-    /// No kernel does this, or none on this architecture.
-    #[error("{operation}: {problem}")]
-    #[non_exhaustive]
-    Unsupported {
-        /// The method that was called.
-        operation: &'static str,
-        /// What is missing.
-        problem: String,
-    },
     /// Compiling, loading or launching failed.
     #[error(transparent)]
     Mosaic(#[from] mosaic::Error),
@@ -61,7 +52,6 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Shape { .. } | Self::Layout { .. } | Self::Value { .. } => ErrorKind::InvalidInput,
-            Self::Unsupported { .. } => ErrorKind::Unsupported,
             Self::Mosaic(error) => error.kind(),
         }
     }
@@ -72,7 +62,7 @@ impl Error {
             Self::Shape { argument, .. } | Self::Layout { argument, .. } | Self::Value { argument, .. } => {
                 Some(argument)
             }
-            Self::Unsupported { .. } | Self::Mosaic(_) => None,
+            Self::Mosaic(_) => None,
         }
     }
 }

@@ -52,8 +52,7 @@ impl From<mosaic_kernels::Error> for Failure {
     fn from(error: mosaic_kernels::Error) -> Self {
         match error {
             mosaic_kernels::Error::Mosaic(error) => error.into(),
-            other if other.argument().is_some() => Self::invalid(other),
-            other => Self::new(Status::NOT_SUPPORTED, other),
+            other => Self::invalid(other),
         }
     }
 }

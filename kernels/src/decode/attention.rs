@@ -2,18 +2,16 @@
 
 use std::f32::consts::LOG2_E;
 
-use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut, View};
 
 use crate::check::{Check, absent};
-use crate::{Library, Result};
+use crate::{Half, Library, Result};
 
 /// The queries that a warp takes: the rows of one tensor-core product.
 const QUERIES: usize = 16;
-/// The parts that `merge` reads at a time, and the warps that do it.
-const PARTS: usize = 32;
-const MERGERS: usize = 4;
+/// The elements of the keys of one step, and so of its values.
+const STEP_ELEMENTS: usize = 8192;
 
 /// The choices of [`Library::decode_attention`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,6 +40,13 @@ struct Config {
     keys: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Merging {
+    /// The parts and the columns that a warp reads at a time.
+    tile: [usize; 2],
+    warps: usize,
+}
+
 /// Its axes are the sequence, the head, the position and the head size.
 type Cache<T> = Tensor<T, 4, Aligned>;
 
@@ -49,7 +54,7 @@ type Cache<T> = Tensor<T, 4, Aligned>;
 /// weighted sums of values in `sums`, whose axes are the head, the part, the query and the head size. `totals` gets the
 /// greatest score and the sum of the weights, in place of the head size.
 #[kernel(threads = warp::SIZE)]
-fn decode_attention<T: Float + Multiplies<T, Sum = f32>>(
+fn decode_attention<T: Half>(
     #[comptime] config: Config,
     q: &Tensor<T, 3>,
     [k, v]: [&Cache<T>; 2],
@@ -63,6 +68,8 @@ fn decode_attention<T: Float + Multiplies<T, Sum = f32>>(
     // The divisors are never zero, and `max` shows the compiler that.
     let ([pair, part, band], heads) = (block::index_xyz().map(|index| index as u32), heads.max(1));
     let (sequence, head) = (pair / heads, pair % heads);
+    grid::wait_for_previous();
+    grid::start_next();
     let capacity = k.dim(2) as i32;
     let length = lengths.load_tile_or(warp::tile([1, 1]), sequence, capacity).to_scalar().max(0).min(capacity);
     let steps = (length as u32).div_ceil(keys as u32);
@@ -108,21 +115,24 @@ fn decode_attention<T: Float + Multiplies<T, Sum = f32>>(
 }
 
 /// A block for each query. The axes of `sums` and `totals` are now the head, the query, the part and the rest.
-#[kernel(threads = MERGERS * warp::SIZE)]
+#[kernel(threads = merging.warps * warp::SIZE)]
 fn merge_decoded<T: Float>(
-    #[comptime] size: usize,
+    #[comptime] merging: Merging,
     [sums, totals]: [&Tensor<f32, 4, UnitStride>; 2],
     (lengths, capacity): (&Tensor<i32, 1>, i32),
     out: &mut Tensor<T, 3>,
 ) {
-    let (index, column) = (block::index() as u32, warp::tile([PARTS, 1]));
+    let [parts, width] = merging.tile;
+    let (index, column) = (block::index() as u32, warp::tile([parts, 1]));
     let [group, queries] = [sums.dim(1), out.dim(1)].map(|count| (count as u32).max(1));
     let (pair, query, sequence) = (index / group, index % group, index / queries);
-    let (shape, offset) = (warp::tile([PARTS, size / MERGERS]), warp::index() * (size / MERGERS));
+    let (shape, offset) = (warp::tile([parts, width]), warp::index() * width);
 
+    grid::wait_for_previous();
+    grid::start_next();
     let (mut max, mut total) = (Tile::full(warp::tile([1, 1]), f32::MIN), Tile::<f32>::zeros(warp::tile([1, 1])));
-    let mut mixed = Tile::<f32>::zeros(warp::tile([1, size / MERGERS]));
-    for part in (0..sums.dim(2)).step_by(PARTS) {
+    let mut mixed = Tile::<f32>::zeros(warp::tile([1, width]));
+    for part in (0..sums.dim(2)).step_by(parts) {
         let [maxima, weights] = [0, 1].map(|at| totals.load_tile(column, (pair, query, part, at)));
         let raised = max.max(maxima.reduce(Reduction::Max, 0));
         let (factors, decay) = ((maxima - raised).exp2_approx(), (max - raised).exp2_approx());
@@ -130,7 +140,10 @@ fn merge_decoded<T: Float>(
         (max, total) = (raised, total.mul_add(decay, (weights * factors).reduce(Reduction::Add, 0)));
         mixed = mixed.mul_add(decay, (values * factors).reduce(Reduction::Add, 0));
     }
-    out.store_tile((sequence, index % queries, offset), (mixed * (total == 0.0).select(0.0, total.recip())) as T);
+    out.store_tile(
+        (sequence, index % queries, offset),
+        (mixed * (total == 0.0).select(0.0, total.recip_approx())) as T,
+    );
 
     let length = lengths.load_tile(warp::tile([1, 1]), sequence).to_scalar();
     assert!(
@@ -149,7 +162,7 @@ impl Library {
     /// and `v` are the sequence, the head, the position and the head size, with any strides that are multiples of 16
     /// bytes. They may have fewer heads than `q`, each of which then serves a group of adjacent queries. A sequence
     /// with no keys gets zeros.
-    pub fn decode_attention<T: Float + Multiplies<T, Sum = f32>>(
+    pub fn decode_attention<T: Half>(
         &self,
         stream: &Stream,
         q: &impl AsView<T, 3>,
@@ -160,7 +173,6 @@ impl Library {
     ) -> Result<()> {
         let (check, q, k, v) = (Check("decode_attention"), q.as_view(), k.as_view(), v.as_view());
         let (out, [sequences, queries, size], [_, heads, capacity, _]) = (out.as_view_mut(), q.shape(), k.shape());
-        check.element::<T>(2)?;
         if ![64, 128, 256].contains(&size) {
             return Err(check.bad_shape("q", &q.shape(), "a head size of 64, 128 or 256"));
         }
@@ -173,8 +185,8 @@ impl Library {
         }
         check.shape("v", v.shape(), k.shape())?;
         check.shape("out", out.shape(), q.shape())?;
-        check.aligned("k", &k)?;
-        check.aligned("v", &v)?;
+        check.copyable("k", &k)?;
+        check.copyable("v", &v)?;
         options.lengths.map_or(Ok(()), |lengths| check.shape("lengths", lengths.shape(), [sequences]))?;
         let (lengths, scale) =
             (options.lengths.map_or_else(absent, Ok)?, options.scale.unwrap_or((size as f32).sqrt().recip()));
@@ -182,23 +194,38 @@ impl Library {
             return Err(check.bad_value("scale", format_args!("is {scale}, and must be finite")));
         }
 
-        let config = Config { size, keys: 4096 / size };
-        let (pairs, group) = (sequences * heads, queries / heads.max(1));
+        let (config, pairs, group) =
+            (Config { size, keys: STEP_ELEMENTS / size }, sequences * heads, queries / heads.max(1));
         let bands = group.div_ceil(QUERIES);
-        // As many warps as the card holds at once, if each then still has a few steps.
-        let parts = (10 * self.multiprocessors() / (pairs * bands).max(1)).min(capacity / (2 * config.keys)).max(1);
-        let (attend, merge) = (self.kernel(decode_attention::<T>, config)?, self.kernel(merge_decoded::<T>, size)?);
+        let parts = self.parts_of_cache(config, pairs * bands, capacity);
+        let at_a_time = parts.next_power_of_two().min(32);
+        let warps = (at_a_time * size / 1024).clamp(1, 8);
+        let attend = self.kernel(decode_attention::<T>, config)?;
+        let merge = self.kernel(merge_decoded::<T>, Merging { tile: [at_a_time, size / warps], warps })?;
 
         let mut scratch = stream.scratch::<f32, 4>([pairs, parts, group, size + 8], 0)?;
         let (mut sums, mut totals) = scratch.views().0.split_at(3, size)?;
         let (counts, results) = ([heads as u32, parts as u32], [&mut sums, &mut totals]);
         attend.launch(
             stream,
-            Grid::new([pairs, parts, bands], warp::SIZE),
+            self.early(Grid::new([pairs, parts, bands], warp::SIZE)),
             (q, [k, v], lengths, scale, counts, results),
         )?;
         let results = [sums.as_view().permute([0, 2, 1, 3])?, totals.as_view().permute([0, 2, 1, 3])?];
-        let grid = Grid::new(sequences * queries, MERGERS * warp::SIZE);
+        let grid = self.early(Grid::new(sequences * queries, warps * warp::SIZE));
         Ok(merge.launch(stream, grid, (results, (lengths, capacity as i32), out))?)
+    }
+
+    /// How many warps share the keys of each of `heads`.
+    fn parts_of_cache(&self, Config { size, keys }: Config, heads: usize, capacity: usize) -> usize {
+        // The driver keeps 1 KiB of a block's shared memory, and its tiles are aligned to as much.
+        let shared_bytes = 2 * (2 * STEP_ELEMENTS + QUERIES * size) + 2048;
+        let (multiprocessors, heads) = (self.multiprocessors(), heads.max(1));
+        let room = multiprocessors * ((self.engine().arch().max_shared_bytes() + 1024) / shared_bytes);
+        // A last wave of few warps could not keep the memory busy.
+        let fills = |parts: &usize| 5 * (parts * heads) >= 4 * (parts * heads).next_multiple_of(room) && *parts > 0;
+        let parts = (1..=4).map(|waves| waves * room / heads).find(fills).unwrap_or(1);
+        // More parts take longer to merge.
+        parts.min((2 * multiprocessors / heads).max(64)).min(capacity / (2 * keys)).max(1)
     }
 }

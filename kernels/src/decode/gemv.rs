@@ -4,7 +4,7 @@ use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
 use crate::check::{Access, Check, with_layout};
-use crate::{Library, Result};
+use crate::{Library, Real, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Config {
@@ -13,26 +13,35 @@ struct Config {
     warps: usize,
     /// Blocks in a cluster, which all have the same rows.
     blocks: usize,
+    /// The warps that a multiprocessor holds.
+    occupancy: usize,
     /// Where 16-byte accesses are not possible, the layout in which adjacent lanes take adjacent elements.
     lanes: Option<&'static str>,
 }
 
-#[kernel(threads = config.warps * warp::SIZE, cluster = config.blocks)]
+#[kernel(threads = config.warps * warp::SIZE, cluster = config.blocks, resident = (config.occupancy / config.warps).min(16))]
 fn gemv<T: Float, L: Layout>(
     #[comptime] config: Config,
     weights: &Tensor<T, 2, L>,
     x: &Tensor<T, 1, L>,
     y: &mut Tensor<T, 2>,
 ) {
-    let Config { tile: [rows, columns], warps, blocks, lanes } = config;
+    let Config { tile: [rows, columns], warps, blocks, lanes, .. } = config;
     let (row, turn) = (block::index() / blocks * rows, cluster::rank() * warps + warp::index());
-    let mut sums = Tile::<f32>::zeros(warp::tile([rows, 1]));
+    grid::wait_for_previous();
+    grid::start_next();
+
+    let width = columns.min(256);
+    let mut sums = Tile::<f32>::zeros(warp::tile([rows, width]));
     for column in (turn * columns..x.len()).step_by(blocks * warps * columns) {
         let tile = weights.load_tile(warp::tile(config.tile), (row, column));
         let tile = comptime!(lanes.map_or(tile, |lanes| tile.with_layout(lanes)));
-        sums += (tile as f32 * x.load_tile(warp::tile([1, columns]), column) as f32).row_sum();
+        let factors = x.load_tile(warp::tile([1, columns]), column);
+        for at in (0..columns).step_by(width) {
+            sums = (tile.slice([rows, width], [0, at]) as f32).mul_add(factors.slice([1, width], [0, at]) as f32, sums);
+        }
     }
-    let totals = cluster::gather(sums).row_sum();
+    let totals = cluster::gather(sums.row_sum()).row_sum();
     if turn == 0 {
         y.store_tile((row, 0), totals as T);
     }
@@ -40,7 +49,7 @@ fn gemv<T: Float, L: Layout>(
 
 impl Library {
     /// Writes `weights · x` to `y`. `weights` has a row for each element of `y`, and the sums are kept in `f32`.
-    pub fn gemv<T: Float>(
+    pub fn gemv<T: Real>(
         &self,
         stream: &Stream,
         weights: &impl AsView<T, 2>,
@@ -49,22 +58,22 @@ impl Library {
     ) -> Result<()> {
         let (check, weights, x, y) = (Check("gemv"), weights.as_view(), x.as_view(), y.as_view_mut());
         let [rows, length] = weights.shape();
-        check.element::<T>(4)?;
         check.shape("x", x.shape(), [length])?;
         check.shape("y", y.shape(), [rows])?;
 
         let access = Access::of(&weights).min(Access::of(&x));
-        let (tile, lanes) = match weights.strides() {
-            _ if access == Access::Vectors => {
-                let columns = length.next_power_of_two().clamp(256, 1024 / size_of::<T>());
-                ([4096 / size_of::<T>() / columns, columns], None)
-            }
-            [1, across] if across != 1 && rows > 1 => ([64, 32], Some("lanes r1 r2 r4 r8 r16")),
-            _ => ([4, 256], Some(Access::ELEMENTS)),
+        let columns = 2048 / size_of::<T>();
+        // Many small warps keep the most loads under way. Short rows come several at a time, so that blocks have some work.
+        let (tile, occupancy, lanes) = match (access, weights.strides()) {
+            (Access::Vectors, _) if length >= 4 * columns => ([1, columns], 32, None),
+            (Access::Vectors, _) if length >= 2 * columns => ([2, columns / 2], 24, None),
+            (Access::Vectors, _) => ([8, columns / 4], 8, None),
+            (_, [1, across]) if across != 1 && rows > 1 => ([32, 32], 8, Some("lanes r1 r2 r4 r8 r16")),
+            _ => ([2, 512], 16, Some(Access::ELEMENTS)),
         };
         let (warps, blocks) = self.split(rows.div_ceil(tile[0]), length.div_ceil(tile[1]));
-        let config = Config { tile, warps, blocks, lanes };
-        let grid = Grid::new(rows.div_ceil(tile[0]) * blocks, warps * warp::SIZE);
+        let config = Config { tile, warps, blocks, occupancy, lanes };
+        let grid = self.early(Grid::new(rows.div_ceil(tile[0]) * blocks, warps * warp::SIZE));
         let arguments = (weights, x, y.insert_axis(1)?);
         Ok(with_layout!(access, L => self.kernel(gemv::<T, L>, config)?.launch(stream, grid, arguments)?))
     }
@@ -72,8 +81,9 @@ impl Library {
     /// The warps in a block and the blocks in a cluster that share out `steps`, for each of `bands` of rows. Few bands
     /// get more, to fill the card.
     pub(super) fn split(&self, bands: usize, steps: usize) -> (usize, usize) {
-        let wanted = (16 * self.multiprocessors()).div_ceil(bands.max(1)).max(4);
-        let parts = wanted.min(steps).next_power_of_two().min(if self.has_clusters() { 64 } else { 8 });
-        (parts.min(8), parts.div_ceil(8))
+        let for_each_band = |count: usize| (count * self.multiprocessors() / bands.max(1)).next_power_of_two();
+        let warps = for_each_band(16).clamp(4, 8).min(steps.next_power_of_two());
+        let most_blocks = if self.has_clusters() { steps.div_ceil(warps).next_power_of_two().min(8) } else { 1 };
+        (warps, for_each_band(1).min(most_blocks))
     }
 }

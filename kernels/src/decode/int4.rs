@@ -1,11 +1,10 @@
 //! A matrix of 4-bit weights times a vector.
 
-use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
 use crate::check::Check;
-use crate::{Library, Result};
+use crate::{Half, Library, Result};
 
 /// The weights in a word.
 const PER_WORD: usize = 8;
@@ -27,7 +26,7 @@ struct Config {
 /// The tensor cores multiply each slice of the weights by all eight slices of `x`, and one column of that is kept. The
 /// eight kept columns then lie just as their scales do.
 #[kernel(threads = config.warps * warp::SIZE, cluster = config.blocks)]
-fn gemv_int4<T: Float + Multiplies<T, Sum = f32>>(
+fn gemv_int4<T: Half>(
     #[comptime] config: Config,
     packed: &Tensor<u32, 2, Aligned>,
     scales: &Tensor<T, 2>,
@@ -40,6 +39,9 @@ fn gemv_int4<T: Float + Multiplies<T, Sum = f32>>(
     let own_x = Stages::new(warps, [SLICES, width]).stage(warp::index());
     let (landed, columns) = (Barriers::new(warps, 1).at(warp::index()), Tile::<u32>::iota(shape, 1));
     let (row, turn) = (block::index() / blocks * ROWS, cluster::rank() * warps + warp::index());
+
+    grid::wait_for_previous();
+    grid::start_next();
 
     let (mut sums, mut parity) = (Tile::<f32>::zeros(shape), false);
     for step in (turn..x.dim(0).div_ceil(SLICES)).step_by(blocks * warps) {
@@ -122,7 +124,7 @@ impl Library {
     /// `packed` has a word for each eight columns, in the order of [`Tile::unpack_int4`]. `scales` has a column for
     /// each group of adjacent columns, and a group has a multiple of 32. [`quantize_int4`](Self::quantize_int4) makes
     /// both. The rows of `packed`, and `x`, must be contiguous and start at multiples of 16 bytes.
-    pub fn gemv_int4<T: Float + Multiplies<T, Sum = f32>>(
+    pub fn gemv_int4<T: Half>(
         &self,
         stream: &Stream,
         packed: &impl AsView<u32, 2>,
@@ -133,24 +135,23 @@ impl Library {
         let (check, packed, scales) = (Check("gemv_int4"), packed.as_view(), scales.as_view());
         let (x, y, [rows, words]) = (x.as_view(), y.as_view_mut(), packed.shape());
         let length = words.saturating_mul(PER_WORD);
-        check.element::<T>(2)?;
         check.shape("x", x.shape(), [length])?;
         check.shape("y", y.shape(), [rows])?;
         let group = group_size(check, [rows, length], scales.shape())?;
-        check.aligned("packed", &packed)?;
-        check.aligned("x", &x)?;
+        check.copyable("packed", &packed)?;
+        check.copyable("x", &x)?;
 
         let width = 1 << group.trailing_zeros().min(7);
         let (warps, blocks) = self.split(rows.div_ceil(ROWS), length.div_ceil(SLICES * width));
         let kernel = self.kernel(gemv_int4::<T>, Config { width, slices_per_group: group / width, warps, blocks })?;
-        let grid = Grid::new(rows.div_ceil(ROWS) * blocks, warps * warp::SIZE);
+        let grid = self.early(Grid::new(rows.div_ceil(ROWS) * blocks, warps * warp::SIZE));
         Ok(kernel.launch(stream, grid, (packed, scales, x.reshape([length / width, width])?, y.insert_axis(1)?))?)
     }
 
     /// Rounds `weights` to 4 bits for [`gemv_int4`](Self::gemv_int4). The shape of `scales` sets the size of a group.
     ///
     /// A group gets the least scale at which the levels from -8 to 7 cover it, and each weight the nearest level.
-    pub fn quantize_int4<T: Float>(
+    pub fn quantize_int4<T: Half>(
         &self,
         stream: &Stream,
         weights: &impl AsView<T, 2>,
@@ -159,7 +160,6 @@ impl Library {
     ) -> Result<()> {
         let (check, weights) = (Check("quantize_int4"), weights.as_view());
         let (packed, scales, [rows, length]) = (packed.as_view_mut(), scales.as_view_mut(), weights.shape());
-        check.element::<T>(2)?;
         group_size(check, [rows, length], scales.shape())?;
         check.shape("packed", packed.shape(), [rows, length / PER_WORD])?;
         let (kernel, grid) = (self.kernel(|()| quantize_int4::<T>(), ())?, Grid::covering(scales.len(), QUANTIZERS));

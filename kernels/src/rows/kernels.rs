@@ -4,7 +4,8 @@ use std::f32::consts::LOG2_E;
 
 use mosaic::prelude::*;
 
-use super::passes::{Part, Passes};
+use super::part::Part;
+use super::passes::Passes;
 use super::plan::Plan;
 
 fn exp(x: Tile<f32>) -> Tile<f32> {
@@ -13,40 +14,59 @@ fn exp(x: Tile<f32>) -> Tile<f32> {
 
 /// The greatest element, and the sum of the exponentials relative to that. A part keeps its own exponentials, so the
 /// second pass only scales them.
-const EXPONENTIALS: Passes<2, [Tile<f32>; 2]> = Passes {
-    summarise: |x, _| {
-        // With a finite maximum, a part that is all -inf has the sum 0 and not NaN.
-        let max = x.row_max().max(f32::MIN);
-        let weights = exp(x - max);
-        ([max, weights.row_sum()], [max, weights])
-    },
-    merge: |[maxima, sums]| {
-        let max = maxima.row_max();
-        [max, (sums * exp(maxima - max)).row_sum()]
-    },
-};
+#[device]
+fn exponentials<T: Float>() -> Passes<T, 2, [Tile<f32>; 2]> {
+    Passes {
+        padding: Some(f32::NEG_INFINITY),
+        summarise: |x, _| {
+            // With a finite maximum, a part that is all -inf has the sum 0 and not NaN.
+            let max = (x.row_max() as f32).max(f32::MIN);
+            let weights = exp(x as f32 - max);
+            ([max, weights.row_sum()], [max, weights])
+        },
+        merge: |[maxima, sums]| {
+            let max = maxima.row_max();
+            [max, (sums * exp(maxima - max)).row_sum()]
+        },
+        recall: |x, [max, _]| [max, exp(x as f32 - max)],
+    }
+}
 
 /// The sum of the squares.
-const SQUARES: Passes<1, Tile<f32>> =
-    Passes { summarise: |x, _| ([(x * x).row_sum()], x), merge: |[sums]| [sums.row_sum()] };
+#[device]
+fn squares<T: Float>() -> Passes<T, 1, Tile<T>> {
+    Passes {
+        padding: Some(0.0),
+        summarise: |x, _| ([(x as f32 * x as f32).row_sum()], x),
+        merge: |[sums]| [sums.row_sum()],
+        recall: |x, _| x,
+    }
+}
 
 /// The count, the mean, and the sum of the squared distances from it, which loses nothing to a large mean.
-const MOMENTS: Passes<3, Tile<f32>> = Passes {
-    summarise: |x, count| {
-        let mean = x.row_sum() * count.max(1.0).recip();
-        ([Tile::full(mean.shape(), count), mean, ((x - mean) * (x - mean)).row_sum()], x)
-    },
-    merge: |[counts, means, spreads]| {
-        let count = counts.row_sum();
-        let mean = (counts * means).row_sum() / count.max(1.0);
-        [count, mean, (spreads + counts * (means - mean) * (means - mean)).row_sum()]
-    },
-};
+#[device]
+fn moments<T: Float>() -> Passes<T, 3, Tile<T>> {
+    Passes {
+        padding: None,
+        summarise: |x, count| {
+            let mean = (x as f32).row_sum() * count.max(1.0).recip();
+            let distances = x as f32 - mean;
+            ([Tile::full(mean.shape(), count), mean, (distances * distances).row_sum()], x)
+        },
+        merge: |[counts, means, spreads]| {
+            let count = counts.row_sum();
+            let mean = (counts * means).row_sum() / count.max(1.0);
+            [count, mean, (spreads + counts * (means - mean) * (means - mean)).row_sum()]
+        },
+        recall: |x, _| x,
+    }
+}
 
 #[kernel(threads = plan.threads(), cluster = plan.blocks, resident = plan.resident)]
 pub(super) fn softmax<T: Float, L: Layout>(#[comptime] plan: Plan, x: &Tensor<T, 2, L>, y: &mut Tensor<T, 2, L>) {
-    EXPONENTIALS.both(plan, x, |part, [own_max, weights], [max, sum]| {
-        part.store(y, weights * (sum == 0.0).select(0.0, exp(own_max - max) / sum));
+    exponentials().both(plan, x, |part, kept, [max, sum]| {
+        let [own_max, weights] = kept();
+        part.store(y, weights * (exp(own_max - max) * (sum == 0.0).select(0.0, sum.recip_approx())));
     });
 }
 
@@ -58,9 +78,10 @@ pub(super) fn rms_norm<T: Float, L: Layout>(
     [epsilon, per_element]: [f32; 2],
     y: &mut Tensor<T, 2, L>,
 ) {
-    SQUARES.both(plan, x, |part, values, [squares]| {
-        let scale = squares.mul_add(per_element, epsilon).rsqrt_approx();
-        part.store(y, values * scale * part.load_columns(weight, 1.0));
+    squares().both(plan, x, |part, values, [sum]| {
+        let scale = sum.mul_add(per_element, epsilon).rsqrt_approx();
+        let weight = part.load_columns(weight, 1.0);
+        part.store(y, values() as f32 * scale * weight as f32);
     });
 }
 
@@ -73,9 +94,10 @@ pub(super) fn layer_norm<T: Float, L: Layout>(
     [epsilon, per_element]: [f32; 2],
     y: &mut Tensor<T, 2, L>,
 ) {
-    MOMENTS.both(plan, x, |part, values, [_, mean, spread]| {
-        let normal = (values - mean) * spread.mul_add(per_element, epsilon).rsqrt_approx();
-        part.store(y, normal.mul_add(part.load_columns(weight, 1.0), part.load_columns(bias, 0.0)));
+    moments().both(plan, x, |part, values, [_, mean, spread]| {
+        let (weight, bias) = (part.load_columns(weight, 1.0), part.load_columns(bias, 0.0));
+        let normal = (values() as f32 - mean) * spread.mul_add(per_element, epsilon).rsqrt_approx();
+        part.store(y, normal.mul_add(weight as f32, bias as f32));
     });
 }
 
@@ -86,7 +108,7 @@ pub(super) fn cross_entropy<T: Float, I: Int, L: Layout>(
     labels: &Tensor<I, 1>,
     losses: &mut Tensor<f32, 1>,
 ) {
-    let (part, ([max, sum], _)) = (Part::first(plan), EXPONENTIALS.first(plan, logits));
+    let (part, ([max, sum], _)) = (Part::first(plan, logits), exponentials().first(plan, logits, &[]));
     // Each of the first lanes finishes one row.
     let (mut own_max, mut own_sum) = (0.0f32, 0.0f32);
     for index in 0..plan.tile[0] {

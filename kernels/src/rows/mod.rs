@@ -1,36 +1,32 @@
 //! Operations along each row of a matrix.
 
 mod kernels;
+mod part;
 mod passes;
 mod plan;
 
 use mosaic::dsl::{Float, Int};
 use mosaic::runtime::{AsView, AsViewMut, Stream, View};
 
-use self::plan::Plan;
-use crate::check::{Access, Check, absent, with_layout};
-use crate::{Library, Result};
+use self::plan::{Operation, Plan, Problem};
+use crate::check::{Access, Check, VECTOR_BYTES, absent, with_layout};
+use crate::{Library, Real, Result};
 
 impl Library {
     /// Writes the softmax of each row of `x` to `y`.
     ///
     /// An element of -inf gets 0, also where the whole row is -inf. A row with a NaN or +inf becomes NaNs.
-    pub fn softmax<T: Float>(
-        &self,
-        stream: &Stream,
-        x: &impl AsView<T, 2>,
-        y: &mut impl AsViewMut<T, 2>,
-    ) -> Result<()> {
+    pub fn softmax<T: Real>(&self, stream: &Stream, x: &impl AsView<T, 2>, y: &mut impl AsViewMut<T, 2>) -> Result<()> {
         let (check, x, y) = (Check("softmax"), x.as_view(), y.as_view_mut());
         check.shape("y", y.shape(), x.shape())?;
-        let plan = self.row_plan(check, &x, &[Access::of(&y)])?;
+        let plan = self.row_plan(Operation::Softmax, &x, &[Access::of(&y)], skew(&x) == skew(&y));
         Ok(with_layout!(plan.access, L => {
-            self.kernel(kernels::softmax::<T, L>, plan)?.launch(stream, plan.grid(x.shape()[0]), (x, y))?
+            self.kernel(kernels::softmax::<T, L>, plan)?.launch(stream, self.early(plan.grid(x.shape()[0])), (x, y))?
         }))
     }
 
     /// Writes `x / sqrt(mean(x²) + epsilon) * weight` for each row of `x` to `y`.
-    pub fn rms_norm<T: Float>(
+    pub fn rms_norm<T: Real>(
         &self,
         stream: &Stream,
         x: &impl AsView<T, 2>,
@@ -42,14 +38,14 @@ impl Library {
         let [rows, length] = x.shape();
         check.shape("y", y.shape(), x.shape())?;
         let (weight, terms) = (for_columns(check, "weight", weight, length)?, terms(check, epsilon, length)?);
-        let plan = self.row_plan(check, &x, &[Access::of(&y), Access::of(&weight)])?;
+        let plan = self.row_plan(Operation::RmsNorm, &x, &[Access::of(&y), Access::of(&weight)], false);
         Ok(with_layout!(plan.access, L => {
-            self.kernel(kernels::rms_norm::<T, L>, plan)?.launch(stream, plan.grid(rows), (x, weight, terms, y))?
+            self.kernel(kernels::rms_norm::<T, L>, plan)?.launch(stream, self.early(plan.grid(rows)), (x, weight, terms, y))?
         }))
     }
 
     /// Writes `(x - mean(x)) / sqrt(variance(x) + epsilon) * weight + bias` for each row of `x` to `y`.
-    pub fn layer_norm<T: Float>(
+    pub fn layer_norm<T: Real>(
         &self,
         stream: &Stream,
         x: &impl AsView<T, 2>,
@@ -63,9 +59,10 @@ impl Library {
         check.shape("y", y.shape(), x.shape())?;
         let (weight, bias) = (for_columns(check, "weight", weight, length)?, for_columns(check, "bias", bias, length)?);
         let terms = terms(check, epsilon, length)?;
-        let plan = self.row_plan(check, &x, &[Access::of(&y), Access::of(&weight), Access::of(&bias)])?;
+        let others = [Access::of(&y), Access::of(&weight), Access::of(&bias)];
+        let plan = self.row_plan(Operation::LayerNorm, &x, &others, false);
         Ok(with_layout!(plan.access, L => {
-            self.kernel(kernels::layer_norm::<T, L>, plan)?.launch(stream, plan.grid(rows), (x, weight, bias, terms, y))?
+            self.kernel(kernels::layer_norm::<T, L>, plan)?.launch(stream, self.early(plan.grid(rows)), (x, weight, bias, terms, y))?
         }))
     }
 
@@ -73,7 +70,7 @@ impl Library {
     ///
     /// A row whose label is negative is ignored, and gets 0. A label past the last class is a failed check, which the
     /// stream reports.
-    pub fn cross_entropy<T: Float, I: Int>(
+    pub fn cross_entropy<T: Real, I: Int>(
         &self,
         stream: &Stream,
         logits: &impl AsView<T, 2>,
@@ -84,15 +81,16 @@ impl Library {
         let (labels, losses, [rows, _]) = (labels.as_view(), losses.as_view_mut(), logits.shape());
         check.shape("labels", labels.shape(), [rows])?;
         check.shape("losses", losses.shape(), [rows])?;
-        let plan = self.row_plan(check, &logits, &[])?;
+        let plan = self.row_plan(Operation::CrossEntropy, &logits, &[], true);
         Ok(with_layout!(plan.access, L => {
-            self.kernel(kernels::cross_entropy::<T, I, L>, plan)?.launch(stream, plan.grid(rows), (logits, labels, losses))?
+            self.kernel(kernels::cross_entropy::<T, I, L>, plan)?.launch(stream, self.early(plan.grid(rows)), (logits, labels, losses))?
         }))
     }
 
-    fn row_plan<T: Float>(&self, check: Check, x: &View<'_, T, 2>, others: &[Access]) -> Result<Plan> {
-        check.element::<T>(4)?;
-        Ok(Plan::new(x.shape()[1], others.iter().copied().fold(Access::of(x), Access::min), self.has_clusters()))
+    fn row_plan<T: Float>(&self, operation: Operation, x: &View<'_, T, 2>, others: &[Access], can_skew: bool) -> Plan {
+        let (length, access) = (x.shape()[1], others.iter().copied().fold(Access::of(x), Access::min));
+        let (element_bytes, has_clusters) = (size_of::<T>(), self.has_clusters());
+        Problem { operation, length, element_bytes, access, can_skew, has_clusters }.plan()
     }
 }
 
@@ -112,4 +110,10 @@ fn terms(check: Check, epsilon: f32, length: usize) -> Result<[f32; 2]> {
         return Err(check.bad_value("epsilon", format_args!("is {epsilon}, and must be finite and not negative")));
     }
     Ok([epsilon, (length as f32).recip()])
+}
+
+/// How far the first row is from being aligned, and how that changes from row to row.
+fn skew<T: Float, A>(view: &View<'_, T, 2, A>) -> [usize; 2] {
+    [view.address() as usize, (view.strides()[0] as usize).wrapping_mul(size_of::<T>())]
+        .map(|bytes| bytes % VECTOR_BYTES)
 }

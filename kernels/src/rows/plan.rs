@@ -1,14 +1,23 @@
 //! How rows are shared out among warps and blocks.
+//!
+//! Speed comes from the bytes that a multiprocessor has under way, so each kernel gets as few registers as it can do
+//! with. A large cluster also waits long for its slowest block, so its warps hold more: some parts wait in shared memory.
 
 use mosaic::prelude::*;
 
-use crate::check::Access;
+use crate::check::{Access, VECTOR_BYTES};
 
 /// A configuration of the row kernels. It depends only on the class of a row's length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Plan {
-    /// The rows and the columns that a warp holds at a time.
+    /// The rows and the columns of a part: what a warp has in its registers at a time.
     pub tile: [usize; 2],
+    /// The parts that a warp loads at a time.
+    pub parts: usize,
+    /// How many of the first of them wait for the second pass in shared memory.
+    pub parked: usize,
+    /// How many rows further on a block has the L2 cache fetch, if any.
+    pub ahead: usize,
     /// Warps in a block.
     pub warps: usize,
     /// Blocks in a cluster.
@@ -18,6 +27,8 @@ pub(super) struct Plan {
     pub holder: Holder,
     /// What all the tensors allow.
     pub access: Access,
+    /// Whether parts start a little early, so that rows that are not aligned get 16-byte accesses too.
+    pub is_skewed: bool,
 }
 
 /// What holds a whole row.
@@ -25,15 +36,37 @@ pub(super) struct Plan {
 pub(super) enum Holder {
     /// Each warp has rows of its own.
     Warp,
-    /// The warps of a cluster, which may be one block, have a part each.
+    /// The warps of a cluster, which may be one block.
     Cluster,
     /// Nothing: the warps of a cluster go along the row, once for each pass.
     Nobody,
 }
 
-/// What a warp holds of rows that are no longer: 32 elements in each thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Operation {
+    Softmax,
+    RmsNorm,
+    LayerNorm,
+    CrossEntropy,
+}
+
+/// What decides a plan.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Problem {
+    pub operation: Operation,
+    pub length: usize,
+    pub element_bytes: usize,
+    pub access: Access,
+    /// Whether the rows of all tensors are equally far from being aligned.
+    pub can_skew: bool,
+    pub has_clusters: bool,
+}
+
+/// The elements of a part: 32 in each thread.
 const SPAN: usize = 1024;
-const MOST_BLOCKS: usize = 16;
+const MOST_WARPS: usize = 8;
+/// How far ahead the L2 cache fetches: what the memory delivers while a load waits.
+const AHEAD_BYTES: usize = 2 << 20;
 
 /// The least of 1, 2, 3, 4, 6, 8, 12 and so on that is at least `count`.
 fn class_of(count: usize) -> usize {
@@ -41,45 +74,66 @@ fn class_of(count: usize) -> usize {
     if power / 4 * 3 >= count.max(1) { power / 4 * 3 } else { power }
 }
 
-impl Plan {
-    pub fn new(length: usize, access: Access, has_clusters: bool) -> Self {
-        let resident = 1;
-        if length <= SPAN {
-            let columns = if length > 256 { 256 * length.div_ceil(256) } else { length.next_power_of_two().max(32) };
-            return Self {
-                tile: [(SPAN / columns).min(8), columns],
-                warps: 4,
-                blocks: 1,
-                holder: Holder::Warp,
-                access,
-                resident,
-            };
-        }
-        let most_blocks = if has_clusters { MOST_BLOCKS } else { 1 };
-        // Small blocks come first, since several of those on a multiprocessor take turns to load and to store.
-        let fitting = [(SPAN, 8), (2 * SPAN, 8)].into_iter().find_map(|(span, most_warps)| {
-            let parts = length.div_ceil(span);
-            let blocks = parts.div_ceil(most_warps).next_power_of_two();
-            let warps = class_of(parts.div_ceil(blocks));
-            (blocks <= most_blocks).then_some(Self {
-                tile: [1, span],
-                warps,
-                blocks,
-                holder: Holder::Cluster,
-                access,
-                resident,
-            })
-        });
-        fitting.unwrap_or(Self {
-            tile: [1, SPAN],
-            warps: 8,
-            blocks: most_blocks,
-            holder: Holder::Nobody,
-            access,
-            resident,
-        })
+impl Problem {
+    pub fn plan(self) -> Plan {
+        let Self { operation, length, access, .. } = self;
+        let is_skewed = access == Access::Adjacent && self.can_skew && length > 8 * SPAN;
+        let count = (length + if is_skewed { VECTOR_BYTES / self.element_bytes - 1 } else { 0 }).div_ceil(SPAN);
+        let (holder, [parts, warps, blocks]) = self.share_out(count);
+        let columns = class_of(length.div_ceil(256)) * length.next_power_of_two().clamp(32, 256);
+        let tile = if holder == Holder::Warp { [(SPAN / columns).min(8), columns] } else { [1, SPAN] };
+        let parked = match (holder, operation) {
+            // Softmax keeps the exponentials of its last part. A norm needs those registers for its weights.
+            (Holder::Cluster, Operation::Softmax) => parts - 1,
+            (Holder::Cluster, Operation::RmsNorm | Operation::LayerNorm) => parts,
+            _ => 0,
+        };
+        let ahead = match holder {
+            Holder::Warp => AHEAD_BYTES / (columns * self.element_bytes),
+            Holder::Cluster if operation != Operation::CrossEntropy => {
+                AHEAD_BYTES * (parts + 1) / 2 / (parts * warps * blocks * SPAN * self.element_bytes)
+            }
+            _ => 0,
+        };
+        let resident = (self.occupancy(holder, parts, blocks) / warps).min(16);
+        Plan { tile, parts, parked, ahead, warps, blocks, resident, holder, access, is_skewed }
     }
 
+    /// For a row of `count` parts: its holder, the parts of a warp, the warps of a block, and the blocks of a cluster.
+    fn share_out(self, count: usize) -> (Holder, [usize; 3]) {
+        let most_blocks = if self.has_clusters { 16 } else { 1 };
+        // Short-lived blocks overlap best, but large clusters wait long. Cross-entropy only reads, so its waits
+        // cost twice as much.
+        let small_cluster = if self.operation == Operation::CrossEntropy { 1 } else { most_blocks.min(4) };
+        let parts = if count <= MOST_WARPS * small_cluster { 1 } else { 2 };
+        let blocks = count.div_ceil(parts * MOST_WARPS).next_power_of_two();
+        match count {
+            0 | 1 => (Holder::Warp, [1, 4, 1]),
+            _ if blocks <= most_blocks => (Holder::Cluster, [parts, count.div_ceil(parts * blocks), blocks]),
+            _ => (Holder::Nobody, [1, MOST_WARPS, most_blocks.min(8)]),
+        }
+    }
+
+    /// How many warps a multiprocessor is to hold. 16 leave each thread 128 registers, and 40 leave it 48. These are
+    /// the most that pay and that spill nothing, for sm_90a.
+    fn occupancy(self, holder: Holder, parts: usize, blocks: usize) -> usize {
+        let (is_held, has_vectors) = (holder == Holder::Cluster, self.access == Access::Vectors);
+        match self.operation {
+            Operation::LayerNorm if self.element_bytes > 2 => 8,
+            _ if self.element_bytes > 2 => 16,
+            Operation::Softmax | Operation::RmsNorm if is_held && has_vectors && parts == 1 && blocks > 1 => 40,
+            Operation::Softmax | Operation::CrossEntropy if is_held && self.access != Access::Strided => 32,
+            Operation::RmsNorm if is_held && has_vectors => 32,
+            Operation::LayerNorm if is_held && has_vectors && parts == 1 => 32,
+            Operation::LayerNorm if is_held && has_vectors => 24,
+            Operation::LayerNorm => 16,
+            _ if self.access == Access::Strided => 16,
+            _ => 24,
+        }
+    }
+}
+
+impl Plan {
     pub fn threads(self) -> usize {
         self.warps * warp::SIZE
     }

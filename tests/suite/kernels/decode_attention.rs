@@ -1,8 +1,7 @@
 //! Attention for one new token.
 
-use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
-use mosaic_kernels::DecodeOptions;
+use mosaic_kernels::{DecodeOptions, Half};
 
 use super::{Rig, Tolerance, normal, rounded};
 
@@ -25,11 +24,7 @@ fn tolerance<T: Float>() -> Tolerance {
 }
 
 /// The cache has its positions before its heads in memory, and NaNs after each sequence's keys.
-fn check<T: Float + Multiplies<T, Sum = f32>>(
-    rig: &Rig,
-    [queries, heads, capacity, size]: [usize; 4],
-    lengths: &[i32],
-) {
+fn check<T: Half>(rig: &Rig, [queries, heads, capacity, size]: [usize; 4], lengths: &[i32]) {
     let (sequences, position) = (lengths.len(), heads * size);
     let (q, qs) = rig.normal::<T, 3>([sequences, queries, size], 1);
     let [ks, vs] = [2, 3].map(|seed| {
@@ -62,7 +57,7 @@ fn every_head_size_with_ragged_lengths() {
     let rig = Rig::new();
     check::<bf16>(&rig, [8, 2, 300, 128], &[300, 0, 1, 33, 190]);
     check::<f16>(&rig, [3, 3, 200, 64], &[129, 64]);
-    check::<bf16>(&rig, [20, 1, 1200, 256], &[1111]);
+    check::<bf16>(&rig, [20, 1, 2200, 256], &[2111]);
     check::<bf16>(&Rig::portable(), [8, 2, 300, 128], &[0, 1, 290]);
 }
 
@@ -93,8 +88,7 @@ fn a_recording_replays_with_new_lengths() {
     let ((q, query), (k, keys)) = (rig.normal::<bf16, 3>([1, 1, 128], 6), rig.normal([1, 1, 256, 128], 7));
     let (mut lengths, mut out) = (stream.upload(&[0]).unwrap(), rig.poisoned([1, 1, 128]));
     let options = DecodeOptions::default().lengths(lengths.view()).scale(0.1);
-    let commands =
-        stream.capture(|| Ok(library.decode_attention(stream, &q, &k, &k, options, &mut out).unwrap())).unwrap();
+    let commands = stream.try_capture(|| library.decode_attention(stream, &q, &k, &k, options, &mut out)).unwrap();
     for length in [256, 70] {
         stream.write(&mut lengths, &[length as i32]).unwrap();
         commands.replay(stream).unwrap();
@@ -102,20 +96,29 @@ fn a_recording_replays_with_new_lengths() {
     }
 }
 
+fn submit(rig: &Rig, q: [usize; 3], k: [usize; 4], lengths: &[i32]) -> mosaic_kernels::Result<()> {
+    let (cache, lengths) = (rig.poisoned::<bf16, 4>(k), rig.stream.upload(lengths).unwrap());
+    let options = DecodeOptions::default().lengths(lengths.view());
+    rig.library.decode_attention(&rig.stream, &rig.poisoned(q), &cache, &cache, options, &mut rig.poisoned(q))
+}
+
 #[test]
 fn mistakes_name_the_argument() {
     let rig = Rig::new();
-    let run = |q: [usize; 3], k: [usize; 4], lengths: &[i32]| {
-        let (cache, lengths) = (rig.poisoned::<bf16, 4>(k), rig.stream.upload(lengths).unwrap());
-        let options = DecodeOptions::default().lengths(lengths.view());
-        rig.library.decode_attention(&rig.stream, &rig.poisoned(q), &cache, &cache, options, &mut rig.poisoned(q))
-    };
-    assert_eq!(run([1, 4, 96], [1, 2, 9, 96], &[9]).unwrap_err().argument(), Some("q"));
-    assert_eq!(run([1, 4, 128], [1, 3, 9, 128], &[9]).unwrap_err().argument(), Some("k"));
-    assert_eq!(run([1, 4, 128], [1, 2, 9, 128], &[9, 9]).unwrap_err().argument(), Some("lengths"));
-    run([1, 4, 128], [1, 2, 9, 128], &[10]).unwrap();
-    let error = rig.stream.synchronize().unwrap_err();
-    assert!(error.message().contains("sequence 0 has the length 10 in a cache of 9"), "{error}");
+    let blamed = |q, k, lengths: &[i32]| submit(&rig, q, k, lengths).unwrap_err().argument();
+    assert_eq!(blamed([1, 4, 96], [1, 2, 9, 96], &[9]), Some("q"));
+    assert_eq!(blamed([1, 4, 128], [1, 3, 9, 128], &[9]), Some("k"));
+    assert_eq!(blamed([1, 4, 128], [1, 2, 9, 128], &[9, 9]), Some("lengths"));
+}
+
+#[test]
+fn a_bad_length_is_a_failed_check() {
+    let rig = Rig::new();
+    for length in [-1, 10] {
+        submit(&rig, [1, 4, 128], [1, 2, 9, 128], &[length]).unwrap();
+        let error = rig.stream.synchronize().unwrap_err();
+        assert!(error.message().contains(&format!("sequence 0 has the length {length} in a cache of 9")), "{error}");
+    }
 }
 
 #[test]
@@ -131,4 +134,17 @@ fn a_cache_of_more_than_two_to_the_31_elements() {
     let expected = zeros.iter().map(|_| 0.0).chain(last.chunks(128).flat_map(|query| attend(query, &keys, &keys, 0.2)));
     tolerance::<bf16>().check("out", &rig.download(&out), &expected.collect::<Vec<_>>());
     check::<bf16>(&rig, [4, 1, 16_384, 128], &[16_001]);
+}
+
+#[test]
+fn threads_can_share_a_library_and_a_stream() {
+    let rig = Rig::new();
+    std::thread::scope(|scope| {
+        for capacity in [150, 300, 450, 600] {
+            let rig = &rig;
+            scope.spawn(move || {
+                (0..3).for_each(|fewer| check::<bf16>(rig, [4, 1, capacity, 128], &[capacity as i32 - fewer]))
+            });
+        }
+    });
 }

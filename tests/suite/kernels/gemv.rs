@@ -1,7 +1,7 @@
 //! Matrices times vectors, with plain and with 4-bit weights.
 
-use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
+use mosaic_kernels::{Half, Real};
 
 use super::{Rig, Tolerance};
 
@@ -14,7 +14,7 @@ fn tolerance<T: Float>(length: usize) -> Tolerance {
     Tolerance::rounding_to::<T>(1e-5 * (length as f64).sqrt())
 }
 
-fn check<T: Float>(rig: &Rig, [rows, length]: [usize; 2], is_transposed: bool) {
+fn check<T: Real>(rig: &Rig, [rows, length]: [usize; 2], is_transposed: bool) {
     let (stored, _) = rig.normal::<T, 2>(if is_transposed { [length, rows] } else { [rows, length] }, 1);
     let weights = if is_transposed { stored.view().transpose() } else { stored.view() };
     let ((x, xs), mut y) = (rig.normal::<T, 1>([length], 2), rig.poisoned([2 * rows]));
@@ -32,7 +32,7 @@ fn unpack(packed: &[u32], scales: &[f64], group: usize) -> Vec<f64> {
     (0..8 * packed.len()).map(weight).collect()
 }
 
-fn check_int4<T: Float + Multiplies<T, Sum = f32>>(rig: &Rig, [rows, length]: [usize; 2], group: usize) {
+fn check_int4<T: Half>(rig: &Rig, [rows, length]: [usize; 2], group: usize) {
     let (Rig { library, stream, .. }, what) = (rig, format!("{rows}x{length} in groups of {group}"));
     let ((weights, exact), (x, xs)) = (rig.normal::<T, 2>([rows, length], 3), rig.normal::<T, 1>([length], 4));
     let (mut packed, mut scales) = (stream.zeros([rows, length / 8]).unwrap(), rig.poisoned([rows, length / group]));
@@ -53,7 +53,7 @@ fn check_int4<T: Float + Multiplies<T, Sum = f32>>(rig: &Rig, [rows, length]: [u
 #[test]
 fn plain_weights_of_any_shape() {
     let rig = Rig::new();
-    for shape in [[0, 0], [0, 8192], [3, 0], [1, 1], [37, 200], [9, 1001], [5, 9000]] {
+    for shape in [[0, 0], [0, 8192], [3, 0], [1, 1], [37, 200], [9, 1001], [3, 2056], [5, 9000]] {
         check::<bf16>(&rig, shape, false);
     }
     check::<f16>(&rig, [70, 100], true);

@@ -1,7 +1,10 @@
 //! Softmax, the norms and cross-entropy.
 
+use std::sync::Arc;
+
 use mosaic::prelude::*;
-use mosaic::{ErrorKind, Status};
+use mosaic::{Cache, Status};
+use mosaic_kernels::{Library, Real};
 
 use super::{Rig, Tolerance, normal, rounded};
 
@@ -50,7 +53,7 @@ enum Op {
 const ALL: [Op; 4] = [Op::Softmax, Op::RmsNorm, Op::LayerNorm, Op::CrossEntropy];
 
 /// Runs `op` on the rows in `values`, and compares. In memory, each row follows `gap` NaNs, which must stay.
-fn check_on<T: Float>(rig: &Rig, op: Op, [rows, length]: [usize; 2], gap: usize, values: &[f64]) {
+fn check_on<T: Real>(rig: &Rig, op: Op, [rows, length]: [usize; 2], gap: usize, values: &[f64]) {
     let (Rig { library, stream, .. }, values) = (rig, rounded::<T>(values));
     let what = format!("{op:?} of {}[{rows}, {length}] with gaps of {gap}", T::DTYPE);
     let each_row = |map: &dyn Fn(&[f64]) -> Vec<f64>| -> Vec<f64> {
@@ -91,7 +94,7 @@ fn check_on<T: Float>(rig: &Rig, op: Op, [rows, length]: [usize; 2], gap: usize,
     Tolerance::rounding_to::<T>(absolute).check(what, &rig.download(&out), &expected);
 }
 
-fn check<T: Float>(rig: &Rig, op: Op, shape: [usize; 2], gap: usize) {
+fn check<T: Real>(rig: &Rig, op: Op, shape: [usize; 2], gap: usize) {
     let values: Vec<f64> = normal(shape[0] * shape[1], 1).into_iter().map(|x| 3.0 * x + 0.5).collect();
     check_on::<T>(rig, op, shape, gap, &values);
 }
@@ -159,6 +162,28 @@ fn columns_can_be_rows() {
 }
 
 #[test]
+fn a_class_of_lengths_is_compiled_once() {
+    let (stream, cache) = (crate::support::stream(), Arc::new(Cache::new(0, None)));
+    let library = Library::new(&Engine::new(stream.device()).cache(cache.clone()));
+    for shape in [[1, 136], [9, 256], [1, 136]] {
+        let (x, mut y) = (stream.zeros::<f32, 2>(shape).unwrap(), stream.zeros(shape).unwrap());
+        library.clone().softmax(&stream, &x, &mut y).unwrap();
+    }
+    assert_eq!(cache.stats().compiles, 1);
+}
+
+/// The rows of the result are as far from being aligned as those of the input, or else they are not.
+#[test]
+fn rows_of_an_odd_length_start_anywhere() {
+    let (rig, length) = (Rig::new(), 9215);
+    [Op::Softmax, Op::CrossEntropy].into_iter().for_each(|op| check::<bf16>(&rig, op, [9, length], 0));
+    let ((x, values), mut y) = (rig.normal::<bf16, 2>([3, length], 8), rig.poisoned([2, length]));
+    rig.library.softmax(&rig.stream, &x.view().slice(0, 1..).unwrap(), &mut y).unwrap();
+    let expected: Vec<f64> = values.chunks(length).skip(1).flat_map(softmax).collect();
+    Tolerance::rounding_to::<bf16>(0.0).check("y", &rig.download(&y), &expected);
+}
+
+#[test]
 fn mistakes_name_the_argument() {
     let rig = Rig::new();
     let Rig { library, stream, .. } = &rig;
@@ -170,9 +195,12 @@ fn mistakes_name_the_argument() {
         Some("bias")
     );
     assert_eq!(library.rms_norm(stream, &x, None, f32::NAN, &mut y).unwrap_err().argument(), Some("epsilon"));
-    let error = library.softmax(stream, &rig.poisoned::<f64, 2>([1, 1]), &mut rig.poisoned([1, 1])).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unsupported);
+}
 
+#[test]
+fn a_bad_label_is_a_failed_check() {
+    let rig = Rig::new();
+    let (Rig { library, stream, .. }, x) = (&rig, rig.poisoned::<bf16, 2>([2, 8]));
     library.cross_entropy(stream, &x, &stream.upload(&[0i64, 8]).unwrap(), &mut rig.poisoned([2])).unwrap();
     let error = stream.synchronize().unwrap_err();
     assert_eq!(error.status(), Status::CHECK_FAILED);
@@ -184,7 +212,7 @@ fn mistakes_name_the_argument() {
 fn no_plan_spills() {
     let rig = Rig::new();
     for op in ALL {
-        for length in [1024, 8192, 32_768, 131_072, 262_144, 262_143] {
+        for length in [1024, 8192, 32_768, 131_072, 262_143, 1 << 20] {
             check::<bf16>(&rig, op, [0, length], 0);
         }
         check::<f32>(&rig, op, [0, 262_144], 0);
