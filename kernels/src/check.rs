@@ -98,21 +98,20 @@ impl Access {
     }
 }
 
-/// Evaluates `$body` with `$L` as the tensor layout that an [`Access`] allows.
-macro_rules! with_layout {
-    ($access:expr, $L:ident => $body:expr) => {
-        with_layout!($access, $L => $body; Strided Strided, Adjacent UnitStride, Vectors Aligned)
-    };
-    ($access:expr, $L:ident => $body:expr; $($Access:ident $Layout:ident),*) => {
-        match $access {
-            $($crate::check::Access::$Access => {
-                type $L = mosaic::dsl::$Layout;
-                $body
-            })*
-        }
-    };
+/// Launches a kernel's version for the tensor layout that an [`Access`] allows, which is its last type parameter. It
+/// starts early, so it must call `grid::wait_for_previous`.
+macro_rules! launch_for {
+    ($access:expr, $library:expr, $kernel:ident::<$($T:ty),*>($config:expr), $stream:expr, $grid:expr, $arguments:expr) => {{
+        use mosaic::dsl::{Aligned, Strided, UnitStride};
+        let (stream, grid, arguments) = ($stream, $library.early($grid), $arguments);
+        Ok(match $access {
+            Access::Strided => $library.kernel($kernel::<$($T,)* Strided>, $config)?.launch(stream, grid, arguments),
+            Access::Adjacent => $library.kernel($kernel::<$($T,)* UnitStride>, $config)?.launch(stream, grid, arguments),
+            Access::Vectors => $library.kernel($kernel::<$($T,)* Aligned>, $config)?.launch(stream, grid, arguments),
+        }?)
+    }};
 }
-pub(crate) use with_layout;
+pub(crate) use launch_for;
 
 /// An empty view, for an optional argument that is not given. A tile that is loaded from it is all fill.
 pub(crate) fn absent<'a, T: Element, const N: usize>() -> Result<View<'a, T, N>> {

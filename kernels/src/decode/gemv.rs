@@ -3,7 +3,7 @@
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
-use crate::check::{Access, Check, with_layout};
+use crate::check::{Access, Check, launch_for};
 use crate::{Library, Real, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,9 +73,8 @@ impl Library {
         };
         let (warps, blocks) = self.split(rows.div_ceil(tile[0]), length.div_ceil(tile[1]));
         let config = Config { tile, warps, blocks, occupancy, lanes };
-        let grid = self.early(Grid::new(rows.div_ceil(tile[0]) * blocks, warps * warp::SIZE));
-        let arguments = (weights, x, y.insert_axis(1)?);
-        Ok(with_layout!(access, L => self.kernel(gemv::<T, L>, config)?.launch(stream, grid, arguments)?))
+        let grid = Grid::new(rows.div_ceil(tile[0]) * blocks, warps * warp::SIZE);
+        launch_for!(access, self, gemv::<T>(config), stream, grid, (weights, x, y.insert_axis(1)?))
     }
 
     /// The warps in a block and the blocks in a cluster that share out `steps`, for each of `bands` of rows. Few bands

@@ -8,8 +8,9 @@ mod plan;
 use mosaic::dsl::{Float, Int};
 use mosaic::runtime::{AsView, AsViewMut, Stream, View};
 
+use self::kernels::{cross_entropy, layer_norm, rms_norm, softmax};
 use self::plan::{Operation, Plan, Problem};
-use crate::check::{Access, Check, VECTOR_BYTES, absent, with_layout};
+use crate::check::{Access, Check, VECTOR_BYTES, absent, launch_for};
 use crate::{Library, Real, Result};
 
 impl Library {
@@ -20,9 +21,7 @@ impl Library {
         let (check, x, y) = (Check("softmax"), x.as_view(), y.as_view_mut());
         check.shape("y", y.shape(), x.shape())?;
         let plan = self.row_plan(Operation::Softmax, &x, &[Access::of(&y)], skew(&x) == skew(&y));
-        Ok(with_layout!(plan.access, L => {
-            self.kernel(kernels::softmax::<T, L>, plan)?.launch(stream, self.early(plan.grid(x.shape()[0])), (x, y))?
-        }))
+        launch_for!(plan.access, self, softmax::<T>(plan), stream, plan.grid(x.shape()[0]), (x, y))
     }
 
     /// Writes `x / sqrt(mean(x²) + epsilon) * weight` for each row of `x` to `y`.
@@ -39,9 +38,7 @@ impl Library {
         check.shape("y", y.shape(), x.shape())?;
         let (weight, terms) = (for_columns(check, "weight", weight, length)?, terms(check, epsilon, length)?);
         let plan = self.row_plan(Operation::RmsNorm, &x, &[Access::of(&y), Access::of(&weight)], false);
-        Ok(with_layout!(plan.access, L => {
-            self.kernel(kernels::rms_norm::<T, L>, plan)?.launch(stream, self.early(plan.grid(rows)), (x, weight, terms, y))?
-        }))
+        launch_for!(plan.access, self, rms_norm::<T>(plan), stream, plan.grid(rows), (x, weight, terms, y))
     }
 
     /// Writes `(x - mean(x)) / sqrt(variance(x) + epsilon) * weight + bias` for each row of `x` to `y`.
@@ -61,9 +58,7 @@ impl Library {
         let terms = terms(check, epsilon, length)?;
         let others = [Access::of(&y), Access::of(&weight), Access::of(&bias)];
         let plan = self.row_plan(Operation::LayerNorm, &x, &others, false);
-        Ok(with_layout!(plan.access, L => {
-            self.kernel(kernels::layer_norm::<T, L>, plan)?.launch(stream, self.early(plan.grid(rows)), (x, weight, bias, terms, y))?
-        }))
+        launch_for!(plan.access, self, layer_norm::<T>(plan), stream, plan.grid(rows), (x, weight, bias, terms, y))
     }
 
     /// Writes `-ln(softmax(row)[label])` for each row of `logits` to `losses`.
@@ -82,9 +77,7 @@ impl Library {
         check.shape("labels", labels.shape(), [rows])?;
         check.shape("losses", losses.shape(), [rows])?;
         let plan = self.row_plan(Operation::CrossEntropy, &logits, &[], true);
-        Ok(with_layout!(plan.access, L => {
-            self.kernel(kernels::cross_entropy::<T, I, L>, plan)?.launch(stream, self.early(plan.grid(rows)), (logits, labels, losses))?
-        }))
+        launch_for!(plan.access, self, cross_entropy::<T, I>(plan), stream, plan.grid(rows), (logits, labels, losses))
     }
 
     fn row_plan<T: Float>(&self, operation: Operation, x: &View<'_, T, 2>, others: &[Access], can_skew: bool) -> Plan {
