@@ -24,7 +24,7 @@ cp -r README.md LICENSE docs bindings/c/examples/scale.c tests/cases/run/saxpy.m
 scripts/notices.py mosaic-cli mosaic-c >"$root/share/doc/mosaic/NOTICES.txt"
 
 # Debian's and Ubuntu's own package managers need each of these, so every such system has them.
-everywhere='^(ld-linux-x86-64|libc|libm|libdl|librt|libpthread|libgcc_s|libstdc\+\+|libz|libzstd)\.so'
+everywhere='^(ld-linux-x86-64|libc|libm|libdl|librt|libpthread|libgcc_s|libstdc\+\+|libffi|libz|libzstd)\.so'
 needs=$(objdump --private-headers "$root/bin/mosaic-cli" "$root/lib/libmosaic_c.so")
 if awk '$1 == "NEEDED" { print $2 }' <<<"$needs" | grep -Ev "$everywhere" >&2; then
     echo "dist: the binaries need those libraries, which not every system has" >&2

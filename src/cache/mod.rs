@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 pub use disk::{DiskCache, DiskUsage};
-use mosaic_abi::Artifact;
+use mosaic_abi::{Artifact, ErrorKind};
 use mosaic_lowering::{Compiled, Options, Result, Source, compile};
 
 use self::memory::Memory;
@@ -97,6 +97,9 @@ impl Cache {
         });
         if is_ours {
             memory().settle(key, result.as_deref().ok());
+        } else if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Limit) {
+            // The thread that compiled may have had less time or memory to give than this one has.
+            return compile(source, options).map(|compiled| Arc::new(compiled.artifact));
         } else {
             count(Answer::Memory);
         }
