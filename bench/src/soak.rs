@@ -50,11 +50,13 @@ fn inject(fault: usize, engine: &Engine, cache: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The MiB that are resident and that are allocated, and the counts of descriptors and of mappings.
+/// The MiB that are resident and that are allocated, and the counts of descriptors and of mappings of code.
+///
+/// The count of all mappings drifts, as the simulator keeps its last freed allocations and the system merges neighbours.
 fn holdings() -> Result<[f64; 4]> {
-    let (descriptors, mappings) =
-        (fs::read_dir("/proc/self/fd")?.count(), fs::read_to_string("/proc/self/maps")?.lines().count());
-    Ok([resident_mib()?, live_heap_bytes() / f64::from(1 << 20), descriptors as f64, mappings as f64])
+    let descriptors = fs::read_dir("/proc/self/fd")?.count();
+    let code = fs::read_to_string("/proc/self/maps")?.matches(" r-xp ").count();
+    Ok([resident_mib()?, live_heap_bytes() / f64::from(1 << 20), descriptors as f64, code as f64])
 }
 
 pub fn run(seconds: u64, workers: usize) -> Result<bool> {
@@ -85,7 +87,7 @@ pub fn run(seconds: u64, workers: usize) -> Result<bool> {
         engine.device().info().name
     );
     let mut all_met = true;
-    for (at, what) in ["resident MiB", "live heap MiB", "descriptors", "mappings"].into_iter().enumerate() {
+    for (at, what) in ["resident MiB", "live heap MiB", "descriptors", "mappings of code"].into_iter().enumerate() {
         let series: Vec<f64> = samples.iter().map(|sample| sample[at]).collect();
         let [before, after] = [&series[2..5], &series[SAMPLES - 3..]].map(|three| three.iter().sum::<f64>());
         all_met &= report(
