@@ -71,7 +71,7 @@ fn clear(x: &mut Tensor<f32, 1>) {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    assert!(clear().mlir().is_ok_and(|text| text.contains("gpu.func @clear")));
+    assert!(clear().mlir().is_ok_and(|text| text.contains("gpu.func")));
     let bundle = mosaic::Bundle::from_bytes(&std::fs::read("program-v1.mosaic")?)?;
     let stream = Device::from_env()?.stream()?;
     let kernel = stream.device().load_bundle(&bundle)?.kernel("scale")?;

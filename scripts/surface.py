@@ -62,7 +62,9 @@ def rust() -> Iterator[str]:
         if lines := list(items(page.read_text())):
             path = [*page.parent.relative_to(TARGET / "doc").parts, *page.stem.split(".")[1:]]
             yield "::".join(path)
-            yield from ("    " + line for line in lines)
+            # The prelude repeats what is listed elsewhere, and the 16-bit floats are another crate's.
+            if path[-1] == "prelude" or ("prelude" not in path and path[-1] not in ("f16", "bf16")):
+                yield from ("    " + line for line in lines)
 
 
 def c() -> Iterator[str]:
