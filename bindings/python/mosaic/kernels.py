@@ -57,9 +57,10 @@ def gemm(
 ) -> Any:
     """`activation(a_scale * b_scale * (a @ b) + bias) + residual`, in one kernel that sums in float32.
 
-    The factors have any strides. Their leading axes are a batch, the same for both unless one is a single matrix. A scale
-    is float32, with one element, or one for each row of `a` or column of `b`. `bias` has an element for each column, and
-    `residual` the result's shape. Both have the result's type: that of `a`, or bfloat16 for 8-bit factors, or that of `out`.
+    The matrices have any strides. Leading axes are a batch, the same for both factors unless one is a single matrix, and
+    their strides must merge into one. A scale is float32, with one element, or one for each row of `a` or column of `b`,
+    and serves the whole batch. `bias` has an element for each column, and `residual` the result's shape. Both have the
+    result's type: that of `a`, or bfloat16 for 8-bit factors, or that of `out`.
     """
     left, right = _shape(a), _shape(b)
     if min(len(left), len(right)) > 2 and left[:-2] != right[:-2] and 1 not in (prod(left[:-2]), prod(right[:-2])):

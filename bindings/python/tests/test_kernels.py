@@ -69,12 +69,28 @@ def test_gemm_of_scaled_8_bit_floats():
         ("bias", {"bias": normal(4)}),
         ("residual", {"residual": normal(4, 5)}),
         ("a_scale", {"a_scale": normal(3, dtype=np.float32)}),
+        ("a_scale", {"a_scale": normal(1, 4, dtype=np.float32)}),
+        ("a_scale", {"a": normal(4, 4, 8), "a_scale": normal(4, 1, 1, dtype=np.float32)}),
+        ("b_scale", {"b_scale": normal(5, 1, dtype=np.float32)}),
+        ("out", {"out": normal(3, 2, 4, 5)}),
         ("activation", {"activation": "swish"}),
     ],
 )
 def test_gemm_names_a_wrong_argument(argument, changes):
     with pytest.raises(mosaic.ArgumentError, match=f"`{argument}`"):
         kernels.gemm(**{"a": normal(2, 3, 4, 8), "b": normal(8, 5)} | changes)
+
+
+def test_a_scale_may_be_a_row_or_a_column_of_the_result():
+    a, b = normal(2, 8, 16), normal(16, 8)
+    a_scale, b_scale = normal(1, 8, 1, dtype=np.float32), normal(1, 8, dtype=np.float32)
+    assert_close(kernels.gemm(a, b, a_scale=a_scale, b_scale=b_scale), a.astype(np.float64) @ b * a_scale * b_scale)
+
+
+def test_gemm_does_not_blame_the_other_factor_for_an_overlap():
+    a, b = normal(2, 8, 8)
+    with pytest.raises(mosaic.ArgumentError, match="overlaps .*factor"):
+        kernels.gemm(a, b, out=a)
 
 
 def test_attention():

@@ -92,6 +92,39 @@ fn or_empty<T: Storable, const N: usize>(view: Option<View<'_, T, N>>) -> Result
     view.map_or_else(|| Ok(unsafe { View::from_raw(0, [0; N], [0; N])? }), Ok)
 }
 
+/// What there is a scale for each of.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Rows,
+    Columns,
+}
+
+/// A scale as a vector. If it has several axes, it must be what broadcasting would take for that side.
+pub fn along(scale: Operand, side: Side) -> Result<Operand> {
+    let (from_end, form) = match side {
+        Side::Rows => (1, "column"),
+        Side::Columns => (0, "row"),
+    };
+    let shape = &scale.shape;
+    if shape.len() > 1 && shape.iter().rev().enumerate().any(|(axis, &size)| axis != from_end && size != 1) {
+        return Err(scale.refusal(format_args!("has the shape {shape:?}, and must be a vector or one {form}")));
+    }
+    scale.flattened(0)
+}
+
+/// Fails unless `factor` is one matrix, or has the batch of `out`. Once the axes are merged, only the counts are left.
+pub fn check_batch(factor: &Operand, out: &Operand) -> Result<()> {
+    fn batch(operand: &Operand) -> impl Iterator<Item = &usize> {
+        operand.shape.iter().rev().skip(2).filter(|&&size| size != 1)
+    }
+    if batch(factor).next().is_none() || batch(factor).eq(batch(out)) {
+        return Ok(());
+    }
+    let (own, result) = (&factor.shape, &out.shape);
+    Err(factor
+        .refusal(format_args!("has the shape {own:?}, and must be one matrix or have the batch of `out`, {result:?}")))
+}
+
 /// One scale for each of `count` lines, from that many or from one.
 fn scales(operand: &Option<Operand>, count: usize) -> Result<View<'_, f32>> {
     match (optional_view::<f32, 1>(operand)?, operand) {

@@ -8,7 +8,7 @@ use mosaic_kernels::{AttentionOptions, DecodeOptions};
 use pyo3::prelude::*;
 
 use self::call::{Call, Operand, optional_view, with_type};
-use self::gemm::{Activation, Product};
+use self::gemm::{Activation, Product, Side, along, check_batch};
 use crate::error::Result;
 
 /// A tensor or a stream, or `None` where that is allowed.
@@ -38,8 +38,9 @@ impl Kernels {
     ) -> Result<()> {
         let mut call = Call::new("gemm", stream)?;
         let (a, b, out) = (call.read("a", &factors[0])?, call.read("b", &factors[1])?, call.read("out", out)?);
-        let mut vector = |name, object| call.read_optional(name, object)?.map(|scale| scale.flattened(0)).transpose();
-        let scales = [vector("a_scale", &scales[0])?, vector("b_scale", &scales[1])?];
+        let mut vector = |name, object, side| call.read_optional(name, object)?.map(|it| along(it, side)).transpose();
+        let scales = [vector("a_scale", &scales[0], Side::Rows)?, vector("b_scale", &scales[1], Side::Columns)?];
+        [&a, &b].into_iter().try_for_each(|factor| check_batch(factor, &out))?;
         let row = &out.shape[out.shape.len().saturating_sub(1)..];
         let bias = call.read_optional("bias", bias)?.map(|bias| bias.having(row)).transpose()?;
         let residual = call.read_optional("residual", residual)?;
