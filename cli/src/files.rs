@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use mosaic::compiler::Source;
@@ -61,6 +61,11 @@ pub fn is_same_file(first: &Path, second: &Path) -> bool {
         Some((file.dev(), file.ino()))
     };
     identity(first).is_some_and(|first| Some(first) == identity(second))
+}
+
+/// Where a file that need not exist yet would be, with the links and the `..` in its folder's name resolved.
+pub fn place_of(path: &Path) -> Option<PathBuf> {
+    Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?))
 }
 
 fn open(path: &Path) -> Result<Box<dyn Read>> {

@@ -60,7 +60,7 @@ impl Choices {
             let is_same = |other: &Path| {
                 files::is_same_file(path, other)
                     || is_standard_output(path) && is_standard_output(other)
-                    || std::path::absolute(path).ok() == std::path::absolute(other).ok()
+                    || files::place_of(path).is_some_and(|place| Some(place) == files::place_of(other))
             };
             if run.inputs().any(|input| files::is_same_file(path, input)) {
                 return Err(bad_usage(&format!("{} is an input, and would be overwritten", path.display())));

@@ -61,9 +61,11 @@ fn a_failed_run_fails_and_keeps_its_profile() {
 #[test]
 fn outputs_are_checked_before_the_run() {
     let scratch = scratch_with("two.mlir", "run/async_two_kernels.mlir");
+    std::fs::create_dir(scratch.path("inner")).unwrap();
     for (args, status, message) in [
         ("--trace ./two.mlir", 2, "would be overwritten"),
         ("--trace t --html ./t", 2, "two outputs"),
+        ("--trace t --html inner/../t", 2, "two outputs"),
         ("--trace - --html /dev/stdout", 2, "two outputs"),
         ("--html t --save 0=t", 2, "two outputs"),
         ("--html absent/t.html", 1, "absent"),
