@@ -50,7 +50,9 @@ impl Library {
 
     /// Lets a kernel that calls `grid::wait_for_previous` start early, where the card can do that.
     pub(crate) fn early(&self, grid: Grid) -> Grid {
-        if self.has_clusters() { grid.programmatic() } else { grid }
+        // Its blocks would wait on the very multiprocessors that a limit leaves free.
+        let is_limited = self.1 < self.engine().device().info().multiprocessors;
+        if self.has_clusters() && !is_limited { grid.programmatic() } else { grid }
     }
 
     /// The loaded kernel that `define(config)` gives. `define` is a kernel function, or a closure that captures

@@ -99,16 +99,16 @@ fn accumulate<A: Storable + Multiplies<B, Sum = f32>, B: Storable>(
     }
 }
 
-/// `c = finish(a · b)`, or `c = finish((a · b)ᵀ)` if the factors are swapped. If K is split, each product has `splits`
-/// matrices of `c`, one for each part of K.
+/// `c` becomes `finish` of the factors' product, or of its transpose if they are swapped. Errors give their names, and
+/// either may be the caller's `a`. If K is split, each product has `splits` matrices of `c`, one for each part of K.
 ///
 /// One warp loads, and each warpgroup before it multiplies 64 of a tile's rows.
 #[kernel(threads = config.threads(), cluster = config.cluster)]
 pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Storable, P: Param + 'static>(
     #[comptime] config: Config,
     #[comptime] finish: &Finish<P>,
-    a: &Matrices<A>,
-    b: &Matrices<B>,
+    one_factor: &Matrices<A>,
+    other_factor: &Matrices<B>,
     c: &mut Tensor<O, 3>,
     splits: u32,
     extras: P,
@@ -128,7 +128,7 @@ pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Stora
             Place::new(tiles.layer(round) as usize, row, column)
         }
     };
-    let all_steps = a.dim(if is_k_major[0] { 2 } else { 1 }).div_ceil(Factor::<A>::DEPTH) as u32;
+    let all_steps = one_factor.dim(if is_k_major[0] { 2 } else { 1 }).div_ceil(Factor::<A>::DEPTH) as u32;
     // The product that a matrix of `c` belongs to, and its steps along K.
     let share = |layer: u32| {
         if config.is_split {
@@ -150,8 +150,8 @@ pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Stora
                 grid::wait_for_previous();
                 for step in first..end {
                     let slot = producer.acquire();
-                    factors.0.load(&slot, Axis::Y, a, (batch, row, step));
-                    factors.1.load(&slot, Axis::X, b, (batch, column, step));
+                    factors.0.load(&slot, Axis::Y, one_factor, (batch, row, step));
+                    factors.1.load(&slot, Axis::X, other_factor, (batch, column, step));
                     slot.commit();
                 }
             }

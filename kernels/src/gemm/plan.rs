@@ -214,9 +214,12 @@ impl Problem {
             256
         };
         let can_overlap = is_hopper && config.tile[1] <= widest && size == 2 && buffers > 0 && self.steps() > pieces;
-        let resident = [self.resident_clusters(config) * config.cluster[0], config.cluster[1], 1];
+        // Outside a loop over tiles, these spill.
+        let needs_loop = self.has_extras && buffers == 0 && config.tile[1] > 128;
+        let clusters = self.blocks(config) * splits / (config.cluster[0] * config.cluster[1]);
+        let resident = [clusters.min(self.resident_clusters(config)) * config.cluster[0], config.cluster[1], 1];
         let (rounds, blocks) = match self.rounds(config, splits) {
-            ..=1 => (Rounds::One, [down, across, self.shape[0] * splits]),
+            ..=1 if !needs_loop => (Rounds::One, [down, across, self.shape[0] * splits]),
             _ => (if can_overlap { Rounds::Overlapped } else { Rounds::Many }, resident),
         };
         let config = Config { stages: stages.clamp(2, MOST_STAGES), buffers, rounds, is_split, ..config };

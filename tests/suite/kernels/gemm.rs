@@ -2,6 +2,7 @@
 
 use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
+use mosaic::profile::{Activity, Profiler, Work};
 use mosaic::runtime::{AsView, AsViewMut, View};
 use mosaic_kernels::{Factor, Half, Real};
 
@@ -206,7 +207,7 @@ fn scaled_8_bit_products_are_right() {
 fn an_epilogue_adds_a_bias_an_activation_and_a_residual() {
     let rig = Rig::new();
     for (multiprocessors, sizes @ [_, m, n, k]) in
-        [(1, [1, 130, 248, 328]), (132, [1, 33, 45, 16]), (8, [1, 9, 40, 2048])]
+        [(1, [1, 130, 248, 328]), (5, [1, 256, 381, 512]), (132, [1, 33, 45, 16]), (8, [1, 9, 40, 2048])]
     {
         let layer = rig.library.limited_to(multiprocessors).fuse::<(&Tensor<bf16, 1>, &Tensor<bf16, 2>, f32)>(
             |sums, at, (bias, residual, alpha)| {
@@ -254,6 +255,29 @@ fn the_largest_configurations_do_not_spill() {
         stream
             .try_capture(|| rig.library.gemm_scaled(stream, (&a, &scale), (&b.as_view().transpose(), &scale), &mut c))
             .unwrap();
+    }
+    // One round of wide tiles, which TMA cannot store.
+    for [m, n, k] in [[887, 4522, 4096], [2152, 1692, 1024], [1524, 1995, 4096], [1313, 2497, 4096]] {
+        let [a, b, residual, mut c] = [[m, k], [n, k], [m, n], [m, n]].map(|it| stream.zeros::<bf16, 2>(it).unwrap());
+        let (b, bias) = (b.as_view().transpose(), stream.zeros([n]).unwrap());
+        stream.try_capture(|| layer.gemm(stream, &a, &b, &mut c, (&bias, &residual))).unwrap();
+    }
+}
+
+#[test]
+fn a_limited_library_starts_no_kernel_early() {
+    let rig = Rig::new();
+    // Only the simulator's profile has a launch's attributes.
+    if !rig.stream.device().is_simulator() {
+        return eprintln!("skipped: needs the simulator");
+    }
+    let [a, b, mut c] = [(); 3].map(|()| rig.stream.zeros::<f16, 2>([8, 8]).unwrap());
+    for (multiprocessors, is_early) in [(100, false), (usize::MAX, true)] {
+        let profiler = Profiler::start(rig.stream.device()).unwrap();
+        rig.library.limited_to(multiprocessors).gemm(&rig.stream, &a, &b, &mut c).unwrap();
+        let profile = profiler.finish().unwrap();
+        let [Activity { work: Work::Kernel(run), .. }] = profile.activities() else { panic!("{profile}") };
+        assert_eq!(run.grid.programmatic, is_early, "on {multiprocessors}");
     }
 }
 
