@@ -21,11 +21,6 @@
 //! # }
 //! ```
 
-/// The README's example is a test too.
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
-
 mod argument;
 #[cfg(feature = "jit")]
 mod cache;
@@ -33,6 +28,8 @@ mod cache;
 mod engine;
 mod error;
 mod kernel;
+#[cfg(all(doctest, feature = "jit"))]
+mod manual;
 #[cfg(feature = "jit")]
 pub mod tune;
 
@@ -63,15 +60,3 @@ pub mod prelude {
     #[cfg(feature = "jit")]
     pub use crate::{Engine, tune::Autotuner};
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/profiling.md")]
-mod profiling_manual {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/command-buffers.md")]
-mod command_buffers_manual {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/autotuning.md")]
-mod autotuning_manual {}
