@@ -13,6 +13,10 @@ use crate::Result;
 use crate::dialect::Scope;
 use crate::ir::{Attr, Builder, Op, Value};
 
+fn expect(b: Builder<'_>, barrier: Value, bytes: usize) {
+    b.op("nvvm.mbarrier.arrive.expect_tx").operands(&[barrier, b.i32(bytes as i64)]).results(&[b.cx.ty("i64")]).build();
+}
+
 impl<'c> Lowerer<'_, 'c> {
     pub(super) fn gather(&mut self, b: Builder<'c>, op: Op, layout: &Layout) -> Result<Tile> {
         let (own, blocks, [count, warps]) = (self.operand(b, op, 0)?, self.launch.cluster_blocks(), layout.shape());
@@ -39,11 +43,7 @@ impl<'c> Lowerer<'_, 'c> {
             self.sync(b, Scope::Block);
         } else {
             self.require_cluster(op)?;
-            let barrier = b.advance(self.gather_barriers(op), b.mul(turn, 8));
-            b.when(b.compare("eq", self.thread, b.i32(0)), |b| {
-                let arrive = b.op("nvvm.mbarrier.arrive.expect_tx");
-                arrive.operands(&[barrier, b.i32(table_bytes as i64)]).results(&[b.cx.ty("i64")]).build();
-            });
+            let barrier = b.advance(self.gather_barriers(op, table_bytes), b.mul(turn, 8));
             self.sync(b, Scope::Warp);
             b.when(b.compare("ult", lane, b.i32(blocks as i64)), |b| {
                 let sender = b.binary("llvm.add", b.mul(b.register("cluster.ctarank"), self.launch.warps), self.warp);
@@ -55,6 +55,8 @@ impl<'c> Lowerer<'_, 'c> {
             });
             let parity = b.rem(b.div(round, 2), 2);
             b.op("nvvm.mbarrier.try_wait.parity").operands(&[barrier, parity, b.i32(PATIENCE)]).build();
+            // No peer sends to this table again before it has heard from this thread's warp in the next round.
+            b.when(b.compare("eq", self.thread, b.i32(0)), |b| expect(b, barrier, table_bytes));
         }
         let first = b.advance(table, b.mul(self.origin(b, layout)[COLUMN], bytes));
         Ok(Tile::build(layout, |at| {
@@ -63,12 +65,13 @@ impl<'c> Lowerer<'_, 'c> {
         }))
     }
 
-    /// An mbarrier for each table.
-    fn gather_barriers(&mut self, op: Op) -> Value {
+    /// An mbarrier for each table, which expects its first round.
+    fn gather_barriers(&mut self, op: Op, table_bytes: usize) -> Value {
         let (b, (_, base)) = (self.prologue, self.allocate(op, 16, 8));
         b.when(b.compare("eq", self.thread, b.i32(0)), |b| {
             for offset in [0, 8] {
                 b.op("nvvm.mbarrier.init").operands(&[b.offset(base, offset), b.i32(1)]).build();
+                expect(b, b.offset(base, offset), table_bytes);
             }
             b.op("nvvm.fence.mbarrier.init").build();
         });
@@ -91,11 +94,19 @@ impl<'c> Lowerer<'_, 'c> {
         if let Some(first) =
             self.kernel.children().into_iter().find(|op| op.walk().into_iter().chain([*op]).any(needs_peers))
         {
-            self.prologue.op("nvvm.cluster.arrive.relaxed").build();
-            let b = self.unit.cx.before(first);
+            // Only the first warp has something to publish, so the others are spared the fence.
+            let arrive = |name: &'static str| {
+                move |b: Builder<'c>| {
+                    b.op(name).build();
+                    Vec::new()
+                }
+            };
+            let (b, late) = (self.prologue, self.unit.cx.before(first));
+            let is_first = b.compare("eq", self.warp, b.i32(0));
+            b.choose(is_first, &[], arrive("nvvm.cluster.arrive"), arrive("nvvm.cluster.arrive.relaxed"));
             // compute-sanitizer does not take a relaxed arrival to order a block's own use of its mbarriers.
-            self.sync(b, Scope::Block);
-            b.op("nvvm.cluster.wait").build();
+            self.sync(late, Scope::Block);
+            late.op("nvvm.cluster.wait").build();
         }
     }
 }
