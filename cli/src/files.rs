@@ -63,8 +63,20 @@ pub fn is_same_file(first: &Path, second: &Path) -> bool {
     identity(first).is_some_and(|first| Some(first) == identity(second))
 }
 
+/// Whether the path is `-`, or another name of standard output.
+pub fn is_standard_output(path: &Path) -> bool {
+    is_standard(path) || ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&path)
+}
+
+/// Whether writing to one would spoil what was written to the other.
+pub fn collide(first: &Path, second: &Path) -> bool {
+    is_same_file(first, second)
+        || is_standard_output(first) && is_standard_output(second)
+        || !first.exists() && place_of(first).is_some_and(|place| Some(place) == place_of(second))
+}
+
 /// Where a file that need not exist yet would be, with the links and the `..` in its folder's name resolved.
-pub fn place_of(path: &Path) -> Option<PathBuf> {
+fn place_of(path: &Path) -> Option<PathBuf> {
     Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?))
 }
 

@@ -29,11 +29,12 @@ const TYPES: &[(DType, &str, &str)] = &[
     (DType::F16, "f2", "float16"),
     (DType::F32, "f4", "float32"),
     (DType::F64, "f8", "float64"),
-    // The `ml_dtypes` package saves its types under these codes.
+    // The `ml_dtypes` package saves its other 8-bit floats as bare bytes.
     (DType::U8, "V1", "uint8"),
-    (DType::U8, "f1", "uint8"),
-    (DType::U16, "V2", "uint16"),
 ];
+
+/// The codes that only one type of the `ml_dtypes` package is saved under.
+const ML_TYPES: &[(DType, &str, &str)] = &[(DType::F8E5M2, "f1", "float8_e5m2"), (DType::BF16, "V2", "bfloat16")];
 
 /// The code and the name of the NumPy type in which `dtype` is stored.
 fn stored_as(dtype: DType) -> (&'static str, &'static str) {
@@ -85,7 +86,7 @@ fn decode(file: &[u8]) -> Result<Array> {
     let (header, data) = split_header(file).context("it is truncated in its header")?;
     let Header { descr, fortran_order, shape } = Header::parse(&header).context("its header is damaged")?;
     let code = descr.trim_start_matches(['<', '>', '=', '|']);
-    let Some(&(dtype, ..)) = TYPES.iter().find(|(_, known, _)| *known == code) else {
+    let Some(&(dtype, ..)) = TYPES.iter().chain(ML_TYPES).find(|(_, known, _)| *known == code) else {
         bail!("its type is `{descr}`, and kernels take only booleans, integers and floats of up to 64 bits");
     };
     let len = byte_size(&shape, dtype.size())?;
@@ -115,7 +116,8 @@ pub fn fit(array: Array, dtype: DType) -> Result<Array> {
             Ok(Array { dtype, bytes: array.bytes.as_chunks().0.iter().flat_map(round).collect(), ..array })
         }
         (own, _) => {
-            let (own, wanted) = (stored_as(own).1, stored_as(dtype).1);
+            let own = ML_TYPES.iter().find(|(known, ..)| *known == own).map_or(stored_as(own).1, |&(.., name)| name);
+            let wanted = stored_as(dtype).1;
             bail!("expected {dtype} elements, and the file holds {own}\n  help: save it with `.astype(\"{wanted}\")`")
         }
     }

@@ -1,8 +1,8 @@
 //! Numbers on the command line.
 
 use anyhow::{Context, Result, bail, ensure};
+use mosaic::DType;
 use mosaic::runtime::Scalar;
-use mosaic::{DType, bf16, f16};
 
 /// Reads `text` as a `dtype`. A number that does not fit is an error, and a float is rounded to the nearest.
 pub fn parse(text: &str, dtype: DType) -> Result<Scalar> {
@@ -20,12 +20,9 @@ pub fn parse(text: &str, dtype: DType) -> Result<Scalar> {
 fn float(text: &str, dtype: DType) -> Result<Scalar> {
     let refusal = || format!("expected a number such as 2.5 for the {dtype}, and got `{text}`");
     let (double, single): (f64, f32) = text.parse().ok().zip(text.parse().ok()).with_context(refusal)?;
-    let (value, is_finite) = match dtype {
-        DType::F16 => (f16::from_f64(double).into(), f16::from_f64(double).is_finite()),
-        DType::BF16 => (bf16::from_f64(double).into(), bf16::from_f64(double).is_finite()),
-        DType::F32 => (single.into(), single.is_finite()),
-        _ => (double.into(), double.is_finite()),
-    };
+    let value =
+        Scalar::from_float(dtype, if dtype == DType::F32 { single.into() } else { double }).with_context(refusal)?;
+    let is_finite = value.to_float().is_some_and(f64::is_finite);
     ensure!(is_finite || !text.contains(|c: char| c.is_ascii_digit()), "{text} does not fit in {dtype}");
     Ok(value)
 }

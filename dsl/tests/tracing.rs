@@ -179,3 +179,13 @@ fn a_library_can_add_values_and_parameters() {
     let text = kernel.mlir().unwrap();
     assert!(text.contains("\"z.im\"") && text.contains("-> (vector<2xf32>) : i32 {"), "{text}");
 }
+
+#[test]
+fn a_shared_tensor_cannot_be_given_memory_that_is_only_lent() {
+    #[kernel]
+    fn smuggles(x: &Tensor<f32, 1>) {
+        let shared = Shared::<f32, 1>::new([1]);
+        shared.clone().visit(&mut |value| comptime!(*value = x.memref()));
+    }
+    assert!(smuggles().mlir().unwrap_err().message().contains("only shared memory"));
+}

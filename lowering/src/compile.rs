@@ -66,7 +66,13 @@ fn compile_here(source: &Source, options: &Options) -> Result<Compiled> {
 }
 
 /// Runs passes on a program and gives its text. `passes` names Mosaic's own and upstream's, separated by commas.
+///
+/// Mosaic's own passes are there for debugging: their names and what they give follow the compiler.
 pub fn run_passes(source: &Source, passes: &str, options: &Options) -> Result<String> {
+    if options.allowance != Allowance::default() {
+        let message = "passes run in this process, so they take no limit on time or memory";
+        return Err(crate::Error::new(crate::Stage::Parse, mosaic_abi::ErrorKind::Unsupported, None, message));
+    }
     let _held = child::hold_off_forks();
     let (trace, passes) = (Arc::new(Trace::new(options)), passes.to_owned());
     let work = with_parsed(source, &trace, move |unit, root| {
@@ -99,7 +105,7 @@ fn with_parsed<T: Send + 'static>(
         let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()));
         let root = root.map_err(|error| source.explain(error))?;
         if source.is_bytecode() {
-            limits::check_nesting(root)?;
+            limits::check_nesting(root, source.bytes().len())?;
         }
         trace.dump("input.mlir", || root.print())?;
         let Options { arch, simulated, passes, fast_math, regions, .. } = &trace.options;

@@ -6,7 +6,8 @@ use mosaic_abi::DType;
 use mosaic_abi::artifact::{Access, EntryInfo, GpuModule, KernelInfo, Param, ParamType, TensorType};
 
 use crate::Result;
-use crate::ir::{Attr, Op, Type};
+use crate::host::accesses::accessed_memrefs;
+use crate::ir::{Attr, Block, Op, Type, Value};
 use crate::unit::{Unit, stable_hash};
 
 pub(crate) fn is_function(op: Op) -> bool {
@@ -38,7 +39,8 @@ pub(crate) fn param_types(function: Op) -> Vec<Type> {
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     unit.modules =
         root.children_named("gpu.module").into_iter().map(|module| gpu_module(unit, module)).collect::<Result<_>>()?;
-    unit.entries = root.children().into_iter().filter(|&op| is_entry(op)).map(entry).collect::<Result<_>>()?;
+    let (entries, accessed) = (root.children().into_iter().filter(|&op| is_entry(op)), accessed_memrefs(root));
+    unit.entries = entries.map(|function| entry(function, &accessed)).collect::<Result<_>>()?;
     Ok(())
 }
 
@@ -78,10 +80,13 @@ fn ptx_name(name: &str, taken: &mut HashSet<String>) -> String {
     symbol
 }
 
-fn entry(function: Op) -> Result<EntryInfo> {
+fn entry(function: Op, accessed: &HashSet<Value>) -> Result<EntryInfo> {
     let mut entry = EntryInfo::default();
     entry.name = function.symbol();
     entry.params = params(function)?;
+    for (param, value) in entry.params.iter_mut().zip(function.body().into_iter().flat_map(Block::arguments)) {
+        param.is_used_on_host = accessed.contains(&value);
+    }
     let results = match function.function_type().and_then(Type::signature) {
         Some((_, results)) => results,
         None => function.llvm_result().into_iter().collect(),

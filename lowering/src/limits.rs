@@ -6,10 +6,11 @@ use mosaic_abi::ErrorKind;
 
 use crate::ir::{Attr, Op, Type};
 use crate::unit::Unit;
-use crate::{Error, Result, Source};
+use crate::{Error, Result, Source, Stage, isolate};
 
 pub(crate) const MOST_DEPTH: usize = 512;
 pub(crate) const MOST_ALIAS_BYTES: usize = 16 << 20;
+const MOST_GROWTH: usize = 256;
 /// LLVM makes code for each element of a value, and of a global, so a short type could otherwise ask for any amount.
 const MOST_VALUE_ELEMENTS: u64 = 4096;
 const MOST_INITIAL_ELEMENTS: u64 = 1 << 24;
@@ -20,16 +21,26 @@ const MOST_INTEGER_BITS: u32 = 1024;
 const MOST_AXES: usize = 64;
 
 /// What the scan of text does, for bytecode, which has been read by now.
-pub(crate) fn check_nesting(root: Op) -> Result<()> {
+pub(crate) fn check_nesting(root: Op, file_bytes: usize) -> Result<()> {
     let mut level = vec![root];
     for _ in 0..=MOST_DEPTH {
         let blocks = level.iter().flat_map(|op| op.regions()).flat_map(|region| region.blocks());
         level = blocks.flat_map(|block| block.ops()).collect();
     }
-    match level.first() {
-        Some(op) => Err(over(*op, format!("regions nest past the limit of {MOST_DEPTH} levels here"))),
-        None => Source::new("the bytecode as text", root.print()).check_nesting(),
+    if let Some(&op) = level.first() {
+        return Err(over(op, format!("regions nest past the limit of {MOST_DEPTH} levels here")));
     }
+    // Bytecode shares types and attributes as aliases do, so its text may have no end in sight.
+    let (most, mut text) = ((4 << 20) + MOST_GROWTH * file_bytes, Vec::new());
+    root.print_in_pieces(&mut |piece| {
+        if text.len() > most {
+            let message =
+                || format!("as text, this bytecode is over the limit of 4 MiB and {MOST_GROWTH} times its size");
+            isolate::abandon(|| Error::new(Stage::Parse, ErrorKind::Limit, None, message()));
+        }
+        text.extend_from_slice(piece);
+    });
+    Source::new("the bytecode as text", text).check_nesting()
 }
 
 fn over(op: Op, message: String) -> Error {

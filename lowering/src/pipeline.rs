@@ -24,6 +24,7 @@ pub(crate) const FRONT: &[Step] = &[
     Own("mosaic-users-passes", passes::options::users_own),
     Own("mosaic-check-limits", limits::check_types),
     Own("mosaic-outline", passes::outline::run),
+    Own("mosaic-check-input", passes::check_input::run),
     Own("mosaic-select-regions", device::regions::select),
     Own("mosaic-describe", describe::run),
     Own("mosaic-expand-vector", passes::vector::run),

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 
 use mosaic_abi::artifact::{Access, Param, ParamType, TensorType};
+use mosaic_abi::rounding::{to_bf16, to_f16};
 use mosaic_abi::{DType, Element, bf16, f16};
 use smallvec::SmallVec;
 
@@ -28,6 +29,18 @@ impl Scalar {
         Self { dtype: DType::Bool, bits: value.into() }
     }
 
+    /// The nearest number of a float type of 16 bits or more. For any other type, `None`.
+    #[inline]
+    pub fn from_float(dtype: DType, value: f64) -> Option<Self> {
+        Some(match dtype {
+            DType::F16 => to_f16(value).into(),
+            DType::BF16 => to_bf16(value).into(),
+            DType::F32 => (value as f32).into(),
+            DType::F64 => value.into(),
+            _ => return None,
+        })
+    }
+
     /// Its type.
     pub fn dtype(self) -> DType {
         self.dtype
@@ -45,7 +58,7 @@ impl Scalar {
     }
 
     /// Its value, if it is a float of 16 bits or more.
-    pub(crate) fn float(self) -> Option<f64> {
+    pub fn to_float(self) -> Option<f64> {
         Some(match self.dtype {
             DType::F16 => f16::from_bits(self.bits as u16).into(),
             DType::BF16 => bf16::from_bits(self.bits as u16).into(),
@@ -68,7 +81,7 @@ impl<T: Element> From<T> for Scalar {
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let unused = 64 - 8 * self.dtype.size();
-        match (self.dtype, self.float()) {
+        match (self.dtype, self.to_float()) {
             (DType::F64, Some(value)) => write!(f, "{value}"),
             (_, Some(value)) => write!(f, "{}", value as f32),
             (DType::Bool, _) => write!(f, "{}", self.bits != 0),
@@ -118,12 +131,9 @@ pub(crate) struct Packed {
 impl Packed {
     #[inline]
     pub fn pack(&mut self, device: &Device, params: &[Param], args: &[Arg<'_>]) -> Result<()> {
-        if params.len() != args.len() {
-            let types = params.iter().map(|param| param.ty.to_string()).collect::<Vec<_>>().join(", ");
-            return Err(Error::invalid(format!("takes {} arguments ({types}), and got {}", params.len(), args.len())));
-        }
+        check_count(params, args.len())?;
         for (index, (param, arg)) in params.iter().zip(args).enumerate() {
-            self.push(device, &param.ty, arg).map_err(|error| error.context(describe(params, index)))?;
+            self.push(device, &param.ty, arg).map_err(|error| error.context(Param::describe(params, index)))?;
         }
         check_overlaps(params, args)
     }
@@ -175,11 +185,14 @@ impl Packed {
     }
 }
 
-pub(crate) fn describe(params: &[Param], index: usize) -> String {
-    match params.get(index).and_then(|param| param.name.as_ref()) {
-        Some(name) => format!("argument {index} (`{name}`)"),
-        None => format!("argument {index}"),
+/// Fails unless there are `count` parameters.
+#[inline]
+pub fn check_count(params: &[Param], count: usize) -> Result<()> {
+    if params.len() == count {
+        return Ok(());
     }
+    let types = params.iter().map(|param| param.ty.to_string()).collect::<Vec<_>>().join(", ");
+    Err(Error::invalid(format!("takes {} arguments ({types}), and got {count}", params.len())))
 }
 
 #[cold]
@@ -245,7 +258,11 @@ fn check_overlaps(params: &[Param], args: &[Arg<'_>]) -> Result<()> {
     };
     for (written, _, view) in tensors().filter(|&(_, access, _)| access == Access::Write) {
         if let Some((other, ..)) = tensors().find(|&(index, _, other)| index != written && view.may_overlap(other)) {
-            let message = format!("{} is written, and overlaps {}", describe(params, written), describe(params, other));
+            let message = format!(
+                "{} is written, and overlaps {}",
+                Param::describe(params, written),
+                Param::describe(params, other)
+            );
             return Err(Error::invalid(message).with_remedy("pass a copy of one of them"));
         }
     }

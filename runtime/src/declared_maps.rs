@@ -4,7 +4,7 @@
 
 use std::ffi::c_void;
 
-use mosaic_abi::artifact::{KernelInfo, ParamType, TensorMapInfo};
+use mosaic_abi::artifact::{KernelInfo, Param, ParamType, TensorMapInfo};
 use mosaic_abi::{Status, regions};
 use smallvec::{SmallVec, smallvec};
 
@@ -28,7 +28,7 @@ pub(crate) unsafe fn with_maps(
     let encode = |map: &TensorMapInfo| {
         // SAFETY: the caller's promise.
         let encoded = unsafe { encode(stream, kernel, map, params) };
-        encoded.map_err(|error| error.context(crate::arg::describe(&kernel.params, map.param)))
+        encoded.map_err(|error| error.context(Param::describe(&kernel.params, map.param)))
     };
     let mut maps = kernel.tensor_maps.iter().map(encode).collect::<Result<SmallVec<[Descriptor; 8]>>>()?;
     let mut all = SmallVec::<[*mut c_void; 80]>::from_slice(params);

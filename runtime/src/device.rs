@@ -11,7 +11,7 @@ use crate::backend::Backend;
 use crate::cuda::Cuda;
 use crate::names::DeviceNames;
 use crate::sim::Simulator;
-use crate::{AccessPattern, DriverInfo, Error, Result, SimOptions};
+use crate::{AccessPattern, DriverInfo, Error, Platform, Result, SimOptions};
 
 /// The facts about a device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,12 +89,11 @@ impl FromStr for DeviceChoice {
 
     fn from_str(text: &str) -> Result<Self> {
         let lower = text.trim().to_ascii_lowercase();
-        let choice = match lower.split_once(':') {
-            None if lower == "auto" => Some(Self::Auto),
-            None if lower == "cuda" => Some(Self::Cuda(0)),
-            None if lower == "sim" => Some(Self::Sim),
-            Some(("cuda", ordinal)) => ordinal.parse().ok().map(Self::Cuda),
-            _ => None,
+        let (name, ordinal) = lower.split_once(':').map_or((&*lower, None), |(name, ordinal)| (name, Some(ordinal)));
+        let choice = match (name.parse(), ordinal) {
+            (Ok(Platform::Cuda), _) => ordinal.unwrap_or("0").parse().ok().map(Self::Cuda),
+            (Ok(Platform::Host), None) => Some(Self::Sim),
+            _ => (lower == "auto").then_some(Self::Auto),
         };
         choice.ok_or_else(|| Error::invalid(format!("unknown device `{text}`; choose auto, cuda, cuda:N or sim")))
     }
@@ -225,4 +224,12 @@ impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.name())
     }
+}
+
+#[test]
+fn a_device_is_spelled_as_its_platform_is() {
+    let parse = |text: &str| text.parse::<DeviceChoice>().ok();
+    assert_eq!(["GPU", "cuda", "gpu:2"].map(parse), [0, 0, 2].map(|ordinal| Some(DeviceChoice::Cuda(ordinal))));
+    assert_eq!(["cpu", "Host", "sim"].map(parse), [Some(DeviceChoice::Sim); 3]);
+    assert_eq!(["tpu", "cpu:0", "cuda:", "auto:1"].map(parse), [None; 4]);
 }

@@ -27,6 +27,8 @@ mod sim;
 mod stream;
 mod tensor_map;
 
+#[doc(hidden)]
+pub use arg::check_count;
 pub use arg::{Arg, Scalar};
 pub use commands::{CommandBuffer, CustomCall, CustomCalls, HandlerError, Split, Update};
 pub use cuda::DriverInfo;

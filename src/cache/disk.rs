@@ -46,6 +46,17 @@ fn hex(key: &Key) -> String {
     key.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+const DEFAULT_BYTES: u64 = 1 << 30;
+
+/// A number of bytes, or of units such as `M`, `MB` or `MiB`, which are all powers of 1,024.
+fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim_start().trim_end_matches("ib").trim_end_matches('b');
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit)?;
+    number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+}
+
 impl DiskCache {
     /// A cache of at most `limit` bytes in `folder`, which is made, for this user alone, when it is first written to.
     pub fn new(folder: impl Into<PathBuf>, limit: u64) -> Self {
@@ -60,7 +71,14 @@ impl DiskCache {
             variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(Path::new(&variable("HOME")?).join(".cache")))
         };
         let folder = variable("MOSAIC_CACHE_DIR").map(PathBuf::from).or_else(|| Some(users()?.join("mosaic")))?;
-        let limit = variable("MOSAIC_CACHE_BYTES").and_then(|bytes| bytes.to_str()?.parse().ok()).unwrap_or(1 << 30);
+        let limit = variable("MOSAIC_CACHE_BYTES").map_or(DEFAULT_BYTES, |text| {
+            parse_size(&text.to_string_lossy()).unwrap_or_else(|| {
+                let warning =
+                    format!("mosaic: MOSAIC_CACHE_BYTES is {text:?}, not a size such as 0 or 200M, so it is ignored\n");
+                let _ = io::stderr().write_all(warning.as_bytes());
+                DEFAULT_BYTES
+            })
+        });
         (limit > 0).then(|| Self::new(folder, limit))
     }
 
@@ -165,4 +183,10 @@ impl DiskCache {
         }
         tally.set_len(total.div_ceil(TALLY_UNIT))
     }
+}
+
+#[test]
+fn a_size_may_have_a_unit() {
+    let sizes = ["0", "512", "10M", " 2 GiB", "1kb", "off", "1.5G", "-1", "99999999T"].map(parse_size);
+    assert_eq!(sizes, [Some(0), Some(512), Some(10 << 20), Some(2 << 30), Some(1024), None, None, None, None]);
 }

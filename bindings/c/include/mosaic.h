@@ -15,6 +15,9 @@
 extern "C" {
 #endif
 
+/* The library's version, such as "0.1.0". Later versions keep all that this header declares. */
+const char *mosaic_version(void);
+
 /* ---- Errors ---- */
 
 /* Zero, a CUresult, or one of these. */

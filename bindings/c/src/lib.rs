@@ -9,3 +9,8 @@ mod program;
 mod thunk;
 mod value;
 mod xla;
+
+#[unsafe(no_mangle)]
+extern "C" fn mosaic_version() -> *const std::ffi::c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use mosaic_abi::artifact::ParamType;
-use mosaic_abi::{DType, Status};
+use mosaic_abi::{Bundle, DType, Status};
 use mosaic_runtime::{Device, Entry, Program};
 
 use crate::boundary::{Failure, Result, given, guard, slice};
@@ -13,7 +13,7 @@ use crate::program::load;
 use crate::value::{self, CValue, with_args};
 
 /// The start of an artifact file, which ends with its checksum.
-type Head = [u8; 44];
+type Head = [u8; Bundle::HEADER_BYTES];
 
 /// The programs that thunks have loaded on one device. The address tells two copies of a program apart, as each has
 /// its own globals. The checksum does so for a library that was loaded where a closed one had been.

@@ -6,7 +6,7 @@ mod number;
 mod place;
 pub mod xla;
 
-pub use module::{Loaded, Module, check_count, describe};
+pub use module::{Loaded, Module};
 pub use number::Number;
 pub use place::{PerPlace, Place, Queues, lock};
 use smallvec::SmallVec;

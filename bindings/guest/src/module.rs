@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use mosaic_abi::Artifact;
-use mosaic_abi::artifact::{KernelInfo, Param};
-use mosaic_runtime::{Entry, Error, Kernel, Result};
+use mosaic_abi::artifact::KernelInfo;
+use mosaic_runtime::{Entry, Kernel, Result};
 
 use crate::place::{PerPlace, Place, Queues};
 
@@ -58,21 +58,4 @@ impl Drop for Module {
     fn drop(&mut self) {
         ALIVE.fetch_sub(1, Relaxed);
     }
-}
-
-/// Names an argument as the runtime's own errors do.
-pub fn describe(params: &[Param], index: usize) -> String {
-    match &params[index].name {
-        Some(name) => format!("argument {index} (`{name}`)"),
-        None => format!("argument {index}"),
-    }
-}
-
-/// Fails unless there are `count` parameters.
-pub fn check_count(params: &[Param], count: usize) -> Result<()> {
-    if params.len() == count {
-        return Ok(());
-    }
-    let types = params.iter().map(|param| param.ty.to_string()).collect::<Vec<_>>().join(", ");
-    Err(Error::invalid(format!("takes {} arguments ({types}), and got {count}", params.len())))
 }

@@ -1,13 +1,17 @@
 //! The devices that this process has used, and the streams that it has borrowed on each. They stay for good, because
 //! a framework's graphs hold the addresses of their fault slots and never say when they are done with them.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, ThreadId};
 
 use mosaic_abi::Status;
 use mosaic_runtime::{Arg, Device, DeviceChoice, Error, Result, Stream};
 
 const MAX_GPUS: usize = 64;
+/// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
+const PER_THREAD: usize = 2;
 
 /// Where a tensor's memory is, and so where a kernel that takes it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +72,7 @@ pub struct Queues {
 
 #[derive(Default)]
 struct Streams {
-    by_handle: std::collections::BTreeMap<usize, &'static Stream>,
+    by_handle: HashMap<(usize, Option<ThreadId>), &'static Stream>,
     /// Those that were captured. Their graphs report to their fault slots, on whichever stream they are replayed.
     captured: Vec<&'static Stream>,
 }
@@ -89,13 +93,14 @@ impl Queues {
     /// `handle` is zero, or a live stream of this device.
     #[inline]
     pub unsafe fn stream(&self, handle: usize) -> Result<(&'static Stream, bool)> {
-        let mut streams = lock(&self.streams);
-        let stream = match streams.by_handle.get(&handle) {
+        let (mut streams, key) =
+            (lock(&self.streams), (handle, (handle == PER_THREAD).then(|| thread::current().id())));
+        let stream = match streams.by_handle.get(&key) {
             Some(&known) => known,
             None => {
                 // SAFETY: the caller's promise. The entry is used only while a caller vouches for that handle again.
                 let stream = &*Box::leak(Box::new(unsafe { self.device.borrow_stream(handle as _)? }));
-                streams.by_handle.insert(handle, stream);
+                streams.by_handle.insert(key, stream);
                 stream
             }
         };

@@ -132,12 +132,12 @@ class Profile:
         return self._native.html()
 
     def write_trace(self, path: str | PathLike[str]) -> None:
-        """Writes `chrome_trace` to a file."""
-        Path(path).write_text(self.chrome_trace(), encoding="utf-8")
+        """Writes `chrome_trace` to a file, whole or not at all."""
+        self._native.write(path, self.chrome_trace())
 
     def write_html(self, path: str | PathLike[str]) -> None:
-        """Writes `html` to a file."""
-        Path(path).write_text(self.html(), encoding="utf-8")
+        """Writes `html` to a file, whole or not at all."""
+        self._native.write(path, self.html())
 
     def __str__(self) -> str:
         return self._native.text()

@@ -2,8 +2,8 @@
 
 use mosaic::DType;
 use mosaic::artifact::{Access, Param, ParamType};
-use mosaic::runtime::{Arg, RawView, Scalar};
-use mosaic_guest::{Args, Number, Place, check_count, describe};
+use mosaic::runtime::{Arg, RawView, Scalar, check_count};
+use mosaic_guest::{Args, Number, Place};
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyTuple};
 use smallvec::SmallVec;
@@ -38,11 +38,11 @@ impl<'py> Arguments<'py> {
                 }
                 ParamType::Tensor(_) | ParamType::Pointer => self
                     .placement
-                    .read(&object, index, &params[index].ty, |first| describe(params, first))
+                    .read(&object, index, &params[index].ty, |first| Param::describe(params, first))
                     .map(Value::Tensor),
                 other => Err(Failure::invalid(format!("Python cannot pass {other}"))),
             };
-            self.values.push(value.map_err(|failure| failure.context(describe(params, index)))?);
+            self.values.push(value.map_err(|failure| failure.context(Param::describe(params, index)))?);
         }
         self.placement.finish(objects.py())
     }
@@ -53,9 +53,9 @@ impl<'py> Arguments<'py> {
         for (index, value) in self.values.iter().enumerate() {
             args.push(match value {
                 Value::Scalar(scalar) => Arg::Scalar(*scalar),
-                Value::Tensor(tensor) => {
-                    view(&params[index].ty, tensor).map_err(|failure| failure.context(describe(params, index)))?.into()
-                }
+                Value::Tensor(tensor) => view(&params[index].ty, tensor)
+                    .map_err(|failure| failure.context(Param::describe(params, index)))?
+                    .into(),
             });
         }
         Ok(())

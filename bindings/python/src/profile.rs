@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use mosaic::Status;
+use mosaic::compiler::output::write_whole;
 use mosaic::profile::{self, Cupti, Method, ProfileOptions, Work};
 use mosaic::runtime::{self, PatternKind, Stream};
 use mosaic_guest::{Queues, lock};
@@ -74,6 +75,12 @@ impl Profile {
 
     fn html(&self, py: Python<'_>) -> String {
         py.detach(|| self.0.html())
+    }
+
+    #[staticmethod]
+    fn write(path: PathBuf, text: &str) -> std::io::Result<()> {
+        write_whole(&path, text.as_bytes())
+            .map_err(|error| std::io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())))
     }
 
     fn facts(&self) -> (bool, u64, u64, Vec<String>) {

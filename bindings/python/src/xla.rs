@@ -2,9 +2,9 @@
 
 use std::ptr::NonNull;
 
-use mosaic::artifact::{KernelInfo, ParamType};
+use mosaic::artifact::{KernelInfo, Param, ParamType};
+use mosaic::runtime::check_count;
 use mosaic_guest::xla::{self, Launch, Source};
-use mosaic_guest::{check_count, describe};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -43,7 +43,7 @@ pub fn xla_launch(kernel: &Kernel, grid: &Grid, sources: Vec<(String, Bound<'_, 
             ("result", _) => Ok(Source::Result(value.extract()?)),
             _ => Ok(Source::Operand(value.extract()?)),
         };
-        source.map_err(|failure| failure.context(describe(params, index)).in_kernel(name))
+        source.map_err(|failure| failure.context(Param::describe(params, index)).in_kernel(name))
     };
     let sources = sources.iter().enumerate().map(read).collect::<Result<_>>()?;
     Ok(Launch { kernel: kernel.index, grid: grid.0, sources }.encode())

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use mosaic::profile::{Cupti, Profile, ProfileOptions, Profiler};
 
-use super::{bad_usage, run};
-use crate::files;
+use super::run;
+use crate::files::{self, is_standard_output};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -40,10 +40,6 @@ struct Choices {
     region_capacity: Option<usize>,
 }
 
-fn is_standard_output(path: &Path) -> bool {
-    files::is_standard(path) || ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&path)
-}
-
 impl Choices {
     fn options(&self) -> ProfileOptions {
         let options = self.region_blocks.into_iter().fold(ProfileOptions::default(), ProfileOptions::region_blocks);
@@ -54,33 +50,14 @@ impl Choices {
         [&self.trace, &self.html].into_iter().flatten().map(PathBuf::as_path)
     }
 
-    fn check_outputs(&self, run: &run::Args) -> Result<()> {
-        let written: Vec<&Path> = self.outputs().chain(run.outputs()).collect();
-        for (index, path) in self.outputs().enumerate() {
-            let is_same = |other: &Path| {
-                files::is_same_file(path, other)
-                    || is_standard_output(path) && is_standard_output(other)
-                    || files::place_of(path).is_some_and(|place| Some(place) == files::place_of(other))
-            };
-            if run.inputs().any(|input| files::is_same_file(path, input)) {
-                return Err(bad_usage(&format!("{} is an input, and would be overwritten", path.display())));
-            }
-            if written[index + 1..].iter().any(|other| is_same(other)) {
-                return Err(bad_usage(&format!("two outputs would go to {}", path.display())));
-            }
-            files::check_writable(path)?;
-        }
-        Ok(())
-    }
-
-    fn write(&self, profile: &Profile, run: &run::Args) -> Result<()> {
+    fn write(&self, profile: &Profile, job: &run::Job<'_>) -> Result<()> {
         let mut forms = [(&self.trace, Profile::chrome_trace as fn(&Profile) -> String), (&self.html, Profile::html)];
         // Files come first, so that a closed pipe costs none of them.
         forms.sort_by_key(|(path, _)| path.as_deref().is_some_and(is_standard_output));
         for (path, form) in forms {
             path.iter().try_for_each(|path| files::write(path, form(profile).as_bytes()))?;
         }
-        if self.outputs().chain(run.outputs()).any(is_standard_output) {
+        if job.is_output_taken {
             files::say(profile);
             return Ok(());
         }
@@ -89,21 +66,20 @@ impl Choices {
 }
 
 pub fn main(Args { run, choices }: &Args) -> Result<()> {
-    choices.check_outputs(run)?;
-    let job = run::Job::new(run)?;
+    let job = run::Job::new(run, &choices.outputs().collect::<Vec<_>>())?;
     if let Some(path) = choices.cupti.as_ref().filter(|_| !job.device.is_simulator()) {
         Cupti::load_from(path)?;
     }
     let profiler = Profiler::with_options(&job.device, choices.options())?;
-    let outcome = job.run(!choices.no_regions, choices.outputs().any(is_standard_output));
+    let outcome = job.run(!choices.no_regions);
     match (outcome, profiler.finish()) {
-        (Ok(()), profile) => choices.write(&profile?, run),
+        (Ok(()), profile) => choices.write(&profile?, &job),
         (Err(error), _) if files::is_closed_pipe(&error) && choices.outputs().next().is_some() => {
             anyhow::bail!("standard output was closed, so the run was cut short and no profile was written")
         }
         // What led up to a failure is worth seeing too.
         (Err(error), Ok(profile)) if !profile.kernels().is_empty() => {
-            choices.write(&profile, run).unwrap_or_else(|second| files::say(format_args!("error: {second:#}")));
+            choices.write(&profile, &job).unwrap_or_else(|second| files::say(format_args!("error: {second:#}")));
             Err(error)
         }
         (Err(error), _) => Err(error),

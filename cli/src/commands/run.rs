@@ -146,19 +146,30 @@ impl Launch {
 }
 
 impl Args {
-    /// The files that it may read.
-    pub fn inputs(&self) -> impl Iterator<Item = &Path> {
-        self.args.iter().map(Path::new).chain([self.file.as_path()])
+    /// The files that it writes.
+    fn outputs(&self) -> impl Iterator<Item = &Path> {
+        self.saves.iter().map(|save| save.path.as_path())
     }
 
-    /// The files that it writes.
-    pub fn outputs(&self) -> impl Iterator<Item = &Path> {
-        self.saves.iter().map(|save| save.path.as_path())
+    /// An array may be saved over an argument's file. Nothing else may replace an input, or another output.
+    fn check_outputs(&self, others: &[&Path]) -> Result<()> {
+        let written: Vec<&Path> = others.iter().copied().chain(self.outputs()).collect();
+        for (index, &path) in written.iter().enumerate() {
+            let arguments = self.args.iter().map(Path::new).filter(|_| index < others.len());
+            if arguments.chain([self.file.as_path()]).any(|input| files::is_same_file(path, input)) {
+                return Err(bad_usage(&format!("{} is an input, and would be overwritten", path.display())));
+            }
+            if written[index + 1..].iter().any(|other| files::collide(path, other)) {
+                return Err(bad_usage(&format!("two outputs would go to {}", path.display())));
+            }
+            files::check_writable(path)?;
+        }
+        Ok(())
     }
 }
 
 pub fn main(args: &Args) -> Result<()> {
-    Job::new(args)?.run(false, false)
+    Job::new(args, &[])?.run(false)
 }
 
 /// A run whose input has been read, and whose device is open.
@@ -167,32 +178,52 @@ pub struct Job<'a> {
     arch: Option<Arch>,
     input: Input,
     pub device: Device,
+    /// Whether a file goes to standard output, so that all else goes to standard error.
+    pub is_output_taken: bool,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(args: &'a Args) -> Result<Self> {
+    /// `outputs` are the files that the caller writes.
+    pub fn new(args: &'a Args, outputs: &[&Path]) -> Result<Self> {
         let choice = args.device.map_or_else(DeviceChoice::from_env, Ok).map_err(|error| bad_usage(error.message()))?;
         let (arch, input) = (args.flags.one_arch()?, files::read_input(&args.file)?);
-        args.outputs().try_for_each(files::check_writable)?;
-        Ok(Self { args, arch, input, device: args.simulation.open(choice)? })
+        args.check_outputs(outputs)?;
+        let is_output_taken = outputs.iter().copied().chain(args.outputs()).any(files::is_standard_output);
+        Ok(Self { args, arch, input, device: args.simulation.open(choice)?, is_output_taken })
     }
 
-    /// `regions` compiles them in whatever the flags say. `aside` leaves standard output to the caller, and sends what
-    /// the program prints to standard error.
-    pub fn run(&self, regions: bool, aside: bool) -> Result<()> {
+    /// `regions` compiles them in whatever the flags say.
+    pub fn run(&self, regions: bool) -> Result<()> {
         let Self { args, device, .. } = self;
-        let _diversion = aside.then(files::Diversion::start).transpose()?;
+        let diversion = self.is_output_taken.then(files::Diversion::start).transpose()?;
         let (program, stream) = (self.load(regions)?, device.stream()?);
         let outcome = match args.launch.kernel_and_grid() {
             Some((name, grid)) => launch(args, &program.kernel(name)?, grid, &stream),
             None => call(args, &find_entry(&program, &args.entry)?, &stream),
         };
-        match outcome.inspect(|()| args.simulation.report(device)) {
+        drop(diversion);
+        match outcome.and_then(|ran| self.finish(ran)).inspect(|()| args.simulation.report(device)) {
             Err(error) if files::is_closed_pipe(&error) && !args.outputs().all(files::is_standard) => {
                 bail!("standard output was closed, so the run was cut short and not all was saved")
             }
             outcome => outcome,
         }
+    }
+
+    /// Writes the files that were asked for, and prints the results that went to none.
+    fn finish(&self, (arguments, results): Ran<'_>) -> Result<()> {
+        let (saves, results) =
+            (&self.args.saves, results.into_iter().map(Array::try_from).collect::<Result<Vec<_>>>()?);
+        for Save { what, path } in saves {
+            let bytes = match *what {
+                Saved::Argument(index) => npy::encode(&arguments.read_back(index)?),
+                Saved::Result(index) => npy::encode(&results[index]),
+            };
+            files::write(path, &bytes)?;
+        }
+        let _diversion = self.is_output_taken.then(files::Diversion::start).transpose()?;
+        let is_saved = |index| saves.iter().any(|save| save.what == Saved::Result(index));
+        (0..results.len()).filter(|&index| !is_saved(index)).try_for_each(|i| files::print(format!("{}\n", results[i])))
     }
 
     fn load(&self, regions: bool) -> Result<Program> {
@@ -224,24 +255,27 @@ fn find_entry(program: &Program, name: &str) -> Result<Entry> {
     })
 }
 
-fn launch(args: &Args, kernel: &Kernel, grid: Grid, stream: &Stream) -> Result<()> {
+/// The arguments as a run has left them, and its results.
+type Ran<'a> = (Arguments<'a>, Vec<Value>);
+
+fn launch<'a>(args: &Args, kernel: &Kernel, grid: Grid, stream: &'a Stream) -> Result<Ran<'a>> {
     let info = kernel.info();
     let arguments = Arguments::new(stream, Place::Device, &info.name, &info.params, &args.args)?;
     check_saves(&args.saves, &arguments, &[])?;
     // SAFETY: whoever runs a program vouches for it.
     unsafe { kernel.launch(stream, grid, &arguments.args()?)? };
     stream.synchronize()?;
-    finish(&args.saves, &arguments, Vec::new())
+    Ok((arguments, Vec::new()))
 }
 
-fn call(args: &Args, entry: &Entry, stream: &Stream) -> Result<()> {
+fn call<'a>(args: &Args, entry: &Entry, stream: &'a Stream) -> Result<Ran<'a>> {
     let info = entry.info();
     let arguments = Arguments::new(stream, Place::Pinned, &info.name, &info.params, &args.args)?;
     check_saves(&args.saves, &arguments, &info.results)?;
     // SAFETY: whoever runs a program vouches for it, and its host code can reach the tensors.
     let results = unsafe { entry.call(stream, &arguments.args()?)? };
     stream.synchronize()?;
-    finish(&args.saves, &arguments, results)
+    Ok((arguments, results))
 }
 
 fn check_saves(saves: &[Save], arguments: &Arguments<'_>, results: &[ParamType]) -> Result<()> {
@@ -250,18 +284,4 @@ fn check_saves(saves: &[Save], arguments: &Arguments<'_>, results: &[ParamType])
         Saved::Result(index) if index < results.len() => Ok(()),
         Saved::Result(index) => bail!("cannot save result {index}: there are {}, counted from 0", results.len()),
     })
-}
-
-/// Writes the files that were asked for, and prints the results that went to none.
-fn finish(saves: &[Save], arguments: &Arguments<'_>, results: Vec<Value>) -> Result<()> {
-    let results: Vec<Array> = results.into_iter().map(Array::try_from).collect::<Result<_>>()?;
-    for Save { what, path } in saves {
-        let bytes = match *what {
-            Saved::Argument(index) => npy::encode(&arguments.read_back(index)?),
-            Saved::Result(index) => npy::encode(&results[index]),
-        };
-        files::write(path, &bytes)?;
-    }
-    let is_saved = |index| saves.iter().any(|save| save.what == Saved::Result(index));
-    (0..results.len()).filter(|&index| !is_saved(index)).try_for_each(|i| files::print(format!("{}\n", results[i])))
 }

@@ -39,7 +39,7 @@ fn a_panic_is_a_status_with_its_message() {
 
 #[test]
 fn every_exported_function_runs_inside_the_boundary() {
-    const CANNOT_PANIC: [&str; 3] = ["mosaic_free", "mosaic_last_error", "mosaic_memory_address"];
+    const CANNOT_PANIC: [&str; 4] = ["mosaic_free", "mosaic_last_error", "mosaic_memory_address", "mosaic_version"];
     let mut seen = 0;
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../bindings/c/src")).unwrap() {
         for function in std::fs::read_to_string(file.unwrap().path()).unwrap().split("#[unsafe(no_mangle)]").skip(1) {

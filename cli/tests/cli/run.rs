@@ -111,6 +111,31 @@ fn an_array_that_does_not_fit_is_named() {
 }
 
 #[test]
+fn a_type_of_ml_dtypes_passes_for_no_other() {
+    let scratch = Scratch::new();
+    let run = |ty: &str, descr: &str| {
+        scratch.write("x.npy", npy(1, descr, "False", "(1,)", &[0x3c, 0x40]));
+        scratch.pipe("run - --arg x.npy", format!("func.func @main(%x: memref<1x{ty}>) {{ return }}"))
+    };
+    run("f8E5M2", "<f1").text();
+    run("f8E4M3FN", "<V1").text();
+    run("f8E4M3FN", "<f1").fails(1, &["holds float8_e5m2"]);
+    run("i16", "<V2").fails(1, &["holds bfloat16"]);
+}
+
+#[test]
+fn a_saved_array_spoils_nothing_and_nothing_spoils_it() {
+    let scratch = Scratch::new();
+    scratch.write("x.npy", matrix());
+    let run = |saves: &str| scratch.run(&format!("run program.mlir --entry matrix --arg x.npy {saves}"));
+    run("--save 0=./program.mlir").fails(2, &["would be overwritten"]);
+    run("--save 0=y.npy --save result=./y.npy").fails(2, &["two outputs"]);
+    run("--save 0=x.npy --save result=/dev/null").text();
+    let piped = run("--save 0=-");
+    assert_eq!((piped.stderr().as_str(), piped.0.stdout), ("[[1, 2, 3], [4, 5, 6]]\n", matrix()));
+}
+
+#[test]
 fn a_name_that_is_missing_lists_the_others() {
     let scratch = Scratch::new();
     scratch.run("run kernel.mlir").fails(1, &["`main`", "--kernel k"]);
@@ -125,6 +150,9 @@ fn printing_to_a_full_disk_is_an_error_and_to_a_closed_pipe_is_quiet() {
     let full = File::options().write(true).open("/dev/full").unwrap();
     Ran::from(scratch.command("run program.mlir").stdout(full)).fails(1, &["No space left"]);
     Ran::from(scratch.command("run program.mlir").stdout(std::io::pipe().unwrap().1)).text();
+    scratch.write("printf.mlir", r#"gpu.module @m { gpu.func @k() kernel { gpu.printf "line\n"  gpu.return } }"#);
+    let mut printf = scratch.command("run printf.mlir --kernel k --grid 1 --block 1");
+    Ran::from(printf.stdout(std::io::pipe().unwrap().1)).text();
 }
 
 #[test]

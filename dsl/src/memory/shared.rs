@@ -78,7 +78,12 @@ impl<T: Number, const N: usize> Clone for Shared<T, N> {
 
 impl<T: Number, const N: usize> Traced for Shared<T, N> {
     fn visit(&mut self, visitor: &mut dyn FnMut(&mut Value)) {
+        let before = self.tensor.memref;
         visitor(&mut self.tensor.memref);
+        // Any other memory may have been lent only to be read.
+        if self.tensor.memref != before && !self.tensor.memref.ty().as_str().ends_with("<workgroup>>") {
+            ir::error("a `Shared` can hold only shared memory");
+        }
     }
 }
 

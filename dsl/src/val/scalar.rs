@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use mosaic_abi::rounding::{to_bf16, to_f16};
 use mosaic_abi::{DType, Element, bf16, f16};
 
 use crate::Val;
@@ -141,8 +142,8 @@ macro_rules! floats {
 }
 
 floats! {
-    f16, u16, |from| f16::from_f64(from as f64), f16::from_f64(from);
-    bf16, u16, |from| bf16::from_f64(from as f64), bf16::from_f64(from);
+    f16, u16, |from| to_f16(from as f64), to_f16(from);
+    bf16, u16, |from| to_bf16(from as f64), to_bf16(from);
     f32, u32, |from| from as f32, from as f32;
     f64, u64, |from| from as f64, from;
 }

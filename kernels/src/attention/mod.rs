@@ -85,10 +85,10 @@ impl Library {
         if !(scale * LOG2_E).is_normal() || scale < 0.0 {
             return Err(check.bad_value("scale", format_args!("is {scale}, and must be a positive number")));
         }
-        let mut nothing = stream.scratch([0; 3], 0)?;
+        let mut nothing = stream.scratch([0; 3])?;
         let log_sum_exp = match options.log_sum_exp {
             Some(view) => check.shape("log_sum_exp", view.shape(), [batch, heads, queries]).map(|()| view)?,
-            None => nothing.views().0,
+            None => nothing.view_mut(),
         };
         if !has_unit_stride(&log_sum_exp) {
             return Err(check.bad_layout("log_sum_exp", "must have a last stride of 1"));

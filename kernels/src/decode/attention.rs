@@ -21,6 +21,11 @@ pub struct DecodeOptions<'a> {
 }
 
 impl<'a> DecodeOptions<'a> {
+    /// Every sequence uses all its keys, and scores are divided by the square root of the head size.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// How many of its first keys each sequence uses. The default is all. What lies after them is never read, and a
     /// length that is negative or too long is a failed check, which the stream reports.
     pub fn lengths(self, lengths: View<'a, i32>) -> Self {
@@ -203,8 +208,8 @@ impl Library {
         let attend = self.kernel(decode_attention::<T>, config)?;
         let merge = self.kernel(merge_decoded::<T>, Merging { tile: [at_a_time, size / warps], warps })?;
 
-        let mut scratch = stream.scratch::<f32, 4>([pairs, parts, group, size + 8], 0)?;
-        let (mut sums, mut totals) = scratch.views().0.split_at(3, size)?;
+        let mut scratch = stream.scratch::<f32, 4>([pairs, parts, group, size + 8])?;
+        let (mut sums, mut totals) = scratch.view_mut().split_at(3, size)?;
         let (counts, results) = ([heads as u32, parts as u32], [&mut sums, &mut totals]);
         attend.launch(
             stream,

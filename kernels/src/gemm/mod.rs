@@ -163,8 +163,8 @@ impl<P: Param + 'static> Product<'_, P> {
         if plan.splits > 1 {
             let [batch, m, n] = shape;
             let add = self.own.kernel_by_key((), || add_splits::<O, P>(self.finish))?;
-            let mut scratch = stream.scratch([batch * plan.splits, m, n.next_multiple_of(LINE_BYTES / 4)], 0)?;
-            let mut parts = scratch.views().0.slice(2, ..n.next_multiple_of(VECTOR_BYTES / 4))?;
+            let mut scratch = stream.scratch([batch * plan.splits, m, n.next_multiple_of(LINE_BYTES / 4)])?;
+            let mut parts = scratch.view_mut().slice(2, ..n.next_multiple_of(VECTOR_BYTES / 4))?;
             let plain = Product::<()> {
                 own: library,
                 finish: &unchanged,

@@ -41,8 +41,8 @@ impl<'a, T: Storable> Operand<'a, T> {
         let grid = library.grid_for_tiles(batch * rows.div_ceil(COPIED[0]) * columns.div_ceil(COPIED[1]));
         let [rows, columns] = if transposes { [columns, rows] } else { [rows, columns] };
         let padded = columns.next_multiple_of(LINE_BYTES / size_of::<T>());
-        let copy = self.copy.insert(stream.scratch([batch, rows, padded], 0)?);
-        let mut packed = copy.views().0.slice(2, ..columns)?;
+        let copy = self.copy.insert(stream.scratch([batch, rows, padded])?);
+        let mut packed = copy.view_mut().slice(2, ..columns)?;
         library.kernel(repack::<T>, transposes)?.launch(stream, grid, (self.stored, &mut packed))?;
         Ok(packed.into_shared())
     }

@@ -8,6 +8,7 @@ use super::device_ops;
 use crate::Result;
 use crate::describe::is_function;
 use crate::ir::{Attr, Op, Type};
+use crate::passes::c_library::check_call;
 use crate::passes::check_llvm::called_intrinsic;
 use crate::passes::outline::references;
 use crate::unit::Unit;
@@ -76,6 +77,29 @@ const BY_NAME: &[(&str, Needs)] = &[
     ("nvvm.mma.sp.", From(80)),
     ("nvgpu.mma.sp.", From(80)),
 ];
+
+/// By the start and the end of an intrinsic's name, for the forms that their ops tell apart by types or attributes.
+const INTRINSICS: &[(&str, &str, Needs)] = &[
+    ("nvvm.redux.sync.f", "", Specific(&[100, 103])),
+    ("nvvm.f2tf32.", "satfinite", From(100)),
+    ("nvvm.ff2bf16x2.rs", "", Specific(&[100, 103])),
+    ("nvvm.ff2f16x2.rs", "", Specific(&[100, 103])),
+    ("nvvm.f32x4.to.", "", Specific(&[100, 103])),
+    ("nvvm.ff.to.e2m", "", BLACKWELL),
+    ("nvvm.ff.to.e3m2", "", BLACKWELL),
+    ("nvvm.ff.to.ue8m0", "", BLACKWELL),
+    ("nvvm.e2m", "", BLACKWELL),
+    ("nvvm.e3m2", "", BLACKWELL),
+    ("nvvm.ue8m0", "", BLACKWELL),
+    ("nvvm.bf16x2.to.ue8m0", "", BLACKWELL),
+];
+
+fn intrinsic_needs(name: &str) -> Option<Needs> {
+    let name = name.trim_start_matches("llvm.");
+    let own = INTRINSICS.iter().find(|(start, end, _)| name.starts_with(start) && name.ends_with(end));
+    // Any other's name is nearly always its op's.
+    own.map(|&(.., needs)| needs).or_else(|| Some(BY_NAME.iter().find(|(start, _)| name.starts_with(start))?.1))
+}
 
 impl Needs {
     fn is_met_by(self, arch: Arch) -> bool {
@@ -161,10 +185,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 require(arch, op, || format!("`{name}`"), needs)?;
             }
         }
-        // An intrinsic's name is nearly always its op's.
         if let Some(intrinsic) = called_intrinsic(op)
-            && let Some(&(_, needs)) =
-                BY_NAME.iter().find(|(start, _)| intrinsic.trim_start_matches("llvm.").starts_with(start))
+            && let Some(needs) = intrinsic_needs(&intrinsic)
         {
             require(arch, op, || format!("the intrinsic `{intrinsic}`"), needs)?;
         }
@@ -185,14 +207,15 @@ fn check_calls(module: Op) -> Result<()> {
         .filter(|&op| is_function(op) && op.body().is_none())
         .map(|op| (op.symbol(), op))
         .collect();
-    let is_supplied = |name: &str| {
-        name.starts_with("__nv_") || name.starts_with("llvm.") || ["vprintf", "malloc", "free"].contains(&name)
-    };
-    match references(module).into_iter().find(|(_, name)| declared.contains_key(name) && !is_supplied(name)) {
-        Some((op, name)) => Err(op
-            .invalid(format!("`@{name}` is declared, but defined nowhere"))
-            .with_note(declared[&name].loc().position(), "declared here")
-            .with_help("a kernel can call the functions of its own `gpu.module`, and libdevice's")),
-        None => Ok(()),
+    for (op, name) in references(module).into_iter().filter(|(_, name)| declared.contains_key(name)) {
+        if ["vprintf", "malloc", "free"].contains(&name.as_str()) && op.callee().is_some() {
+            check_call(op, &name)?;
+        } else if !name.starts_with("__nv_") && !name.starts_with("llvm.") {
+            return Err(op
+                .invalid(format!("`@{name}` is declared, but defined nowhere"))
+                .with_note(declared[&name].loc().position(), "declared here")
+                .with_help("a kernel can call the functions of its own `gpu.module`, and libdevice's"));
+        }
     }
+    Ok(())
 }

@@ -10,18 +10,18 @@ use crate::ir::{Builder, Op, Value};
 use crate::passes::check_llvm::called_intrinsic;
 use crate::unit::Unit;
 
-/// libdevice's name for `f64`, and the op that does the same.
-const INSTRUCTIONS: &[(&str, &str)] = &[
-    ("sqrt", "llvm.intr.sqrt"),
-    ("fabs", "llvm.intr.fabs"),
-    ("floor", "llvm.intr.floor"),
-    ("ceil", "llvm.intr.ceil"),
-    ("trunc", "llvm.intr.trunc"),
-    ("rint", "llvm.intr.roundeven"),
-    ("fma", "llvm.intr.fma"),
-    ("fmax", "llvm.intr.maxnum"),
-    ("fmin", "llvm.intr.minnum"),
-    ("copysign", "llvm.intr.copysign"),
+/// libdevice's name for `f64`, its number of operands, and the op that does the same.
+const INSTRUCTIONS: &[(&str, usize, &str)] = &[
+    ("sqrt", 1, "llvm.intr.sqrt"),
+    ("fabs", 1, "llvm.intr.fabs"),
+    ("floor", 1, "llvm.intr.floor"),
+    ("ceil", 1, "llvm.intr.ceil"),
+    ("trunc", 1, "llvm.intr.trunc"),
+    ("rint", 1, "llvm.intr.roundeven"),
+    ("fma", 3, "llvm.intr.fma"),
+    ("fmax", 2, "llvm.intr.maxnum"),
+    ("fmin", 2, "llvm.intr.minnum"),
+    ("copysign", 2, "llvm.intr.copysign"),
 ];
 
 /// The intrinsics that libdevice has under the same name.
@@ -47,7 +47,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             } else if let Some(name) = approximation(op) {
                 op.replace_with(&[b.intrinsic(name, &op.operands(), op.result(0).ty())]);
             } else if let Some(name) =
-                op.callee().filter(|name| external.contains(name)).as_deref().and_then(instruction)
+                op.callee().filter(|name| external.contains(name)).and_then(|name| instruction(op, &name))
             {
                 op.replace_with(&[b.value(name, &op.operands(), op.result(0).ty())]);
             }
@@ -80,9 +80,14 @@ fn approximation(op: Op) -> Option<&'static str> {
     (op.result(0).ty().float_width() == Some(32) && (flags.contains("afn") || flags.contains("<fast>"))).then_some(name)
 }
 
-fn instruction(callee: &str) -> Option<&'static str> {
+/// A call with other types than libdevice's is left to be refused when that is linked.
+fn instruction(call: Op, callee: &str) -> Option<&'static str> {
     let name = callee.strip_prefix("__nv_")?;
-    INSTRUCTIONS.iter().find(|&&(known, _)| name == known || name.strip_suffix('f') == Some(known)).map(|&(_, op)| op)
+    let (name, bits) = name.strip_suffix('f').map_or((name, "f64"), |name| (name, "f32"));
+    let &(_, count, op) = INSTRUCTIONS.iter().find(|&&(known, ..)| name == known)?;
+    let (results, operands) = (call.results(), call.operands());
+    let has_types = results.iter().chain(&operands).all(|value| value.ty().to_string() == bits);
+    (has_types && (results.len(), operands.len()) == (1, count)).then_some(op)
 }
 
 /// Applies `scalar` to the operands of `op`, lane by lane if they are vectors.

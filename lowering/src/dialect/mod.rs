@@ -16,6 +16,8 @@ use crate::ir::{Attr, Cx, Op};
 
 pub(crate) const ASSERT: &str = "mosaic.assert";
 pub(crate) const POLL: &str = "mosaic.poll";
+/// Only the compiler's own passes make these.
+pub(crate) const PRIVATE_OPS: &[&str] = &[POLL, "mosaic.and_or", "mosaic.pin", "mosaic.store_async", "mosaic.wgmma_rs"];
 
 pub(crate) fn load(cx: &Cx) -> Result<()> {
     cx.load_irdl(&ops::irdl())

@@ -12,6 +12,7 @@ use super::emitter::Emitter;
 use super::status;
 use crate::Result;
 use crate::ir::Op;
+use crate::passes::c_library::check_call;
 
 fn runner_element(suffix: &str) -> Option<DType> {
     if suffix == "Ind" { Some(DType::U64) } else { DType::from_mlir_name(&suffix.to_ascii_lowercase()) }
@@ -57,7 +58,8 @@ pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<()> {
             op.result(0).replace_uses_with(b.load(out, cx.ty("!llvm.ptr")));
         }
         ("abort", "", None) => status::fail(emitter, op, "the program called `abort`"),
-        _ if rt::HOST_LIBRARY.contains(&name.as_str()) => return Ok(()),
+        // The others in the list are for LLVM's own calls.
+        _ if rt::HOST_LIBRARY.contains(&name.as_str()) && !name.starts_with("__") => return check_call(op, &name),
         _ => {
             let error = op.invalid(format!("`@{name}` is declared, but defined nowhere"));
             return Err(error.with_help("host code can call the program's own functions, `printMemref*` and C's maths"));

@@ -131,12 +131,14 @@ fn launch(emitter: &mut Emitter<'_, '_>, op: Op, kernels: &Kernels) -> Result<()
     shape.insert(9, b.int("i64", sizes[6].len() as i64));
 
     let mut pointers = Vec::new();
-    for (&arg, param) in args.iter().zip(params) {
+    for (index, &arg) in args.iter().enumerate() {
+        // An `llvm.func` has a parameter for each field of a memref.
+        let param = params.get(if params.len() == args.len() { index } else { pointers.len() });
         let value = converted(b, arg);
         if arg.ty().is_memref() || arg.ty().is_unranked_memref() {
             let fields = b.descriptor_fields(value, arg.ty().shape().len());
             pointers.extend(fields.into_iter().map(|field| emitter.spill(b, field)));
-        } else if value.ty().is_pointer() && matches!(param, ParamType::TensorMap | ParamType::Opaque(_)) {
+        } else if value.ty().is_pointer() && matches!(param, Some(ParamType::TensorMap | ParamType::Opaque(_))) {
             // The kernel takes by value what this points to.
             pointers.push(value);
         } else {

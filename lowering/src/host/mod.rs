@@ -4,11 +4,13 @@
 //! call's context and returns a status, with its own result behind a pointer. Every call is checked, and a failure is
 //! returned at once, which by then is a plain branch however deep in loops the call stood.
 
+pub(crate) mod accesses;
 mod emitter;
 mod entries;
 mod externals;
 mod gpu_ops;
 pub(crate) mod prepare;
+mod stack;
 mod status;
 
 use std::collections::{BTreeSet, HashSet};
@@ -33,7 +35,7 @@ pub(crate) fn lower_launches(unit: &mut Unit<'_>, root: Op) -> Result<()> {
 
     let external: HashSet<String> = declared.iter().map(|op| op.symbol()).collect();
     let kernels = gpu_ops::number_kernels(unit);
-    let (mut used, mut texts) = (BTreeSet::new(), Default::default());
+    let (mut used, mut texts, mut earlier) = (BTreeSet::new(), Default::default(), HashSet::new());
     for function in defined {
         let mut emitter = Emitter::new(unit, function, &mut used, &mut texts)?;
         for op in function.walk() {
@@ -43,10 +45,14 @@ pub(crate) fn lower_launches(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 }
                 "llvm.mlir.addressof" => externals::check_address(op, &external)?,
                 _ if matches!(op.dialect(), "gpu" | "nvgpu") => gpu_ops::lower(&mut emitter, op, &kernels)?,
-                _ => status::lower(&mut emitter, op)?,
+                _ => {
+                    stack::check(&mut emitter, op, &earlier);
+                    status::lower(&mut emitter, op)?
+                }
             }
         }
         emitter.finish();
+        earlier.insert(function.symbol());
     }
 
     declared.into_iter().filter(|op| !rt::HOST_LIBRARY.contains(&op.symbol().as_str())).for_each(Op::erase);

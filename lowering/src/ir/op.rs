@@ -231,4 +231,8 @@ impl Op {
         text.truncate(text.trim_end().len());
         text + "\n"
     }
+
+    pub fn print_in_pieces(self, take: &mut dyn FnMut(&[u8])) {
+        super::strings::stream(|callback, data| ffi!(mlirOperationPrint(self.0, callback, data)), take);
+    }
 }

@@ -14,14 +14,19 @@ pub(super) fn bytes<'a>(string: MlirStringRef) -> &'a [u8] {
     if string.length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(string.data.cast(), string.length) } }
 }
 
+/// Hands `take` each piece that one of the C API's print functions writes. It must not panic.
+pub(super) fn stream(print: impl FnOnce(MlirStringCallback, *mut c_void), mut take: &mut dyn FnMut(&[u8])) {
+    unsafe extern "C" fn forward(piece: MlirStringRef, take: *mut c_void) {
+        // SAFETY: `take` is the closure below.
+        (unsafe { &mut *take.cast::<&mut dyn FnMut(&[u8])>() })(bytes(piece));
+    }
+    print(Some(forward), (&raw mut take).cast());
+}
+
 /// Gathers what one of the C API's print functions writes.
 pub(super) fn collect(print: impl FnOnce(MlirStringCallback, *mut c_void)) -> String {
-    unsafe extern "C" fn append(piece: MlirStringRef, text: *mut c_void) {
-        // SAFETY: `text` is the vector below.
-        unsafe { &mut *text.cast::<Vec<u8>>() }.extend_from_slice(bytes(piece));
-    }
-    let mut text = Vec::<u8>::new();
-    print(Some(append), (&raw mut text).cast());
+    let mut text = Vec::new();
+    stream(print, &mut |piece| text.extend_from_slice(piece));
     String::from_utf8_lossy(&text).into_owned()
 }
 

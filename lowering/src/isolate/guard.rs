@@ -25,12 +25,14 @@ const SIGNALS: [(c_int, &str); 6] = [
 /// Why a thread is lost.
 pub(super) enum Loss {
     Fatal(String),
+    Abandoned(Error),
     Crash { signal: c_int, step: &'static str, is_out_of_memory: bool },
 }
 
 impl Loss {
     pub fn into_error(self) -> Error {
         match self {
+            Self::Abandoned(error) => error,
             Self::Fatal(reason) => {
                 let message =
                     format!("LLVM cannot compile this program: {}", reason.lines().next().unwrap_or_default());
@@ -78,6 +80,12 @@ fn with_guard(work: impl FnOnce(&Guard<'_>)) {
 /// Names what this thread does now, in case it crashes.
 pub(crate) fn note_step(step: &'static str) {
     with_guard(|guard| guard.step.set(step));
+}
+
+/// Ends this job with `error`, from a callback that has no other way to stop its caller. The thread is lost. In a child
+/// process, which has limits of its own, it returns.
+pub(crate) fn abandon(error: impl FnOnce() -> Error) {
+    with_guard(|guard| lose_thread(guard, Loss::Abandoned(error())));
 }
 
 /// Runs `work`, which does not unwind. If the thread is lost in it, this calls `on_loss` and never returns.

@@ -16,8 +16,8 @@ use std::thread::{self, Thread};
 
 use mosaic_abi::ErrorKind;
 
-pub(crate) use self::guard::note_step;
 use self::guard::{Loss, guarded};
+pub(crate) use self::guard::{abandon, note_step};
 use crate::{Error, Result, Stage};
 
 /// A piece of work.

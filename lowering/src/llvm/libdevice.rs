@@ -1,6 +1,7 @@
 //! NVIDIA's device maths library, which is built into the compiler.
 
 use inkwell::llvm_sys::{LLVMLinkage, bit_reader, core, linker};
+use inkwell::values::{BasicValue, FunctionValue};
 use mosaic_abi::ErrorKind;
 
 use super::{Module, failure};
@@ -12,19 +13,29 @@ struct Aligned<T: ?Sized>(T);
 
 static BITCODE: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("MOSAIC_LIBDEVICE")));
 
-/// The functions whose names start with `__nv_`, that the module declares and uses.
-fn wanted(module: &Module) -> Vec<String> {
-    use inkwell::values::BasicValue;
-    let functions = module.ir().get_functions().map(|function| function.as_global_value()).collect::<Vec<_>>();
-    let used = functions.iter().filter(|function| function.is_declaration() && function.get_first_use().is_some());
-    used.map(|function| function.get_name().to_string_lossy().into_owned())
-        .filter(|name| name.starts_with("__nv_"))
+fn spell_type(function: FunctionValue<'_>) -> String {
+    function.get_type().print_to_string().to_string_lossy().into_owned()
+}
+
+/// The names and types of the `__nv_*` functions that the module declares and uses.
+fn wanted(module: &Module) -> Vec<(String, String)> {
+    let is_wanted = |function: &FunctionValue<'_>| {
+        let global = function.as_global_value();
+        global.is_declaration()
+            && global.get_first_use().is_some()
+            && global.get_name().to_bytes().starts_with(b"__nv_")
+    };
+    let ir = module.ir();
+    ir.get_functions()
+        .filter(is_wanted)
+        .map(|it| (it.get_name().to_string_lossy().into_owned(), spell_type(it)))
         .collect()
 }
 
 /// Links in the functions that the module uses. No other is even read.
 pub(super) fn link(module: &Module) -> Result<()> {
-    if wanted(module).is_empty() {
+    let declared = wanted(module);
+    if declared.is_empty() {
         return Ok(());
     }
     // SAFETY: the bitcode is static. The lazy module takes over the buffer, and the linker takes over the lazy module.
@@ -53,11 +64,17 @@ pub(super) fn link(module: &Module) -> Result<()> {
         }
     };
     module.check()?;
-    match wanted(module).first() {
-        _ if !linked => Err(failure(ErrorKind::Internal, "cannot link libdevice")),
-        Some(name) => {
-            Err(failure(ErrorKind::InvalidInput, format!("`@{name}` is declared, but libdevice has no such function")))
-        }
-        None => Ok(()),
+    if !linked {
+        return Err(failure(ErrorKind::Internal, "cannot link libdevice"));
     }
+    for (name, ty) in declared {
+        let defined = module.ir().get_function(&name).filter(|it| it.count_basic_blocks() > 0).map(spell_type);
+        let problem = match defined {
+            None => "is declared, but libdevice has no such function".into(),
+            Some(own) if own != ty => format!("is declared as `{ty}`, and libdevice has it as `{own}`"),
+            Some(_) => continue,
+        };
+        return Err(failure(ErrorKind::InvalidInput, format!("`@{name}` {problem}")));
+    }
+    Ok(())
 }

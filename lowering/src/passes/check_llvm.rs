@@ -39,6 +39,8 @@ const NOT_IN_KERNELS: &[&str] = &[
     "llvm.reset.",
     "llvm.frameaddress",
     "llvm.returnaddress",
+    "llvm.addressofreturnaddress",
+    "llvm.sponentry",
     "llvm.eh.",
     "llvm.coro.",
     "llvm.experimental.constrained.",
@@ -144,14 +146,32 @@ fn check_access(op: Op, arch: Arch) -> Result<()> {
             ));
         }
     }
-    let space = match op.name() {
-        "llvm.fence" | "llvm.load" => return Ok(()),
-        name => op.operand(usize::from(name == "llvm.store")).ty().address_space(),
+    let (pointer, value) = match op.name() {
+        "llvm.fence" => return Ok(()),
+        "llvm.load" => (op.operand(0), op.result(0)),
+        "llvm.store" => (op.operand(1), op.operand(0)),
+        _ => (op.operand(0), op.operand(1)),
     };
-    let is_plain = op.name() == "llvm.store" && op.attr("ordering").is_none_or(|ordering| ordering.is_zero());
-    match space {
+    let is_plain = op.name() != "llvm.cmpxchg" && op.attr("ordering").is_none_or(|ordering| ordering.is_zero());
+    if !is_plain {
+        check_atomic(op, value.ty(), arch)?;
+    }
+    match pointer.ty().address_space() {
+        _ if op.name() == "llvm.load" => Ok(()),
         Some(4) => Err(op.invalid("a kernel cannot write to address space 4, constant memory")),
         Some(space @ (6 | 101)) if !is_plain => Err(op.unsupported(format!("address space {space} has no atomics"))),
+        _ => Ok(()),
+    }
+}
+
+fn check_atomic(op: Op, ty: Type, arch: Arch) -> Result<()> {
+    let Some(bytes) = ty.element().width().map(|bits| i64::from(bits) * ty.lanes() / 8) else { return Ok(()) };
+    let most = if arch.sm() >= 90 { 16 } else { 8 };
+    match op.attr("alignment").and_then(Attr::int) {
+        _ if bytes > most => Err(op.unsupported(format!("{ty} is too wide: {arch}'s atomics have up to {most} bytes"))),
+        Some(align) if align < bytes => {
+            Err(op.unsupported(format!("an atomic on {ty} must be aligned to {bytes} bytes, not {align}")))
+        }
         _ => Ok(()),
     }
 }

@@ -1,11 +1,14 @@
 //! Passes and helpers that serve host and device code alike.
 
 mod atomics;
+pub(crate) mod c_library;
+pub(crate) mod check_input;
 pub(crate) mod check_llvm;
 pub(crate) mod check_lowered;
 pub(crate) mod legalize_llvm;
 pub(crate) mod normalize;
 pub(crate) mod options;
 pub(crate) mod outline;
+mod powers;
 pub(crate) mod retype;
 pub(crate) mod vector;

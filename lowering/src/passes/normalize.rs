@@ -1,11 +1,15 @@
 //! Rewrites ops that upstream's conversions would get wrong for us, on both sides.
 
-use crate::ir::{Builder, Op};
+use std::collections::HashSet;
+
+use super::powers;
+use crate::ir::{Builder, Cx, Op, Type};
 use crate::unit::Unit;
 use crate::{Result, dialect};
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let cx = unit.cx;
+    root.children_named("gpu.module").into_iter().for_each(|module| lower_declarations(cx, module));
     for op in root.walk() {
         match op.name() {
             // Upstream aborts the host, or traps the kernel and with it the context.
@@ -16,7 +20,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 op.erase();
             }
             "memref.atomic_rmw" => super::atomics::expand(cx.before(op), op)?,
-            "math.ipowi" => integer_power(cx.before(op), op)?,
+            "math.ipowi" => powers::of_integer(cx.before(op), op)?,
+            "math.fpowi" => powers::of_float(cx.before(op), op),
             "math.sincos" => {
                 let (b, x) = (cx.before(op), op.operand(0));
                 let one = |name| b.op(name).operands(&[x]).results(&[x.ty()]).build();
@@ -43,40 +48,24 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     Ok(())
 }
 
-/// Squares and multiplies. A negative exponent gives the truncated reciprocal, which is zero unless the base is 1 or -1.
-fn integer_power(b: Builder<'_>, op: Op) -> Result<()> {
-    let (ty, bits) = (op.result(0).ty(), op.result(0).ty().element().width().unwrap_or(64));
-    let constant = |value: i32| {
-        if ty.is_vector() {
-            format!("arith.constant dense<{value}> : {ty}")
-        } else {
-            format!("arith.constant {value} : {ty}")
+/// Upstream would have the declared function call a C wrapper, which nothing defines. So it becomes an `llvm.func` now.
+fn lower_declarations(cx: &Cx, module: Op) {
+    let is_plain = |ty: &Type| ty.is_pointer() || ty.width().is_some() && !ty.is_index();
+    let mut lowered = HashSet::new();
+    for function in module.children_named("func.func").into_iter().filter(|function| function.body().is_none()) {
+        let Some((inputs, results)) = function.function_type().and_then(Type::signature) else { continue };
+        if results.len() < 2 && inputs.iter().chain(&results).all(is_plain) {
+            cx.before(function).declare(&function.symbol(), &inputs, results.first().copied());
+            lowered.insert(function.symbol());
+            function.erase();
         }
-    };
-    let flags =
-        if ty.is_vector() { ty.to_string().replace(&format!("x{}>", ty.element()), "xi1>") } else { "i1".into() };
-    let (zero, one) = (constant(0), constant(1));
-    let body = format!(
-        "%zero = {zero}
-         %one = {one}
-         %last:3 = affine.for %bit = 0 to {bits} iter_args(%product = %one, %square = %base, %rest = %exponent) -> ({ty}, {ty}, {ty}) {{
-           %low = arith.andi %rest, %one : {ty}
-           %odd = arith.cmpi ne, %low, %zero : {ty}
-           %factor = arith.select %odd, %square, %one : {flags}, {ty}
-           %next_product = arith.muli %product, %factor : {ty}
-           %next_square = arith.muli %square, %square : {ty}
-           %next_rest = arith.shrui %rest, %one : {ty}
-           affine.yield %next_product, %next_square, %next_rest : {ty}, {ty}, {ty}
-         }}
-         %size = math.absi %base : {ty}
-         %is_unit = arith.cmpi eq, %size, %one : {ty}
-         %is_whole = arith.cmpi sge, %exponent, %zero : {ty}
-         %keep = arith.ori %is_unit, %is_whole : {flags}
-         %power = arith.select %keep, %last#0, %zero : {flags}, {ty}
-         return %power : {ty}"
-    );
-    op.replace_with(&b.splice(&[("base", op.operand(0)), ("exponent", op.operand(1))], &[ty], &body)?);
-    Ok(())
+    }
+    for call in module.walk_named("func.call") {
+        if let Some(name) = call.callee().filter(|name| lowered.contains(name)) {
+            let result = call.result_types().first().copied();
+            call.replace_with(&cx.before(call).call(Some(&name), &call.operands(), result).results());
+        }
+    }
 }
 
 /// Upstream lowers a load or a store of a vector with several axes only in the form of a transfer.

@@ -50,6 +50,17 @@ fn end_of(text: &[u8], start: usize, mut test: impl FnMut(u8) -> bool) -> usize 
     end
 }
 
+/// The first byte from `at` on that is in no comment and no white space.
+fn next_token(text: &[u8], mut at: usize) -> usize {
+    loop {
+        at = end_of(text, at, |byte| byte.is_ascii_whitespace());
+        if !text[at..].starts_with(b"//") {
+            return at;
+        }
+        at = end_of(text, at, |byte| byte != b'\n' && byte != b'\r');
+    }
+}
+
 /// Where the text first goes past a limit, or has what the parser crashes on.
 fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
     let too_deep = |at| {
@@ -60,11 +71,21 @@ fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
         ))
     };
     let (mut aliases, mut definition) = (HashMap::<&[u8], Extent>::new(), None::<Definition<'_>>);
-    let (mut open, mut at) = (Vec::new(), 0);
+    let (mut open, mut at, mut signs) = (Vec::new(), 0, 0);
     while at < text.len() {
         let (mut next, mut depth) = (at + 1, 0);
         match text[at] {
-            b'/' if text.get(next) == Some(&b'/') => next = end_of(text, at, |byte| byte != b'\n'),
+            byte if byte.is_ascii_whitespace() || text[at..].starts_with(b"//") => {
+                next = next_token(text, at);
+                let goes_on = text[..at].ends_with(b":")
+                    || text[..at].ends_with(b"->")
+                    || text.get(next).is_some_and(|byte| b"<([:-".contains(byte));
+                if open.is_empty() && !goes_on && text[at..next].contains(&b'\n') {
+                    finish(definition.take(), at, &mut aliases);
+                }
+                at = next;
+                continue;
+            }
             b'"' => {
                 let mut is_escaped = false;
                 next = 1 + end_of(text, next, |byte| {
@@ -76,6 +97,8 @@ fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
             // These are `<=` and `->`.
             b'<' if text.get(next) == Some(&b'=') => {}
             b'-' if text.get(next) == Some(&b'>') => next += 1,
+            // Each sign of an affine expression holds what follows it.
+            b'-' => depth = open.len() + signs,
             b'<' if text[..at].ends_with(b"array") && text[next..].trim_ascii_start().starts_with(b"index") => {
                 return Some((
                     at,
@@ -92,9 +115,9 @@ fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
             b')' | b']' | b'}' => while open.pop() == Some(b'<') {},
             b'#' | b'!' => {
                 next = end_of(text, next, |byte| byte.is_ascii_alphanumeric() || b"_$.-".contains(&byte));
-                let (name, after) = (&text[at..next], end_of(text, next, |byte| byte.is_ascii_whitespace()));
+                let (name, after) = (&text[at..next], next_token(text, next));
                 if open.is_empty() && text.get(after) == Some(&b'=') {
-                    next = end_of(text, after + 1, |byte| byte.is_ascii_whitespace());
+                    next = next_token(text, after + 1);
                     finish(
                         definition.replace(Definition { name, start: next, so_far: Extent::default() }),
                         at,
@@ -115,7 +138,6 @@ fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
                     }
                 }
             }
-            b'\n' if open.is_empty() => finish(definition.take(), at, &mut aliases),
             _ => {}
         }
         if depth > MOST_DEPTH {
@@ -124,6 +146,7 @@ fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
         if let Some(Definition { so_far, .. }) = &mut definition {
             so_far.depth = so_far.depth.max(depth);
         }
+        signs = if text[at] == b'-' { signs + 1 } else { 0 };
         at = next;
     }
     None

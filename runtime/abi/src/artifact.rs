@@ -175,6 +175,19 @@ pub struct Param {
     pub name: Option<String>,
     /// Its type.
     pub ty: ParamType,
+    /// Whether host code is seen to load or store the tensor itself, which must then be memory that the host can reach.
+    pub is_used_on_host: bool,
+}
+
+impl Param {
+    /// Names an argument in an error.
+    #[doc(hidden)]
+    pub fn describe(params: &[Self], index: usize) -> String {
+        match params.get(index).and_then(|param| param.name.as_ref()) {
+            Some(name) => format!("argument {index} (`{name}`)"),
+            None => format!("argument {index}"),
+        }
+    }
 }
 
 /// The type of a parameter or of a result.

@@ -38,6 +38,10 @@ impl FromIterator<Artifact> for Bundle {
 }
 
 impl Bundle {
+    /// The length of a file's header, which ends in the checksum of the rest.
+    #[doc(hidden)]
+    pub const HEADER_BYTES: usize = MAGIC.len() + size_of::<u32>() + 32;
+
     /// Its artifacts.
     pub fn artifacts(&self) -> &[Artifact] {
         &self.0

@@ -12,6 +12,8 @@ mod fp8;
 #[doc(hidden)]
 pub mod regions;
 #[doc(hidden)]
+pub mod rounding;
+#[doc(hidden)]
 pub mod rt;
 #[doc(hidden)]
 pub mod sim;

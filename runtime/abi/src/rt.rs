@@ -89,6 +89,8 @@ functions! {
     HostFree = "host_free"(Ptr),
     /// `(element size, source, destination)`: both point to unranked memrefs in host memory.
     HostCopy = "host_copy"(I64, Ptr, Ptr),
+    /// `(count, element size)`: fails unless the stack has room for that many elements, and for further calls.
+    CheckStack = "check_stack"(I64, I64),
     /// `(value)`.
     PrintSigned = "print_signed"(I64),
     /// `(value)`.

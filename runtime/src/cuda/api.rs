@@ -1,37 +1,17 @@
 //! The driver's functions, as a table that is filled once.
 //!
-//! cudarc finds the library and gives the structs. Its own wrappers are not used: they panic on a missing symbol, and
-//! return an enum, which is undefined behaviour for a status that is newer than its headers.
+//! cudarc is not used: its wrappers panic on a missing symbol, and return an enum, which is undefined behaviour for a
+//! status that is newer than its headers. Its features would also clash with those of a program that uses it too.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::CUlaunchConfig;
+use libloading::Library;
 use mosaic_abi::Status;
 
+use super::header::{LaunchConfig, Memcpy2D};
 use crate::{Error, Result};
-
-/// `CUDA_MEMCPY2D`, with integers in place of enums.
-#[derive(Default)]
-#[repr(C)]
-pub(crate) struct Memcpy2D {
-    pub from: Memcpy2DSide,
-    pub to: Memcpy2DSide,
-    pub width: usize,
-    pub height: usize,
-}
-
-#[derive(Default)]
-#[repr(C)]
-pub(crate) struct Memcpy2DSide {
-    pub x: usize,
-    pub y: usize,
-    pub memory_type: c_uint,
-    pub host: usize,
-    pub device: u64,
-    pub array: usize,
-    pub pitch: usize,
-}
 
 /// Declares `Api` with one method for each function. Handles are `usize`, which has the layout of the driver's
 /// pointers.
@@ -47,9 +27,9 @@ macro_rules! driver_api {
         impl Api {
             fn load() -> Option<Self> {
                 // SAFETY: loading the driver runs its initialisers, which have no preconditions.
-                let library = unsafe { cudarc::driver::sys::is_culib_present().then(|| cudarc::driver::sys::culib())? };
+                let library = ManuallyDrop::new(unsafe { Library::new("libcuda.so.1") }.ok()?);
                 Some(Self {
-                    // SAFETY: the signature is the one in `cuda.h`, and cudarc never unloads the library.
+                    // SAFETY: the signature is the one in `cuda.h`, and the library is never unloaded.
                     $($name: unsafe { library.get(stringify!($name).as_bytes()).ok().map(|symbol| *symbol) },)*
                     // SAFETY: likewise.
                     cuGetErrorString: unsafe { library.get(b"cuGetErrorString").ok().map(|symbol| *symbol) },
@@ -97,6 +77,7 @@ driver_api! {
     cuMemFreeHost(address: u64);
     cuMemHostRegister_v2(address: u64, bytes: usize, flags: c_uint);
     cuMemHostUnregister(address: u64);
+    cuPointerGetAttributes(count: c_uint, attributes: *const c_uint, values: *const *mut c_uint, address: u64);
     cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: usize);
     cuMemcpy2DAsync_v2(copy: *const Memcpy2D, stream: usize);
     cuMemsetD8Async(to: u64, value: u8, count: usize, stream: usize);
@@ -137,7 +118,7 @@ driver_api! {
     cuModuleGetFunction(function: *mut usize, module: usize, name: *const c_char);
     cuFuncGetAttribute(value: *mut c_int, attribute: c_uint, function: usize);
     cuFuncSetAttribute(function: usize, attribute: c_uint, value: c_int);
-    cuLaunchKernelEx(config: *const CUlaunchConfig, function: usize, params: *mut *mut c_void, extra: *mut *mut c_void);
+    cuLaunchKernelEx(config: *const LaunchConfig, function: usize, params: *mut *mut c_void, extra: *mut *mut c_void);
     cuTensorMapEncodeTiled(
         map: *mut c_void, dtype: c_uint, rank: u32, address: u64, shape: *const u64, strides: *const u64,
         tile: *const u32, steps: *const u32, interleave: c_uint, swizzle: c_uint, l2: c_uint, fill: c_uint

@@ -3,20 +3,30 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use cudarc::driver::sys;
 use mosaic_abi::artifact::{GpuModule, KernelInfo};
 use mosaic_abi::{Artifact, Status};
 
-use super::api::{Api, Memcpy2D, Memcpy2DSide, out};
+use super::api::{Api, out};
+use super::header::{self, Memcpy2D, Memcpy2DSide};
 use super::{Cuda, launch, module, tensor_map};
 use crate::backend::{Backend, Function, Handle, Rows, Space};
 use crate::tensor_map::{Descriptor, TensorMapSpec};
-use crate::{Grid, Result};
+use crate::{Error, Grid, Result};
 
 impl Cuda {
     /// Like `enter`, for a call that puts work into `stream`, which a profile then shows under that stream's name.
     pub(super) fn submit(&self, stream: Handle, call: impl FnOnce(&Api) -> Result<()>) -> Result<()> {
         self.enter(|api| call(api).inspect(|()| crate::profile::note_submission(self.context(), stream)))
+    }
+
+    /// Whether `address` is in a card's own memory, which the host cannot read.
+    pub(crate) fn is_device_only(&self, address: u64) -> Result<bool> {
+        let asked = [header::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, header::CU_POINTER_ATTRIBUTE_IS_MANAGED];
+        let (mut memory_type, mut is_managed) = (0, 0);
+        let values = [&raw mut memory_type, &raw mut is_managed];
+        // SAFETY: the call writes at most one integer for each attribute, and takes any address.
+        self.enter(|api| unsafe { api.cuPointerGetAttributes(2, asked.as_ptr(), values.as_ptr(), address) })?;
+        Ok(memory_type == header::CU_MEMORYTYPE_DEVICE && is_managed == 0)
     }
 }
 
@@ -26,8 +36,8 @@ impl Backend for Cuda {
     }
 
     fn alloc(&self, space: Space, bytes: usize) -> Result<u64> {
-        let mapped = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
-        let global = sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
+        let mapped = header::CU_MEMHOSTALLOC_PORTABLE | header::CU_MEMHOSTALLOC_DEVICEMAP;
+        let global = header::CU_MEM_ATTACH_GLOBAL;
         self.enter_relaxed(|api| {
             // SAFETY: each call writes one address.
             out(|address| unsafe {
@@ -41,7 +51,8 @@ impl Backend for Cuda {
     }
 
     unsafe fn free(&self, space: Space, address: u64) -> Result<()> {
-        // SAFETY: the caller's promise. Both calls wait for the work that was submitted.
+        // SAFETY: the caller's promise. Both calls wait for the work that was submitted. The header says only that they
+        // may, so a test on the GPU checks it: to wait here would ruin any capture in the context.
         self.enter_relaxed(|api| unsafe {
             match space {
                 Space::Device | Space::Managed => api.cuMemFree_v2(address),
@@ -51,8 +62,13 @@ impl Backend for Cuda {
     }
 
     unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<()> {
+        if !self.keeps_host_addresses()? {
+            return Err(Error::new(Status::NOT_SUPPORTED, "this card cannot reach host memory at the host's address"));
+        }
         // SAFETY: the caller's promise.
-        self.enter_relaxed(|api| unsafe { api.cuMemHostRegister_v2(address, bytes, sys::CU_MEMHOSTREGISTER_DEVICEMAP) })
+        self.enter_relaxed(|api| unsafe {
+            api.cuMemHostRegister_v2(address, bytes, header::CU_MEMHOSTREGISTER_DEVICEMAP)
+        })
     }
 
     fn unregister_host(&self, address: u64) -> Result<()> {
@@ -61,7 +77,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn copy(&self, stream: Handle, to: Rows, from: Rows, width: usize, count: usize) -> Result<()> {
-        let memory_type = sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED as u32;
+        let memory_type = header::CU_MEMORYTYPE_UNIFIED;
         let side = |rows: Rows| Memcpy2DSide { memory_type, device: rows.address, pitch: rows.pitch, ..<_>::default() };
         // SAFETY: the caller's promise.
         self.submit(stream, |api| unsafe {
@@ -78,7 +94,7 @@ impl Backend for Cuda {
     }
 
     fn create_stream(&self) -> Result<Handle> {
-        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        let flags = header::CU_STREAM_NON_BLOCKING;
         // SAFETY: the call writes one handle.
         self.enter(|api| out(|stream| unsafe { api.cuStreamCreate(stream, flags) })).map(Handle)
     }
@@ -138,7 +154,7 @@ impl Backend for Cuda {
     }
 
     fn load_module(&self, artifact: &Artifact, gpu_module: &GpuModule) -> Result<Handle> {
-        self.enter(|api| module::load(api, &self.info, artifact.arch, gpu_module))
+        self.enter_relaxed(|api| module::load(api, &self.info, artifact.arch, gpu_module))
     }
 
     fn unload_module(&self, module: Handle) -> Result<()> {
@@ -147,7 +163,7 @@ impl Backend for Cuda {
     }
 
     fn prepare_function(&self, module: Handle, kernel: &KernelInfo) -> Result<Function> {
-        self.enter(|api| module::prepare_function(api, &self.info, module, kernel))
+        self.enter_relaxed(|api| module::prepare_function(api, &self.info, module, kernel))
     }
 
     unsafe fn launch(&self, stream: Handle, function: &Function, grid: &Grid, params: *mut *mut c_void) -> Result<()> {

@@ -2,11 +2,10 @@
 
 use std::ffi::{CStr, c_int};
 
-use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use mosaic_abi::{Arch, Status};
 
-use super::DriverInfo;
 use super::api::{Api, out};
+use super::{DriverInfo, header};
 use crate::error::give_back;
 use crate::profile::Multiprocessor;
 use crate::{DeviceInfo, Error, Result};
@@ -69,6 +68,12 @@ impl Cuda {
         self.has_made_context
     }
 
+    /// Whether kernels find registered host memory at the address that it has on the host.
+    pub(super) fn keeps_host_addresses(&self) -> Result<bool> {
+        let name = header::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM;
+        Ok(attribute(self.api, self.info.ordinal as c_int, name)? != 0)
+    }
+
     /// Runs `call` with this context current, and leaves the thread's own as it was.
     #[inline]
     pub(super) fn enter<T>(&self, call: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
@@ -80,7 +85,7 @@ impl Cuda {
         self.enter(|_| call())
     }
 
-    /// Like [`enter`](Self::enter), for a call that allocates or frees. In a thread's usual mode, the driver refuses
+    /// Like [`enter`](Self::enter), for a call that allocates, loads or frees. In a thread's usual mode, the driver refuses
     /// such a call while another library captures any stream, on any thread, and ruins that capture.
     pub(crate) fn enter_relaxed<T>(&self, call: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
         self.enter(|api| {
@@ -130,35 +135,33 @@ fn find(api: &Api, ordinal: usize) -> Result<c_int> {
     out(|device| unsafe { api.cuDeviceGet(device, ordinal as c_int) })
 }
 
+fn attribute(api: &Api, device: c_int, name: u32) -> Result<u32> {
+    // SAFETY: the call writes one integer.
+    out(|value| unsafe { api.cuDeviceGetAttribute(value, name, device) }).map(c_int::unsigned_abs)
+}
+
 /// What one multiprocessor of a card holds at once.
 pub(crate) fn multiprocessor(ordinal: usize) -> Result<Multiprocessor> {
     let api = Api::get()?;
     let device = find(api, ordinal)?;
-    let attribute = |attribute: Attribute| {
-        // SAFETY: the call writes one integer.
-        out(|value| unsafe { api.cuDeviceGetAttribute(value, attribute as u32, device) })
-            .map(|value| value.unsigned_abs() as usize)
-    };
+    let attribute = |name| attribute(api, device, name).map(|value| value as usize);
     Ok(Multiprocessor {
-        threads: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
-        blocks: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
-        shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
-        reserved_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK)?,
-        kilohertz: attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+        threads: attribute(header::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+        blocks: attribute(header::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+        shared_bytes: attribute(header::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+        reserved_bytes: attribute(header::CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK)?,
+        kilohertz: attribute(header::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
     })
 }
 
 fn describe(api: &Api, device: c_int) -> Result<DeviceInfo> {
-    let attribute = |attribute: Attribute| {
-        // SAFETY: the call writes one integer.
-        out(|value| unsafe { api.cuDeviceGetAttribute(value, attribute as u32, device) }).map(c_int::unsigned_abs)
-    };
+    let attribute = |name| attribute(api, device, name);
     let mut name = [0u8; 256];
     // SAFETY: the capacity leaves the last byte zero.
     unsafe { api.cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)? };
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
-    let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-    let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    let major = attribute(header::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = attribute(header::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     let arch = Arch::for_capability(major, minor).ok_or_else(|| {
         Error::new(Status::NOT_SUPPORTED, format!("{name} is sm_{major}{minor}, and Mosaic needs sm_75 or later"))
     })?;
@@ -167,10 +170,10 @@ fn describe(api: &Api, device: c_int) -> Result<DeviceInfo> {
         ordinal: device.unsigned_abs() as usize,
         arch,
         capability: (major, minor),
-        multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+        multiprocessors: attribute(header::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
         // SAFETY: the call writes one size.
         memory_bytes: out(|bytes| unsafe { api.cuDeviceTotalMem_v2(bytes, device) })?,
-        l2_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
-        max_shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
+        l2_bytes: attribute(header::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
+        max_shared_bytes: attribute(header::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
     })
 }

@@ -2,9 +2,8 @@
 
 use std::ffi::c_void;
 
-use cudarc::driver::sys::{CUlaunchAttribute, CUlaunchAttributeID as Id, CUlaunchAttributeValue, CUlaunchConfig};
-
 use super::api::Api;
+use super::header::{self, LaunchAttribute, LaunchConfig};
 use crate::backend::{Function, Handle};
 use crate::{Grid, Result};
 
@@ -23,39 +22,30 @@ pub(super) unsafe fn launch(
     grid: &Grid,
     params: *mut *mut c_void,
 ) -> Result<()> {
-    let blank = CUlaunchAttributeValue { pad: [0; 64] };
-    let mut attributes = [CUlaunchAttribute { id: Id::CU_LAUNCH_ATTRIBUTE_IGNORE, pad: [0; 4], value: blank }; 3];
-    let mut count = 0;
+    let (mut attributes, mut count) = ([LaunchAttribute::default(); 3], 0);
+    let mut set = |id, value: &[u32]| {
+        attributes[count].id = id;
+        attributes[count].value[..value.len()].copy_from_slice(value);
+        count += 1;
+    };
     // Clusters of one block would only slow the start of each block, and older cards refuse them.
     if let Some(cluster) = grid.cluster.filter(|cluster| cluster.count() != 1) {
-        attributes[count].id = Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        let value = &mut attributes[count].value;
-        [value.clusterDim.x, value.clusterDim.y, value.clusterDim.z] = cluster.0.map(narrow);
-        count += 1;
+        set(header::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &cluster.0.map(narrow));
     }
     if grid.cooperative {
-        attributes[count].id = Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-        attributes[count].value.cooperative = 1;
-        count += 1;
+        set(header::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &[1]);
     }
     if grid.programmatic {
-        attributes[count].id = Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-        attributes[count].value.programmaticStreamSerializationAllowed = 1;
-        count += 1;
+        set(header::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, &[1]);
     }
-    let (blocks, threads) = (grid.blocks.0.map(narrow), grid.threads.0.map(narrow));
-    let config = CUlaunchConfig {
-        gridDimX: blocks[0],
-        gridDimY: blocks[1],
-        gridDimZ: blocks[2],
-        blockDimX: threads[0],
-        blockDimY: threads[1],
-        blockDimZ: threads[2],
+    let config = LaunchConfig {
+        blocks: grid.blocks.0.map(narrow),
+        threads: grid.threads.0.map(narrow),
         // The driver adds the static amount in 32 bits, so leave it room.
-        sharedMemBytes: narrow(grid.shared_bytes).min(1 << 30),
-        hStream: stream.0 as _,
-        attrs: attributes.as_mut_ptr(),
-        numAttrs: count as u32,
+        shared_bytes: narrow(grid.shared_bytes).min(1 << 30),
+        stream: stream.0,
+        attributes: attributes.as_ptr(),
+        attribute_count: count as u32,
     };
     // SAFETY: `config` and its attributes outlive the call, and the rest is the caller's promise.
     unsafe { api.cuLaunchKernelEx(&config, function.handle.0, params, std::ptr::null_mut()) }

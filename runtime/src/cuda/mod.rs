@@ -4,6 +4,7 @@ mod api;
 mod backend;
 mod context;
 mod graph;
+mod header;
 mod kept;
 mod launch;
 mod module;

@@ -1,25 +1,25 @@
 //! `cuTensorMapEncodeTiled`.
 
-use cudarc::driver::sys::CUtensorMapDataType as DataType;
 use mosaic_abi::DType;
 
 use super::api::{Api, out};
+use super::header;
 use super::launch::narrow;
 use crate::tensor_map::{Descriptor, TensorMapSpec};
 use crate::{Error, Result};
 
-fn data_type(dtype: DType) -> DataType {
+fn data_type(dtype: DType) -> u32 {
     match dtype {
-        DType::I32 => DataType::CU_TENSOR_MAP_DATA_TYPE_INT32,
-        DType::U32 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT32,
-        DType::I64 => DataType::CU_TENSOR_MAP_DATA_TYPE_INT64,
-        DType::U64 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT64,
-        DType::F16 => DataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
-        DType::BF16 => DataType::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-        DType::F32 => DataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
-        DType::F64 => DataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
-        DType::I16 | DType::U16 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
-        _ => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        DType::I32 => header::CU_TENSOR_MAP_DATA_TYPE_INT32,
+        DType::U32 => header::CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        DType::I64 => header::CU_TENSOR_MAP_DATA_TYPE_INT64,
+        DType::U64 => header::CU_TENSOR_MAP_DATA_TYPE_UINT64,
+        DType::F16 => header::CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+        DType::BF16 => header::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+        DType::F32 => header::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+        DType::F64 => header::CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+        DType::I16 | DType::U16 => header::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        _ => header::CU_TENSOR_MAP_DATA_TYPE_UINT8,
     }
 }
 
@@ -44,7 +44,7 @@ pub(super) fn encode(api: &Api, spec: &TensorMapSpec) -> Result<Descriptor> {
     out(|map: *mut Descriptor| unsafe {
         api.cuTensorMapEncodeTiled(
             map.cast(),
-            data_type(spec.dtype) as u32,
+            data_type(spec.dtype),
             narrow(shape.len()),
             spec.address,
             shape.as_ptr(),

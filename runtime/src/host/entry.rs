@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use mosaic_abi::artifact::{EntryInfo, ParamType, TensorType};
+use mosaic_abi::artifact::{EntryInfo, Param, ParamType, TensorType};
 use mosaic_abi::{DType, Element, Status};
 use mosaic_ranges::{RangeKind, range};
 use smallvec::{SmallVec, smallvec};
@@ -12,7 +12,7 @@ use super::{LoadedHost, memref};
 use crate::arg::Packed;
 use crate::error::lock;
 use crate::memory::{Strided, byte_size, row_major_strides};
-use crate::{Arg, Error, Program, Result, Scalar, Stream};
+use crate::{Arg, Device, Error, Program, Result, Scalar, Stream};
 
 /// A host function of a loaded [`Program`], which it keeps loaded.
 #[derive(Clone, Debug)]
@@ -69,6 +69,7 @@ impl Entry {
     /// # Safety
     /// With these arguments, the function and its kernels touch only memory that they were given or allocated, and
     /// write only to writable views. If host code reads or writes a tensor argument itself, that is pinned memory.
+    /// Device memory is refused wherever the compiler has seen such an access.
     pub unsafe fn call(&self, stream: &Stream, args: &[Arg<'_>]) -> Result<Vec<Value>> {
         // SAFETY: the caller's promise.
         unsafe { self.call_printing_to(&mut CStdout, stream, args) }
@@ -91,6 +92,7 @@ impl Entry {
         device
             .check_owns("program", self.program.device().identity())
             .and_then(|()| packed.pack(device, &info.params, args))
+            .and_then(|()| check_reach(device, &info.params, args))
             .map_err(|error| error.context(format!("`{}`", info.name)))?;
         if stream.is_recording() {
             stream.record_code(&self.program, None, &info.name, args)?;
@@ -138,6 +140,18 @@ impl Entry {
         };
         types.iter().map(read).collect()
     }
+}
+
+/// Refuses device memory that host code would load or store, which would end the process.
+fn check_reach(device: &Device, params: &[Param], args: &[Arg<'_>]) -> Result<()> {
+    let Some(cuda) = device.as_cuda() else { return Ok(()) };
+    for (index, arg) in args.iter().enumerate().filter(|&(index, _)| params[index].is_used_on_host) {
+        if matches!(arg, Arg::Tensor(view) if !view.memory.is_empty() && cuda.is_device_only(view.address())?) {
+            let message = format!("{}: it is device memory, and host code accesses it", Param::describe(params, index));
+            return Err(Error::invalid(message).with_remedy("pass pinned memory, or read it with `gpu.memcpy`"));
+        }
+    }
+    Ok(())
 }
 
 /// # Safety

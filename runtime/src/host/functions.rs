@@ -11,7 +11,7 @@ use mosaic_abi::{DType, Status};
 
 use super::call::Call;
 use super::memref::{self, Header, Unranked};
-use super::print;
+use super::{print, stack};
 use crate::backend::Space;
 use crate::memory::byte_size;
 use crate::tensor_map::TensorMapSpec;
@@ -35,6 +35,7 @@ pub(super) fn address(symbol: &str) -> Option<usize> {
         Function::HostAlloc => host_alloc as *const (),
         Function::HostFree => host_free as *const (),
         Function::HostCopy => host_copy as *const (),
+        Function::CheckStack => check_stack as *const (),
         Function::PrintSigned => print_signed as *const (),
         Function::PrintUnsigned => print_unsigned as *const (),
         Function::PrintFloat => print_float as *const (),
@@ -91,6 +92,10 @@ fn read_grid(shape: &LaunchShape) -> Result<Grid> {
     let grid = Grid::new(sizes("grid size", shape.blocks)?, sizes("block size", shape.threads)?)
         .shared_bytes(size("amount of dynamic shared memory", shape.shared_bytes)?);
     Ok(if shape.clustered == 0 { grid } else { grid.cluster(sizes("cluster size", shape.cluster)?) })
+}
+
+extern "C" fn check_stack(call: &mut Call<'_>, count: usize, element_size: usize) -> i32 {
+    call.serve(|_| stack::check_room(count.saturating_mul(element_size)))
 }
 
 extern "C" fn synchronize(call: &mut Call<'_>) -> i32 {

@@ -26,19 +26,10 @@ mod own {
     use std::time::{SystemTime, UNIX_EPOCH};
 
     use half::{bf16, f16};
+    use mosaic_abi::rounding::{to_bf16, to_f16};
 
     fn carry(bits: u16) -> f32 {
         f32::from_bits(bits.into())
-    }
-
-    /// Rounds to the neighbour with an odd mantissa, after which a second rounding is as good as a single one.
-    fn round_to_odd(value: f64) -> f32 {
-        let nearest = value as f32;
-        if f64::from(nearest) == value || value.is_nan() {
-            return nearest;
-        }
-        let toward_zero = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
-        f32::from_bits(toward_zero | 1)
     }
 
     pub extern "C" fn __extendhfsf2(half: f32) -> f32 {
@@ -54,7 +45,7 @@ mod own {
     }
 
     pub extern "C" fn __truncdfhf2(value: f64) -> f32 {
-        __truncsfhf2(round_to_odd(value))
+        carry(to_f16(value).to_bits())
     }
 
     pub extern "C" fn __truncsfbf2(value: f32) -> f32 {
@@ -62,7 +53,7 @@ mod own {
     }
 
     pub extern "C" fn __truncdfbf2(value: f64) -> f32 {
-        __truncsfbf2(round_to_odd(value))
+        carry(to_bf16(value).to_bits())
     }
 
     /// Seconds since 1970, as in MLIR's runner library.

@@ -8,6 +8,7 @@ mod library;
 mod loader;
 mod memref;
 mod print;
+mod stack;
 
 use std::sync::Mutex;
 

@@ -67,7 +67,7 @@ unsafe fn elements(
         // SAFETY: `address` is an element's.
         unsafe { std::ptr::copy_nonoverlapping(address as *const u8, bytes.as_mut_ptr(), dtype.size()) };
         let value = Scalar::from_bits(dtype, u64::from_le_bytes(bytes));
-        return match value.float() {
+        return match value.to_float() {
             Some(value) => float(out, value),
             None => write!(out, "{value}"),
         };

@@ -73,10 +73,10 @@ impl<'a> RawView<'a> {
         self.owner.map_or(Ok(()), |owner| device.check_owns("tensor", owner))
     }
 
-    /// Whether the two may share bytes. Views of our own buffers that can be written never do.
+    /// Whether the two may share bytes. A writable view of our own buffers shares them only with a copy of itself.
     #[inline]
     pub(crate) fn may_overlap(&self, other: &Self) -> bool {
-        (self.owner.is_none() || other.owner.is_none()) && {
+        (self.owner.is_none() || other.owner.is_none() || self.address() == other.address()) && {
             let (own, others) = (self.memory.span(), other.memory.span());
             own.start.max(others.start) < own.end.min(others.end)
         }

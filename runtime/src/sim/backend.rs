@@ -119,7 +119,7 @@ impl Simulator {
         }
         let mut out = std::io::stdout().lock();
         let written = out.write_all(&text).and_then(|()| out.flush());
-        written.map_err(|error| Error::new(Status::OUTPUT_FAILED, format!("cannot write the output: {error}")))
+        written.map_err(Error::output_failed)
     }
 }
 

@@ -77,6 +77,9 @@ functions! { s;
         s.destroy(Kind::Registration, address)?;
         s.demand(!s.busy, "a kernel may still be using the memory")?;
     }
+    true cuPointerGetAttributes(_count: c_uint, _attributes: usize, values: &mut [&mut c_uint; 2], address: usize) {
+        (*values[0], *values[1]) = (if s.is_on_device(address) { 2 } else { 1 }, 0);
+    }
 
     true cuMemcpyAsync(to: usize, from: usize, bytes: usize, stream: usize) { copy(s, to, from, bytes, stream)?; }
     true cuMemcpy2DAsync_v2(rows: &Memcpy2D, stream: usize) {
@@ -165,6 +168,7 @@ fn device_attribute(attribute: c_uint) -> Result<c_int, c_int> {
         75 => 9,          // The major compute capability.
         76 => 0,          // The minor one.
         81 => 228 * 1024, // Bytes of shared memory in a multiprocessor.
+        91 => 1,          // Registered memory keeps its address.
         106 => 32,        // Blocks in a multiprocessor.
         111 => 1024,      // Bytes of shared memory that the system takes for a block.
         97 => 227 * 1024, // Bytes of shared memory in a block.

@@ -136,6 +136,10 @@ impl State {
         Ok(address)
     }
 
+    pub fn is_on_device(&self, address: usize) -> bool {
+        self.held.iter().any(|(&(kind, start), &len)| kind == Kind::DeviceMemory && address.wrapping_sub(start) < len)
+    }
+
     pub fn free(&mut self, kind: Kind, address: usize) -> Outcome {
         self.spare_captures()?;
         let bytes = self.destroy(kind, address)?;

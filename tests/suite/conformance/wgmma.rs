@@ -89,7 +89,9 @@ impl Case {
         );
         if self.a_in_registers {
             let types = format!("({whole}, i64, i32, i32, i32, i32) -> {whole}");
-            return format!("\"mosaic.wgmma_rs\"(%acc{last}, %descriptor1, %a0, %a1, %a2, %a3) {{{attrs}}} : {types}");
+            return format!(
+                "\"mosaic.wgmma_rs\"(%acc{last}, %descriptor1, %a0, %a1, %a2, %a3) {{mosaic.private, {attrs}}} : {types}"
+            );
         }
         format!(
             "\"nvvm.wgmma.mma_async\"(%acc{last}, %descriptor0, %descriptor1) {{{attrs}, layoutA = #nvvm.mma_layout<{}>,

@@ -27,7 +27,7 @@ pub fn with_driver(hidden: &[&str], test: impl FnOnce(&Fake)) {
     }
     let folder = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap());
     let folder = folder.or_else(|_| tempfile::tempdir()).unwrap();
-    let path = folder.path().join("libcuda.so");
+    let path = folder.path().join("libcuda.so.1");
     std::fs::write(&path, library).unwrap();
     let old = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let search = std::env::join_paths([folder.path().to_owned()].into_iter().chain(std::env::split_paths(&old)));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use mosaic::compiler::{self, Options, Source};
 use mosaic::runtime::{
-    CustomCall, Device, DriverInfo, Error, Grid, Platform, Result, Stream, TensorMap, TensorMapOptions,
+    CustomCall, Device, DriverInfo, Error, Grid, Platform, Result, Stream, TensorMap, TensorMapOptions, View,
 };
 use mosaic::{Artifact, Element, ErrorKind, Status};
 
@@ -62,6 +62,11 @@ fn use_everything(fake: &Fake, artifact: &Arc<Artifact>) -> Result<usize> {
     stream.read_async(&mut pinned, &data)?;
     borrowed.write_async(&mut data, &mut pinned)?;
     pinned.as_slice()?;
+    // SAFETY: it is all of the pinned memory, and the function reads one element.
+    unsafe {
+        let args = [data.view(), View::from_raw(pinned.address(), [16], [1])?];
+        device.load(artifact.clone())?.entry("peek")?.call(&stream, &args.each_ref().map(|it| it.raw().into()))?;
+    }
     let end = stream.record()?;
     borrowed.wait(&end)?;
     end.is_done()?;
@@ -170,6 +175,18 @@ fn output_that_fails_at_any_point_leaks_nothing() {
             assert_eq!((error.status(), error.io_kind()), (Status::OUTPUT_FAILED, Some(io::ErrorKind::BrokenPipe)));
             assert_eq!(fake.report().problems, [""; 0], "after {allowed} writes");
         }
+    });
+}
+
+#[test]
+fn host_code_gets_no_device_memory_to_load_from() {
+    with_driver(&[], |_| {
+        let stream = Device::cuda(0).unwrap().stream().unwrap();
+        let (peek, data) = (stream.device().load(nested()).unwrap().entry("peek").unwrap(), stream.upload(&[0f32; 2]));
+        let data = data.unwrap();
+        // SAFETY: the fake's device memory is the host's.
+        let error = unsafe { peek.call(&stream, &[data.view().raw().into(); 2]) }.unwrap_err();
+        assert!(error.message().contains("argument 1 (`loaded`): it is device memory"), "{error}");
     });
 }
 

@@ -72,4 +72,20 @@ module attributes {gpu.container_module} {
     vector.print %c8 : index
     return %host : memref<?xf32>
   }
+
+  func.func private @load(%view: memref<?xf32, strided<[1], offset: ?>>) -> f32 {
+    %c0 = arith.constant 0 : index
+    %value = memref.load %view[%c0] : memref<?xf32, strided<[1], offset: ?>>
+    return %value : f32
+  }
+
+  func.func @peek(%launched: memref<?xf32>, %loaded: memref<?xf32> {mosaic.name = "loaded"}) -> f32 {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %len = memref.dim %launched, %c0 : memref<?xf32>
+    gpu.launch_func @first::@touch blocks in (%c1, %c1, %c1) threads in (%len, %c1, %c1) args(%launched : memref<?xf32>)
+    %view = memref.subview %loaded[%c1] [%c1] [1] : memref<?xf32> to memref<?xf32, strided<[1], offset: ?>>
+    %value = func.call @load(%view) : (memref<?xf32, strided<[1], offset: ?>>) -> f32
+    return %value : f32
+  }
 }

@@ -40,11 +40,14 @@ fn size_and_nesting() {
         attribute(nest("(", "i8", ") -> i8", 513)),
         attribute(format!("affine_map<(d) -> {}>", nest("(", "d", ")", 600))),
         format!("module {{}} loc({})", nest("callsite(unknown at ", "unknown", ")", 600)),
+        attribute(format!("affine_map<(d) -> {}d>", "- ".repeat(600))),
         aliases(600, 1),
     ] {
         assert_over(text, "limit of 512 levels");
     }
-    assert_over(aliases(60, 2), "limit of 16 MiB");
+    for spelling in ["= tuple", "= // note\n tuple", "// note\n = tuple", "= tuple\n"] {
+        assert_over(aliases(60, 2).replace("= tuple", spelling), "limit of 16 MiB");
+    }
 
     let decoys = "(<[{".repeat(600);
     let sets = "affine_set<(d) : (d <= 4, d >= 0)>, () -> (), ".repeat(600);

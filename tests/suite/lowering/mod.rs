@@ -1,5 +1,6 @@
 //! What the upstream dialects mean once they are compiled: in kernels, in host code, and when they fail.
 
+mod calls;
 mod collectives;
 mod faults;
 mod kernel_ops;

@@ -201,7 +201,7 @@ fn a_missing_or_busy_cupti_is_an_error_with_a_remedy() {
             );
             assert_eq!(profile::measure(&touch.0, || touch.launch()).unwrap().method, Method::Events);
         };
-        for (path, part) in [("absent.so", "absent.so"), ("libcuda.so", "it is not CUPTI")] {
+        for (path, part) in [("absent.so", "absent.so"), ("libcuda.so.1", "it is not CUPTI")] {
             set_variable("MOSAIC_CUPTI", fake.folder().join(path));
             assert_refused(Status::NO_PROFILER, part);
         }

@@ -49,3 +49,11 @@ fn host_code_reads_pinned_memory_and_survives_a_division_by_zero() {
     pinned.as_mut_slice().unwrap().copy_from_slice(&[-42, 5]);
     assert_eq!(call(&f, "quotient", &[view.raw().into()]).unwrap(), [Value::Scalar((-8).into())]);
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn host_code_is_refused_device_memory() {
+    let f = Fixture::gpu();
+    let data = f.stream.upload(&[6, 3]).unwrap();
+    refusal(call(&f, "quotient", &[data.view().raw().into()]), Status::INVALID_ARGUMENT, &["argument 0", "pinned"]);
+}

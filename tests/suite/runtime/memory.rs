@@ -1,6 +1,6 @@
 //! Buffers, views, copies, fills, pinned memory and events.
 
-use mosaic::runtime::{Buffer, Stream, View, ViewMut};
+use mosaic::runtime::{Buffer, Device, Stream, View, ViewMut};
 use mosaic::{Element, Status};
 
 use super::refusal;
@@ -142,4 +142,28 @@ fn an_event_orders_two_streams() {
     assert!(second.download(&data).unwrap().iter().all(|&value| value == 20));
     assert!(filled.is_done().unwrap());
     assert!(!filled.since(&start).unwrap().is_zero() && start.since(&filled).unwrap().is_zero());
+}
+
+/// The driver's header says only that they may.
+#[test]
+#[ignore = "needs a GPU"]
+fn freeing_waits_for_the_work_that_was_submitted() {
+    let stream = Device::cuda(0).unwrap().stream().unwrap();
+    let (mut large, small) = (stream.zeros::<u32, 1>([1 << 28]).unwrap(), stream.zeros::<u32, 1>([1]).unwrap());
+    let pinned = stream.device().pinned::<u32>(1).unwrap();
+    for owner in [Box::new(small) as Box<dyn Send>, Box::new(pinned)] {
+        (0..200).for_each(|value| stream.fill(&mut large, value).unwrap());
+        let filled = stream.record().unwrap();
+        drop(owner);
+        assert!(filled.is_done().unwrap());
+    }
+}
+
+#[test]
+fn a_raw_view_overlaps_its_own_copy() {
+    let stream = support::stream();
+    let mut data = stream.upload(&[1, 2]).unwrap();
+    let mut view = data.view_mut();
+    let raw = view.raw();
+    refusal(stream.copy_raw(raw, raw), Status::INVALID_ARGUMENT, &["overlap"]);
 }

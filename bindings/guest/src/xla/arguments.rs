@@ -2,12 +2,12 @@
 
 use mosaic_abi::DType;
 use mosaic_abi::artifact::{Access, Param, ParamType};
-use mosaic_runtime::{Arg, Error, RawView, Result, Scalar, Stream, View, ViewMut};
+use mosaic_runtime::{Arg, Error, RawView, Result, Scalar, Stream, View, ViewMut, check_count};
 use smallvec::SmallVec;
 
 use super::Source;
 use super::ffi::{Buffer, CallFrame};
-use crate::{Args, Number, check_count, describe, row_major};
+use crate::{Args, Number, row_major};
 
 pub struct Call<'a> {
     pub frame: &'a CallFrame,
@@ -29,7 +29,7 @@ impl<'a> Call<'a> {
         strides.extend(self.sources.iter().map(|&source| row_major(self.buffer(source).map_or(&[], Buffer::shape))));
         for (index, (&source, strides)) in self.sources.iter().zip(&*strides).enumerate() {
             let arg = self.argument(&params[index].ty, source, strides);
-            args.push(arg.map_err(|error| error.context(describe(params, index)))?);
+            args.push(arg.map_err(|error| error.context(Param::describe(params, index)))?);
         }
         Ok(())
     }

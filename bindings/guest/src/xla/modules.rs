@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use mosaic_abi::{Artifact, Status};
+use mosaic_abi::{Artifact, Bundle, Status};
 use mosaic_runtime::{Error, Result};
 
 use super::ffi::CallFrame;
 use crate::{Module, lock};
 
 /// An artifact file's header, which ends in the checksum of the rest.
-type Key = [u8; 44];
+type Key = [u8; Bundle::HEADER_BYTES];
 
 static MODULES: Mutex<BTreeMap<Key, Weak<Module>>> = Mutex::new(BTreeMap::new());
 
 /// The call's program, and whether it had to be opened.
 fn open(frame: &CallFrame) -> Result<(Arc<Module>, bool)> {
     let (file, mut modules) = (frame.bytes("artifact")?, lock(&MODULES));
-    let key: Key = file.first_chunk().copied().unwrap_or([0; 44]);
+    let key: Key = file.first_chunk().copied().unwrap_or([0; Bundle::HEADER_BYTES]);
     if let Some(known) = modules.get(&key).and_then(Weak::upgrade) {
         return Ok((known, false));
     }

@@ -1,0 +1,62 @@
+//! Refuses what MLIR's own verifier lets through in a program as it was written.
+
+use std::collections::HashMap;
+
+use crate::Result;
+use crate::describe::{is_kernel, is_tensor_map, param_types};
+use crate::dialect::PRIVATE_OPS;
+use crate::ir::{Attr, Cx, Op, Type};
+use crate::unit::Unit;
+
+pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    let mut lowered_kernels = HashMap::new();
+    for module in root.children_named("gpu.module") {
+        for kernel in module.children().into_iter().filter(|&op| is_kernel(op)) {
+            match kernel.name() {
+                "llvm.func" => drop(lowered_kernels.insert((module.symbol(), kernel.symbol()), kernel)),
+                "func.func" => return Err(kernel.unsupported("a kernel is a `gpu.func` or an `llvm.func`")),
+                _ => {}
+            }
+        }
+    }
+    for op in root.walk() {
+        // The attribute lets the tests compare such an op with the hardware.
+        if PRIVATE_OPS.contains(&op.name()) && !op.has_attr("mosaic.private") {
+            return Err(op.invalid(format!("`{}` is private to the compiler", op.name())));
+        }
+        if op.name() == "gpu.launch_func"
+            && let Some(&kernel) = op.attr("kernel").and_then(Attr::symbol).and_then(|name| lowered_kernels.get(&name))
+        {
+            check_arguments(unit.cx, op, kernel)?;
+        }
+    }
+    Ok(())
+}
+
+/// The parameters that a value of this type is passed in, with every pointer in the generic address space.
+fn lowered(cx: &Cx, ty: Type) -> Vec<Type> {
+    let (word, pointer) = (cx.ty("i64"), cx.ty("!llvm.ptr"));
+    match ty {
+        _ if ty.is_memref() => [vec![pointer; 2], vec![word; 1 + 2 * ty.shape().len()]].concat(),
+        _ if ty.is_unranked_memref() => vec![word, pointer],
+        _ if ty.is_index() => vec![word],
+        _ if ty.is_pointer() || is_tensor_map(ty) => vec![pointer],
+        _ => vec![ty],
+    }
+}
+
+/// MLIR compares a launch only with a `gpu.func`.
+fn check_arguments(cx: &Cx, launch: Op, kernel: Op) -> Result<()> {
+    let spell = |types: Vec<Type>| {
+        types.into_iter().flat_map(|ty| lowered(cx, ty)).map(|ty| ty.to_string()).collect::<Vec<_>>().join(", ")
+    };
+    let arguments = launch.operand_groups().into_iter().nth(11).unwrap_or_default();
+    let (given, taken) = (spell(arguments.iter().map(|value| value.ty()).collect()), spell(param_types(kernel)));
+    if given == taken {
+        return Ok(());
+    }
+    Err(launch
+        .invalid(format!("the arguments do not match: `@{}` takes ({taken}), and gets ({given})", kernel.symbol()))
+        .with_note(kernel.loc().position(), "the kernel is here")
+        .with_help("a memref is passed as two pointers, an offset, its sizes and its strides"))
+}
