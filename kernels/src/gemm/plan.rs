@@ -215,7 +215,7 @@ impl Problem {
         };
         let can_overlap = is_hopper && config.tile[1] <= widest && size == 2 && buffers > 0 && self.steps() > pieces;
         // Outside a loop over tiles, these spill.
-        let needs_loop = self.has_extras && buffers == 0 && config.tile[1] > 128;
+        let needs_loop = buffers == 0 && config.tile[1] > 128;
         let clusters = self.blocks(config) * splits / (config.cluster[0] * config.cluster[1]);
         let resident = [clusters.min(self.resident_clusters(config)) * config.cluster[0], config.cluster[1], 1];
         let (rounds, blocks) = match self.rounds(config, splits) {

@@ -43,7 +43,8 @@ fn use_everything(fake: &Fake, artifact: &Arc<Artifact>) -> Result<usize> {
     let owner = Device::cuda(0)?;
     // SAFETY: `owner` outlives it.
     let device = unsafe { Device::borrow_cuda(owner.cuda_context().unwrap())? };
-    let (stream, kernel) = (device.stream()?, device.load(artifact.clone())?.kernel("second::touch")?);
+    let (stream, program) = (device.stream()?, device.load(artifact.clone())?);
+    let kernel = program.kernel("second::touch")?;
     // SAFETY: `stream` outlives it.
     let borrowed = unsafe { device.borrow_stream(stream.cuda_stream().unwrap())? };
     let mut keep = Vec::new();
@@ -65,7 +66,7 @@ fn use_everything(fake: &Fake, artifact: &Arc<Artifact>) -> Result<usize> {
     // SAFETY: it is all of the pinned memory, and the function reads one element.
     unsafe {
         let args = [data.view(), View::from_raw(pinned.address(), [16], [1])?];
-        device.load(artifact.clone())?.entry("peek")?.call(&stream, &args.each_ref().map(|it| it.raw().into()))?;
+        program.entry("peek")?.call(&stream, &args.each_ref().map(|it| it.raw().into()))?;
     }
     let end = stream.record()?;
     borrowed.wait(&end)?;

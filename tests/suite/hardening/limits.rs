@@ -59,7 +59,11 @@ fn size_and_nesting() {
 
 #[test]
 fn nesting_in_bytecode() {
-    for (text, limit) in [(branches(600), "regions nest past"), (aliases(600, 1), "attributes nest past")] {
+    for (text, limit) in [
+        (branches(600), "regions nest past"),
+        (aliases(600, 1), "attributes nest past"),
+        (aliases(40, 2), "times its size"),
+    ] {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
         let mut to_bytecode = std::process::Command::new(concat!(env!("MLIR_SYS_220_PREFIX"), "/bin/mlir-opt"));
