@@ -1,7 +1,9 @@
 use mosaic::prelude::*;
 
 /// Adds all of `x` to `total[0]`. Any number of blocks works; `threads` is a power of two from 32 up.
-#[kernel(threads = threads)]
+///
+/// Without `resident`, the assembler would spill a few registers to fit one more block.
+#[kernel(threads = threads, resident = 1)]
 pub fn sum<T: mosaic::dsl::Atomic>(#[comptime] threads: usize, x: &Tensor<T, 1>, total: &mut Tensor<T, 1>) {
     assert!(threads.is_power_of_two() && threads >= warp::SIZE, "a block cannot have {threads} threads");
     let mut own = T::lit(0);
