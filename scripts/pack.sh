@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds `pack/`, about 60 MB, for a GPU machine that has no Rust and no LLVM: the CLI, the test suite, the examples, the
+# Builds `pack/`, about 60 MB, for a GPU machine that has no Rust and no LLVM: the CLI, the test suite, the
 # benchmarks, the C library and the Python package. Copy the repository there with it, and in its root run
 # `source pack/activate`. They are then on PATH and PYTHONPATH.
 set -euo pipefail
@@ -18,7 +18,7 @@ collect() {
 
 rm -rf pack
 mkdir -p pack/bin
-collect build --workspace --bins --examples --test suite
+collect build --workspace --bins --test suite
 cargo build --workspace --test cli
 strip -o pack/bin/libmosaic_c.so "${CARGO_TARGET_DIR:-target}/debug/deps/libmosaic_c.so"
 [ -n "${MOSAIC_PACK_SKIP_BENCH:-}" ] || collect build --release --package mosaic-bench
