@@ -40,7 +40,9 @@ module attributes {gpu.container_module} {
       %row = arith.muli %block_x, %c128 : index
       %column = arith.muli %block_y, %c256 : index
       %depth = memref.dim %a, %c1 : !matrix
-      %steps = arith.ceildivui %depth, %c64 : index
+      // With no depth, TMA gives a step of zeros. So the compiler need not make a second path for a loop that never runs.
+      %needed = arith.ceildivui %depth, %c64 : index
+      %steps = arith.maxui %needed, %c1 : index
       %warp = gpu.subgroup_id : index
       %is_consumer = arith.cmpi ult, %warp, %c8 : index
 

@@ -1,5 +1,7 @@
 //! Expands the private ops into inline PTX. The simulator has its own models of them, and branches off before this.
 
+use std::iter::successors;
+
 use crate::Result;
 use crate::device::device_ops;
 use crate::ir::{Attr, Builder, Op, OpSpec, Value};
@@ -7,13 +9,22 @@ use crate::unit::Unit;
 
 /// Marks an arrival that is the only effect of the branch around it.
 pub(super) const PREDICATED: &str = "mosaic.predicated";
+/// Marks the `wgmma`s of a product that has one accumulator, so that nothing need run between them.
+pub(super) const IN_RUN: &str = "mosaic.in_run";
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    let is_in_run = |op: &Op| op.has_attr(IN_RUN);
+    let ends_run = |op: &Op| is_in_run(op) && !op.result(0).users().iter().any(is_in_run);
+    for last in device_ops(root).into_iter().filter(ends_run).collect::<Vec<_>>() {
+        let mut run: Vec<Op> = successors(Some(last), |op| op.operand(0).definer().filter(is_in_run)).collect();
+        run.reverse();
+        wgmma_run(unit.cx.before(last), &run);
+    }
     for op in device_ops(root).into_iter().rev() {
         let b = unit.cx.before(op);
         match op.name() {
             "mosaic.pin" => op.replace_with(&update(b, "", &op.operands(), &[], "")),
-            "mosaic.wgmma_rs" => op.replace_with(&[wgmma(b, op)]),
+            "mosaic.wgmma_rs" => wgmma_run(b, &[op]),
             "mosaic.store_async" => {
                 store_async(b, op);
                 op.erase();
@@ -75,26 +86,44 @@ fn update(b: Builder<'_>, text: &str, registers: &[Value], inputs: &[Value], inp
     if count == 1 { vec![result] } else { b.fields(result) }
 }
 
-fn wgmma(b: Builder<'_>, op: Op) -> Value {
+/// Replaces a run of `wgmma`s, each of which adds to the result of the one before, by one piece of assembly. LLVM's time
+/// follows the number of operands, and this names the accumulator's only once.
+fn wgmma_run(b: Builder<'_>, run: &[Op]) {
+    let (Some(first), Some(last)) = (run.first(), run.last()) else { return };
+    let (registers, mut inputs) = (b.fields(first.operand(0)), Vec::new());
+    let mut text = String::new();
+    for op in run {
+        text += &wgmma(*op, registers.len(), registers.len() + inputs.len());
+        inputs.extend_from_slice(&op.operands()[1..]);
+    }
+    let classes: String = inputs.iter().map(|input| if input.ty().width() == Some(64) { 'l' } else { 'r' }).collect();
+    last.replace_with(&[b.aggregate(&update(b, &text, &registers, &inputs, &classes), first.result(0).ty())]);
+    run.iter().rev().skip(1).for_each(|op| op.erase());
+}
+
+/// One instruction, whose accumulator has `count` registers, and whose other operands are `$at` onwards.
+fn wgmma(op: Op, count: usize, at: usize) -> String {
     let case = |name: &str| op.attr(name).map(Attr::case).unwrap_or_default();
     let shape: String = op.attr("shape").map(|shape| shape.to_string()).unwrap_or_default();
     let shape: String = shape.trim_start_matches("#nvvm.shape").chars().filter(char::is_ascii_alphanumeric).collect();
-    let (registers, operands) = (b.fields(op.operand(0)), op.operands());
     let list = |range: std::ops::Range<usize>| range.map(|at| format!("${at}")).collect::<Vec<_>>().join(", ");
+    let [a_is_transposed, b_is_transposed] = [case("layoutA") == "col", case("layoutB") == "row"].map(u8::from);
+    let (factors, transposes) = match op.name() {
+        "mosaic.wgmma_rs" => (format!("{{{}}}, ${at}", list(at + 1..at + 5)), b_is_transposed.to_string()),
+        _ => (list(at..at + 2), format!("{a_is_transposed}, {b_is_transposed}")),
+    };
     let options = match case("typeA").as_str() {
         "s8" => String::new(),
-        "f16" | "bf16" => format!(", 1, 1, {}", u8::from(case("layoutB") == "row")),
+        "f16" | "bf16" => format!(", 1, 1, {transposes}"),
         _ => ", 1, 1".to_owned(),
     };
-    let count = registers.len();
-    let text = format!(
-        "{{ .reg .pred p; setp.ne.b32 p, {}, 0; wgmma.mma_async.sync.aligned.{shape}.{}.{}.{} {{{}}}, {{{}}}, ${count}, p{options}; }}",
+    format!(
+        "{{ .reg .pred p; setp.ne.b32 p, {}, 0; wgmma.mma_async.sync.aligned.{shape}.{}.{}.{} {{{}}}, {factors}, p{options}; }}
+",
         u8::from(case("scaleD") == "one"),
         case("typeD"),
         case("typeA"),
         case("typeB"),
         list(0..count),
-        list(count + 1..count + 5),
-    );
-    b.aggregate(&update(b, &text, &registers, &operands[1..], "lrrrr"), op.result(0).ty())
+    )
 }

@@ -9,6 +9,7 @@ use super::mma::{Left, Product, Stored};
 use super::tile::Tile;
 use crate::Result;
 use crate::ir::{Builder, Op, Type, Value};
+use crate::tiles::ptx::IN_RUN;
 
 /// The same values, which LLVM can neither compute later nor use earlier than here. It knows nothing of registers that
 /// an instruction still uses after it has been issued.
@@ -123,6 +124,8 @@ impl<'c> Lowerer<'_, 'c> {
             .map(|start| (start, b.aggregate(&cells(start).map(|at| before.at(at)).collect::<Vec<_>>(), whole)))
             .collect();
         b.op("nvvm.wgmma.fence.aligned").build();
+        // A run needs all its descriptors at once, and those of a longer one crowd the uniform registers.
+        let is_one_run = parts.len() == 1 && steps().count() <= 4;
         for k in steps() {
             for ([row, column], part) in &mut parts {
                 let instruction = match &left {
@@ -134,6 +137,7 @@ impl<'c> Lowerer<'_, 'c> {
                         .operands(&[*part, right.at(b, *column, k)])
                         .operands(&fragments[&(*row, k)]),
                 };
+                let instruction = if is_one_run { instruction.attr_text(IN_RUN, "unit") } else { instruction };
                 let major = |is_row: bool| if is_row { "#nvvm.mma_layout<row>" } else { "#nvvm.mma_layout<col>" };
                 *part = instruction
                     .attr_text("shape", &format!("#nvvm.shape<m = 64, n = {width}, k = {}>", product.step))
