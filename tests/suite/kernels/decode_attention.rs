@@ -58,6 +58,10 @@ fn every_head_size_with_ragged_lengths() {
     check::<bf16>(&rig, [8, 2, 300, 128], &[300, 0, 1, 33, 190]);
     check::<f16>(&rig, [3, 3, 200, 64], &[129, 64]);
     check::<bf16>(&rig, [20, 1, 2200, 256], &[2111]);
+}
+
+#[test]
+fn the_kernels_for_older_cards_are_right() {
     check::<bf16>(&Rig::portable(), [8, 2, 300, 128], &[0, 1, 290]);
 }
 

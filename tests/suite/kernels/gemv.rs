@@ -58,7 +58,6 @@ fn plain_weights_of_any_shape() {
     }
     check::<f16>(&rig, [70, 100], true);
     check::<f32>(&rig, [6, 1028], false);
-    check::<bf16>(&Rig::portable(), [5, 9000], false);
 }
 
 #[test]
@@ -68,6 +67,11 @@ fn four_bit_weights_in_groups_of_any_size() {
         check_int4::<bf16>(&rig, shape, group);
     }
     check_int4::<f16>(&rig, [17, 1536], 384);
+}
+
+#[test]
+fn the_kernels_for_older_cards_are_right() {
+    check::<bf16>(&Rig::portable(), [5, 9000], false);
     check_int4::<bf16>(&Rig::portable(), [17, 2304], 128);
 }
 

@@ -94,16 +94,9 @@ impl<'c> Lowerer<'_, 'c> {
         if let Some(first) =
             self.kernel.children().into_iter().find(|op| op.walk().into_iter().chain([*op]).any(needs_peers))
         {
-            // Only the first warp has something to publish, so the others are spared the fence.
-            let arrive = |name: &'static str| {
-                move |b: Builder<'c>| {
-                    b.op(name).build();
-                    Vec::new()
-                }
-            };
-            let (b, late) = (self.prologue, self.unit.cx.before(first));
-            let is_first = b.compare("eq", self.warp, b.i32(0));
-            b.choose(is_first, &[], arrive("nvvm.cluster.arrive"), arrive("nvvm.cluster.arrive.relaxed"));
+            // The fence after the set-up has published it. An arrival that releases would cost long rows 6% of their speed.
+            self.prologue.op("nvvm.cluster.arrive.relaxed").build();
+            let late = self.unit.cx.before(first);
             // compute-sanitizer does not take a relaxed arrival to order a block's own use of its mbarriers.
             self.sync(late, Scope::Block);
             late.op("nvvm.cluster.wait").build();
