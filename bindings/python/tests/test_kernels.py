@@ -89,7 +89,7 @@ def test_a_scale_may_be_a_row_or_a_column_of_the_result():
 
 def test_gemm_does_not_blame_the_other_factor_for_an_overlap():
     a, b = normal(2, 8, 8)
-    with pytest.raises(mosaic.ArgumentError, match="overlaps .*factor"):
+    with pytest.raises(mosaic.ArgumentError, match=r"overlaps .*factor"):
         kernels.gemm(a, b, out=a)
 
 
