@@ -59,6 +59,10 @@ fn size_and_nesting() {
 
 #[test]
 fn nesting_in_bytecode() {
+    let mlir_opt = concat!(env!("MLIR_SYS_220_PREFIX"), "/bin/mlir-opt");
+    if !std::path::Path::new(mlir_opt).exists() {
+        return eprintln!("skipped: needs {mlir_opt}, which a pack does not bring");
+    }
     for (text, limit) in [
         (branches(600), "regions nest past"),
         (aliases(600, 1), "attributes nest past"),
@@ -66,7 +70,7 @@ fn nesting_in_bytecode() {
     ] {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        let mut to_bytecode = std::process::Command::new(concat!(env!("MLIR_SYS_220_PREFIX"), "/bin/mlir-opt"));
+        let mut to_bytecode = std::process::Command::new(mlir_opt);
         assert_over(to_bytecode.arg("--emit-bytecode").arg(file.path()).output().unwrap().stdout, limit);
     }
 }
