@@ -41,6 +41,7 @@ const NOT_IN_KERNELS: &[&str] = &[
     "llvm.returnaddress",
     "llvm.addressofreturnaddress",
     "llvm.sponentry",
+    "llvm.thread.pointer",
     "llvm.eh.",
     "llvm.coro.",
     "llvm.experimental.constrained.",

@@ -71,7 +71,7 @@ fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
         ))
     };
     let (mut aliases, mut definition) = (HashMap::<&[u8], Extent>::new(), None::<Definition<'_>>);
-    let (mut open, mut at, mut signs) = (Vec::new(), 0, 0);
+    let (mut open, mut at, mut signs, mut divisions) = (Vec::new(), 0, 0, 0);
     while at < text.len() {
         let (mut next, mut depth) = (at + 1, 0);
         match text[at] {
@@ -97,7 +97,14 @@ fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
             // These are `<=` and `->`.
             b'<' if text.get(next) == Some(&b'=') => {}
             b'-' if text.get(next) == Some(&b'>') => next += 1,
-            // Each sign of an affine expression holds what follows it.
+            // In an affine expression, a division holds what comes before it, and a sign what follows it.
+            b'a'..=b'z' if !text[..at].ends_with(b"%") => {
+                next = end_of(text, at, |byte| byte.is_ascii_lowercase());
+                if matches!(&text[at..next], b"floordiv" | b"ceildiv" | b"mod") {
+                    divisions += 1;
+                    depth = open.len() + divisions;
+                }
+            }
             b'-' => depth = open.len() + signs,
             b'<' if text[..at].ends_with(b"array") && text[next..].trim_ascii_start().starts_with(b"index") => {
                 return Some((
@@ -146,6 +153,7 @@ fn first_excess(text: &[u8]) -> Option<(usize, ErrorKind, String)> {
         if let Some(Definition { so_far, .. }) = &mut definition {
             so_far.depth = so_far.depth.max(depth);
         }
+        divisions = if b",:=>]}".contains(&text[at]) { 0 } else { divisions };
         signs = if text[at] == b'-' { signs + 1 } else { 0 };
         at = next;
     }

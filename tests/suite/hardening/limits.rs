@@ -41,6 +41,7 @@ fn size_and_nesting() {
         attribute(format!("affine_map<(d) -> {}>", nest("(", "d", ")", 600))),
         format!("module {{}} loc({})", nest("callsite(unknown at ", "unknown", ")", 600)),
         attribute(format!("affine_map<(d) -> {}d>", "- ".repeat(600))),
+        attribute(format!("affine_map<(d) -> (d{})>", " floordiv 3 * 5 mod 7".repeat(300))),
         aliases(600, 1),
     ] {
         assert_over(text, "limit of 512 levels");
