@@ -4,13 +4,15 @@ CLI := cargo run --quiet --bin mosaic-cli --
 MATURIN := .venv/bin/maturin build --manifest-path bindings/python/Cargo.toml --compatibility linux --auditwheel skip
 DEMO := tests/cases/run/saxpy.mlir
 PROFILE ?= release
+# Cargo gives both builds of the C library one file name, so the one without the compiler has a folder of its own.
+LIGHT := target/light
 
 # One MLIR for the three crates that look for it: the user's own, or else the one that `setup` installs.
 export MLIR_SYS_220_PREFIX := $(shell scripts/setup.sh --prefix)
 export TABLEGEN_220_PREFIX ?= $(MLIR_SYS_220_PREFIX)
 export LLVM_SYS_221_PREFIX ?= $(MLIR_SYS_220_PREFIX)
 
-.PHONY: dist install-test surface surface-test demo test aot-test python-test python-lint wheel setup python-setup
+.PHONY: dist install-test surface surface-test demo test aot-test python-test python-lint wheel setup python-setup light-c
 
 ## Installs what is missing, builds, then compiles saxpy, runs it on the GPU or the simulator, and checks it.
 demo: setup
@@ -27,18 +29,17 @@ test: setup
 
 ## Builds the `build.rs` example and the C library with no compiler in them, and checks that. Beside the rest of the
 ## workspace, cargo would turn the compiler on for them too.
-aot-test: setup
-	cargo build --package mosaic-aot --package mosaic-c --no-default-features
-	scripts/check-no-llvm.sh target/debug/mosaic-aot target/debug/libmosaic_c.so
+aot-test: setup light-c
+	cargo build --package mosaic-aot
+	scripts/check-no-llvm.sh target/debug/mosaic-aot $(LIGHT)/debug/libmosaic_c.so
 	target/debug/mosaic-aot
 
 ## Builds the Python package, installs it into .venv, and runs its tests. Those that need PyTorch or a GPU say so.
-python-test: python-setup
+python-test: python-setup light-c
 	rm -rf target/test-wheel
 	$(MATURIN) --profile dev --out target/test-wheel
 	.venv/bin/pip install --quiet --force-reinstall --no-deps target/test-wheel/*.whl
-	cargo build --package mosaic-c --no-default-features
-	MOSAIC_C_LIBRARY=$(CURDIR)/target/debug/libmosaic_c.so .venv/bin/pytest bindings/python
+	MOSAIC_C_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libmosaic_c.so .venv/bin/pytest bindings/python
 
 ## Checks the style and the types of all Python.
 python-lint: python-setup
@@ -67,6 +68,9 @@ surface: setup
 ## Fails if what is public differs from those listings.
 surface-test: setup
 	scripts/surface.py
+
+light-c:
+	cargo build --package mosaic-c --no-default-features --target-dir $(LIGHT)
 
 python-setup:
 	@scripts/setup.sh --python

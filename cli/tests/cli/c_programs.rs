@@ -26,7 +26,8 @@ fn run_c(scratch: &Scratch, source: &str, more: &str) -> String {
     let mut cc =
         tool(scratch, &format!("cc -std=c99 -Wall -Wextra -pedantic -Werror -Wl,--fatal-warnings -I. {more} -o a.out"));
     Ran::from(cc.arg("-I").args([bindings("include"), bindings(source), library()])).bytes();
-    Ran::from(&mut scratch.program(scratch.path("a.out"))).text()
+    // The path that cargo sets starts with a folder that may hold an older build.
+    Ran::from(scratch.program(scratch.path("a.out")).env("LD_LIBRARY_PATH", library().parent().unwrap())).text()
 }
 
 #[test]
