@@ -148,7 +148,7 @@ fn serve(parent: libc::pid_t, allowance: Allowance, pipe: PipeWriter, work: impl
         unsafe { libc::_exit(0) }
     };
     let on_loss = |loss| match (loss, allowance.bytes) {
-        (Loss::Crash { is_out_of_memory: true, .. }, Some(bytes)) => answer(Err(over_memory(bytes))),
+        (Loss::OutOfMemory { .. }, Some(bytes)) => answer(Err(over_memory(bytes))),
         (loss, _) => answer(Err(loss.into_error())),
     };
     answer(guard::guarded(&on_loss, || run_catching(work)))

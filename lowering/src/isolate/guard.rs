@@ -11,6 +11,7 @@ use std::sync::{Once, OnceLock};
 
 use mosaic_abi::ErrorKind;
 
+use super::out_of_memory;
 use crate::{Error, Stage};
 
 const SIGNALS: [(c_int, &str); 6] = [
@@ -26,7 +27,8 @@ const SIGNALS: [(c_int, &str); 6] = [
 pub(super) enum Loss {
     Fatal(String),
     Abandoned(Error),
-    Crash { signal: c_int, step: &'static str, is_out_of_memory: bool },
+    OutOfMemory { step: &'static str },
+    Crash { signal: c_int, step: &'static str },
 }
 
 impl Loss {
@@ -39,10 +41,10 @@ impl Loss {
                 let error = Error::new(Stage::Llvm, ErrorKind::Unsupported, None, message);
                 if reason.trim_end().contains('\n') { error.with_log(reason) } else { error }
             }
-            Self::Crash { step, is_out_of_memory: true, .. } => {
+            Self::OutOfMemory { step } => {
                 Error::new(Stage::Lower, ErrorKind::Limit, None, format!("the compiler ran out of memory in `{step}`"))
             }
-            Self::Crash { signal, step, .. } => {
+            Self::Crash { signal, step } => {
                 let name = SIGNALS.iter().find(|(known, _)| *known == signal).map_or("a signal", |(_, name)| name);
                 super::internal(format!("the compiler crashed with {name} in `{step}`")).with_help(
                     "this is a bug in Mosaic or beneath it; with a dump folder, the last file there is what that step was given",
@@ -107,6 +109,7 @@ pub(super) fn guarded<T>(on_loss: &dyn Fn(Loss), work: impl FnOnce() -> T) -> T 
     let guard = Guard { on_loss, step: Cell::new("set-up") };
     // SAFETY: the key is ours, and the guard is taken out before it goes.
     unsafe { libc::pthread_setspecific(key, (&raw const guard).cast()) };
+    out_of_memory::forget_failures();
     let result = work();
     // SAFETY: likewise.
     unsafe { libc::pthread_setspecific(key, null()) };
@@ -161,8 +164,14 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
         // When glibc itself aborts, it has found the heap or the stack damaged, and may hold the allocator's lock.
         let is_damaged = earlier.abort_message != 0 && *(earlier.abort_message as *const usize) != 0;
         if is_own && !is_damaged {
-            let is_out_of_memory = signal == libc::SIGABRT && *libc::__errno_location() == libc::ENOMEM;
-            with_guard(|guard| lose_thread(guard, Loss::Crash { signal, step: guard.step.get(), is_out_of_memory }));
+            with_guard(|guard| {
+                let step = guard.step.get();
+                let is_out_of_memory = signal == libc::SIGABRT && out_of_memory::caused_abort();
+                lose_thread(
+                    guard,
+                    if is_out_of_memory { Loss::OutOfMemory { step } } else { Loss::Crash { signal, step } },
+                )
+            });
         }
         let action = &earlier.actions[at];
         match action.sa_sigaction {

@@ -5,6 +5,7 @@
 
 pub(crate) mod child;
 mod guard;
+mod out_of_memory;
 mod threads;
 mod wire;
 

@@ -95,6 +95,44 @@ fn a_child_is_stopped_at_its_limits() {
 }
 
 #[test]
+fn a_failed_allocation_is_named_whether_or_not_rust_prints_backtraces() {
+    const INNER: &str = "MOSAIC_TEST_ALLOCATION";
+    const TOO_MUCH: usize = 1 << 50;
+    unsafe extern "C" {
+        #[link_name = "_Znwm"]
+        fn operator_new(bytes: usize) -> *mut u8;
+    }
+    if std::env::var_os(INNER).is_none() {
+        // Rust reads the setting once, and prints a backtrace for a process's first failed allocation only.
+        for backtrace in ["0", "1", "full"] {
+            let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+            command.args(["--exact", std::thread::current().name().unwrap()]);
+            let output = command.env(INNER, "1").env("RUST_BACKTRACE", backtrace).output().unwrap();
+            let said = String::from_utf8_lossy(&output.stdout);
+            assert!(said.contains("1 passed"), "RUST_BACKTRACE={backtrace}: {said}");
+        }
+        return;
+    }
+    let in_rust = || drop(black_box(Vec::<u8>::with_capacity(TOO_MUCH)));
+    // SAFETY: this only allocates.
+    let in_cpp = || _ = black_box(unsafe { operator_new(black_box(TOO_MUCH)) });
+    for (options, expected) in [(limited(), "memory limit of 1024 MiB"), (Options::default(), "ran out of memory in")] {
+        for work in [in_rust, in_cpp] {
+            let error = failure_of(options.clone(), work);
+            assert!(error.kind() == ErrorKind::Limit && error.to_string().contains(expected), "{error}");
+        }
+    }
+    // A failure that the thread's last compile got over is not the cause of this one's abort.
+    let survives = Pass::new("survives", |_, _| {
+        assert!(black_box(Vec::<u8>::new().try_reserve(TOO_MUCH)).is_err());
+        Err("no memory".into())
+    });
+    compiler::compile(&Source::new("good.mlir", GOOD), &Options::default().pass(survives)).unwrap_err();
+    let error = failure_of(Options::default(), || std::process::abort());
+    assert!(error.to_string().contains("crashed with SIGABRT"), "{error}");
+}
+
+#[test]
 fn a_child_gives_what_this_process_would_while_other_threads_compile() {
     let compare = |file: &str| {
         let source = support::read_source(&support::path(file));
