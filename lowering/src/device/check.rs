@@ -9,7 +9,7 @@ use crate::Result;
 use crate::describe::is_function;
 use crate::ir::{Attr, Op, Type};
 use crate::passes::c_library::check_call;
-use crate::passes::check_llvm::called_intrinsic;
+use crate::passes::intrinsics::called_intrinsic;
 use crate::passes::outline::references;
 use crate::unit::Unit;
 

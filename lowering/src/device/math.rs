@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use crate::Result;
 use crate::ir::{Builder, Op, Value};
-use crate::passes::check_llvm::called_intrinsic;
+use crate::passes::intrinsics::called_intrinsic;
 use crate::unit::Unit;
 
 /// libdevice's name for `f64`, its number of operands, and the op that does the same.

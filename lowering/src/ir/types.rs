@@ -14,6 +14,10 @@ fn known(value: i64) -> Option<i64> {
 }
 
 impl Type {
+    pub fn raw(self) -> mlir_sys::MlirType {
+        self.0
+    }
+
     /// The name of the dialect that defines it.
     pub fn dialect(self) -> &'static str {
         let dialect = ffi!(mlirTypeGetDialect(self.0));

@@ -5,7 +5,7 @@ use inkwell::values::{BasicValue, FunctionValue};
 use mosaic_abi::ErrorKind;
 
 use super::{Module, failure};
-use crate::Result;
+use crate::{Error, Result, Stage};
 
 /// The bitcode reader wants words.
 #[repr(align(4))]
@@ -74,7 +74,8 @@ pub(super) fn link(module: &Module) -> Result<()> {
             Some(own) if own != ty => format!("is declared as `{ty}`, and libdevice has it as `{own}`"),
             Some(_) => continue,
         };
-        return Err(failure(ErrorKind::InvalidInput, format!("`@{name}` {problem}")));
+        let location = module.declarations.get(&name).cloned();
+        return Err(Error::new(Stage::Llvm, ErrorKind::InvalidInput, location, format!("`@{name}` {problem}")));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! From the `llvm` dialect to PTX and to host machine code.
 
+pub(crate) mod intrinsics;
 mod libdevice;
 mod machine;
 mod masked_loads;

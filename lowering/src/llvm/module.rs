@@ -1,5 +1,5 @@
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, c_void};
 use std::mem::ManuallyDrop;
 
@@ -10,6 +10,7 @@ use inkwell::module::Linkage;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::FileType;
 use mosaic_abi::ErrorKind;
+use mosaic_abi::artifact::Location;
 
 use super::{Machine, failure};
 use crate::ir::{Cx, Op};
@@ -22,6 +23,8 @@ pub(crate) struct Module {
     pub(super) context: Context,
     /// What LLVM has reported. Without a handler, it prints an error and exits.
     errors: Box<RefCell<Vec<String>>>,
+    /// Where each function without a body was declared.
+    pub(super) declarations: HashMap<String, Location>,
 }
 
 // SAFETY: nothing else refers to the context or to anything in it.
@@ -63,7 +66,9 @@ impl Module {
                 "the program does not translate to valid LLVM IR",
             ));
         }
-        let module = Self { raw, context, errors };
+        let declared = op.children_named("llvm.func").into_iter().filter(|function| function.body().is_none());
+        let declarations = declared.filter_map(|it| Some((it.symbol(), it.loc().position()?))).collect();
+        let module = Self { raw, context, errors, declarations };
         super::strides::allow_negative(&module);
         Ok(module)
     }

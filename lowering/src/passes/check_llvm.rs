@@ -1,76 +1,33 @@
 //! Refuses, by name and line, the forms of `llvm` ops on which LLVM's back ends would end in a fatal error or a crash.
 
+use std::collections::HashMap;
+
 use mosaic_abi::Arch;
 
+use super::intrinsics;
+use super::outline::references;
 use crate::Result;
+use crate::describe::param_types;
 use crate::ir::{Attr, Op, Type};
 use crate::unit::Unit;
 
-/// The second word of the intrinsics that belong to one target.
-const TARGETS: &[&str] = &[
-    "aarch64",
-    "amdgcn",
-    "arm",
-    "bpf",
-    "dx",
-    "hexagon",
-    "loongarch",
-    "mips",
-    "nvvm",
-    "ppc",
-    "r600",
-    "riscv",
-    "s390",
-    "spv",
-    "ve",
-    "vscale",
-    "wasm",
-    "x86",
-    "xcore",
-];
-
-/// Intrinsics of no one target that NVPTX has no code for, by how their names start.
-const NOT_IN_KERNELS: &[&str] = &[
-    "llvm.sincos",
-    "llvm.modf",
-    "llvm.canonicalize",
-    "llvm.get.",
-    "llvm.set.",
-    "llvm.reset.",
-    "llvm.frameaddress",
-    "llvm.returnaddress",
-    "llvm.addressofreturnaddress",
-    "llvm.sponentry",
-    "llvm.thread.pointer",
-    "llvm.eh.",
-    "llvm.coro.",
-    "llvm.experimental.constrained.",
-    "llvm.lround",
-    "llvm.llround",
-    "llvm.lrint",
-    "llvm.llrint",
-];
-
-/// The name of the intrinsic that `op` calls by name.
-pub(crate) fn called_intrinsic(op: Op) -> Option<String> {
-    match op.name() {
-        "llvm.call_intrinsic" => op.attr("intrin")?.string(),
-        "llvm.call" => op.callee().filter(|name| name.starts_with("llvm.")),
-        _ => None,
-    }
-}
-
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    let mut constants = intrinsics::Constants::default();
     for top in root.children() {
         let arch = (top.name() == "gpu.module").then_some(unit.arch);
+        if arch.is_some() {
+            check_no_cycle(top)?;
+        }
         for op in top.walk() {
-            check_intrinsic(op, arch.is_some())?;
+            intrinsics::check_supported(op, arch.is_some())?;
+            constants.check(unit.cx, op)?;
             match (op.name(), arch) {
                 ("llvm.inline_asm", Some(_)) => check_assembly(op)?,
                 ("llvm.inline_asm", None) => {
                     return Err(op.unsupported("inline assembly is not supported in host code"));
                 }
                 ("llvm.mlir.global", Some(_)) => check_global(op)?,
+                ("llvm.func", Some(_)) => check_params(op)?,
                 ("llvm.load" | "llvm.store" | "llvm.atomicrmw" | "llvm.cmpxchg" | "llvm.fence", Some(arch)) => {
                     check_access(op, arch)?
                 }
@@ -96,23 +53,6 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     Ok(())
 }
 
-fn check_intrinsic(op: Op, is_device: bool) -> Result<()> {
-    let own = || op.name().strip_prefix("llvm.intr.").map(|name| format!("llvm.{name}"));
-    let Some(name) = called_intrinsic(op).or_else(own) else { return Ok(()) };
-    let starts = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-    let is_ours = starts(if is_device { &["llvm.nvvm."] } else { &["llvm.x86.sse.", "llvm.x86.sse2."] });
-    let is_foreign = !is_ours && name.split('.').nth(1).is_some_and(|word| TARGETS.contains(&word));
-    if is_foreign || is_device && starts(NOT_IN_KERNELS) {
-        let side = if is_device { "a kernel" } else { "host code, which is for any x86-64" };
-        return Err(op.unsupported(format!("the intrinsic `{name}` is not supported in {side}")));
-    }
-    let has_f80 = || op.operands().iter().any(|value| value.ty().element().float_width() == Some(80));
-    if (name.ends_with("maximum") || name.ends_with("minimum")) && has_f80() {
-        return Err(op.unsupported("there is no maximum or minimum of f80"));
-    }
-    Ok(())
-}
-
 fn check_conversion(op: Op, most: u32) -> Result<()> {
     match [op.operand(0).ty(), op.result(0).ty()].into_iter().find(|ty| ty.element().int_width() > Some(most)) {
         Some(ty) => {
@@ -120,6 +60,53 @@ fn check_conversion(op: Op, most: u32) -> Result<()> {
         }
         None => Ok(()),
     }
+}
+
+fn is_empty(ty: Type) -> bool {
+    match (ty.fields(), ty.array()) {
+        (Some(fields), _) => fields.into_iter().all(is_empty),
+        (_, Some((len, element))) => len == 0 || is_empty(element),
+        _ => false,
+    }
+}
+
+fn check_params(function: Op) -> Result<()> {
+    for (index, ty) in param_types(function).into_iter().enumerate() {
+        let ty = function.param_attr(index, "llvm.byval").and_then(Attr::ty).unwrap_or(ty);
+        if is_empty(ty) {
+            let name = function.symbol();
+            return Err(function.unsupported(format!("`@{name}` takes a {ty}, and PTX has no parameter of no bytes")));
+        }
+    }
+    Ok(())
+}
+
+/// PTX defines a global after all those whose address it holds.
+fn check_no_cycle(module: Op) -> Result<()> {
+    let globals = module.children_named("llvm.mlir.global");
+    let by_name: HashMap<String, Op> = globals.iter().map(|&global| (global.symbol(), global)).collect();
+    // A global that has been entered and is not done lies on the path to the present one.
+    let mut is_done = HashMap::new();
+    let mut pending: Vec<(Op, bool)> = globals.into_iter().rev().map(|global| (global, false)).collect();
+    while let Some((global, is_leaving)) = pending.pop() {
+        match is_done.get(&global) {
+            _ if is_leaving => drop(is_done.insert(global, true)),
+            Some(true) => {}
+            Some(false) => {
+                let error = global.unsupported(format!(
+                    "the initial value of `@{}` leads back to its own address, which PTX does not allow",
+                    global.symbol()
+                ));
+                return Err(error.with_help("store that address from a kernel"));
+            }
+            None => {
+                is_done.insert(global, false);
+                pending.push((global, true));
+                pending.extend(references(global).iter().filter_map(|(_, name)| Some((*by_name.get(name)?, false))));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn check_global(op: Op) -> Result<()> {

@@ -29,5 +29,6 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             _ => {}
         }
     }
+    super::intrinsics::use_one_form(cx, root);
     Ok(())
 }

@@ -5,6 +5,7 @@ pub(crate) mod c_library;
 pub(crate) mod check_input;
 pub(crate) mod check_llvm;
 pub(crate) mod check_lowered;
+pub(crate) mod intrinsics;
 pub(crate) mod legalize_llvm;
 pub(crate) mod normalize;
 pub(crate) mod options;

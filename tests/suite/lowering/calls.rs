@@ -10,7 +10,7 @@ use crate::support;
 #[track_caller]
 fn assert_refused(source: &Source, message: &str) {
     let error = compiler::compile(source, &Options::default()).unwrap_err();
-    assert!(error.to_string().contains(message), "{error}");
+    assert!(error.to_string().contains(message) && error.location().is_some(), "{error}");
 }
 
 /// A program that launches `kernel` with a `memref<1xf32>` and a 7, and prints the memref's element.
@@ -72,6 +72,10 @@ fn a_library_function_must_be_declared_with_its_own_type() {
         ("__nv_sin", "(f32) -> f32", "libdevice has it as `double (double)`"),
         ("__nv_powf", "(f32) -> f32", "libdevice has it as `float (float, float)`"),
         ("__nv_sqrtf", "(f32) -> ()", "libdevice has it as `float (float)`"),
+        ("__nv_sine", "(f32) -> f32", "libdevice has no such function"),
+        ("llvm.nonsense", "(f32) -> f32", "could not find LLVM intrinsic"),
+        ("llvm.ctlz.i32", "(f32) -> f32", "does not match any of the overloads"),
+        ("llvm.nvvm.read.ptx.sreg.tid.x", "(f32) -> f32", "intrinsic call returns float"),
         ("malloc", "(f32) -> f32", "has the type (i64) -> (!llvm.ptr)"),
     ] {
         let (declaration, body) = call(name, ty);
@@ -82,6 +86,46 @@ fn a_library_function_must_be_declared_with_its_own_type() {
         let text = format!("{declaration}\nfunc.func @main() {{ {body}\nreturn }}");
         assert_refused(&Source::new("host.mlir", text), message);
     }
+}
+
+#[test]
+fn an_intrinsic_may_be_declared_and_gets_constants_where_it_needs_them() {
+    let calls = [
+        "llvm.call @llvm.ctlz.i32(%t, %flag) : (i32, i1) -> i32",
+        "llvm.call_intrinsic \"llvm.ctlz\"(%t, %flag) : (i32, i1) -> i32",
+    ];
+    for call in calls {
+        let kernel = |compared: &str| {
+            let body = format!(
+                "%seven = llvm.mlir.constant(7 : i32) : i32  %flag = llvm.icmp \"ne\" %seven, {compared} : i32
+                 %zeros = {call}
+                 %r = arith.extsi %zeros : i32 to i64"
+            );
+            thread_kernel("llvm.func @llvm.ctlz.i32(i32, i1) -> i32", "", &body)
+        };
+        check_threads(&kernel("%seven"), [8, 1], |t| (t as u32).leading_zeros().into());
+        assert_refused(&kernel("%t"), "kernel.mlir:11:27: error: operand 1 of the intrinsic `llvm.ctlz");
+    }
+    let host = "llvm.func @f(%x: i32, %flag: i1) -> i32 {
+                  %zeros = llvm.call_intrinsic \"llvm.ctlz\"(%x, %flag) : (i32, i1) -> i32
+                  llvm.return %zeros : i32
+                }";
+    assert_refused(&Source::new("host.mlir", host), "host.mlir:2:28: error: operand 1 of the intrinsic");
+}
+
+#[test]
+fn a_parameter_of_no_bytes_is_refused() {
+    for param in [
+        "!llvm.struct<()>",
+        "!llvm.array<0 x i32>",
+        "!llvm.struct<(array<2 x struct<()>>)>",
+        "!llvm.ptr {llvm.byval = !llvm.struct<()>}",
+    ] {
+        let kernel = format!("gpu.module @m {{\ngpu.func @k(%none: {param}) kernel {{ gpu.return }} }}");
+        assert_refused(&Source::new("k.mlir", kernel), "k.mlir:2:1: error: `@k` takes a !llvm.");
+    }
+    let kernel = "gpu.module @m { gpu.func @k(%some: !llvm.struct<(struct<()>, i32)>) kernel { gpu.return } }";
+    compiler::compile(&Source::new("k.mlir", kernel), &Options::default()).unwrap();
 }
 
 #[test]

@@ -150,3 +150,27 @@ fn atomics_and_intrinsics_that_the_target_lacks_are_refused_with_their_line() {
         assert!(error.diagnostics()[0].message.contains(message) && error.location().unwrap().line == 10, "{error}");
     }
 }
+
+#[test]
+fn globals_may_share_addresses_but_not_in_a_circle() {
+    let compile = |links: &[(&str, &str)]| {
+        let global = |(name, target): &(&str, &str)| {
+            format!(
+                "llvm.mlir.global internal @{name}() {{addr_space = 1 : i32}} : !llvm.ptr<1> {{ \
+                 %p = llvm.mlir.addressof @{target} : !llvm.ptr<1> llvm.return %p : !llvm.ptr<1> }}\n"
+            )
+        };
+        let globals = links.iter().map(global).collect::<String>()
+            + "llvm.mlir.global @end(1 : i32) {addr_space = 1 : i32} : i32";
+        let body = "%p = llvm.mlir.addressof @a : !llvm.ptr<1>  %r = llvm.ptrtoint %p : !llvm.ptr<1> to i64";
+        compiler::compile(&thread_kernel(&globals, "", body), &Options::default())
+    };
+    compile(&[("a", "c"), ("b", "c"), ("c", "end")]).unwrap();
+    for (links, line) in [(&[("a", "a")][..], 1), (&[("a", "b"), ("b", "c"), ("c", "b")], 2)] {
+        let error = compile(links).unwrap_err();
+        assert!(
+            error.to_string().contains("leads back to its own") && error.location().unwrap().line == line,
+            "{error}"
+        );
+    }
+}
