@@ -1,7 +1,9 @@
 use std::ops::{Deref, DerefMut};
+use std::panic::Location;
 
+use crate::flow::scope::Birthplace;
 use crate::ir::trace::Trace;
-use crate::ir::{Value, with};
+use crate::ir::{At, Value, with};
 use crate::traced::{rebuilt, values_of};
 use crate::{IntoTraced, Traced};
 
@@ -12,6 +14,7 @@ pub struct Var<T> {
     template: T,
     trace: u64,
     slots: Vec<usize>,
+    birthplace: Birthplace,
 }
 
 impl<T: Traced> Var<T> {
@@ -19,7 +22,7 @@ impl<T: Traced> Var<T> {
     #[track_caller]
     pub fn new(initial: impl IntoTraced<Traced = T>) -> Self {
         let template = initial.into_traced();
-        let values = values_of(&template);
+        let (values, birthplace) = (values_of(&template), Birthplace::here());
         with(|trace| {
             let declare = |value: Value| {
                 let ty = trace.type_of(value);
@@ -28,7 +31,7 @@ impl<T: Traced> Var<T> {
                 slot
             };
             let slots = values.into_iter().map(declare).collect();
-            Self { template, trace: trace.id, slots }
+            Self { template, trace: trace.id, slots, birthplace }
         })
     }
 
@@ -81,8 +84,8 @@ impl<T: Traced> Var<T> {
     #[doc(hidden)]
     #[track_caller]
     pub fn __lend(&self) -> impl DerefMut<Target = T> {
-        let value = self.get();
-        Edit { var: self, before: values_of(&value), value }
+        let (start, value) = (self.birthplace.moved_here(), self.get());
+        Edit { var: self, before: values_of(&value), value, start, at: Location::caller() }
     }
 }
 
@@ -90,6 +93,8 @@ struct Edit<'a, T: Traced> {
     var: &'a Var<T>,
     before: Vec<Value>,
     value: T,
+    start: Birthplace,
+    at: At,
 }
 
 impl<T: Traced> Deref for Edit<'_, T> {
@@ -109,6 +114,15 @@ impl<T: Traced> DerefMut for Edit<'_, T> {
 impl<T: Traced> Drop for Edit<'_, T> {
     fn drop(&mut self) {
         if values_of(&self.value) != self.before {
+            with(|trace| {
+                if !self.start.leads_here(trace) {
+                    trace.at = self.at;
+                    trace.fail(
+                        "a thread can jump away before this borrow ends, and would lose what was changed through it; \
+                         end the borrow in a block of its own",
+                    );
+                }
+            });
             self.var.store(&self.value, &self.before);
         }
     }

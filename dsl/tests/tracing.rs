@@ -52,6 +52,56 @@ fn a_reference_cannot_be_assigned_from_a_deeper_region() {
 }
 
 #[test]
+fn a_jump_cannot_lose_a_change_through_a_reference() {
+    #[kernel]
+    fn counts(out: &mut Tensor<u32, 1>) {
+        let mut count = 0;
+        for i in 0..out.len() {
+            let place = &mut count;
+            *place += 1;
+            if i == 3 {
+                break;
+            }
+        }
+        out[0] = count;
+    }
+    fails(counts, "jump away before this borrow ends", "&mut count");
+}
+
+#[test]
+fn a_helper_cannot_recurse_on_a_run_time_value() {
+    #[device]
+    fn factorial(n: u32) -> u32 {
+        if n == 0 { 1 } else { n * factorial(n - 1) }
+    }
+    #[device]
+    fn returns_early(n: u32) -> u32 {
+        if n == 0 {
+            return 1;
+        }
+        n * returns_early(n - 1)
+    }
+    #[kernel]
+    fn calls(#[comptime] helper: fn(Val<u32>) -> Val<u32>, n: u32) {
+        helper(n);
+    }
+    fails(calls(factorial), "nest more than 200 deep", "if n == 0");
+    fails(calls(returns_early), "nest more than 200 deep", "if n == 0");
+}
+
+#[test]
+fn a_message_computes_each_argument_once_and_in_order() {
+    #[kernel]
+    fn prints(counts: &mut Tensor<u32, 1>) {
+        println!("{1} {0} {1} {last}", counts.atomic_max(0, 1), counts.atomic_add(0, 1), last = 7);
+    }
+    let text = prints().mlir().unwrap().to_owned();
+    let atomics: Vec<&str> = text.lines().filter(|line| line.contains("atomic")).collect();
+    assert!(atomics.len() == 2 && text.contains("%llu %llu %llu 7"), "{text}");
+    assert!(atomics[1].contains("{kind = 1}"), "the addition comes second: {text}");
+}
+
+#[test]
 fn a_value_cannot_leave_its_region_or_its_kernel() {
     #[kernel]
     fn leaks(#[comptime] stash: &Cell<Option<Val<u32>>>, n: u32, out: &mut Tensor<u32, 1>) {

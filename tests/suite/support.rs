@@ -48,6 +48,12 @@ pub fn check_each(files: &[PathBuf], mut check: impl FnMut(&Path) -> anyhow::Res
     assert!(failures.is_empty(), "{} of {} failed:\n\n{}", failures.len(), files.len(), failures.join("\n\n"));
 }
 
+/// Says what the calling test leaves out. It goes past the harness, which hides what a passing test prints.
+pub fn note_skipped(what: impl std::fmt::Display) {
+    let line = format!("{}: skipped {what}\n", std::thread::current().name().unwrap_or_default());
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+}
+
 /// Runs the calling test again in a new process, unless this is that process.
 pub fn ran_in_a_process_of_its_own() -> bool {
     const CHILD: &str = "MOSAIC_TEST_ALONE";

@@ -1,7 +1,7 @@
 //! Questions about the user's code, before it is rewritten.
 
 use syn::visit_mut::{self, VisitMut};
-use syn::{BinOp, Block, Expr, Lifetime, Lit, Macro, Pat, Stmt, UnOp};
+use syn::{Attribute, BinOp, Block, Expr, Lifetime, Lit, Macro, Pat, Stmt, UnOp};
 
 /// The name of a macro that is called with no path, or through `std` or `core`.
 pub fn std_macro_name(call: &Macro) -> Option<String> {
@@ -17,13 +17,45 @@ pub fn is_panic(call: &Macro) -> bool {
     matches!(std_macro_name(call).as_deref(), Some("panic" | "unreachable" | "todo" | "unimplemented"))
 }
 
+/// `expr` without its parentheses, which `macro_rules!` also puts, unseen, around what it substitutes.
+pub fn bare(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Paren(paren) => bare(&paren.expr),
+        Expr::Group(group) => bare(&group.expr),
+        _ => expr,
+    }
+}
+
+/// The attributes of an expression that may be a statement, and that the rewriting replaces.
+pub fn attributes(expr: &mut Expr) -> Option<&mut Vec<Attribute>> {
+    match expr {
+        Expr::If(syn::ExprIf { attrs, .. })
+        | Expr::Match(syn::ExprMatch { attrs, .. })
+        | Expr::ForLoop(syn::ExprForLoop { attrs, .. })
+        | Expr::While(syn::ExprWhile { attrs, .. })
+        | Expr::Loop(syn::ExprLoop { attrs, .. })
+        | Expr::Block(syn::ExprBlock { attrs, .. })
+        | Expr::Unsafe(syn::ExprUnsafe { attrs, .. })
+        | Expr::Paren(syn::ExprParen { attrs, .. })
+        | Expr::Return(syn::ExprReturn { attrs, .. })
+        | Expr::Break(syn::ExprBreak { attrs, .. })
+        | Expr::Continue(syn::ExprContinue { attrs, .. })
+        | Expr::MethodCall(syn::ExprMethodCall { attrs, .. })
+        | Expr::Macro(syn::ExprMacro { attrs, .. }) => Some(attrs),
+        _ => None,
+    }
+}
+
+/// The `#[cfg]` among them. What it stands on may not be there.
+pub fn cfg_among(attributes: &[Attribute]) -> Option<&Attribute> {
+    attributes.iter().find(|attribute| attribute.path().is_ident("cfg"))
+}
+
 /// Whether it plainly never gives a value, so that its type says nothing about its neighbours'.
 pub fn diverges(expr: &Expr) -> bool {
-    match expr {
+    match bare(expr) {
         Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => true,
         Expr::Macro(call) => is_panic(&call.mac),
-        Expr::Paren(paren) => diverges(&paren.expr),
-        Expr::Group(group) => diverges(&group.expr),
         Expr::Unsafe(block) => block_diverges(&block.block),
         Expr::Block(block) => {
             let is_left = block.label.as_ref().is_some_and(|label| breaks(&block.block, Some(&label.name), false));
@@ -40,8 +72,10 @@ pub fn diverges(expr: &Expr) -> bool {
 
 fn block_diverges(block: &Block) -> bool {
     block.stmts.iter().any(|statement| match statement {
-        Stmt::Expr(expr, _) => diverges(expr),
-        Stmt::Macro(call) => is_panic(&call.mac),
+        Stmt::Expr(expr, _) => {
+            diverges(expr) && attributes(&mut expr.clone()).is_none_or(|all| cfg_among(all).is_none())
+        }
+        Stmt::Macro(call) => is_panic(&call.mac) && cfg_among(&call.attrs).is_none(),
         _ => false,
     })
 }
@@ -92,11 +126,9 @@ pub fn has_let(condition: &Expr) -> bool {
 
 /// The literal that `expr` is, apart from a sign and parentheses.
 pub fn literal(expr: &Expr) -> Option<&Lit> {
-    match expr {
+    match bare(expr) {
         Expr::Lit(literal) => Some(&literal.lit),
         Expr::Unary(unary) if !matches!(unary.op, UnOp::Deref(_)) => literal(&unary.expr),
-        Expr::Paren(paren) => literal(&paren.expr),
-        Expr::Group(group) => literal(&group.expr),
         _ => None,
     }
 }

@@ -6,7 +6,7 @@ use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{BinOp, Block, Expr, ExprBinary, ExprClosure, Lit, Local, Pat, PatIdent, RangeLimits, ReturnType, Stmt};
 
-use crate::analysis::{has_let, literal};
+use crate::analysis::{attributes, bare, has_let, literal};
 use crate::code;
 use crate::control::Jumps;
 use crate::types::{Types, is_primitive, take_comptime};
@@ -49,7 +49,7 @@ impl Rewriter {
     }
 
     pub fn binding(&self, expr: &Expr) -> Option<(Ident, Binding)> {
-        match expr {
+        match bare(expr) {
             Expr::Path(path) if path.qself.is_none() => {
                 self.bindings.iter().rev().find(|(name, _)| path.path.is_ident(name)).cloned()
             }
@@ -85,6 +85,9 @@ impl Rewriter {
         let (mut names, mut setup) = (Names(Vec::new()), TokenStream::new());
         names.visit_pat_mut(pattern);
         for PatIdent { ident, mutability, by_ref, .. } in names.0 {
+            if let (Some(by_ref), Some(_), false) = (by_ref, mutability, is_comptime) {
+                setup.extend(error(by_ref, "a kernel cannot bind with `ref mut`; borrow the value with `&mut`"));
+            }
             let binding = if mutability.is_none() || by_ref.is_some() {
                 Binding::Plain
             } else if is_comptime {
@@ -223,21 +226,6 @@ pub fn error(at: impl ToTokens, message: impl std::fmt::Display) -> TokenStream 
     syn::Error::new_spanned(at, message).into_compile_error()
 }
 
-/// Takes the attributes of an expression that may be a statement.
-fn take_attributes(expr: &mut Expr) -> Vec<syn::Attribute> {
-    match expr {
-        Expr::If(syn::ExprIf { attrs, .. })
-        | Expr::Match(syn::ExprMatch { attrs, .. })
-        | Expr::ForLoop(syn::ExprForLoop { attrs, .. })
-        | Expr::While(syn::ExprWhile { attrs, .. })
-        | Expr::Loop(syn::ExprLoop { attrs, .. })
-        | Expr::Block(syn::ExprBlock { attrs, .. })
-        | Expr::MethodCall(syn::ExprMethodCall { attrs, .. })
-        | Expr::Macro(syn::ExprMacro { attrs, .. }) => std::mem::take(attrs),
-        _ => Vec::new(),
-    }
-}
-
 impl VisitMut for Rewriter {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         let span = expr.span();
@@ -284,7 +272,7 @@ impl VisitMut for Rewriter {
                         continue;
                     }
                 };
-                let attributes = take_attributes(&mut expr);
+                let attributes = attributes(&mut expr).map(std::mem::take).unwrap_or_default();
                 this.visit_expr_mut(&mut expr);
                 // A block-like statement that has become a parenthesised expression needs one.
                 let semicolon = semicolon.or((index + 1 < count).then(Default::default));

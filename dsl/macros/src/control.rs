@@ -167,6 +167,7 @@ impl Rewriter {
         let (items, state, item) = (self.expr(&looping.expr), self.fresh("items"), self.fresh("item"));
         self.in_loop(&looping.label, |this, scope, looping| {
             let (setup, round) = (this.bind(&mut pattern, false), this.round(&body));
+            let abandon = this.abandon();
             // The `match` keeps the temporaries that the iterator borrows.
             code!(span, api => match #api::IntoIterate::into_iterate(#items) {
                 mut #state => {
@@ -178,6 +179,7 @@ impl Rewriter {
                         #round;
                     }
                     #scope.close();
+                    if #looping.is_dead_end() { #abandon }
                 }
             })
         })
@@ -186,7 +188,7 @@ impl Rewriter {
     fn while_loop(&mut self, looping: &syn::ExprWhile) -> TokenStream {
         let (span, head, syn::ExprWhile { cond, body, label, .. }) = (looping.cond.span(), self.fresh("head"), looping);
         self.in_loop(label, |this, scope, looping| {
-            let holds = this.fresh("holds");
+            let (holds, abandon) = (this.fresh("holds"), this.abandon());
             let round = this.round(&if has_let(cond) {
                 parse_quote_spanned!(span=> if #cond #body else { #head.test(&mut #looping, false); })
             } else {
@@ -199,6 +201,7 @@ impl Rewriter {
                 let #head = #api::While::new();
                 while #head.again(&mut #looping) { #round; }
                 #scope.close();
+                if #looping.is_dead_end() { #abandon }
             })
         })
     }

@@ -1,7 +1,7 @@
 //! The standard macros that assert, panic and print.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, format_ident, quote};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Expr, Lit, LitStr, Macro, Token, parse_quote_spanned};
@@ -15,11 +15,13 @@ use crate::code;
 struct Message {
     template: String,
     arguments: Vec<Expr>,
+    /// Computes the arguments first, where the template takes them twice or in another order than they are written.
+    setup: TokenStream,
 }
 
 impl Message {
     fn text(text: &str) -> Self {
-        Self { template: text.replace('{', "{{").replace('}', "}}"), arguments: Vec::new() }
+        Self { template: text.replace('{', "{{").replace('}', "}}"), ..Self::default() }
     }
 
     /// Reads the arguments of `format!`.
@@ -31,7 +33,9 @@ impl Message {
         };
         let refuse = |message: String| syn::Error::new_spanned(literal, message);
         let (text, mut message, mut next) = (literal.value(), Self::default(), 0..);
-        let (mut rest, mut unused) = (text.as_str(), given.iter().map(Some).collect::<Vec<_>>());
+        let value = |given: &Expr| if let Expr::Assign(named) = given { (*named.right).clone() } else { given.clone() };
+        // For each given argument that the template takes, its position and its place in the message.
+        let (mut rest, mut taken) = (text.as_str(), Vec::new());
         while let Some((before, after)) = rest.split_once('{') {
             message.template.extend([before, "{"]);
             if let Some(after) = after.strip_prefix('{') {
@@ -52,37 +56,48 @@ impl Message {
                 |given: &Expr| matches!(given, Expr::Assign(named) if named.left.to_token_stream().to_string() == name);
             let position =
                 if name.is_empty() { next.next() } else { name.parse().ok().or(given.iter().position(is_named)) };
-            message.arguments.push(match position.map(|position| (given.get(position), position)) {
+            let argument = match position.map(|position| (given.get(position), position)) {
                 None => Expr::Path(LitStr::new(name, literal.span()).parse()?),
                 Some((None, _)) => return Err(refuse("this has more placeholders than arguments".into())),
                 Some((Some(argument), position)) => {
-                    unused[position] = None;
-                    if let Expr::Assign(named) = argument { (*named.right).clone() } else { argument.clone() }
+                    taken.push((position, message.arguments.len()));
+                    value(argument)
                 }
-            });
+            };
+            message.arguments.push(argument);
             message.template.push('}');
             rest = after;
         }
         message.template += rest;
-        match unused.into_iter().flatten().next() {
-            Some(argument) => Err(syn::Error::new_spanned(argument, "this argument is never used")),
-            None => Ok(Some(message)),
+        if let Some(unused) = (0..given.len()).find(|&at| taken.iter().all(|&(position, _)| position != at)) {
+            return Err(syn::Error::new_spanned(&given[unused], "this argument is never used"));
         }
+        if !taken.iter().map(|&(position, _)| position).eq(0..given.len()) {
+            let name = |position: usize| format_ident!("__mosaic_shown{position}");
+            let (names, values) = ((0..given.len()).map(name), given.iter().map(value));
+            message.setup = quote!(#(let #names = &(#values);)*);
+            for (name, at) in taken.into_iter().map(|(position, at)| (name(position), at)) {
+                message.arguments[at] = parse_quote_spanned!(message.arguments[at].span()=> *#name);
+            }
+        }
+        Ok(Some(message))
     }
 
-    fn tokens(&self) -> TokenStream {
-        let Self { template, arguments } = self;
-        quote!(#template, &[#(&(#arguments)),*])
+    /// A call of `function` with `first`, the template and the arguments.
+    fn call(&self, span: Span, function: TokenStream, first: Option<TokenStream>) -> Expr {
+        let (Self { template, arguments, setup }, first) = (self, first.into_iter());
+        parse_quote_spanned!(span=> { #setup #function(#(#first,)* #template, &[#(&(#arguments)),*]) })
     }
 
     /// Fails with this message unless `condition` holds.
     fn check(&self, span: Span, condition: TokenStream) -> Expr {
-        let (check, message) = (code!(span, api => #api::check), self.tokens());
+        let check = |condition| self.call(span, code!(span, api => #api::check), Some(condition));
         if self.arguments.iter().all(|argument| matches!(argument, Expr::Path(_))) {
-            parse_quote_spanned!(span=> #check(#condition, #message))
+            check(condition)
         } else {
             // As in Rust, the arguments are computed only on failure.
-            parse_quote_spanned!(span=> if !(#condition) { #check(false, #message) })
+            let failure = check(quote!(false));
+            parse_quote_spanned!(span=> if !(#condition) #failure)
         }
     }
 }
@@ -133,14 +148,12 @@ impl Rewriter {
             ("print" | "println", message) => {
                 let mut message = Message::parse(message)?.unwrap_or_default();
                 message.template.extend((name == "println").then_some('\n'));
-                let (print, message) = (code!(span, api => #api::print), message.tokens());
-                parse_quote_spanned!(span=> #print(#message))
+                message.call(span, code!(span, api => #api::print), None)
             }
             (_, message) => {
                 let message =
                     Message::parse(message)?.unwrap_or_else(|| Message::text(&format!("reached `{name}!()`")));
-                let (check, message) = (code!(span, api => #api::check), message.tokens());
-                parse_quote_spanned!(span=> #check(false, #message))
+                message.call(span, code!(span, api => #api::check), Some(quote!(false)))
             }
         })
     }

@@ -3,6 +3,7 @@
 //! They keep the user's tokens and spans, and rewrite only what Rust cannot overload, into calls to the builder.
 
 mod analysis;
+mod assignment;
 mod body;
 mod control;
 mod format;

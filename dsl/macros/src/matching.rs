@@ -1,13 +1,13 @@
 //! `match` on numbers, which becomes a chain of `if`s. Any other `match` is settled while tracing.
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
 use syn::{Expr, ExprMatch, Index, Lit, Pat, RangeLimits, parse_quote};
 
-use crate::analysis::{diverges, literal};
-use crate::body::{Rewriter, adapt_literal};
+use crate::analysis::{cfg_among, diverges, literal};
+use crate::body::{Rewriter, adapt_literal, error};
 use crate::code;
 
 /// A pattern as the user could have written it with `if` and `let`.
@@ -73,6 +73,37 @@ fn lower(pattern: &Pat, subject: &TokenStream) -> Option<Lowered> {
     }
 }
 
+/// The patterns that `pattern` tests the whole of its subject with.
+fn tests(pattern: &Pat) -> Vec<&Pat> {
+    match pattern {
+        Pat::Wild(_) => Vec::new(),
+        Pat::Paren(paren) => tests(&paren.pat),
+        Pat::Or(choices) => choices.cases.iter().flat_map(tests).collect(),
+        Pat::Ident(name) if !is_constant(&name.ident) => {
+            name.subpat.iter().flat_map(|(_, inner)| tests(inner)).collect()
+        }
+        _ => vec![pattern],
+    }
+}
+
+/// An expression with plain numbers where `subject` has `Val`s, and with only the parts that the patterns test.
+fn plain_twin(patterns: &[&Pat], subject: &TokenStream, span: Span) -> TokenStream {
+    let tests: Vec<&Pat> = patterns.iter().flat_map(|pattern| tests(pattern)).collect();
+    let tuples: Vec<_> =
+        tests.iter().filter_map(|test| if let Pat::Tuple(it) = test { Some(&it.elems) } else { None }).collect();
+    let field = |at: usize| {
+        let (index, patterns) = (Index::from(at), tuples.iter().filter_map(|fields| fields.get(at)));
+        plain_twin(&patterns.collect::<Vec<_>>(), &quote!(#subject.#index), span)
+    };
+    match tuples.first() {
+        None if !tests.is_empty() => code!(span, api => #api::Scrutinee::plain(&#subject)),
+        first => {
+            let fields = (0..first.map_or(0, |fields| fields.len())).map(field);
+            quote_spanned!(span=> (#(#fields,)*))
+        }
+    }
+}
+
 impl Rewriter {
     /// Rust's own `match`, where an arm that is a literal takes its type from the others, which may give a `Val`.
     pub fn match_settled(&mut self, choice: &ExprMatch) -> TokenStream {
@@ -91,6 +122,12 @@ impl Rewriter {
         if choice.arms.len() < 2 {
             return None;
         }
+        if let Some(cfg) = choice.arms.iter().find_map(|arm| cfg_among(&arm.attrs)) {
+            return Some(error(
+                cfg,
+                "a `match` on numbers cannot have `#[cfg]` on an arm; guard it with `if cfg!(..)`",
+            ));
+        }
         // rustc checks that the arms cover everything, so the last needs no test.
         let mut chain: Option<Expr> = None;
         for (arm, Lowered { test, bindings }) in choice.arms.iter().zip(lowered).rev() {
@@ -105,11 +142,11 @@ impl Rewriter {
             let (pattern, guard) = (&arm.pat, arm.guard.as_ref().map(|_| quote!(if false)));
             quote!(#[allow(unused_variables)] #pattern #guard => {})
         });
-        let (value, chain, plain) =
-            (self.expr(&choice.expr), self.expr(&chain?), self.fresh_at("plain", choice.expr.span()));
-        Some(code!(choice.expr.span(), api => {
+        let (span, value, chain) = (choice.expr.span(), self.expr(&choice.expr), self.expr(&chain?));
+        let plain = plain_twin(&choice.arms.iter().map(|arm| &arm.pat).collect::<Vec<_>>(), &quote!(#subject), span);
+        Some(quote_spanned!(span=> {
             let #subject = #value;
-            if let ::core::option::Option::Some(#plain) = #api::Scrutinee::plain(&#subject) {
+            if false {
                 match #plain { #(#patterns)* }
             }
             #chain

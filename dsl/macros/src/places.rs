@@ -1,12 +1,12 @@
-//! Variables, indexing and assignment.
+//! Variables and indexing.
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{BinOp, Expr, ExprBinary, ExprMethodCall, UnOp};
+use syn::{Expr, ExprMethodCall, UnOp};
 
+use crate::analysis::bare;
 use crate::body::{Binding, Rewriter, traced};
-use crate::code;
 
 /// Methods whose result borrows from the receiver, which must then outlive the call.
 const LENDING_METHODS: [&str; 8] =
@@ -14,7 +14,7 @@ const LENDING_METHODS: [&str; 8] =
 
 /// How a place is reached.
 #[derive(Clone, Copy, PartialEq)]
-enum Use {
+pub enum Use {
     /// As a method's receiver, which may or may not be changed.
     Receiver,
     /// By an assignment.
@@ -25,10 +25,10 @@ enum Use {
 
 impl Rewriter {
     /// The `Var` that `expr` is.
-    fn variable(&self, expr: &Expr) -> Option<Ident> {
-        let (expr, is_dereferenced) = match expr {
-            Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => (&*unary.expr, true),
-            _ => (expr, false),
+    pub fn variable(&self, expr: &Expr) -> Option<Ident> {
+        let (expr, is_dereferenced) = match bare(expr) {
+            Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => (bare(&unary.expr), true),
+            expr => (expr, false),
         };
         match (self.binding(expr)?.1, expr) {
             (Binding::Var, _) if is_dereferenced => None,
@@ -38,17 +38,16 @@ impl Rewriter {
     }
 
     /// The local that a place is a part of.
-    fn root(&self, place: &Expr) -> Option<(Ident, Binding)> {
-        match place {
+    pub fn root(&self, place: &Expr) -> Option<(Ident, Binding)> {
+        match bare(place) {
             Expr::Field(field) => self.root(&field.base),
             Expr::Index(index) => self.root(&index.expr),
-            Expr::Paren(paren) => self.root(&paren.expr),
             Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => self.root(&unary.expr),
             _ => self.binding(place),
         }
     }
 
-    fn index(&mut self, index: &Expr) -> TokenStream {
+    pub fn index(&mut self, index: &Expr) -> TokenStream {
         match index {
             // The elements of an array have one type.
             Expr::Array(array) => {
@@ -60,18 +59,17 @@ impl Rewriter {
         }
     }
 
-    fn place(&mut self, place: &Expr, usage: Use) -> TokenStream {
+    pub fn place(&mut self, place: &Expr, usage: Use) -> TokenStream {
         let span = place.span();
         if let Some(name) = self.variable(place) {
             let method = Ident::new(if usage == Use::Borrowed { "edit" } else { "__lend" }, span);
             return quote_spanned!(span=> (*#name.#method()));
         }
-        match place {
+        match bare(place) {
             Expr::Field(field) => {
                 let (base, member) = (self.place(&field.base, usage), &field.member);
                 quote_spanned!(span=> #base.#member)
             }
-            Expr::Paren(paren) => self.place(&paren.expr, usage),
             Expr::Index(index) => {
                 let method = Ident::new(if usage == Use::Receiver { "__receiver" } else { "__at_mut" }, span);
                 let (base, index) = (self.place(&index.expr, usage), self.index(&index.index));
@@ -139,69 +137,4 @@ impl Rewriter {
             quote!({ let #result = #call; #result })
         })
     }
-
-    pub fn compound_assignment(&mut self, binary: &ExprBinary) -> Option<TokenStream> {
-        let text = binary.op.to_token_stream().to_string();
-        let operator: BinOp = syn::parse2(respanned(text.strip_suffix('=')?.parse().ok()?, binary.op.span())).ok()?;
-        Some(self.assignment(&binary.left, Some(operator), &binary.right))
-    }
-
-    /// The value is computed before the place, as in Rust.
-    fn assignment(&mut self, place: &Expr, operator: Option<BinOp>, value: &Expr) -> TokenStream {
-        let name = self.fresh_at("value", value.span());
-        let (value, store) = (self.expr(value), self.store(place, operator, &name));
-        quote!({ let #name = #value; #store; })
-    }
-
-    fn store(&mut self, place: &Expr, operator: Option<BinOp>, value: &Ident) -> TokenStream {
-        let (span, old) = (place.span(), self.fresh("old"));
-        if let Some(name) = self.variable(place) {
-            let current = operator.map(|operator| quote_spanned!(span=> #name.get() #operator));
-            return quote_spanned!(span=> #name.set(#current #value));
-        }
-        match (place, self.root(place)) {
-            (Expr::Infer(_), _) => quote!(let _ = #value),
-            (Expr::Tuple(tuple), _) => {
-                let parts: Vec<Ident> = tuple.elems.iter().map(|_| self.fresh("part")).collect();
-                let stores: Vec<_> =
-                    tuple.elems.iter().zip(&parts).map(|(to, part)| self.store(to, None, part)).collect();
-                quote_spanned!(span=> let (#(#parts,)*) = #value #(; #stores)*)
-            }
-            (_, Some((name, Binding::Comptime(birthplace)))) => {
-                let (name, new) = (name.to_string(), operator.map(|operator| quote!(#place #operator)));
-                quote_spanned!(span=> #birthplace.check_assignment(#name); #place = #new #value)
-            }
-            // rustc refuses this, unless it is the one assignment to a `let` that had no value.
-            (Expr::Path(path), _) if !path.path.is_ident("self") => {
-                let current = operator.map(|operator| quote!(#place #operator));
-                quote_spanned!(span=> #place = #current #value)
-            }
-            (Expr::Index(element), _) => {
-                let (index, at) = (self.index(&element.index), self.fresh("index"));
-                let base = self.place(&element.expr, Use::Assigned);
-                let new = traced(value.span(), value);
-                match operator {
-                    None => quote_spanned!(span=> let #at = #index; #base.__put(#at, #new)),
-                    Some(operator) => {
-                        quote_spanned!(span=> let #at = #index; #base.__update(#at, |#old| #old #operator #value))
-                    }
-                }
-            }
-            _ => {
-                let place = self.place(place, Use::Assigned);
-                match operator {
-                    None => code!(span, api => #api::assign(&mut #place, #value)),
-                    Some(operator) => code!(span, api => #api::update(&mut #place, |#old| #old #operator #value)),
-                }
-            }
-        }
-    }
-}
-
-fn respanned(tokens: TokenStream, span: proc_macro2::Span) -> TokenStream {
-    let respan = |mut token: proc_macro2::TokenTree| {
-        token.set_span(span);
-        token
-    };
-    tokens.into_iter().map(respan).collect()
 }

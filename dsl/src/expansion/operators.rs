@@ -179,29 +179,24 @@ pub fn range_inclusive<A: Unify<B, Both: Bound>, B>(start: A, end: B) -> <A::Bot
 }
 
 /// What a `match` looks at. Matching on its plain twin lets rustc check the patterns' types and that they cover all.
-#[diagnostic::on_unimplemented(message = "cannot match `{Self}` against numbers in a kernel")]
+#[diagnostic::on_unimplemented(
+    message = "cannot match `{Self}` against numbers and constants in a kernel",
+    note = "a name in capitals counts as a constant, and is compared with `==`"
+)]
 pub trait Scrutinee {
     type Plain;
 
-    fn plain(&self) -> Option<Self::Plain> {
-        None
+    /// Only its type is wanted: the call stands under `if false`.
+    fn plain(&self) -> Self::Plain {
+        super::reached(None)
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Scalar> Scrutinee for T {
+impl<T: PartialEq> Scrutinee for T {
     type Plain = T;
 }
 
 impl<T: Scalar> Scrutinee for Val<T> {
     type Plain = T;
 }
-
-macro_rules! tuple {
-    ($($T:ident $_U:ident $_index:tt)*) => {
-        impl<$($T: Scrutinee),*> Scrutinee for ($($T,)*) {
-            type Plain = ($($T::Plain,)*);
-        }
-    };
-}
-crate::__for_each_tuple!(tuple);

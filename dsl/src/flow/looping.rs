@@ -21,6 +21,7 @@ pub struct Loop {
     start: (usize, usize),
     checkpoint: Checkpoint,
     first_body: Option<Region>,
+    is_dead_end: bool,
 }
 
 impl Loop {
@@ -28,7 +29,12 @@ impl Loop {
     #[expect(clippy::new_without_default)]
     pub fn new() -> Self {
         let (scope, checkpoint) = with(|trace| (trace.scopes.len().saturating_sub(1), trace.checkpoint()));
-        Self { scope, rounds: 0, round: None, start: (0, 0), checkpoint, first_body: None }
+        Self { scope, rounds: 0, round: None, start: (0, 0), checkpoint, first_body: None, is_dead_end: false }
+    }
+
+    /// Whether, now that it has been unrolled, every thread has jumped past what follows it.
+    pub fn is_dead_end(&self) -> bool {
+        self.is_dead_end
     }
 
     /// `continue`
@@ -60,6 +66,7 @@ impl Loop {
         let goes_on = with(|trace| {
             let Some(&scope) = trace.scopes.get(self.scope) else { return false };
             if scope.jumped_from == Some(self.start.0) {
+                self.is_dead_end = !scope.is_target;
                 return false;
             }
             // One guard for each round, side by side, so that they do not nest ever deeper.

@@ -63,7 +63,13 @@ impl<T: Traced> Scope<T> {
         with(|trace| {
             let (index, outer_jumps) = (trace.scopes.len(), trace.jumps());
             let exited = trace.slot_in(trace.region(), DType::Bool.into());
-            trace.scopes.push(ScopeInfo { exited, depth: trace.open.len(), jumps: 0, jumped_from: None });
+            trace.scopes.push(ScopeInfo {
+                exited,
+                depth: trace.open.len(),
+                jumps: 0,
+                jumped_from: None,
+                is_target: false,
+            });
             Self { index, outer_jumps, join: Join::new(trace), result: None }
         })
     }
@@ -99,8 +105,8 @@ impl<T: Traced> Scope<T> {
     }
 }
 
-/// Where a trace-time variable was declared.
-#[derive(Clone, Copy)]
+/// Where a variable was declared.
+#[derive(Clone, Copy, Debug)]
 pub struct Birthplace {
     depth: usize,
     scopes: usize,
@@ -112,12 +118,22 @@ impl Birthplace {
         with(|trace| Self { depth: trace.open.len(), scopes: trace.scopes.len() })
     }
 
-    /// Fails unless every thread that can still read the variable gets here exactly once.
+    /// The same variable, as if it were declared in the current region.
+    pub(crate) fn moved_here(self) -> Self {
+        Self { depth: Self::here().depth, ..self }
+    }
+
+    /// Whether every thread that has passed it, and can still read the variable, gets here exactly once.
+    pub(crate) fn leads_here(self, trace: &Trace) -> bool {
+        let mut since = trace.open.iter().skip(self.depth);
+        since.all(|(_, guard)| guard.as_ref().is_some_and(|guard| guard.scope < self.scopes))
+    }
+
+    /// Fails unless a trace-time variable can change here.
     #[track_caller]
     pub fn check_assignment(self, name: &str) {
         with(|trace| {
-            let mut since = trace.open.iter().skip(self.depth);
-            if !since.all(|(_, guard)| guard.as_ref().is_some_and(|guard| guard.scope < self.scopes)) {
+            if !self.leads_here(trace) {
                 trace.fail(format!(
                     "`{name}` is settled while tracing, so it cannot change under a run-time condition or loop; \
                      make it a plain `let mut` with an initial value"

@@ -115,6 +115,8 @@ pub(crate) struct ScopeInfo {
     pub jumps: usize,
     /// The region of the latest.
     pub jumped_from: Option<usize>,
+    /// Whether any has been to its own end.
+    pub is_target: bool,
 }
 
 /// The sizes of a trace's tables, to go back to.
@@ -309,6 +311,10 @@ impl Trace {
     pub fn open_region(&mut self) -> usize {
         if self.open.len() > MAX_DEPTH {
             self.fail(format!("run-time branches, loops and early exits nest more than {MAX_DEPTH} deep"));
+            // A helper that recurses on a run-time value would go on until the stack overflows.
+            if cfg!(panic = "unwind") && !std::thread::panicking() {
+                panic::resume_unwind(Box::new(()));
+            }
         }
         self.open.push((Region { id: self.regions, ..Region::default() }, None));
         self.regions += 1;
@@ -353,6 +359,7 @@ impl Trace {
             self.set(self.scopes[index].exited, taken);
             self.scopes[index].jumps += 1;
             self.scopes[index].jumped_from = Some(self.region());
+            self.scopes[index].is_target |= index == target;
         }
     }
 

@@ -31,4 +31,24 @@ fn unknown_label() {
     }
 }
 
+#[kernel]
+fn binds_a_copy(mut n: u32) {
+    let ref mut _place = n;
+}
+
+#[kernel]
+fn assigns_to_a_result(n: u32) {
+    n.abs() = 1;
+    (n, n) += (1, 1);
+}
+
+#[kernel]
+fn configured_arm(n: u32) {
+    match n {
+        #[cfg(any())]
+        0 => {}
+        _ => {}
+    }
+}
+
 fn main() {}

@@ -55,7 +55,7 @@ const MESSAGES: [&str; 13] = [
 
 #[test]
 fn each_names_its_values_and_its_line() {
-    let Some((stream, kernel)) = load(fails) else { return };
+    let (stream, kernel) = load(fails);
     let (mut x, matrix) = (stream.zeros([6]).unwrap(), stream.zeros([2, 3]).unwrap());
     let mut run = |case: u32| {
         kernel.launch(&stream, Grid::new(1, 1), (case, 0, &mut x, &matrix)).and_then(|()| stream.download(&x))
@@ -77,7 +77,7 @@ fn a_failed_thread_writes_nothing_more() {
         block::sync();
         y[thread::index()] = next + 1;
     }
-    let Some((stream, kernel)) = load(shift) else { return };
+    let (stream, kernel) = load(shift);
     let (x, mut y) = (stream.upload(&[7u32; 64]).unwrap(), stream.zeros([64]).unwrap());
     let error = kernel.launch(&stream, Grid::new(1, 64), (&x, &mut y)).and_then(|()| stream.synchronize()).unwrap_err();
     assert!(error.to_string().contains("thread [63, 0, 0]"), "{error}");

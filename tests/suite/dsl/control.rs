@@ -142,6 +142,51 @@ same_as_rust! {
         for item in table[0].iter() { x += *item; }
         x + 3 * y + table[b.abs() as usize % 2][2] * 5 + pair.0 * 7 + pair.1[1] + [7, 8][(a > b) as usize]
     }
+    fn assignments_take_their_value_apart(a: i32, b: i32) -> i32 {
+        let (mut x, mut y, mut z) = (a, b, [1, 2]);
+        [x, y] = [y, x + 1];
+        if a > b { ((x, [_, z[0]])) = (y * 2, [0, x]); }
+        (y, ..) = (y - x, 5, 6);
+        [.., (z[1])] = [a, b, x];
+        x + 10 * y + 100 * z[0] + 1000 * z[1]
+    }
+    fn indices_are_computed_from_left_to_right(a: i32, b: i32) -> i32 {
+        let (mut table, mut n) = ([[0; 3]; 3], (a > b) as usize);
+        table[{ n += 1; n }][{ n -= 1; n }] = a;
+        table[table[0][0] as usize][{ n += 1; n }] += b;
+        table[1][0] + 10 * table[2][1] + 100 * table[0][1] + 1000 * table[0][2]
+    }
+    fn a_borrow_may_outlast_a_jump_that_leaves_its_variable(a: i32, b: i32) -> i32 {
+        let mut sum = 0;
+        for i in 0..a {
+            let mut term = i;
+            { let total = &mut sum; *total += 1; }
+            let place = &mut term;
+            *place += b;
+            if *place > 7 { break; }
+            sum += *place;
+        }
+        sum
+    }
+    fn statements_that_are_configured_out(a: i32, b: i32) -> i32 {
+        let mut n = a;
+        if a > b {
+            #[cfg(any())] return 0;
+            #[cfg(any())] panic!();
+            n += 1;
+        }
+        n
+    }
+    fn settled_jumps_out_of_inner_loops(a: i32, b: i32) -> i32 {
+        let (items, mut sum) = ([a, b], 0);
+        'items: for i in 0..4 {
+            for j in 0..3 { if i + j > 3 { continue 'items; } }
+            for j in 0..3 { if a == j { break; } if i == 1 { continue 'items; } }
+            sum += items[i];
+        }
+        for i in 0..9 { if i == 1 { return sum; } }
+        items[items.len()]
+    }
     fn closures(a: i32, b: i32) -> i32 {
         let mut total = 0;
         let mut add = |n: i32| { if n < 0 { return; } total += n; };
@@ -244,4 +289,66 @@ fn structs_helpers_and_comptime_values() {
         all().max().unwrap() - all().min().unwrap() + rounds / 2 * 10 + counts + b.pow(3)
     };
     compare(small(), host, traced);
+}
+
+#[test]
+fn settled_state_follows_settled_jumps() {
+    #[device]
+    fn traced(a: i32, b: i32) -> i32 {
+        #[comptime]
+        let (mut primes, mut count) = (Vec::new(), 0);
+        'numbers: for n in 2..10 {
+            #[comptime]
+            let mut divisor = 2;
+            while divisor < n {
+                if n % divisor == 0 {
+                    continue 'numbers;
+                }
+                divisor += 1;
+            }
+            primes.push(n);
+            count += 1;
+        }
+        a * primes.iter().product::<i32>() + b * count
+    }
+    compare(small(), |a, b| a * 2 * 3 * 5 * 7 + b * 4, traced);
+}
+
+#[test]
+fn structs_and_the_places_of_a_macro_are_assigned() {
+    #[device]
+    #[derive(Clone, Copy)]
+    struct Pair(i32, i32);
+
+    macro_rules! assigning {
+        ($x:ident, $y:ident, $first:expr, $both:expr) => {
+            #[device]
+            fn traced(a: i32, b: i32) -> i32 {
+                let (mut $x, mut $y) = (val(0), val(0));
+                Extremes { most: $x, .. } = Extremes::of(a);
+                Pair(_, $y) = Pair(a, b);
+                $first += 1;
+                $both = ($y, $x);
+                $x * 100 + $y
+            }
+        };
+    }
+    assigning!(x, y, x, (x, y));
+    compare(small(), |a, b| b * 100 + a + 1, traced);
+}
+
+#[test]
+fn a_match_may_look_at_settled_values_with_names_in_capitals() {
+    struct Opaque(i32);
+
+    #[device]
+    fn traced(a: i32, b: i32) -> i32 {
+        let width = match (mosaic::DType::BF16, a > b, &Opaque(5)) {
+            (mosaic::DType::F16 | mosaic::DType::BF16, true, _) => 2,
+            (mosaic::DType::F32, _, _) => 4,
+            (_, _, other) => other.0,
+        };
+        a * width
+    }
+    compare(small(), |a, b| if a > b { a * 2 } else { a * 5 }, traced);
 }

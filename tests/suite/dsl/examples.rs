@@ -19,7 +19,7 @@ fn ramp(n: usize) -> Vec<f32> {
 
 #[test]
 fn saxpy_takes_any_stride() {
-    let Some((stream, kernel)) = load(saxpy::saxpy) else { return };
+    let (stream, kernel) = load(saxpy::saxpy);
     let (x, mut y) = (stream.upload(&ramp(300)).unwrap(), stream.upload(&ramp(600)).unwrap());
     let views = (2.0, x.view().reverse(0).unwrap(), y.view_mut().step_by(0, 2).unwrap());
     kernel.launch(&stream, Grid::covering(300, 128), views).unwrap();
@@ -33,7 +33,7 @@ fn vector_saxpy_handles_every_tail() {
     let count = |op: &str| text.lines().filter(|line| line.contains(op) && line.contains(".v")).count();
     assert_eq!((count("ld.global"), count("st.global") > 0), (2, true), "{text}");
 
-    let Some((stream, kernel)) = load(saxpy::saxpy_vectors) else { return };
+    let (stream, kernel) = load(saxpy::saxpy_vectors);
     for n in [0usize, 1, 3, 4, 5, 1022, 1024] {
         let (x, mut y) = (stream.upload(&ramp(n)).unwrap(), stream.upload(&ramp(n)).unwrap());
         kernel.launch(&stream, Grid::covering(n.div_ceil(saxpy::WIDTH), 64), (2.0, &x, &mut y)).unwrap();
@@ -44,7 +44,7 @@ fn vector_saxpy_handles_every_tail() {
 #[test]
 fn reduction_sums() {
     for threads in [32, 256] {
-        let Some((stream, kernel)) = load(reduction::sum::<f32>(threads)) else { continue };
+        let (stream, kernel) = load(reduction::sum::<f32>(threads));
         let (x, mut total) = (stream.upload(&ramp(3001)).unwrap(), stream.zeros([1]).unwrap());
         kernel.launch(&stream, Grid::new(3, threads), (&x, &mut total)).unwrap();
         assert_eq!(stream.download(&total).unwrap(), [3001.0 * 1500.0]);
@@ -54,7 +54,7 @@ fn reduction_sums() {
 
 #[test]
 fn transpose_handles_ragged_tiles() {
-    let Some((stream, kernel)) = load(transpose::transpose::<f32>) else { return };
+    let (stream, kernel) = load(transpose::transpose::<f32>);
     let from = stream.upload(&ramp(45 * 70)).unwrap().reshape([45, 70]).unwrap();
     let mut to = stream.zeros([70, 45]).unwrap();
     kernel.launch(&stream, Grid::new([3, 2], [transpose::TILE, transpose::ROWS]), (&from, &mut to)).unwrap();
@@ -66,7 +66,7 @@ fn transpose_handles_ragged_tiles() {
 
 #[test]
 fn histogram_counts() {
-    let Some((stream, kernel)) = load(histogram::histogram) else { return };
+    let (stream, kernel) = load(histogram::histogram);
     let data: Vec<u8> = (0..5000u32).map(|i| (i * i / 3) as u8).collect();
     let (bytes, mut counts) = (stream.upload(&data).unwrap(), stream.zeros([histogram::BINS]).unwrap());
     kernel.launch(&stream, Grid::new(3, histogram::BINS), (&bytes, &mut counts)).unwrap();

@@ -20,7 +20,7 @@ fn strides_of_any_rank() {
         }
         to[at] += from[at] + scalar[()];
     }
-    let Some((stream, kernel)) = load(add::<3>) else { return };
+    let (stream, kernel) = load(add::<3>);
     let from = stream.upload(&[0, 1, 2, 3, 4, 5]).unwrap().reshape([3, 1, 2]).unwrap();
     let scalar = stream.upload(&[10]).unwrap().reshape([]).unwrap();
     let mut to = stream.zeros([2, 2, 3]).unwrap();
@@ -35,7 +35,7 @@ fn offsets_past_two_to_the_31() {
     fn read(far: &Tensor<u8, 2>, row: usize, out: &mut Tensor<u8, 1>) {
         out[0] = far[(row, 1)];
     }
-    let Some((stream, kernel)) = load(read) else { return };
+    let (stream, kernel) = load(read);
     // The view reaches far below `near`, so `out` must lie above it.
     let mut buffers = [(); 2].map(|()| stream.upload(&[5u8, 6]).unwrap());
     buffers.sort_by_key(|buffer| buffer.address());
@@ -63,7 +63,7 @@ fn reverse_vectors(from: &Tensor<f16, 2, Aligned>, to: &mut Tensor<f16, 2, Align
 #[test]
 fn vectors_in_global_and_shared_memory() {
     assert!(ptx(reverse_vectors).contains("ld.shared.v"));
-    let Some((stream, kernel)) = load(reverse_vectors) else { return };
+    let (stream, kernel) = load(reverse_vectors);
     let numbers: Vec<f16> = (0..16u8).map(f16::from).collect();
     let (from, mut to) = (stream.upload(&numbers).unwrap().reshape([2, 8]).unwrap(), stream.zeros([2, 8]).unwrap());
     kernel.launch(&stream, Grid::new(1, 2), (&from, &mut to)).unwrap();
@@ -72,7 +72,7 @@ fn vectors_in_global_and_shared_memory() {
 
 #[test]
 fn a_launch_refuses_misaligned_and_overlapping_views() {
-    let Some((stream, kernel)) = load(reverse_vectors) else { return };
+    let (stream, kernel) = load(reverse_vectors);
     let (wide, odd) = (stream.zeros::<f16, 2>([2, 16]).unwrap(), stream.zeros::<f16, 2>([2, 9]).unwrap());
     let mut to = stream.zeros([2, 8]).unwrap();
     // SAFETY: the launch that gets it is refused.
@@ -101,7 +101,7 @@ fn grouped_parameters_and_unchecked_access() {
     // SAFETY: the one launch has no empty tensor.
     let definition = unsafe { mix() };
     assert!(!definition.mlir().unwrap().contains("mosaic.assert"));
-    let Some((stream, kernel)) = load(definition) else { return };
+    let (stream, kernel) = load(definition);
     let [a, b, mut out] = [3i64, 4, 0].map(|value| stream.upload(&[value]).unwrap());
     kernel.launch(&stream, Grid::new(1, 1), ((true, -2), [&a, &b], &mut out)).unwrap();
     assert_eq!(stream.download(&out).unwrap(), [14]);
@@ -109,7 +109,11 @@ fn grouped_parameters_and_unchecked_access() {
 
 #[test]
 fn a_typed_launch_allocates_nothing() {
-    let Some((stream, kernel)) = load(reverse_vectors) else { return };
+    // A launch does allocate while any thread of the process profiles.
+    if crate::support::ran_in_a_process_of_its_own() {
+        return;
+    }
+    let (stream, kernel) = load(reverse_vectors);
     let (from, mut to) = (stream.zeros([2, 8]).unwrap(), stream.zeros([2, 8]).unwrap());
     // The simulator allocates to run a block, so there the launch has none.
     let grid = Grid::new(usize::from(stream.cuda_stream().is_some()), 2);

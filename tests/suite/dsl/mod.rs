@@ -16,11 +16,11 @@ use mosaic::prelude::*;
 use crate::support;
 
 /// Loads a kernel on the device under test.
-fn load<K: IntoKernelDef>(kernel: K) -> Option<(Stream, mosaic::Kernel<K::Signature>)> {
+fn load<K: IntoKernelDef>(kernel: K) -> (Stream, mosaic::Kernel<K::Signature>) {
     let kernel = kernel.into_kernel_def();
     let stream = support::stream();
     let loaded = Engine::new(stream.device()).load(kernel).unwrap_or_else(|error| panic!("{error}"));
-    Some((stream, loaded))
+    (stream, loaded)
 }
 
 fn ptx(kernel: impl IntoKernelDef) -> String {
@@ -51,7 +51,7 @@ fn compare<A: Number, B: Number, R: Number>(
         let at = (block::index(), thread::index());
         out.store(at, device(a.load(at.0), b.load(at.1)));
     });
-    let Some((stream, kernel)) = load(kernel) else { return };
+    let (stream, kernel) = load(kernel);
     let (a, b) = (stream.upload(&firsts).unwrap(), stream.upload(&seconds).unwrap());
     let mut out = stream.zeros([a.len(), b.len()]).unwrap();
     kernel.launch(&stream, Grid::new(a.len(), b.len()), (&a, &b, &mut out)).unwrap();

@@ -17,7 +17,7 @@ fn coordinates_in_three_dimensions() {
         out[[z, y, x, 0]] = width + 100 * height + 10_000 * depth + 1_000_000 * grid::blocks();
         out[(z, y, x, 1)] = warp::index() * warp::SIZE + warp::lane();
     }
-    let Some((stream, kernel)) = load(locate) else { return };
+    let (stream, kernel) = load(locate);
     let mut out = stream.zeros([6, 4, 16, 2]).unwrap();
     kernel.launch(&stream, Grid::new([2, 1, 2], [8, 4, 3]), (&mut out,)).unwrap();
     let expected = (0..6 * 4 * 16).flat_map(|i| [2_060_416, i % 8 + i / 16 % 12 * 8]);
@@ -86,7 +86,7 @@ fn atomics() {
         floats.atomic_add(0, 0.5);
         floats.atomic_max(1, i as f32);
     }
-    let Some((stream, kernel)) = load(contend) else { return };
+    let (stream, kernel) = load(contend);
     let mut ints = stream.upload(&[0, -500, 0, 0, 255, 0, 0, 0, 0]).unwrap();
     let (mut floats, mut tickets) = (stream.zeros([2]).unwrap(), stream.zeros([128]).unwrap());
     kernel.launch(&stream, Grid::new(2, 64), (&mut ints, &mut floats, &mut tickets)).unwrap();
@@ -114,7 +114,7 @@ fn a_kernel_that_starts_early_sees_the_results_of_the_one_before() {
         grid::wait_for_previous();
         y[thread::global_index()] = x[x.len() - 1 - thread::global_index()] + 1;
     }
-    let Some((stream, kernel)) = load(reversed) else { return };
+    let (stream, kernel) = load(reversed);
     let [mut x, mut y] = [(); 2].map(|()| stream.upload(&Vec::from_iter(0..1024u32)).unwrap());
     for _ in 0..20 {
         kernel.launch(&stream, Grid::new(8, 128).programmatic(), (&x, &mut y)).unwrap();

@@ -84,7 +84,7 @@ fn the_scheduler_gives_out_each_tile_once() {
         }
     }
     for blocks in [1, 2] {
-        let Some((stream, kernel)) = load(visit(blocks)) else { return };
+        let (stream, kernel) = load(visit(blocks));
         for (matrix, clusters) in [([41usize, 50usize], 3), ([1, 1], 4), ([16, 64], 1), ([0, 9], 2), ([9, 0], 2)] {
             let counts = [matrix[0].div_ceil(4).next_multiple_of(blocks), matrix[1].div_ceil(8)];
             let (mut visits, mut rounds) = (stream.zeros(counts).unwrap(), stream.zeros([clusters * blocks]).unwrap());
@@ -106,7 +106,7 @@ fn the_scheduler_covers_layers_with_square_clusters() {
             visits.atomic_add([tiles.layer(round) as usize, row, column], 1);
         }
     }
-    let Some((stream, kernel)) = load(visit) else { return };
+    let (stream, kernel) = load(visit);
     let mut visits = stream.zeros([3, 6, 4]).unwrap();
     kernel.launch(&stream, Grid::new([10, 2], 1), (&mut visits,)).unwrap();
     assert_eq!(stream.download(&visits).unwrap(), [1; 72]);
