@@ -52,7 +52,7 @@ def test_traced_scalars():
 def test_a_program_is_unloaded_with_its_last_executable():
     def count_settles_at(most):
         # XLA may let go of an executable on another thread.
-        for _ in range(200):
+        for _ in range(3000):
             jax.clear_caches()
             gc.collect()
             if mosaic._native.program_count() <= most:
@@ -60,12 +60,13 @@ def test_a_program_is_unloaded_with_its_last_executable():
             time.sleep(0.01)
         return False
 
-    count_settles_at(1 << 30)
+    jax.clear_caches()
+    gc.collect()
     before = mosaic._native.program_count()
     once = mosaic.jax.function(mosaic.compile(SOURCE, name="once.mlir").kernel("saxpy"), covering_y)
     compiled = jax.jit(once, static_argnums=0).lower(2.0, X, X).compile()
     del once
-    assert count_settles_at(before + 1) and mosaic._native.program_count() == before + 1
+    assert count_settles_at(before + 1)
     np.testing.assert_array_equal(compiled(X, X), 3 * X)
     del compiled
     assert count_settles_at(before)

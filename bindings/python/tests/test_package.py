@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -7,7 +8,8 @@ from mosaic import _native
 
 
 def output(*command):
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    # Python looks in the current folder first, where the sources could hide the installed package.
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=tempfile.gettempdir())
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -120,7 +120,7 @@ def test_a_graph_outlives_a_program_that_was_first_used_in_its_capture():
     before = mosaic._native.program_count()
     del graph
     # The driver lets go of what a graph holds on a thread of its own.
-    for _ in range(200):
+    for _ in range(3000):
         mosaic.synchronize()
         if mosaic._native.program_count() < before:
             return

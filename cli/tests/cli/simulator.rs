@@ -64,7 +64,8 @@ fn slow_accesses_are_reported_by_line_on_request() {
 
 #[test]
 fn a_finding_ends_the_program_with_status_one() {
-    let mut command = Scratch::new().command("run --device sim --seed 9");
+    let scratch = Scratch::new();
+    let mut command = scratch.command("run --device sim --seed 9");
     let race = command.current_dir(case("fail")).arg("read_before_sync.mlir");
     Ran::from(race).fails(1, &["data race", "read_before_sync.mlir:16:", "read_before_sync.mlir:18:"]);
 }

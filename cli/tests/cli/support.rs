@@ -48,7 +48,10 @@ impl Scratch {
     pub fn program(&self, path: impl AsRef<Path>) -> Command {
         let mut command = Command::new(path.as_ref());
         command.current_dir(self.0.path());
-        command.env("MOSAIC_CACHE_DIR", self.path("cache")).env_remove("MOSAIC_CACHE_BYTES");
+        command
+            .env("MOSAIC_CACHE_DIR", self.path("cache"))
+            .env_remove("MOSAIC_CACHE_BYTES")
+            .env_remove("MOSAIC_SIM_SEED");
         // `auto` would say on standard error that it falls back.
         if std::env::var_os("MOSAIC_DEVICE").is_none() && mosaic::runtime::DeviceInfo::cuda(0).is_err() {
             command.env("MOSAIC_DEVICE", "sim");

@@ -107,19 +107,21 @@ fn launch_error(fake: &Fake, status: Status) -> Error {
 }
 
 #[test]
-fn each_call_fails_in_each_program() {
+fn each_call_fails_in_each_program_that_does_not_check_its_results() {
     with_driver(&[], |fake| {
-        for file in mlir_files("cases/run") {
-            let (source, mut output) = (read_source(&file), io::sink());
+        let (files, mut skipped) = (mlir_files("cases/run"), Vec::new());
+        for file in &files {
+            let (source, mut output) = (read_source(file), io::sink());
             let artifact = compile(&source);
             // A program may check what its kernels have computed, and the fake's compute nothing.
             let outcome = run_main(fake, &artifact, &mut output);
             if outcome.is_err_and(|error| error.status() == Status::CHECK_FAILED) {
-                println!("skipped, it checks its own results: {}", source.name());
+                skipped.push(source.name().to_owned());
                 continue;
             }
             fake.fail_each_call(source.name(), &|| run_main(fake, &artifact, &mut io::sink()));
         }
+        assert!(skipped.len() <= files.len() / 4, "too many check their own results: {skipped:?}");
     });
 }
 

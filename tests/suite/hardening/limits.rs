@@ -62,7 +62,7 @@ fn size_and_nesting() {
 fn nesting_in_bytecode() {
     let mlir_opt = concat!(env!("MLIR_SYS_220_PREFIX"), "/bin/mlir-opt");
     if !std::path::Path::new(mlir_opt).exists() {
-        return eprintln!("skipped: needs {mlir_opt}, which a pack does not bring");
+        return crate::support::note_skipped(format!("all: it needs {mlir_opt}, which a pack does not bring"));
     }
     for (text, limit) in [
         (branches(600), "regions nest past"),

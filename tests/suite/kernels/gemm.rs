@@ -269,7 +269,7 @@ fn a_limited_library_starts_no_kernel_early() {
     let rig = Rig::new();
     // Only the simulator's profile has a launch's attributes.
     if !rig.stream.device().is_simulator() {
-        return eprintln!("skipped: needs the simulator");
+        return crate::support::note_skipped("all: it needs the simulator");
     }
     let [a, b, mut c] = [(); 3].map(|()| rig.stream.zeros::<f16, 2>([8, 8]).unwrap());
     for (multiprocessors, is_early) in [(100, false), (usize::MAX, true)] {

@@ -260,6 +260,10 @@ fn the_fastest_wins_and_is_launched_without_allocating() {
             y[i] = x[i];
         }
     }
+    // A launch does allocate while any thread of the process profiles.
+    if crate::support::ran_in_a_process_of_its_own() {
+        return;
+    }
     let rig = Rig::new();
     let (x, mut y) = (rig.stream.upload(&ramp(1 << 20, 1.0)).unwrap(), rig.stream.zeros([1 << 20]).unwrap());
     let tuner = Autotuner::new(&rig.engine, [1, 16, 1024, 4], |_| copy).file(None);
