@@ -65,3 +65,18 @@ pub(super) fn check_supported(op: Op) -> Result<()> {
     }
     Err(op.unsupported(format!("`{}` does not work on tiles", op.name())))
 }
+
+/// Fails if a tile comes from outside the kernel, or if it has code that nothing leads to.
+pub(super) fn check_kernel(kernel: Op) -> Result<()> {
+    if let Some(ty) =
+        arguments(kernel, 0).into_iter().map(Value::ty).find(|ty| ty.is_tensor() || ty.dialect() == "mosaic")
+    {
+        let error = kernel.invalid(format!("a kernel cannot take a {ty}"));
+        return Err(error.with_help("pass a memref, and load or allocate in the kernel"));
+    }
+    let regions = kernel.walk().into_iter().chain([kernel]).flat_map(Op::regions);
+    match regions.filter_map(|region| region.blocks().get(1)?.first_op()).next() {
+        Some(op) => Err(op.unsupported("nothing leads to this block, and a kernel with tiles cannot have such a one")),
+        None => Ok(()),
+    }
+}

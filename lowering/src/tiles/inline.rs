@@ -1,15 +1,15 @@
 //! Inlining and dead-code removal. Upstream's passes leave the ops of an IRDL dialect alone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use mosaic_abi::ErrorKind;
 
 use super::is_elementwise;
 use crate::Result;
-use crate::describe::is_kernel;
+use crate::describe::{is_function, is_kernel};
 use crate::dialect::is_tile_op;
 use crate::ir::{Cx, Op};
-use crate::passes::outline::reachable;
+use crate::passes::outline::{reachable, references};
 
 /// More calls than this in one kernel can only come from recursion, or from a tree of calls that would never finish.
 const MOST_CALLS: usize = 10_000;
@@ -51,6 +51,24 @@ pub(super) fn helpers(cx: &Cx, module: Op) -> Result<()> {
             calls.extend(inline(cx, call, callee));
         }
     }
+    Ok(())
+}
+
+/// Removes the helpers that use tiles, and those that call them, once the kernels have been lowered.
+pub(super) fn remove_helpers(module: Op) -> Result<()> {
+    let symbols: HashMap<String, Op> = module.children().into_iter().map(|op| (op.symbol(), op)).collect();
+    let with_tiles = symbols.iter().filter(|&(_, &op)| is_function(op) && op.walk().into_iter().any(is_tile_op));
+    let with_tiles: HashSet<&String> = with_tiles.map(|(name, _)| name).collect();
+    if with_tiles.is_empty() {
+        return Ok(());
+    }
+    let leads_to_tiles = |name: &String| reachable(&symbols, [name.clone()]).iter().any(|it| with_tiles.contains(it));
+    let (kernels, others): (Vec<Op>, Vec<Op>) = module.children().into_iter().partition(|&op| is_kernel(op));
+    if let Some((op, name)) = kernels.into_iter().flat_map(references).find(|(_, name)| leads_to_tiles(name)) {
+        let error = op.unsupported(format!("`@{name}` uses tiles, and cannot be inlined here"));
+        return Err(error.with_help("make it a `func.func`, and call it with `func.call`"));
+    }
+    others.into_iter().filter(|op| leads_to_tiles(&op.symbol())).collect::<Vec<_>>().into_iter().for_each(Op::erase);
     Ok(())
 }
 

@@ -9,11 +9,12 @@ mod inline;
 mod lower;
 mod pending;
 pub(crate) mod ptx;
+mod registers;
 mod roles;
 mod uniformity;
 
 use crate::Result;
-use crate::describe::{is_function, is_kernel};
+use crate::describe::is_kernel;
 use crate::device::regions;
 use crate::dialect::{self, Scope, TileType, is_tile_op};
 use crate::ir::{Attr, Op, Value};
@@ -76,6 +77,10 @@ fn scope_of(op: Op) -> Option<Scope> {
     let of_tile = || {
         op.operands().into_iter().chain(op.results()).find_map(|value| TileType::of(value.ty())).map(|tile| tile.scope)
     };
+    // A tile that leaves a region is one value for its whole scope.
+    if matches!(op.name(), "scf.yield" | "scf.condition") {
+        return op.operands().into_iter().filter_map(|value| TileType::of(value.ty())).map(|tile| tile.scope).max();
+    }
     match op.name().strip_prefix("mosaic.")? {
         _ if op.has_attr("scope") => Some(Scope::of_attr(op)),
         "gather" => Some(Scope::Block),
@@ -100,7 +105,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 lower_kernel(unit, kernel, [module_index, kernel_index])?;
             }
         }
-        module.children().into_iter().filter(|&op| is_function(op) && uses_tiles(op)).for_each(Op::erase);
+        inline::remove_helpers(module)?;
     }
     Ok(())
 }
@@ -113,6 +118,7 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2]) -> Result
         dialect::verify(unit.cx, op)?;
         flow::check_supported(op)?;
     }
+    flow::check_kernel(kernel)?;
     pending::check(kernel)?;
     inline::remove_dead_tiles(kernel);
     let uniformity = uniformity::Uniformity::analyse(kernel, &launch);
@@ -120,7 +126,7 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2]) -> Result
     let together = regions::marks(kernel).into_iter().filter(|&mark| uniformity.keeps_warps_whole(kernel, mark));
     together.for_each(|mark| mark.set_attr(regions::WHOLE_WARPS, unit.cx.attr("unit")));
     roles::check_whole_warpgroups(kernel, &launch, &uniformity)?;
-    roles::check_register_budget(kernel, &launch, &uniformity)?;
+    let registers = registers::Registers::follow(kernel, &launch, &uniformity)?;
     let plan = infer::infer(unit.cx, kernel, &launch)?;
-    lower::kernel(unit, kernel, position, &launch, &plan)
+    lower::kernel(unit, kernel, position, &launch, &plan, &registers)
 }

@@ -11,6 +11,29 @@ use crate::Result;
 use crate::dialect::Scope;
 use crate::ir::{Attr, Op, Value};
 
+/// The ops of the `index` dialect, and their twins.
+const AS_IN_ARITH: &[(&str, &str)] = &[
+    ("index.add", "addi"),
+    ("index.sub", "subi"),
+    ("index.mul", "muli"),
+    ("index.divu", "divui"),
+    ("index.divs", "divsi"),
+    ("index.floordivs", "floordivsi"),
+    ("index.remu", "remui"),
+    ("index.rems", "remsi"),
+    ("index.shl", "shli"),
+    ("index.shru", "shrui"),
+    ("index.shrs", "shrsi"),
+    ("index.and", "andi"),
+    ("index.or", "ori"),
+    ("index.xor", "xori"),
+    ("index.casts", "index_cast"),
+    ("index.castu", "index_castui"),
+    ("index.cmp", "cmpi"),
+];
+/// In the order of their numbers.
+const PREDICATES: [&str; 10] = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"];
+
 /// The widest scope within which all threads agree, or `None` if even the lanes of a warp may differ.
 type Agreement = Option<Scope>;
 
@@ -98,7 +121,7 @@ impl Uniformity {
             | "llvm.cmpxchg"
             | "llvm.inline_asm"
             | "llvm.call_intrinsic" => None,
-            name if name.contains("atomic") => None,
+            name if name.contains("atomic") || !op.regions().is_empty() => None,
             "func.call" | "llvm.call" if !op.callee().is_some_and(|callee| callee.starts_with("__nv_")) => None,
             name if op.dialect() == "nvvm"
                 && !["ctaid", "ntid", "cluster"].iter().any(|uniform| name.contains(uniform)) =>
@@ -121,7 +144,9 @@ impl Uniformity {
             ["x", "y", "z"].iter().position(|axis| name.ends_with(axis))
         };
         let name = op.name().trim_start_matches("arith.").trim_start_matches("nvvm.read.ptx.sreg.");
-        let (constant, predicate, axis) = (result.constant(), int_attr(op, "predicate"), axis());
+        let name = AS_IN_ARITH.iter().find(|(own, _)| *own == name).map_or(name, |(_, same)| same);
+        let by_name = op.attr("pred").and_then(|pred| PREDICATES.iter().position(|&name| name == pred.case()));
+        let (constant, predicate, axis) = (result.constant(), by_name.unwrap_or(int_attr(op, "predicate")), axis());
         let is_unsigned = name.ends_with("ui") || ["floordivsi", "shrsi", "shli"].contains(&name) || predicate > 5;
         let of_thread = |thread: usize| {
             let (position, args) = (thread as i64, operands.iter().map(|values| values[thread]).collect::<Vec<_>>());

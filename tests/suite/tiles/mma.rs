@@ -142,3 +142,18 @@ fn the_gemm_in_mlir_is_right_and_draws_no_warning() {
     );
     assert_eq!(crate::support::run_main(&crate::support::stream(), &source).unwrap(), "wrong elements: 0\n");
 }
+
+#[test]
+fn a_wait_covers_a_wgmma_that_a_warps_own_product_follows() {
+    let (input, mut k) = (Matrix::scattered(F16, [64, 64], 1), Kernel::new(4, "block"));
+    let (both, zero, top) = (fetch(&mut k, &input, [64, 64], 128, &[0, 0], ""), k.scalar(F32, 0), k.index(0));
+    let band = k.op("shared_slice", &[&both, &top, &top], "", &Kernel::shared(&[16, 64], F16));
+    let types = [k.tile([64, 64], F32), "tensor<16x64xf32, #mosaic.warp>".to_owned()];
+    let [whole, _] = [(&both, &types[0]), (&band, &types[1])].map(|(left, ty)| {
+        let zeros = k.op("splat", &[&zero], "", ty);
+        k.op("mma", &[left, &both, &zeros], "", ty)
+    });
+    let product = k.op("mma_wait", &[&whole], "pending = 1", &types[0]);
+    let dot = |r: usize, c: usize| (0..64).map(|at| input.at(r, at) * input.at(at, c)).sum();
+    k.expect(&product, 64, &Matrix::from_fn(F32, [64, 64], dot));
+}

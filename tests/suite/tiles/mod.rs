@@ -3,6 +3,7 @@
 mod mistakes;
 mod mma;
 mod registers;
+mod roles;
 mod shared;
 mod tma;
 

@@ -93,6 +93,18 @@ fn casts_keep_what_both_types_hold() {
 }
 
 #[test]
+fn a_double_is_rounded_to_fp8_only_once() {
+    // As `f32`s, the first four are ties.
+    let cases =
+        [(1.0625 + 1e-12, 1.125), (1.0625 - 1e-12, 1.0), (-1.1875 + 1e-12, -1.125), (1.0625, 1.0), (1e300, 448.0)];
+    let mut k = Kernel::new(1, "warp");
+    let wide = k.load(&Matrix::from_fn(F64, [1, 5], |_, c| cases[c].0), [1, 5]);
+    let narrow = k.op("arith.truncf", &[&wide], "", &k.tile([1, 5], F8E4M3));
+    let back = k.op("arith.extf", &[&narrow], "", &k.tile([1, 5], F32));
+    k.expect(&back, 1, &Matrix::from_fn(F32, [1, 5], |_, c| cases[c].1));
+}
+
+#[test]
 fn iotas_splats_selects_and_broadcasts_need_no_conversion() {
     for (warps, scope, shape) in SETTINGS {
         let mut k = Kernel::new(warps, scope);
@@ -248,10 +260,11 @@ fn tiles_pass_through_control_flow_and_are_converted_outside_loops() {
 fn a_tile_whose_threads_hold_copies_is_updated_in_place() {
     let (input, mut k) = (Matrix::scattered(F32, [3, 24], 11), Kernel::new(4, "block"));
     let (data, fill, zero, ty) = (k.param(&input), k.scalar(F32, 0), k.index(0), k.tile([3, 24], F32));
+    let view = k.op("memref.cast", &[&data], "", "memref<3x24xf32>");
     for _ in 0..2 {
         let tile = k.op("load", &[&data, &fill, &zero, &zero], "", &ty);
         let twice = k.op("arith.addf", &[&tile, &tile], "", &ty);
-        k.op("store", &[&twice, &data, &zero, &zero], "", "");
+        k.op("store", &[&twice, &view, &zero, &zero], "", "");
     }
     k.expect_last(&Matrix::from_fn(F32, [3, 24], |r, c| 4.0 * input.at(r, c)));
 }

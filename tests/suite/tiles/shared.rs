@@ -5,8 +5,7 @@ use super::{Kernel, Matrix};
 
 #[test]
 fn each_swizzle_stores_one_layout_and_loads_another() {
-    let layouts =
-        [("", "mma"), ("mma", ""), ("lanes r2 r4 c1 c2 c4, warps r16 r32", "lanes c1 c2 r1 r2 r4, warps r16 r32")];
+    let layouts = [("", "mma"), ("mma", ""), ("lanes r2 r4 c1 c2 c4, warps r16 r32", "mma")];
     for (dtype, columns) in [(I8, 128), (BF16, 192), (F32, 64)] {
         for (at, swizzle) in [0, 32, 64, 128].into_iter().enumerate() {
             // Only with a swizzle can eight rows of a matrix lie in different banks.
@@ -23,7 +22,7 @@ fn each_swizzle_stores_one_layout_and_loads_another() {
             k.op("shared_store", &[&tile, &stage], "", "");
             k.op("sync", &[], "scope = \"warpgroup\"", "");
             let back = k.op("shared_load", &[&stage], "", &tile.ty);
-            let back = k.pin(&back, if read.starts_with("lanes") { "mma" } else { read });
+            let back = k.pin(&back, read);
             k.expect(&back, 64, &input);
         }
     }

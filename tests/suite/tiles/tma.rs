@@ -136,3 +136,20 @@ fn stores_clip_and_reduce() {
         k.expect_last(&Matrix::from_fn(dtype, [20, 112], value));
     }
 }
+
+#[test]
+fn only_global_memory_is_prefetched() {
+    for (space, is_issued) in [("1", true), ("3", false), ("#gpu.address_space<workgroup>", false)] {
+        let ty = format!("memref<256xf32, {space}>");
+        let text = format!(
+            "gpu.module @m {{ memref.global \"private\" @row : {ty} = uninitialized
+             gpu.func @k() kernel attributes {{known_block_size = array<i32: 32, 1, 1>}} {{
+               %c0 = arith.constant 0 : index  %row = memref.get_global @row : {ty}
+               \"mosaic.prefetch\"(%row, %c0) {{scope = \"block\", count = 64}} : ({ty}, index) -> ()
+               gpu.return
+             }} }}"
+        );
+        let compiled = mosaic::compiler::compile(&mosaic::compiler::Source::new("k.mlir", text), &Default::default());
+        assert_eq!(compiled.unwrap().artifact.ptx().contains("cp.async.bulk.prefetch"), is_issued, "{space}");
+    }
+}

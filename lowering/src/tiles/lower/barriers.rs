@@ -7,8 +7,8 @@ use super::shared::wrapped;
 use crate::Result;
 use crate::dialect::Scope;
 use crate::ir::{Attr, Builder, Op, Value};
+use crate::tiles::int_attr;
 use crate::tiles::ptx::PREDICATED;
-use crate::tiles::{int_attr, roles};
 
 /// How long one try at a barrier may sleep, in nanoseconds.
 pub(super) const PATIENCE: i64 = 10_000_000;
@@ -144,14 +144,13 @@ impl<'c> Lowerer<'_, 'c> {
             }
             _ if self.unit.arch == Arch::SM_90A => {
                 let count = int_attr(op, "count");
-                let current = if self.budget == 255 { roles::initial_registers(self.launch) } else { self.budget };
-                let action = if count < current { "#nvvm<action decrease>" } else { "#nvvm<action increase>" };
+                let action =
+                    if self.registers.lowers(op)? { "#nvvm<action decrease>" } else { "#nvvm<action increase>" };
                 b.op("nvvm.setmaxregister")
                     .attr("regCount", b.cx.int_attr(b.cx.ty("i32"), count as i64))
                     .attr_text("action", action)
                     .build();
                 self.claim_all_registers();
-                self.budget = count;
             }
             _ => {}
         }

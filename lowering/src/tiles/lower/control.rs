@@ -64,6 +64,9 @@ impl<'c> Lowerer<'_, 'c> {
     }
 
     pub(super) fn lower_structured(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
+        for value in op.defined_values() {
+            self.plan.made_in.get(&value).map_or(Ok(()), |layout| super::check_size(op, value, layout))?;
+        }
         let operands = self.flat_operands(b, op)?;
         let new =
             b.op(op.name()).operands(&operands).results(&self.flat_types(&op.results())).regions(op.regions().len());

@@ -28,6 +28,9 @@ pub(super) fn apply(b: Builder<'_>, op: Op, layout: &Layout, operands: &[Option<
             return Ok(vec![finish(rescale(b, source(), factors))]);
         }
         "arith.bitcast" if is_fp8(result) || is_fp8(op.operand(0)) => return Ok(vec![finish(source().to_vec())]),
+        "arith.truncf" if is_fp8(result) && int_attr(op, "roundingmode") != 0 => {
+            return Err(op.unsupported("a cast to fp8 rounds to the nearest, and takes no other mode"));
+        }
         "arith.truncf" if is_fp8(result) => return Ok(vec![finish(to_fp8(b, source(), result.ty().element()))]),
         "arith.extf" if is_fp8(op.operand(0)) => {
             return Ok(vec![finish(from_fp8(b, source(), op.operand(0).ty().element(), result.ty().element()))]);
@@ -100,9 +103,23 @@ fn widen_bf16(b: Builder<'_>, pair: [Value; 2]) -> Vec<Value> {
     halves.map(|bits| b.bitcast(bits, b.cx.ty("f32"))).to_vec()
 }
 
+/// An `f32` that rounds to a narrower type as `value` does. An `f64` that none equals becomes its odd neighbour.
+fn to_single(b: Builder<'_>, value: Value) -> Value {
+    let (single, word) = (cast_float(b, value, b.cx.ty("f32")), b.cx.ty("i32"));
+    if value.ty().float_width() != Some(64) {
+        return single;
+    }
+    let [exact, rounded] = [value, cast_float(b, single, value.ty())].map(|it| b.value("math.absf", &[it], value.ty()));
+    let [is_above, differs] = ["2 : i64", "6 : i64"].map(|ordered_test| {
+        let test = b.op("arith.cmpf").operands(&[rounded, exact]).attr_text("predicate", ordered_test);
+        b.resize(test.value(b.cx.ty("i1")), word, "llvm.zext")
+    });
+    b.bitcast(b.binary("llvm.or", b.binary("llvm.sub", b.bitcast(single, word), is_above), differs), single.ty())
+}
+
 fn to_fp8(b: Builder<'_>, values: &[Value], kind: Type) -> Vec<Value> {
     in_pairs(values, |pair| {
-        let [low, high] = pair.map(|value| cast_float(b, value, b.cx.ty("f32")));
+        let [low, high] = pair.map(|value| to_single(b, value));
         let convert = b.op("nvvm.convert.f32x2.to.f8x2").operands(&[high, low]).attr("dstTy", b.cx.type_attr(kind));
         let convert = convert.attr_text("rnd", "#nvvm.fp_rnd_mode<rn>").attr_text("sat", "#nvvm.sat_mode<satfinite>");
         unpack(b, convert.value(b.cx.ty("i16")), b.cx.ty("i8"), 2)

@@ -210,8 +210,7 @@ impl<'c> Lowerer<'_, 'c> {
 
     /// Asks for the whole 16-byte pieces of the span that lie inside the memref.
     pub(super) fn prefetch(&self, b: Builder<'c>, op: Op) {
-        let is_shared = op.operand(0).ty().to_string().contains("workgroup");
-        if self.unit.arch.sm() < 90 || is_shared {
+        if self.unit.arch.sm() < 90 || !matches!(op.operand(0).ty().address_space(), Some(0 | 1)) {
             return;
         }
         self.as_leader(b, Scope::of_attr(op), |b| {

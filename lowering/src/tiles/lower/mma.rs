@@ -82,10 +82,10 @@ impl<'c> Lowerer<'_, 'c> {
                 .invalid(message)
                 .with_help(format!("use a multiple of {} rows, or a smaller scope", 16 * warps)));
         }
-        if registers + SPARE_REGISTERS > self.budget {
+        let budget = self.registers.least_at(op).min(255);
+        if registers + SPARE_REGISTERS > budget {
             let message = format!(
-                "the accumulator {ty} takes {registers} of the {} registers that each thread has here, which leaves too few",
-                self.budget
+                "the accumulator {ty} takes {registers} of the {budget} registers that each thread has here, which leaves too few"
             );
             let help = "use a smaller accumulator or more warps, or raise the count with `mosaic.set_registers`";
             return Err(op.error(ErrorKind::Limit, message).with_help(help));
@@ -120,10 +120,11 @@ impl<'c> Lowerer<'_, 'c> {
             Some(&accumulator) => self.uses_wgmma(tile_type(accumulator)),
             None => self.has(|other| other.name() == "mosaic.mma" && self.uses_wgmma(tile_type(other.result(0)))),
         };
+        // `pending` also counts the products of `mma.sync`, which the hardware's count does not.
+        let is_mixed = self.has(|other| other.name() == "mosaic.mma" && !self.uses_wgmma(tile_type(other.result(0))));
+        let pending = if is_mixed { 0 } else { int_attr(op, "pending") as i64 };
         if is_running {
-            b.op("nvvm.wgmma.wait.group.sync.aligned")
-                .attr("group", b.cx.int_attr(b.cx.ty("i64"), int_attr(op, "pending") as i64))
-                .build();
+            b.op("nvvm.wgmma.wait.group.sync.aligned").attr("group", b.cx.int_attr(b.cx.ty("i64"), pending)).build();
         }
         let Some(&result) = op.results().first() else { return Ok(()) };
         let tile = self.operand(b, op, 0)?;

@@ -27,7 +27,8 @@ use self::convert::Scratch;
 use self::shared::View;
 use self::tile::Tile;
 use super::infer::Plan;
-use super::{Launch, flow, is_elementwise, roles, tile_type};
+use super::registers::Registers;
+use super::{Launch, flow, is_elementwise, tile_type};
 use crate::Result;
 use crate::dialect::{Scope, is_tile_op};
 use crate::ir::{Block, Builder, Op, Value};
@@ -47,8 +48,7 @@ struct Lowerer<'a, 'c> {
     thread: Value,
     /// Its warp's, in a form that the assembler knows all lanes to agree on.
     warp: Value,
-    /// How many registers a thread has at the op being lowered.
-    budget: usize,
+    registers: &'a Registers,
     /// Each tile, in every layout that its users need.
     tiles: HashMap<Value, Vec<Tile>>,
     views: HashMap<Value, View>,
@@ -71,6 +71,7 @@ pub(super) fn kernel(
     position: [usize; 2],
     launch: &Launch,
     plan: &Plan,
+    registers: &Registers,
 ) -> Result<()> {
     let (cx, ops) = (unit.cx, kernel.children());
     let Some(body) = kernel.body() else { return Ok(()) };
@@ -80,7 +81,6 @@ pub(super) fn kernel(
     let warp = b.shuffle("idx", b.binary("llvm.lshr", thread, b.i32(5)), b.i32(0), b.i32(-1), b.i32(31));
     let (tiles, views, barriers, scratch, buffers, copied_params, tensor_maps, dead, stale_arguments) =
         Default::default();
-    let budget = roles::initial_registers(launch).min(255);
     let mut lowerer = Lowerer {
         unit,
         kernel,
@@ -89,7 +89,7 @@ pub(super) fn kernel(
         prologue,
         thread,
         warp,
-        budget,
+        registers,
         tiles,
         views,
         barriers,
@@ -122,10 +122,7 @@ impl<'c> Lowerer<'_, 'c> {
     }
 
     fn lower_all(&mut self, ops: Vec<Op>) -> Result<()> {
-        let budget = self.budget;
-        ops.into_iter().try_for_each(|op| self.lower(op))?;
-        self.budget = budget;
-        Ok(())
+        ops.into_iter().try_for_each(|op| self.lower(op))
     }
 
     fn lower(&mut self, op: Op) -> Result<()> {
@@ -198,10 +195,9 @@ impl<'c> Lowerer<'_, 'c> {
     /// Where several threads hold an element, all load it and one stores it. So an update in place is a race unless the
     /// scope meets on both sides of the load, and the program has no way to know that.
     fn apart_from_stores(&self, b: Builder<'c>, op: Op, load: impl FnOnce() -> Tile) -> Tile {
-        let buffer = |value: Value| super::infer::allocation_of(value).map_or(value, |alloc| alloc.result(0));
         let stores_there = |other: Op| {
             ["mosaic.store", "mosaic.shared_store"].contains(&other.name())
-                && buffer(other.operand(1)) == buffer(op.operand(0))
+                && memory_of(other.operand(1)) == memory_of(op.operand(0))
         };
         if self.plan.made_in[&op.result(0)].copy_mask() == 0 || !self.has(stores_there) {
             return load();
@@ -245,6 +241,18 @@ impl<'c> Lowerer<'_, 'c> {
     fn optional_operand(&mut self, b: Builder<'c>, op: Op, at: usize) -> Result<Option<Tile>> {
         op.operand(at).ty().is_tensor().then(|| self.operand(b, op, at)).transpose()
     }
+}
+
+/// The allocation or the memref that a shared tile or a memref is a view of.
+fn memory_of(view: Value) -> Value {
+    let is_memory =
+        |value: &Value| value.ty().is_memref() || value.ty().is_unranked_memref() || value.ty().dialect() == "mosaic";
+    let source = |view: &Value| {
+        let op =
+            view.definer().filter(|op| matches!(op.dialect(), "memref" | "mosaic") && op.name() != "memref.load")?;
+        op.operands().first().copied().filter(is_memory)
+    };
+    std::iter::successors(Some(view), source).last().unwrap_or(view)
 }
 
 fn check_size(op: Op, value: Value, layout: &mosaic_layout::Layout) -> Result<()> {

@@ -106,6 +106,10 @@ impl<'c> Lowerer<'_, 'c> {
                 let swizzle = Swizzle::new(ty.shape, ty.element_bytes(), ty.swizzle_of(op));
                 let (align, stage_bytes) = ((8 * swizzle.span).max(128), ty.bytes().next_multiple_of(128));
                 let (_, base) = self.allocate(op, stage_bytes.saturating_mul(ty.stages.unwrap_or(1)), align);
+                // The code for a tile grows with its size, so one that is far too large cannot wait for the sum.
+                if stage_bytes > 4 * self.unit.arch.max_shared_bytes() {
+                    self.check_shared_memory()?;
+                }
                 View { ty, swizzle, base, offset: b.i32(0), align, stage_bytes, is_remote: false }
             }
             ("mosaic.shared_stage", Some(parent)) => {
@@ -128,6 +132,10 @@ impl<'c> Lowerer<'_, 'c> {
 
     pub(super) fn finish_shared_memory(&mut self) -> Result<()> {
         self.finish_scratch();
+        self.check_shared_memory()
+    }
+
+    fn check_shared_memory(&mut self) -> Result<()> {
         let (total, limit) = (
             self.buffers.iter().fold(0usize, |sum, (bytes, _)| sum.saturating_add(*bytes)),
             self.unit.arch.max_shared_bytes(),

@@ -102,6 +102,10 @@ impl<'c> Lowerer<'_, 'c> {
                 op.invalid(format!("`{}` takes a tile of this block, and a memref with at most 5 axes", op.name()))
             );
         }
+        let last_stride = memref.ty().strides_and_offset().and_then(|(strides, _)| *strides.last()?);
+        if let Some(stride) = last_stride.filter(|&stride| stride != 1) {
+            return Err(op.invalid(format!("`{}` needs a memref whose last stride is 1, not {stride}", op.name())));
+        }
         if !self.copied_params.contains(&position) {
             self.copied_params.push(position);
         }
