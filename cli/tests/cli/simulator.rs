@@ -37,6 +37,20 @@ fn a_kernel_prints_before_the_host_does() {
 }
 
 #[test]
+fn a_negative_precision_is_none() {
+    let program = r#"func.func @main() {
+      %one = arith.constant 1 : index
+      gpu.launch blocks(%a, %b, %c) in (%d = %one, %e = %one, %f = %one) threads(%g, %h, %i) in (%j = %one, %k = %one, %l = %one) {
+        %digits = arith.constant -1 : i32  %x = arith.constant 1.5 : f64
+        gpu.printf "[%.*f] [%*d]\n", %digits, %x, %digits, %digits : i32, f64, i32, i32
+        gpu.terminator
+      }
+      return
+    }"#;
+    assert_eq!(Scratch::new().pipe("run - --device sim", program).text(), "[1.500000] [-1]\n");
+}
+
+#[test]
 fn auto_falls_back_with_one_line_and_cuda_does_not() {
     let scratch = scratch();
     let run = |args: &str| Ran::from(scratch.command(args).env_remove("MOSAIC_DEVICE").env("CUDA_VISIBLE_DEVICES", ""));

@@ -30,7 +30,33 @@ const LIBRARY: &[&str] = &[
     "log2", "log10", "pow", "powi", "ldexp",
 ];
 
-pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+/// The intrinsics that upstream's conversion refuses to pass, and the ops that it takes in their place.
+const REFUSED: &[(&str, &str)] = &[
+    ("sqrt", "math.sqrt"),
+    ("fabs", "math.absf"),
+    ("floor", "math.floor"),
+    ("ceil", "math.ceil"),
+    ("trunc", "math.trunc"),
+    ("round", "math.round"),
+    ("roundeven", "math.roundeven"),
+    ("copysign", "math.copysign"),
+];
+
+/// Before upstream's conversion.
+pub(crate) fn prepare(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    rewrite(unit, root, |op, _| {
+        let name = op.name().strip_prefix("llvm.intr.")?;
+        REFUSED.iter().find(|&&(refused, _)| refused == name).map(|&(_, taken)| taken)
+    })
+}
+
+/// After it.
+pub(crate) fn finish(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    rewrite(unit, root, |op, external| instruction(op, &op.callee().filter(|name| external.contains(name))?))
+}
+
+/// `other` may name an op to stand in for one that this leaves alone. It gets the functions that have no body.
+fn rewrite(unit: &Unit<'_>, root: Op, other: fn(Op, &HashSet<String>) -> Option<&'static str>) -> Result<()> {
     for module in root.children_named("gpu.module") {
         let functions = module.children_named("llvm.func");
         let mut declared: HashSet<String> = module.children().into_iter().map(Op::symbol).collect();
@@ -46,9 +72,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 op.replace_with(&[result]);
             } else if let Some(name) = approximation(op) {
                 op.replace_with(&[b.intrinsic(name, &op.operands(), op.result(0).ty())]);
-            } else if let Some(name) =
-                op.callee().filter(|name| external.contains(name)).and_then(|name| instruction(op, &name))
-            {
+            } else if let Some(name) = other(op, &external) {
                 op.replace_with(&[b.value(name, &op.operands(), op.result(0).ty())]);
             }
         }

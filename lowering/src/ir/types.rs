@@ -146,6 +146,10 @@ impl Type {
         Some((len, Self(ffi!(mlirLLVMArrayTypeGetElementType(self.0)))))
     }
 
+    pub fn is_packed_struct(self) -> bool {
+        self.fields().is_some() && ffi!(mlirLLVMStructTypeIsPacked(self.0))
+    }
+
     /// The inputs and the results of a builtin function type.
     pub fn signature(self) -> Option<(Vec<Self>, Vec<Self>)> {
         ffi!(mlirTypeIsAFunction(self.0)).then(|| {

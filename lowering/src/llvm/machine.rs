@@ -39,8 +39,9 @@ impl Machine {
     }
 
     /// The host, for kernels on the simulator. They spend their time in its hooks, so optimising them would not pay.
+    /// Atomics of 16 bytes need `cmpxchg16b`.
     pub fn simulator() -> Result<Self> {
-        Self::new("x86_64-unknown-linux-gnu", "x86-64", "", OptimizationLevel::None)
+        Self::new("x86_64-unknown-linux-gnu", "x86-64", "+cx16", OptimizationLevel::None)
     }
 
     fn new(triple: &str, cpu: &str, features: &str, level: OptimizationLevel) -> Result<Self> {

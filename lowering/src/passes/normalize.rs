@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::intrinsics::called_intrinsic;
 use super::powers;
 use crate::ir::{Builder, Cx, Op, Type};
 use crate::unit::Unit;
@@ -19,6 +20,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 cx.before(op).op(dialect::ASSERT).operands(&op.operands()).attr("message", message).build();
                 op.erase();
             }
+            "llvm.call" | "llvm.call_intrinsic" if op.results().is_empty() => name_trap(cx, op),
             "memref.atomic_rmw" => super::atomics::expand(cx.before(op), op)?,
             "math.ipowi" => powers::of_integer(cx.before(op), op)?,
             "math.fpowi" => powers::of_float(cx.before(op), op),
@@ -46,6 +48,17 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Later passes keep a trap from ending the process or ruining the context, and know it by its op.
+fn name_trap(cx: &Cx, call: Op) {
+    let name = match called_intrinsic(call).as_deref() {
+        Some("llvm.trap" | "llvm.ubsantrap") => "llvm.intr.trap",
+        Some("llvm.debugtrap") => "llvm.intr.debugtrap",
+        _ => return,
+    };
+    cx.before(call).op(name).build();
+    call.erase();
 }
 
 /// Upstream would have the declared function call a C wrapper, which nothing defines. So it becomes an `llvm.func` now.

@@ -25,9 +25,12 @@ pub(super) fn rewrite(cx: &Cx, op: Op) {
             op.replace_with(&[at.select(by_zero, all_ones, at.binary(name, dividend, safe))]);
         }
         name @ ("llvm.fptosi" | "llvm.fptoui") => {
-            let call = at.op("llvm.call_intrinsic").operand_groups(&[&op.operands(), &[]]);
-            let call = call.attr("intrin", cx.string_attr(&format!("{name}.sat")));
-            op.replace_with(&[call.attr_text("op_bundle_sizes", "array<i32>").value(op.result(0).ty())]);
+            op.replace_with(&[at.intrinsic(&format!("{name}.sat"), &op.operands(), op.result(0).ty())]);
+        }
+        // Either zero would do, and the GPU takes -0 for the lesser.
+        name @ ("llvm.intr.minnum" | "llvm.intr.maxnum") => {
+            let ordered = if name.ends_with("minnum") { "llvm.minimumnum" } else { "llvm.maximumnum" };
+            op.replace_with(&[at.intrinsic(ordered, &op.operands(), op.result(0).ty())]);
         }
         _ => {}
     }

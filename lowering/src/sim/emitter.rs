@@ -84,7 +84,7 @@ impl<'a> Emitter<'a> {
             site.types.extend(group.iter().map(|value| value.ty().to_string()));
             site.groups.push(inputs.len() - before);
         }
-        site.results = results.iter().map(|&ty| values::word_count(self.cx, ty)).sum();
+        site.results = results.iter().map(|&ty| values::word_count(ty)).sum();
         while self.words.len() < inputs.len() + site.results {
             self.words.push(self.at_entry().offset(self.words[0], 8 * self.words.len()));
         }

@@ -11,10 +11,40 @@ use crate::Result;
 use crate::describe::is_kernel;
 use crate::dialect::{self, ASSERT, POLL};
 use crate::ir::{Attr, Op, Value};
+use crate::passes::intrinsics::called_intrinsic;
 
 /// Hints, which mean nothing here or would let LLVM drop a check.
 const IGNORED: [&str; 5] =
     [POLL, "llvm.intr.assume", "llvm.intr.lifetime.start", "llvm.intr.lifetime.end", "llvm.intr.prefetch"];
+
+/// The intrinsics that take a pointer and never follow it, by how their names start.
+const KEEP_TO_THE_ADDRESS: &[&str] = &[
+    "llvm.intr.ptrmask",
+    "llvm.intr.stackrestore",
+    "llvm.intr.dbg.",
+    "llvm.intr.invariant.",
+    "llvm.intr.launder.",
+    "llvm.intr.strip.",
+    "llvm.intr.is.constant",
+    "llvm.intr.ssa.copy",
+    "llvm.intr.ptr.annotation",
+    "llvm.intr.var.annotation",
+    "llvm.intr.vector.",
+    "llvm.intr.vp.select",
+    "llvm.intr.vp.merge",
+];
+
+/// The op's name, or for a call of an intrinsic by name, the name that an op for it would have.
+fn name_of(op: Op) -> String {
+    called_intrinsic(op).map_or_else(|| op.name().to_owned(), |name| name.replacen("llvm.", "llvm.intr.", 1))
+}
+
+/// Whether the host would follow a pointer for this op, which only the simulator's check can make safe.
+fn reaches_memory(op: Op, name: &str) -> bool {
+    (name.starts_with("llvm.intr.") || name == "llvm.va_arg")
+        && op.operands().iter().any(|operand| operand.ty().element().is_pointer())
+        && !KEEP_TO_THE_ADDRESS.iter().any(|start| name.starts_with(start))
+}
 
 /// `defined` names the module's functions that have a body, and `shared` numbers its variables in shared memory.
 pub(super) fn rewrite(
@@ -31,8 +61,9 @@ pub(super) fn rewrite(
     for op in ops {
         let at = cx.before(op);
         let text = |name: &str| op.attr(name).and_then(Attr::string).unwrap_or_default();
+        let name = name_of(op);
         match op.name() {
-            name if IGNORED.contains(&name) => op.erase(),
+            _ if IGNORED.iter().any(|start| name.starts_with(start)) && op.results().is_empty() => op.erase(),
             "llvm.mlir.addressof" => {
                 let symbol = op.attr("global_name").and_then(Attr::symbol).unwrap_or_default().1;
                 if let Some(variable) = shared.get(&symbol) {
@@ -41,8 +72,7 @@ pub(super) fn rewrite(
                 }
             }
             "llvm.alloca" => {
-                let (bytes, align) =
-                    values::layout(cx, op.attr("elem_type").and_then(Attr::ty).expect("a verified op"));
+                let (bytes, align) = values::layout(op.attr("elem_type").and_then(Attr::ty).expect("a verified op"));
                 let align = op.attr("alignment").and_then(Attr::int).map_or(align, |align| align as usize);
                 // Two allocations at one source position must still have a site each.
                 let site = site_at(op, "sim.local").with("bytes", bytes).with("align", align);
@@ -75,7 +105,8 @@ pub(super) fn rewrite(
                 replace(emitter, op, described(op));
             }
             _ if matches!(op.dialect(), "nvvm" | "mosaic") => replace(emitter, op, described(op)),
-            _ if memory::rewrite(emitter, op) => {}
+            _ if memory::rewrite(emitter, op, &name) => {}
+            _ if reaches_memory(op, &name) => replace(emitter, op, site_at(op, &name)),
             _ => arithmetic::rewrite(cx, op),
         }
     }

@@ -15,13 +15,14 @@ pub(super) fn add_entries(
     functions: &[Op],
     reached: &HashMap<String, BTreeSet<u32>>,
 ) -> Vec<Kernel> {
-    let callees: HashMap<String, Vec<String>> =
-        functions.iter().map(|&function| (function.symbol(), named_in(function))).collect();
+    // A global may hold the address of a function.
+    let symbols = functions.iter().copied().chain(module.children_named("llvm.mlir.global"));
+    let callees: HashMap<String, Vec<String>> = symbols.map(|symbol| (symbol.symbol(), named_in(symbol))).collect();
     let describe = |(index, &function): (usize, &Op)| {
         let (mut work, mut seen, mut sites) = (vec![function.symbol()], HashSet::new(), BTreeSet::new());
         while let Some(name) = work.pop() {
             if let Some(more) = callees.get(&name).filter(|_| seen.insert(name.clone())) {
-                sites.extend(&reached[&name]);
+                sites.extend(reached.get(&name).into_iter().flatten());
                 work.extend(more.iter().cloned());
             }
         }
@@ -43,13 +44,9 @@ pub(super) fn add_entries(
     kernels
 }
 
-/// The symbols that a function calls or takes the address of.
-fn named_in(function: Op) -> Vec<String> {
-    function
-        .walk()
-        .into_iter()
-        .filter_map(|op| Some(op.attr("callee").or(op.attr("global_name"))?.symbol()?.1))
-        .collect()
+/// The symbols that a function or a global calls or takes the address of.
+fn named_in(symbol: Op) -> Vec<String> {
+    symbol.walk().into_iter().filter_map(|op| Some(op.attr("callee").or(op.attr("global_name"))?.symbol()?.1)).collect()
 }
 
 /// Gives the size of each parameter that is memory passed by value.
@@ -61,7 +58,7 @@ fn add_entry(cx: &Cx, module: Op, kernel: Op, index: usize) -> Vec<usize> {
     let argument = |(index, ty)| {
         let place = at.load(at.offset(block.arguments()[0], 8 * index), pointer);
         match kernel.param_attr(index, "llvm.byval").and_then(Attr::ty) {
-            Some(pointee) => (place, values::layout(cx, pointee).0),
+            Some(pointee) => (place, values::layout(pointee).0),
             None => {
                 let load = at.op("llvm.load").operands(&[place]).attr("alignment", cx.int_attr(cx.ty("i64"), 1));
                 (load.value(ty), 0)

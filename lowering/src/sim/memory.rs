@@ -9,18 +9,20 @@ use super::emitter::{Emitter, site_at};
 use super::values::{self, element_at, with_element};
 use crate::ir::{Attr, Builder, Op, Type, Value};
 
-/// Rewrites `op` if it accesses memory or casts a pointer, and says whether it did.
-pub(super) fn rewrite(emitter: &mut Emitter<'_>, op: Op) -> bool {
+/// Rewrites `op` if it accesses memory or casts a pointer, and says whether it did. `name` is the same for an
+/// intrinsic's op and its call by name, apart from the types that may follow.
+pub(super) fn rewrite(emitter: &mut Emitter<'_>, op: Op, name: &str) -> bool {
     let at = emitter.cx.before(op);
+    let is = |start: &str| name.starts_with(start) && (op.name() == name || op.operands().len() == 4);
     match op.name() {
         "llvm.load" => scalar(emitter, op, "sim.load", 0, op.result(0).ty()),
         "llvm.store" => scalar(emitter, op, "sim.store", 1, op.operand(0).ty()),
         "llvm.atomicrmw" | "llvm.cmpxchg" => scalar(emitter, op, "sim.update", 0, op.operand(1).ty()),
-        "llvm.intr.memcpy" | "llvm.intr.memmove" | "llvm.intr.memcpy.inline" => {
+        _ if is("llvm.intr.memcpy") || is("llvm.intr.memmove") => {
             redirect(emitter, op, site_at(op, "sim.load").with("copies", 1), 1, length(at, op));
             redirect(emitter, op, site_at(op, "sim.store"), 0, length(at, op));
         }
-        "llvm.intr.memset" | "llvm.intr.memset.inline" => {
+        _ if is("llvm.intr.memset") => {
             redirect(emitter, op, site_at(op, "sim.store"), 0, length(at, op));
         }
         "llvm.intr.masked.load" | "llvm.intr.masked.gather" | "llvm.intr.masked.expandload" => {
@@ -55,10 +57,10 @@ fn redirect(emitter: &mut Emitter<'_>, op: Op, site: Site, operand: usize, bytes
 fn scalar(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Type) {
     const RELEASE_ORDERINGS: [i64; 3] = [5, 6, 7];
     let cx = emitter.cx;
-    let bytes = values::stored_bytes(cx, ty);
+    let bytes = values::stored_bytes(ty);
     let ordering = op.attr("ordering").or(op.attr("success_ordering")).and_then(Attr::int).unwrap_or(0);
     let declared = op.attr("alignment").and_then(Attr::int).filter(|_| ordering == 0);
-    let mut site = site_at(op, name).with("align", declared.unwrap_or(values::layout(cx, ty).1 as i64));
+    let mut site = site_at(op, name).with("align", declared.unwrap_or(values::layout(ty).1 as i64));
     // PTX gives a volatile access the meaning of a relaxed one.
     if ordering != 0 || op.has_attr("volatile_") || (name == "sim.load" && is_first_guess(op.result(0), 3)) {
         site = site.with("atomic", 1);
@@ -69,6 +71,10 @@ fn scalar(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Typ
     // A value that only a select takes may be thrown away, so that loading it is not yet a use.
     if name == "sim.load" && op.result(0).users().iter().all(|user| user.name() == "llvm.select") {
         site = site.with("copies", 1);
+    }
+    // An update whose result nobody reads cannot be a way to wait.
+    if name == "sim.update" && op.result(0).users().is_empty() {
+        site = site.with("blind", 1);
     }
     redirect(emitter, op, site, operand, cx.before(op).int("i64", bytes as i64));
     // The check is of the address that the GPU would use, and the host has another.
@@ -90,9 +96,11 @@ fn is_first_guess(value: Value, steps: usize) -> bool {
 
 /// For each lane of a masked access, whether it is active and where it goes. The mask follows the pointer `operand`.
 fn lanes(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Type) -> Vec<(Value, Value)> {
-    let (cx, at) = (emitter.cx, emitter.cx.before(op));
+    let at = emitter.cx.before(op);
     let (pointer, mask) = (op.operand(operand), op.operand(operand + 1));
-    let size = values::stored_bytes(cx, ty.element());
+    let size = values::stored_bytes(ty.element());
+    let declared = op.attr("alignment").and_then(Attr::int).filter(|&align| align > 0);
+    let align = declared.map_or(size, |align| size.min(align as usize));
     let packs = op.name().ends_with("expandload") || op.name().ends_with("compressstore");
     let (none, one) = (at.int("i64", 0), at.int("i64", size as i64));
     let mut next = pointer;
@@ -104,7 +112,7 @@ fn lanes(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Type
             let after = at.offset(next, size);
             next = if packs { at.select(active, after, next) } else { after };
         }
-        (active, emitter.access(at, site_at(op, name).with("align", size), address, bytes))
+        (active, emitter.access(at, site_at(op, name).with("align", align), address, bytes))
     };
     (0..ty.lanes()).map(lane).collect()
 }

@@ -18,7 +18,8 @@ use mosaic_abi::artifact::GpuModule;
 use mosaic_abi::sim::{self, Code, Variable};
 
 use self::emitter::{Emitter, Sites};
-use crate::ir::{Attr, Cx, Op};
+use crate::describe::is_kernel;
+use crate::ir::{Attr, Block, Cx, Op};
 use crate::isolate::Job;
 use crate::llvm::{self, Machine, Module};
 use crate::trace::Trace;
@@ -67,8 +68,7 @@ fn rewrite(cx: &Cx, module: Op) -> Result<Code> {
     let mut code = Code::default();
     let mut shared = HashMap::new();
     for global in module.children_named("llvm.mlir.global") {
-        let (bytes, natural) =
-            values::layout(cx, global.attr("global_type").and_then(Attr::ty).expect("a verified op"));
+        let (bytes, natural) = values::layout(global.attr("global_type").and_then(Attr::ty).expect("a verified op"));
         let align = global.attr("alignment").and_then(Attr::int).map_or(natural, |align| align as usize);
         let variable = Variable { name: global.symbol(), bytes, align };
         if global.attr("addr_space").and_then(Attr::int) == Some(3) {
@@ -87,10 +87,13 @@ fn rewrite(cx: &Cx, module: Op) -> Result<Code> {
     let mut sites = Sites::default();
     let mut reached = HashMap::new();
     for &function in &functions {
+        if !is_kernel(function) {
+            copy_values_passed_in_memory(cx, function);
+        }
         let mut emitter = Emitter::new(cx, function, &mut sites);
         instructions::rewrite(&mut emitter, &defined, &shared)?;
         reached.insert(function.symbol(), emitter.finish());
-        code.frame_bytes = code.frame_bytes.max(values::frame_bound(cx, function));
+        code.frame_bytes = code.frame_bytes.max(values::frame_bound(function));
     }
     declared.into_iter().for_each(Op::erase);
     code.sites = sites.into_list();
@@ -98,4 +101,23 @@ fn rewrite(cx: &Cx, module: Op) -> Result<Code> {
     emitter::declare_hooks(cx, module);
     module.remove_attr("targets");
     Ok(code)
+}
+
+/// The host's calls would copy a `byval` argument themselves, from an address that only the simulator can follow.
+fn copy_values_passed_in_memory(cx: &Cx, function: Op) {
+    for (index, argument) in function.body().into_iter().flat_map(Block::arguments).enumerate() {
+        let (Some(ty), Some(body)) = (function.param_attr(index, "llvm.byval").and_then(Attr::ty), function.body())
+        else {
+            continue;
+        };
+        let at = cx.at_start(body, function.loc());
+        let copy = at.alloca(ty);
+        copy.set_type(argument.ty());
+        if let Some((alloca, align)) = copy.definer().zip(function.param_attr(index, "llvm.align")) {
+            alloca.set_attr("alignment", align);
+        }
+        argument.replace_uses_with(copy);
+        let bytes = at.int("i64", values::layout(ty).0 as i64);
+        at.op("llvm.intr.memcpy").operands(&[copy, argument, bytes]).attr_text("isVolatile", "false").build();
+    }
 }

@@ -2,18 +2,10 @@
 
 use std::collections::HashMap;
 
-use crate::ir::{Block, Builder, Cx, Op, Type, Value};
+use crate::ir::{Block, Builder, Op, Type, Value};
 
-/// The length and the element type of an LLVM array.
-fn array(cx: &Cx, ty: Type) -> Option<(usize, Type)> {
-    let spelling = (ty.dialect() == "llvm" && !ty.is_pointer()).then(|| ty.to_string())?;
-    let (length, element) = spelling.strip_prefix("!llvm.array<")?.strip_suffix('>')?.split_once(" x ")?;
-    let prefix = if ["array", "struct", "ptr"].iter().any(|name| element.starts_with(name)) { "!llvm." } else { "" };
-    Some((length.parse().ok()?, cx.ty(&format!("{prefix}{element}"))))
-}
-
-fn members(cx: &Cx, ty: Type) -> Option<Vec<Type>> {
-    ty.fields().or_else(|| array(cx, ty).map(|(length, element)| vec![element; length]))
+fn members(ty: Type) -> Option<Vec<Type>> {
+    ty.fields().or_else(|| ty.array().map(|(length, element)| vec![element; length as usize]))
 }
 
 /// The bits of a scalar, a pointer or a vector.
@@ -22,35 +14,35 @@ fn bits(ty: Type) -> usize {
 }
 
 /// The size in memory, with its padding, and the alignment.
-pub(super) fn layout(cx: &Cx, ty: Type) -> (usize, usize) {
+pub(super) fn layout(ty: Type) -> (usize, usize) {
     if let Some(fields) = ty.fields() {
-        let packed = ty.to_string().starts_with("!llvm.struct<packed");
+        let packed = ty.is_packed_struct();
         let (end, align) = fields.into_iter().fold((0usize, 1), |(end, most), field| {
-            let (size, align) = layout(cx, field);
+            let (size, align) = layout(field);
             let align = if packed { 1 } else { align };
             (end.next_multiple_of(align) + size, align.max(most))
         });
         return (end.next_multiple_of(align), align);
     }
-    if let Some((length, element)) = array(cx, ty) {
-        let (size, align) = layout(cx, element);
-        return (length * size, align);
+    if let Some((length, element)) = ty.array() {
+        let (size, align) = layout(element);
+        return (length as usize * size, align);
     }
     let size = bits(ty).div_ceil(8).next_power_of_two();
     (size, size)
 }
 
 /// How many bytes a load or a store of this type touches.
-pub(super) fn stored_bytes(cx: &Cx, ty: Type) -> usize {
-    if ty.dialect() == "llvm" { layout(cx, ty).0 } else { bits(ty).div_ceil(8) }
+pub(super) fn stored_bytes(ty: Type) -> usize {
+    if ty.dialect() == "llvm" { layout(ty).0 } else { bits(ty).div_ceil(8) }
 }
 
 /// A bound on a function's stack frame, in which unoptimised code gives most values a slot of their own.
-pub(super) fn frame_bound(cx: &Cx, function: Op) -> usize {
+pub(super) fn frame_bound(function: Op) -> usize {
     let arguments = function.regions()[0].blocks().into_iter().flat_map(|block| block.arguments());
     let ops = function.walk().into_iter().filter(|op| op.name() != "llvm.insertvalue");
     let mut sizes = HashMap::new();
-    let size = |value: Value| *sizes.entry(value.ty()).or_insert_with(|| layout(cx, value.ty()).0);
+    let size = |value: Value| *sizes.entry(value.ty()).or_insert_with(|| layout(value.ty()).0);
     arguments.chain(ops.flat_map(Op::results)).map(size).map(|bytes| 32 + 16 * bytes).sum()
 }
 
@@ -74,7 +66,7 @@ pub(super) fn with_member(at: Builder<'_>, whole: Value, index: usize, member: V
 /// Appends the values that are to be stored in the words of `value`.
 pub(super) fn flatten(at: Builder<'_>, value: Value, words: &mut Vec<Value>) {
     let ty = value.ty();
-    if let Some(members) = members(at.cx, ty) {
+    if let Some(members) = members(ty) {
         for (index, member) in members.into_iter().enumerate() {
             flatten(at, at.extract(value, &[index as i64], member), words);
         }
@@ -88,9 +80,9 @@ pub(super) fn flatten(at: Builder<'_>, value: Value, words: &mut Vec<Value>) {
 }
 
 /// How many words a value of this type takes.
-pub(super) fn word_count(cx: &Cx, ty: Type) -> usize {
-    match members(cx, ty) {
-        Some(members) => members.into_iter().map(|member| word_count(cx, member)).sum(),
+pub(super) fn word_count(ty: Type) -> usize {
+    match members(ty) {
+        Some(members) => members.into_iter().map(|member| word_count(member)).sum(),
         None if is_wide_vector(ty) => ty.lanes() as usize,
         None => 1,
     }
@@ -98,7 +90,7 @@ pub(super) fn word_count(cx: &Cx, ty: Type) -> usize {
 
 /// Loads a value from the words whose addresses `next` gives.
 pub(super) fn assemble(at: Builder<'_>, ty: Type, next: &mut dyn FnMut() -> Value) -> Value {
-    if let Some(members) = members(at.cx, ty) {
+    if let Some(members) = members(ty) {
         members.into_iter().enumerate().fold(at.value("llvm.mlir.poison", &[], ty), |whole, (index, member)| {
             with_member(at, whole, index, assemble(at, member, next))
         })

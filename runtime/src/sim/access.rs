@@ -59,11 +59,13 @@ pub(super) struct Access {
     pub proxied: bool,
     reads: bool,
     releases: bool,
+    /// Whether it is an update whose result is not used.
+    is_blind: bool,
 }
 
 impl Access {
     pub fn read(space: Space, align: u64) -> Self {
-        Self { space, flags: 0, align, uses: true, proxied: false, reads: true, releases: false }
+        Self { space, flags: 0, align, uses: true, proxied: false, reads: true, releases: false, is_blind: false }
     }
 
     pub fn write(space: Space, align: u64) -> Self {
@@ -94,7 +96,7 @@ impl Access {
             _ => read,
         };
         let access = access.with(if has("atomic") { ATOMIC } else { 0 });
-        Self { uses: access.uses && !has("copies"), releases: has("release"), ..access }
+        Self { uses: access.uses && !has("copies"), releases: has("release"), is_blind: has("blind"), ..access }
     }
 
     pub fn is_atomic(self) -> bool {
@@ -234,10 +236,8 @@ impl Cluster<'_> {
             return Ok(Step::SpinFirst);
         }
         self.record(self.actor(thread, site), access, place)?;
-        if self.launch.options.bank_conflicts || self.launch.options.coalescing {
-            self.count_pattern(thread, site, place);
-        }
-        Ok(Step::Done)
+        let counts = self.launch.options.bank_conflicts || self.launch.options.coalescing;
+        Ok(if counts && self.count_pattern(thread, site, place) { Step::Rest } else { Step::Done })
     }
 
     /// Whether the next access needs nothing but its record. Now and then one goes the long way, which lets held pages
@@ -259,7 +259,9 @@ impl Cluster<'_> {
             let mut value = [0; 8];
             // SAFETY: the place is in bounds.
             unsafe { place.host.copy_to(value.as_mut_ptr(), place.bytes.min(8)) };
-            let repeats = self.saw_before(thread, [site.into(), address, u64::from_le_bytes(value)]) && access.reads;
+            let seen = [site.into(), address, u64::from_le_bytes(value)];
+            let repeats = !access.is_blind && self.saw_before(thread, seen) && access.reads;
+            self.progress += u64::from(access.is_blind);
             if repeats || (self.launch.options.seed != 0 && self.random().is_multiple_of(2)) {
                 self.threads[thread].gave_way = true;
                 self.watches_grid |= repeats && is_global;
@@ -268,8 +270,11 @@ impl Cluster<'_> {
         }
         let bucket = if is_global { place.offset as u64 % FLAGS } else { FLAGS + place.offset as u64 % FLAGS };
         if access.reads {
-            let horizon = if is_global { self.timeline.horizon(place.offset as u64) } else { 0 };
-            let released = self.flags.get(&bucket).filter(|flag| !flag.is_empty());
+            let (horizon, is_foreign) =
+                if is_global { self.timeline.acquire(place.offset, self.index) } else { (0, false) };
+            // Another cluster may pass on what it has acquired from this one, through whichever flag.
+            let released = if is_foreign { Some(&self.published) } else { self.flags.get(&bucket) };
+            let released = released.filter(|flag| !flag.is_empty());
             let clock = &mut self.threads[thread].clock;
             if released.is_some() || horizon > clock.horizon {
                 let clock = Rc::make_mut(clock);
@@ -284,7 +289,8 @@ impl Cluster<'_> {
         if let Some((clock, time)) = released.filter(|_| access.flags & WRITE != 0) {
             self.flags.entry(bucket).or_default().add(&clock, thread, time);
             if is_global {
-                self.timeline.release(place.offset as u64);
+                self.published.add(&clock, thread, time);
+                self.timeline.release(place.offset, self.index);
             }
             state.time = self.timeline.after(state.time);
         }

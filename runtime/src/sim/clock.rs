@@ -109,8 +109,15 @@ pub(super) struct Timeline {
     now: Cell<u32>,
     /// The earliest time that a thread may move to: later than every horizon.
     floor: Cell<u32>,
-    /// The horizon of the last release to each flag.
-    flags: RefCell<Vec<u32>>,
+    flags: RefCell<Vec<Flag>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Flag {
+    /// That of the last release to it, or zero.
+    horizon: u32,
+    /// The cluster that has made all those releases, if there is one.
+    owner: Option<usize>,
 }
 
 impl Timeline {
@@ -125,14 +132,18 @@ impl Timeline {
         next
     }
 
-    pub fn release(&self, address: u64) {
+    pub fn release(&self, offset: usize, cluster: usize) {
         let mut flags = self.flags.borrow_mut();
-        flags.resize(FLAGS, 0);
-        flags[address as usize % FLAGS] = self.now.get();
+        flags.resize(FLAGS, Flag::default());
+        let flag = &mut flags[offset % FLAGS];
+        let owner = Some(cluster).filter(|_| flag.horizon == 0 || flag.owner == Some(cluster));
+        *flag = Flag { horizon: self.now.get(), owner };
         self.floor.set(self.now.get().saturating_add(1));
     }
 
-    pub fn horizon(&self, address: u64) -> u32 {
-        self.flags.borrow().get(address as usize % FLAGS).copied().unwrap_or(0)
+    /// A flag's horizon, and whether any cluster but this one has released to it.
+    pub fn acquire(&self, offset: usize, cluster: usize) -> (u32, bool) {
+        let Flag { horizon, owner } = self.flags.borrow().get(offset % FLAGS).copied().unwrap_or_default();
+        (horizon, horizon > 0 && owner != Some(cluster))
     }
 }

@@ -1,6 +1,6 @@
 //! The state of a running cluster. Threads are numbered through all its blocks.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,6 +16,9 @@ use super::patterns::Tally;
 use super::report;
 use super::shadow::{PAGE, SharedPage, Stamp};
 use crate::{Error, Result};
+
+/// How many different polls a thread remembers.
+const POLLS_KEPT: usize = 1024;
 
 /// One thread's execution of an instruction. The words stay valid until the thread is resumed.
 #[derive(Clone, Copy)]
@@ -77,6 +80,8 @@ pub(super) enum Step {
     Wait(Wait),
     /// It has seen nothing new, and goes on in the next round.
     Spin(Wait),
+    /// It goes on in the next round, and waits for nothing.
+    Rest,
     /// It tries the instruction again in the next round.
     SpinFirst,
     /// It tries the instruction again once other threads have had a turn.
@@ -106,7 +111,7 @@ pub(super) struct Extras {
     pub call: Option<Call>,
     pub locals: Vec<Local>,
     /// Hashes of what its last polls saw.
-    pub polled: [u64; 4],
+    pub polled: HashSet<u64>,
     /// What it knew at its last fence, which any later atomic write releases.
     pub fenced: Option<(Rc<Clock>, u32)>,
     pub in_flight: InFlight,
@@ -183,6 +188,8 @@ pub(super) struct Cluster<'a> {
     pub regions: Vec<Arc<Region>>,
     /// What has been released to the flags that atomic accesses have touched, by a hash of the address.
     pub flags: BTreeMap<u64, Meeting>,
+    /// All that has been released to flags in global memory.
+    pub published: Meeting,
     /// The writes that a proxy fence has made visible to asynchronous instructions.
     pub proxy_fenced: Meeting,
     slots: usize,
@@ -248,6 +255,7 @@ impl<'a> Cluster<'a> {
             held: Held::default(),
             regions: launch.regions.clone(),
             flags: BTreeMap::new(),
+            published: Meeting::default(),
             proxy_fenced: Meeting::default(),
             slots: count,
             joined: Memo::default(),
@@ -309,6 +317,7 @@ impl<'a> Cluster<'a> {
                 self.polls += 1;
                 self.spinning.push(thread);
             }
+            Ok(Step::Rest) => self.spinning.push(thread),
             Ok(Step::Exit) => self.threads[thread].exited = true,
             Err(error) => self.failure = Some(report::blame(self, thread, site, error)),
         }
@@ -341,17 +350,18 @@ impl<'a> Cluster<'a> {
         if self.ready.is_empty() { Err(report::deadlock(self)) } else { Ok(()) }
     }
 
-    /// Notes what a poll saw, and says whether the thread has lately seen the same.
+    /// Notes what a poll saw, and says whether the thread has lately seen the same. It also says so when it forgets
+    /// what the thread saw, so that a loop over more flags than it remembers lets others run.
     pub fn saw_before(&mut self, thread: usize, seen: [u64; 3]) -> bool {
         let hash =
             seen.into_iter().fold(1u64, |hash, word| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let polled = &mut self.threads[thread].extras().polled;
-        let repeats = polled.contains(&hash);
-        if !repeats {
-            *polled = [hash, polled[0], polled[1], polled[2]];
-            self.progress += 1;
+        let (is_new, is_full) = (polled.insert(hash), polled.len() > POLLS_KEPT);
+        if is_full {
+            polled.clear();
         }
-        repeats
+        self.progress += u64::from(is_new);
+        !is_new || is_full
     }
 
     /// The first of `count` slots of the clocks that nothing has yet.

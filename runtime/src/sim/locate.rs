@@ -25,7 +25,7 @@ impl Cluster<'_> {
             self.locate_shared(thread, access, address as u32, base as u32, bytes)?
         } else {
             let known = self.regions.iter().position(|region| region.holds(address, bytes) && region.owns(base));
-            match known {
+            match known.filter(|&index| !self.regions[index].freed.load(Relaxed)) {
                 Some(index) => self.in_region(index, address, bytes),
                 None => self.locate_elsewhere(thread, access, address, base, bytes)?,
             }

@@ -13,6 +13,8 @@ use crate::error::lock;
 use crate::{Error, Result};
 
 pub(super) const CAPACITY: usize = 80 << 30;
+/// The heap from which kernels allocate, in pieces of at least 16 bytes.
+const HEAP_BYTES: usize = 8 << 20;
 /// Addresses after each allocation that belong to no other.
 const GAP: usize = 4096;
 /// How many freed allocations keep their addresses, so that a use of one is known for what it is.
@@ -81,9 +83,19 @@ struct Map {
     freed: VecDeque<u64>,
     used: usize,
     quarantined: usize,
+    /// What each allocation from the heap takes of it, and their sum.
+    heap: BTreeMap<u64, usize>,
+    heap_used: usize,
 }
 
-static MAP: Mutex<Map> = Mutex::new(Map { regions: BTreeMap::new(), freed: VecDeque::new(), used: 0, quarantined: 0 });
+static MAP: Mutex<Map> = Mutex::new(Map {
+    regions: BTreeMap::new(),
+    freed: VecDeque::new(),
+    used: 0,
+    quarantined: 0,
+    heap: BTreeMap::new(),
+    heap_used: 0,
+});
 
 /// The last region that starts at or before `address`.
 pub(super) fn at_or_before(address: u64) -> Option<Arc<Region>> {
@@ -95,7 +107,19 @@ pub(super) fn is_on_device(address: u64) -> bool {
 }
 
 pub(super) fn alloc(space: Space, bytes: usize) -> Result<u64> {
+    alloc_in(&mut lock(&MAP), space, bytes)
+}
+
+pub(super) fn alloc_from_heap(bytes: usize) -> Option<u64> {
     let mut map = lock(&MAP);
+    let taken = bytes.max(1).checked_next_multiple_of(16).filter(|&taken| taken <= HEAP_BYTES - map.heap_used)?;
+    let start = alloc_in(&mut map, Space::Device, bytes).ok()?;
+    map.heap.insert(start, taken);
+    map.heap_used += taken;
+    Some(start)
+}
+
+fn alloc_in(map: &mut Map, space: Space, bytes: usize) -> Result<u64> {
     let left = CAPACITY - map.used;
     if bytes > left {
         return Err(Error::new(Status::OUT_OF_MEMORY, format!("the simulated card has {left} bytes free")));
@@ -127,6 +151,7 @@ pub(super) fn free(address: u64) -> Result<()> {
     }
     let bytes = region.bytes;
     map.used -= bytes;
+    map.heap_used -= map.heap.remove(&address).unwrap_or(0);
     map.quarantined += bytes;
     map.freed.push_back(address);
     while map.freed.len() > QUARANTINE || map.quarantined > CAPACITY {

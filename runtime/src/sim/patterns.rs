@@ -149,24 +149,29 @@ impl Tally {
 }
 
 impl Cluster<'_> {
-    pub fn count_pattern(&mut self, thread: usize, site: u32, place: Place) {
+    /// Says whether the thread should now let the other lanes of its warp catch up.
+    pub fn count_pattern(&mut self, thread: usize, site: u32, place: Place) -> bool {
+        /// How far a lane gets ahead of the others before it waits, and before they are taken to be elsewhere.
+        const LEAD: usize = 1024;
+        const MOST_OPEN: usize = 4 * LEAD;
         let (kind, address) = match place.home {
             Home::Shared(_) if self.launch.options.bank_conflicts => (PatternKind::BankConflict, place.offset),
-            Home::Global(_) if place.host as usize - place.offset == self.launch.region_buffer => return,
+            Home::Global(_) if place.host as usize - place.offset == self.launch.region_buffer => return false,
             Home::Global(_) if self.launch.options.coalescing => (PatternKind::Uncoalesced, place.host as usize),
-            _ => return,
+            _ => return false,
         };
         let (lane, warp) = (self.threads[thread].lane(), self.warp_key(thread));
         let series = self.tally.0.entry((kind, site, warp)).or_default();
-        let index = series.executions[lane] - series.complete;
-        series.executions[lane] += 1;
+        let index = series.executions[lane].saturating_sub(series.complete);
+        series.executions[lane] = series.complete + index + 1;
         if index == series.open.len() {
             series.open.push_back(Request::new());
         }
         series.open[index].push((lane, address, place.bytes));
-        if series.open[0].len() == 32 {
+        if series.open[0].len() == 32 || series.open.len() > MOST_OPEN {
             add_cost(&mut series.totals, kind, series.open.pop_front().unwrap_or_default());
             series.complete += 1;
         }
+        series.executions[lane].is_multiple_of(LEAD)
     }
 }

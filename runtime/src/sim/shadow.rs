@@ -77,7 +77,7 @@ pub(super) trait Judge {
     fn stamp(&self) -> Stamp;
     /// Whether an earlier access is ordered before this one.
     fn follows(&self, earlier: Stamp) -> bool;
-    /// Sees the last write, or zero, of memory that the access reads.
+    /// Sees the last plain write, or zero, of memory that the access reads, and in shared memory the atomic ones since.
     fn reads(&mut self, write: Stamp, offset: usize);
     /// A number for the warp that made an access. The warps of one block differ in its low five bits.
     fn warp(&self, stamp: Stamp) -> usize;
@@ -165,6 +165,9 @@ impl<const N: usize, const CROWDS: bool> Page<N, CROWDS> {
             return Err(cell[0]);
         }
         judge.reads(cell[0], offset);
+        if CROWDS {
+            cell[1..].iter().filter(|&&other| other & WRITE != 0).for_each(|&atomic| judge.reads(atomic, offset));
+        }
         let races = |other: Stamp| (stamp | other) & WRITE != 0 && stamp & other & ATOMIC == 0 && !judge.follows(other);
         let mut free = None;
         for (slot, &other) in cell.iter().enumerate().skip(1) {

@@ -1,8 +1,9 @@
-//! Each instruction that the simulator models, against answers computed here. The same tests run on the GPU, which is
+//! The instructions that the simulator models, against answers computed here. The same tests run on the GPU, which is
 //! the judge of both.
 
 mod copies;
 mod matrices;
+mod memory;
 mod numbers;
 mod probe;
 mod threads;

@@ -275,3 +275,53 @@ fn libdevice_can_be_called_by_name() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn what_has_an_instruction_can_be_called_by_either_name() -> Result<()> {
+    let cases: [(&str, &str, &[f32], f32); 11] = [
+        ("sqrt", "sqrt", &[6.25], 2.5),
+        ("fabs", "fabs", &[-2.5], 2.5),
+        ("floor", "floor", &[-2.5], -3.0),
+        ("ceil", "ceil", &[-2.5], -2.0),
+        ("trunc", "trunc", &[-2.75], -2.0),
+        ("rint", "roundeven", &[2.5], 2.0),
+        ("round", "round", &[2.5], 3.0),
+        ("fma", "fma", &[2.0, 3.0, 4.0], 10.0),
+        ("fmax", "maxnum", &[-0.0, 0.0], 0.0),
+        ("fmin", "minnum", &[0.0, -0.0], -0.0),
+        ("copysign", "copysign", &[2.5, -1.0], -2.5),
+    ];
+    let signature = |count: usize| format!("({}) -> f32", repeated("f32", count));
+    let declarations =
+        lines(cases.len(), |n| format!("llvm.func @__nv_{}f{}", cases[n].0, signature(cases[n].2.len())));
+    let body = lines(cases.len(), |n| {
+        let (function, op, count) = (cases[n].0, cases[n].1, cases[n].2.len());
+        let rest = format!("({}) : {}", names(&format!("x{n}_"), count), signature(count));
+        lines(count, |at| format!("%x{n}_{at} = in f32"))
+            + &format!(
+                "%a{n} = llvm.call @__nv_{function}f{rest}\nout %a{n} : f32\n%b{n} = llvm.intr.{op}{rest}\nout %b{n} : f32"
+            )
+    });
+    let inputs = move |_| cases.iter().flat_map(|case| case.2).map(|value| value.to_bits()).collect();
+    let probe = Probe::new(1, body).declarations(declarations).inputs(inputs);
+    probe.gives(|_| cases.iter().flat_map(|case| [case.3.to_bits(); 2]).collect())
+}
+
+#[test]
+fn ties_and_nans_convert_as_the_instruction_does() -> Result<()> {
+    let declarations = "llvm.func @__nv_float2int_rn(f32) -> i32  llvm.func @__nv_float2ll_rn(f32) -> i64
+        llvm.func @__nv_double2int_rz(f64) -> i32";
+    let body = "%tie = in f32
+        %nan = in f32
+        %wide = arith.extf %nan : f32 to f64
+        %even = llvm.call_intrinsic \"llvm.nvvm.round.f\"(%tie) : (f32) -> f32
+        %short = llvm.call @__nv_float2int_rn(%nan) : (f32) -> i32
+        %long = llvm.call @__nv_float2ll_rn(%nan) : (f32) -> i64
+        %from_wide = llvm.call @__nv_double2int_rz(%wide) : (f64) -> i32
+        out %even : f32
+        out %short : i32
+        out %long : i64
+        out %from_wide : i32";
+    let probe = Probe::new(1, body).declarations(declarations.into());
+    probe.inputs(|_| [2.5, f32::NAN].map(f32::to_bits).into()).gives(|_| vec![2f32.to_bits(), 0, 0, 1 << 31, 1 << 31])
+}

@@ -50,10 +50,13 @@ fn clusters_of_lanes_reduce_apart() {
 #[test]
 fn blocks_reduce_in_a_loop_and_in_order() {
     for (ty, threads) in [("i32", [1024, 1]), ("f32", [33, 3]), ("i64", [1, 1])] {
+        let kind = &ty[..1];
         let op = format!(
             "%c3 = arith.constant 3 : index
              %x = scf.for %round = %c0 to %c3 step %c1 iter_args(%last = %v) -> {ty} {{
-               %sum = gpu.all_reduce add %v uniform {{}} : ({ty}) -> {ty}
+               %twice = arith.add{kind} %v, %v : {ty}
+               %is_last = arith.cmpi ugt, %round, %c1 : index  %own = arith.select %is_last, %v, %twice : {ty}
+               %sum = gpu.all_reduce add %own uniform {{}} : ({ty}) -> {ty}
                scf.yield %sum : {ty}
              }}"
         );

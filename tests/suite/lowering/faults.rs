@@ -100,6 +100,7 @@ fn host_code_returns_its_own_failures() {
     let cases = [
         ("%q = arith.divsi %n, %zero : i32\nvector.print %q : i32", Status::CHECK_FAILED, "division by zero"),
         ("%q = arith.remsi %lowest, %n : i32\nvector.print %q : i32", Status::CHECK_FAILED, "overflows"),
+        ("llvm.call_intrinsic \"llvm.trap\"() : () -> ()", Status::CHECK_FAILED, "trapped"),
         (
             "%no = arith.cmpi eq, %n, %zero : i32 cf.assert %no, \"n is {}\"",
             Status::CHECK_FAILED,

@@ -73,35 +73,41 @@ fn every_maths_op_is_close_for_scalars_and_vectors() {
         ("math.trunc", f64::trunc),
     ];
     for (element, shape, tolerance) in
-        [("f64", "", 1e-9), ("f32", "2x2x", 1e-5), ("f16", "2x", 2e-3), ("bf16", "", 2e-2)]
+        [("f64", "", 1e-9), ("f32", "2x2x", 1e-5), ("f16", "2x", 2e-3), ("bf16", "", 8e-3)]
     {
         let ty = if shape.is_empty() { element.to_owned() } else { format!("vector<{shape}{element}>") };
         let mut body = format!(
-            "%tf = arith.sitofp %t : i32 to {element}
-             %half = arith.constant 0.5 : {element}
+            "%block = gpu.block_id x  %zero = arith.index_cast %block : index to i32
+             %tf = arith.sitofp %zero : i32 to {element}
+             %half = arith.constant 0.75 : {element}
              %scalar = arith.addf %tf, %half : {element}\n"
         );
         body += &match shape {
             "" => format!("%x = arith.bitcast %scalar : {ty} to {ty}\n"),
             _ => format!("%x = vector.broadcast %scalar : {element} to {ty}\n"),
         };
-        body += &format!("%sum0 = arith.subf %x, %x : {ty}\n");
+        body += &format!("%own0 = arith.subf %x, %x : {ty}\n");
         for (at, (op, _)) in unary.iter().enumerate() {
-            body += &format!("%y{at} = {op} %x : {ty}\n%sum{} = arith.addf %sum{at}, %y{at} : {ty}\n", at + 1);
+            body += &format!("%n{at} = arith.constant {at} : i32  %is{at} = arith.cmpi eq, %t, %n{at} : i32\n");
+            body +=
+                &format!("%y{at} = {op} %x : {ty}\n%own{} = arith.select %is{at}, %y{at}, %own{at} : {ty}\n", at + 1);
         }
-        let (sum, position) = (unary.len(), vec!["1"; shape.matches('x').count()].join(", "));
+        let (last, position) = (unary.len(), vec!["1"; shape.matches('x').count()].join(", "));
         body += &match shape {
-            "" => format!("%one = arith.bitcast %sum{sum} : {ty} to {ty}\n"),
-            _ => format!("%one = vector.extract %sum{sum}[{position}] : {element} from {ty}\n"),
+            "" => format!("%one = arith.bitcast %own{last} : {ty} to {ty}\n"),
+            _ => format!("%one = vector.extract %own{last}[{position}] : {element} from {ty}\n"),
         };
         let widen = if element == "f64" { "arith.bitcast" } else { "arith.extf" };
         body += &format!("%wide = {widen} %one : {element} to f64\n%r = arith.bitcast %wide : f64 to i64");
         let source = thread_kernel("", "", &body);
         mosaic::compiler::compile(&source, &Default::default()).unwrap();
         let stream = support::stream();
-        let got = f64::from_bits(run_threads(&stream, &source, Grid::new(1, 1)).unwrap()[0] as u64);
-        let expected: f64 = unary.iter().map(|(_, reference)| reference(0.5)).sum();
-        assert!((got / expected - 1.0).abs() < tolerance, "{ty}: {got} is not {expected}");
+        for ((op, reference), bits) in
+            unary.iter().zip(run_threads(&stream, &source, Grid::new(1, unary.len())).unwrap())
+        {
+            let (got, expected) = (f64::from_bits(bits as u64), reference(0.75));
+            assert!((got - expected).abs() <= tolerance * expected.abs(), "{op} of {ty}: {got} is not {expected}");
+        }
     }
 }
 

@@ -100,6 +100,7 @@ fn endless_recursion_and_traps_are_errors() {
     let function = "func.func private @deeper(%n: index) { func.call @deeper(%n) : (index) -> ()  return }";
     assert_eq!(run_main("", function, "func.call @deeper(%i) : (index) -> ()").status(), Status::HARDWARE_STACK_ERROR);
     assert_finds(Probe::new(2, "llvm.intr.trap"), Status::CHECK_FAILED, &["trap", "probe.mlir:1:"]);
+    assert_finds(Probe::new(2, "llvm.call_intrinsic \"llvm.trap\"() : () -> ()"), Status::CHECK_FAILED, &["trap"]);
     let huge = "%array = llvm.alloca %threads x !llvm.array<1000000 x i8> : (i32) -> !llvm.ptr\nllvm.store %t, %array : i32, !llvm.ptr";
     assert_finds(Probe::new(1, huge), Status::HARDWARE_STACK_ERROR, &["local memory"]);
 }
@@ -109,4 +110,22 @@ fn division_never_traps() {
     let body = "%x = in i32\n%y = in i32\n%q = llvm.sdiv %x, %y : i32\n%r = llvm.srem %x, %y : i32\nout %q : i32\nout %r : i32";
     let probe = Probe::new(2, body).inputs(|t| vec![1 << 31, [u32::MAX, 0][t]]);
     assert_eq!(probe.run_on(&stream(0)).unwrap().threads, [[1 << 31, 0], [u32::MAX; 2]]);
+}
+
+#[test]
+fn a_kernels_heap_has_an_end_and_freed_memory_is_gone() {
+    let probe = |rest: &str| {
+        let body = format!(
+            "%bytes = arith.constant 3000000 : i64  %block = llvm.call @malloc(%bytes) : (i64) -> !llvm.ptr
+             {rest}"
+        );
+        let declarations = "llvm.func @malloc(i64) -> !llvm.ptr  llvm.func @free(!llvm.ptr)";
+        Probe::new(5, body).declarations(declarations.into())
+    };
+    let free = "llvm.call @free(%block) : (!llvm.ptr) -> ()";
+    let tested = "%null = llvm.mlir.zero : !llvm.ptr  %got = llvm.icmp \"ne\" %block, %null : !llvm.ptr\nout %got : i1";
+    let outcome = probe(&format!("{tested}\ngpu.barrier {free}")).run_on(&stream(0)).unwrap();
+    assert_eq!(outcome.threads.concat(), [1, 1, 0, 0, 0]);
+    let store = "llvm.store %t, %block : i32, !llvm.ptr";
+    assert_finds(probe(&format!("{store} {free} {store}")), Status::ILLEGAL_ADDRESS, &["use after free"]);
 }

@@ -49,6 +49,31 @@ fn a_spin_on_a_flag_that_only_a_block_that_never_starts_would_set() {
 }
 
 #[test]
+fn a_wait_for_many_flags_ends_or_is_a_deadlock() {
+    let probe = |flags: usize, threads: usize| {
+        let all_set = format!(
+            "%seen = scf.for %i = %c0 to %c{flags} step %c1 iter_args(%so_far = %c1) -> i32 : i32 {{
+               %flag = at %data[%i * 4]
+               %one = llvm.load volatile %flag : !llvm.ptr<1> -> i32  %both = arith.andi %so_far, %one : i32
+               scf.yield %both : i32
+             }}"
+        );
+        let set = "%own = at %data[%t * 4]\nllvm.store volatile %c1, %own : i32, !llvm.ptr<1>";
+        Probe::new(threads, format!("{set}\n{}", only_below(1, &spin(&all_set))))
+    };
+    assert_clean(probe(132, 132));
+    assert_eq!(super::finding(&probe(6, 5), 0).unwrap().status(), Status::DEADLOCK);
+}
+
+#[test]
+fn a_long_loop_that_changes_nothing_is_no_deadlock() {
+    for step in ["%old = llvm.atomicrmw max %data, %c0 monotonic : !llvm.ptr<1>, i32", "nvvm.nanosleep %c1"] {
+        let body = format!("scf.for %i = %c0 to %c2200 step %c1 : i32 {{ {step} }}");
+        assert_eq!(super::finding(&Probe::new(1024, body), 0).map(|error| error.to_string()), None);
+    }
+}
+
+#[test]
 fn a_spin_on_an_mbarrier_says_what_it_lacks() {
     let poll =
         "%done = nvvm.mbarrier.try_wait %smem, %c0 : !llvm.ptr<3>, i32 -> i1\n%seen = arith.extui %done : i1 to i32";
@@ -72,4 +97,12 @@ fn an_instruction_with_no_model_is_named() {
         Status::NOT_SUPPORTED,
         &["no model of `llvm.inline_asm`", "mov.u32", "probe.mlir:1:"],
     );
+}
+
+#[test]
+fn an_intrinsic_that_would_follow_a_pointer_unchecked_has_no_model() {
+    let body = "%mask = arith.constant dense<true> : vector<4xi1>
+        %v = \"llvm.intr.vp.load\"(%smem, %mask, %c4) : (!llvm.ptr<3>, vector<4xi1>, i32) -> vector<4xi32>
+        llvm.store %v, %data : vector<4xi32>, !llvm.ptr<1>";
+    assert_finds(Probe::new(1, body), Status::NOT_SUPPORTED, &["no model of `llvm.intr.vp.load`", "probe.mlir:2:"]);
 }

@@ -36,3 +36,15 @@ fn sectors_are_counted_by_line() {
     assert_eq!(report(options, "data", 64, "f32"), [(PatternKind::Uncoalesced, 3, [2, 64, 8])]);
     assert_eq!(report(SimOptions::default(), "data", 64, "f32"), []);
 }
+
+#[test]
+fn long_loops_are_counted_whether_or_not_the_whole_warp_runs_them() {
+    for (threads, ideal) in [(32, 4), (2, 1)] {
+        let body = "%p = at %data[%t * 32]
+            scf.for %i = %c0 to %c10000 step %c1 : i32 { llvm.store %i, %p : i32, !llvm.ptr<1> }";
+        let device = Device::simulator(SimOptions::default().coalescing(true));
+        Probe::new(threads, body).run_on(&device.stream().unwrap()).unwrap();
+        let counts: Vec<_> = device.take_access_patterns().iter().map(|it| [it.requests, it.cost, it.ideal]).collect();
+        assert_eq!(counts, [[1, threads as u64, ideal].map(|each| 10_000 * each)]);
+    }
+}

@@ -153,3 +153,45 @@ fn another_blocks_memory_is_used_only_between_two_cluster_barriers() {
     assert_finds(probe("", sync), RACE, &["may not have started"]);
     assert_finds(probe(sync, ""), RACE, &["may exit before"]);
 }
+
+#[test]
+fn an_order_may_lead_through_another_block_and_back() {
+    let probe = |passed_on: &str| {
+        let role = |number: usize, body: String| {
+            format!("%is{number} = arith.cmpi eq, %g, %c{number} : i32\nscf.if %is{number} {{\n{body}\n}}\n")
+        };
+        let wait = |flag: &str| {
+            format!(
+                "scf.while : () -> () {{ %seen = llvm.load %{flag} atomic acquire {{alignment = 4}} : !llvm.ptr<1> -> i32
+                 %again = arith.cmpi eq, %seen, %c0 : i32 scf.condition(%again) }} do {{ scf.yield }}\n"
+            )
+        };
+        let set = |flag: &str, order: &str| {
+            format!("llvm.store %c1, %{flag} atomic {order} {{alignment = 4}} : i32, !llvm.ptr<1>\n")
+        };
+        let write = "llvm.store %g, %data : i32, !llvm.ptr<1>\n";
+        let roles = [
+            role(0, write.to_owned() + &set("there", "release")),
+            role(2, wait("there") + &set("back", passed_on)),
+            role(1, wait("back") + write),
+        ];
+        Probe::new(2, format!("%there = at %data[4]\n%back = at %data[8]\n{}", roles.concat())).blocks(2)
+    };
+    assert_clean(probe("release"));
+    assert_finds(probe("monotonic"), RACE, &[]);
+}
+
+#[test]
+fn an_atomic_write_needs_a_proxy_fence_too() {
+    let probe = |fence: &str| {
+        let body = format!(
+            "stage 16
+             %old = llvm.atomicrmw add %smem, %c1 monotonic : !llvm.ptr<3>, i32 {fence}
+             nvvm.cp.async.bulk.global.shared.cta %data, %smem, %c16 : !llvm.ptr<1>, !llvm.ptr<3>
+             nvvm.cp.async.bulk.commit.group nvvm.cp.async.bulk.wait_group 0"
+        );
+        Probe::new(1, body)
+    };
+    assert_clean(probe("nvvm.fence.proxy {kind = #nvvm.proxy_kind<async>}"));
+    assert_finds(probe(""), RACE, &["fence"]);
+}

@@ -160,7 +160,6 @@ fn lower_module(unit: &mut Unit<'_>, module: Op, index: usize) -> Result<()> {
 fn involves_other_threads(op: Op) -> bool {
     match op.name() {
         "llvm.inline_asm" | "llvm.call_intrinsic" => true,
-        "llvm.call" => op.callee().is_some_and(|callee| callee.starts_with("llvm.")),
         name => {
             op.dialect() == "nvvm" && !name.starts_with("nvvm.read.ptx.sreg.")
                 || op.dialect() == "mosaic" && ![ASSERT, POLL].contains(&name)

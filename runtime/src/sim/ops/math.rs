@@ -138,6 +138,8 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
     if !modifiers.iter().all(|modifier| known.contains(modifier)) {
         return None;
     }
+    // Unlike libdevice's function of this name, the instruction takes a tie to the even side.
+    let name = if name == "round" { "rint" } else { name };
     elementwise(op, function(name)?, modifiers.contains(&"ftz"))
 }
 
@@ -145,16 +147,21 @@ fn libdevice(op: Op<'_>, name: &str) -> Option<Run> {
     let format = Format::named(op.operand_type(0))?;
     let first = move |call: Call| format.decode(call.get(0));
     let test = |holds: fn(f64) -> bool| pure(move |call| holds(first(call)));
+    // A NaN converts to an integer's top bit, or to zero where neither side has 64 bits.
+    let converting = move |bits: u32, convert: fn(f64) -> u64, rounding: Box<dyn Fn(f64) -> f64 + Send + Sync>| {
+        let of_nan = if bits == 64 || format.bits() == 64 { 1 << (bits - 1) } else { 0 };
+        pure(move |call| if first(call).is_nan() { of_nan } else { convert(rounding(first(call))) })
+    };
     if let Some((to, mode)) =
         name.strip_prefix("float2").or(name.strip_prefix("double2")).and_then(|it| it.split_once('_'))
     {
         let rounding = Rounding::named(mode)?;
-        let whole = move |call| rounding.to_integer(first(call));
+        let whole = Box::new(move |value| rounding.to_integer(value));
         return match to {
-            "int" => pure(move |call| whole(call) as i32 as u32),
-            "uint" => pure(move |call| whole(call) as u32),
-            "ll" => pure(move |call| whole(call) as i64 as u64),
-            "ull" => pure(move |call| whole(call) as u64),
+            "int" => converting(32, |whole| (whole as i32 as u32).into(), whole),
+            "uint" => converting(32, |whole| (whole as u32).into(), whole),
+            "ll" => converting(64, |whole| whole as i64 as u64, whole),
+            "ull" => converting(64, |whole| whole as u64, whole),
             "float" => pure(move |call| Format::F32.round(first(call), rounding, false)),
             "half" => pure(move |call| Format::F16.round(first(call), rounding, false)),
             _ => None,
@@ -171,8 +178,8 @@ fn libdevice(op: Op<'_>, name: &str) -> Option<Run> {
         "finite" | "isfinited" => test(f64::is_finite),
         "signbit" | "signbitd" => pure(move |call| call.get(0) >> (format.bits() - 1) & 1),
         "float_as_int" | "double_as_longlong" => pure(|call| call.get(0)),
-        "llrint" => pure(move |call| first(call).round_ties_even() as i64 as u64),
-        "llround" => pure(move |call| first(call).round() as i64 as u64),
+        "llrint" => converting(64, |whole| whole as i64 as u64, Box::new(f64::round_ties_even)),
+        "llround" => converting(64, |whole| whole as i64 as u64, Box::new(f64::round)),
         "ilogb" => pure(move |call| libm::ilogb(first(call)) as u32),
         "powi" => pure(move |call| format.encode(libm::pow(first(call), (call.u32(1) as i32).into()))),
         "ldexp" | "scalbn" => pure(move |call| format.encode(libm::scalbn(first(call), call.u32(1) as i32))),

@@ -94,7 +94,7 @@ fn no_model(what: &str) -> Error {
 
 /// Whether the order in which blocks execute this instruction shows in the result.
 pub(super) fn depends_on_order(site: &Site) -> bool {
-    matches!(site.name.as_str(), "vprintf" | "malloc" | "nvvm.cp.async.bulk.tensor.reduce")
+    matches!(site.name.as_str(), "vprintf" | "malloc" | "free" | "nvvm.cp.async.bulk.tensor.reduce")
 }
 
 /// A model that may make its thread wait.

@@ -68,7 +68,11 @@ fn print(cluster: &mut Cluster<'_>, call: Call) -> Result<()> {
         let mut head = b"%".to_vec();
         for &byte in &after[..flags] {
             match byte {
-                b'*' => head.extend((arguments.take(cluster, 4)? as i32).to_string().bytes()),
+                b'*' => match arguments.take(cluster, 4)? as i32 {
+                    // A negative precision is none.
+                    ..0 if head.ends_with(b".") => drop(head.pop()),
+                    number => head.extend(number.to_string().bytes()),
+                },
                 _ => head.push(byte),
             }
         }

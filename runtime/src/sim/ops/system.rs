@@ -6,9 +6,8 @@ use mosaic_abi::{Status, rt};
 
 use super::printf::read_text;
 use super::{Op, Run, immediate, nothing, pure, waiting};
-use crate::backend;
-use crate::sim::access::{Access, Local, RANK_SHIFT, Space};
-use crate::sim::cluster::{Call, Cluster, Step, Wait};
+use crate::sim::access::{Local, RANK_SHIFT};
+use crate::sim::cluster::{Call, Cluster, Step};
 use crate::sim::fiber::HOOK_BYTES;
 use crate::sim::memory::{self, GARBAGE};
 use crate::sim::report::misuse;
@@ -16,8 +15,6 @@ use crate::{Error, Result, fault};
 
 /// The most local memory that a thread can have.
 const LOCAL_BYTES: usize = 512 << 10;
-/// The size of the heap from which kernels allocate.
-const HEAP_BYTES: u64 = 8 << 20;
 
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
     match op.name() {
@@ -43,13 +40,6 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         }
         "llvm.nvvm.getctarank" | "llvm.nvvm.getctarank.shared.cluster" => pure(|call| call.u32(0) >> RANK_SHIFT),
         "llvm.nvvm.isspacep.shared.cluster" => pure(|call| call.get(0) >> 32 == SHARED_WINDOW >> 32),
-        "nvvm.st.bulk" => immediate(|cluster, call| {
-            let (actor, bytes) = (cluster.actor(call.thread, call.site), call.get(1) as usize);
-            let place = cluster.touch(actor, Access::write(Space::Shared, 8), call.get(0), bytes)?;
-            // SAFETY: the place is in bounds.
-            unsafe { place.host.write_bytes(0, bytes) };
-            Ok(())
-        }),
         "llvm.fence" | "nvvm.memory.barrier" | "nvvm.fence.sc.cluster" | "nvvm.fence.sync_restrict" => immediate(fence),
         "llvm.nvvm.membar.cta" | "llvm.nvvm.membar.gl" | "llvm.nvvm.membar.sys" => immediate(fence),
         "nvvm.fence.proxy" if !matches!(op.case("kind"), "async" | "async.shared") => nothing(),
@@ -65,7 +55,7 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         "nvvm.prefetch" | "nvvm.pmevent" | "nvvm.cp.async.bulk.prefetch" | "nvvm.cp.async.bulk.tensor.prefetch" => {
             nothing()
         }
-        "nvvm.nanosleep" | "llvm.nvvm.nanosleep" => waiting(|_, _| Ok(Step::Spin(Wait::Change))),
+        "nvvm.nanosleep" | "llvm.nvvm.nanosleep" => waiting(|_, _| Ok(Step::Rest)),
         "nvvm.exit" | "llvm.nvvm.exit" => waiting(|_, _| Ok(Step::Exit)),
         "llvm.intr.trap" | "llvm.intr.debugtrap" | "llvm.intr.ubsantrap" | "nvvm.breakpoint" => {
             immediate(|_, _| Err(Error::new(Status::LAUNCH_FAILED, "the kernel executed a trap")))
@@ -85,11 +75,12 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
             let message = read_text(cluster, call, call.get(0))?;
             Err(Error::new(Status::CHECK_FAILED, format!("assertion failed: {}", String::from_utf8_lossy(&message))))
         }),
-        "malloc" => pure(|call| match call.get(0) {
-            bytes @ ..=HEAP_BYTES => memory::alloc(backend::Space::Device, bytes as usize).unwrap_or(0),
-            _ => 0,
+        "malloc" => pure(|call| memory::alloc_from_heap(call.get(0) as usize).unwrap_or(0)),
+        "free" => immediate(|cluster, call| {
+            // The quick check of an access trusts the pages that are held.
+            cluster.held.release();
+            if call.get(0) == 0 { Ok(()) } else { memory::free(call.get(0)) }
         }),
-        "free" => immediate(|_, call| if call.get(0) == 0 { Ok(()) } else { memory::free(call.get(0)) }),
         _ => None,
     }
 }
