@@ -168,10 +168,11 @@ fn device_attribute(attribute: c_uint) -> Result<c_int, c_int> {
         75 => 9,          // The major compute capability.
         76 => 0,          // The minor one.
         81 => 228 * 1024, // Bytes of shared memory in a multiprocessor.
-        91 => 1,          // Registered memory keeps its address.
         106 => 32,        // Blocks in a multiprocessor.
         111 => 1024,      // Bytes of shared memory that the system takes for a block.
         97 => 227 * 1024, // Bytes of shared memory in a block.
+        // Whether registered memory keeps its address.
+        91 => std::env::var_os("FAKE_DRIVER_MOVES_HOST_MEMORY").is_none().into(),
         _ => return Err(INVALID_VALUE),
     })
 }

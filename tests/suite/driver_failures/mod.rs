@@ -272,3 +272,27 @@ fn a_launch_allocates_nothing_and_an_empty_grid_calls_nothing() {
         assert_eq!(heap::allocations(), allocations);
     });
 }
+
+#[test]
+fn host_memory_is_not_registered_where_kernels_would_see_it_elsewhere() {
+    with_driver(&[], |fake| {
+        // SAFETY: the test has this process to itself.
+        unsafe { std::env::set_var("FAKE_DRIVER_MOVES_HOST_MEMORY", "1") };
+        let error = run_main(fake, &nested(), &mut io::sink()).unwrap_err();
+        assert!(error.status() == Status::NOT_SUPPORTED && error.to_string().contains("host's address"), "{error}");
+    });
+}
+
+#[test]
+fn the_stream_of_each_thread_is_a_stream_of_its_own() {
+    const LEGACY: usize = 1;
+    const PER_THREAD: usize = 2;
+    with_driver(&[], |_| {
+        let queues = mosaic_guest::Queues::at(mosaic_guest::Place::Gpu(0)).unwrap();
+        // SAFETY: the driver always has these two.
+        let find = |handle| std::ptr::from_ref(unsafe { queues.stream(handle) }.unwrap().0) as usize;
+        let elsewhere = |handle| std::thread::scope(|scope| scope.spawn(|| find(handle)).join().unwrap());
+        assert_eq!([find(LEGACY), find(PER_THREAD)], [elsewhere(LEGACY), find(PER_THREAD)]);
+        assert_ne!(find(PER_THREAD), elsewhere(PER_THREAD));
+    });
+}
