@@ -102,6 +102,7 @@ fn with_parsed<T: Send + 'static>(
         isolate::note_step("parse");
         source.check_is_program()?;
         source.check_nesting()?;
+        source.check_tensor_maps()?;
         let root = trace.timed("parse", || cx.parse_module(source.name(), source.bytes()));
         let root = root.map_err(|error| source.explain(error))?;
         if source.is_bytecode() {

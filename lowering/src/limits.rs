@@ -19,6 +19,8 @@ const MOST_GLOBAL_ELEMENTS: u64 = 1 << 32;
 const MOST_MEMREF_ELEMENTS: u64 = 1 << 44;
 const MOST_INTEGER_BITS: u32 = 1024;
 const MOST_AXES: usize = 64;
+/// The assembler pads up to it.
+const MOST_ALIGNMENT: u64 = 1 << 24;
 
 /// What the scan of text does, for bytecode, which has been read by now.
 pub(crate) fn check_nesting(root: Op, file_bytes: usize) -> Result<()> {
@@ -125,6 +127,12 @@ pub(crate) fn check_types(_: &mut Unit<'_>, root: Op) -> Result<()> {
     let mut sizes = Sizes::default();
     for op in root.walk() {
         sizes.check_global(op)?;
+        if let Some(bytes) = op.attr("alignment").and_then(Attr::int).filter(|&bytes| bytes as u64 > MOST_ALIGNMENT) {
+            return Err(over(
+                op,
+                format!("an alignment of {} bytes is over the limit of {MOST_ALIGNMENT}", bytes as u64),
+            ));
+        }
         for ty in op.defined_values().into_iter().map(|value| value.ty()) {
             // Strings and tables are written as such values inside their globals.
             if sizes.of(op, ty)? > MOST_VALUE_ELEMENTS

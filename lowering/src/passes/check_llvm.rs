@@ -153,10 +153,18 @@ fn check_access(op: Op, arch: Arch) -> Result<()> {
 }
 
 fn check_atomic(op: Op, ty: Type, arch: Arch) -> Result<()> {
+    const SEQ_CST: i64 = 7;
     let Some(bytes) = ty.element().width().map(|bits| i64::from(bits) * ty.lanes() / 8) else { return Ok(()) };
     let most = if arch.sm() >= 90 { 16 } else { 8 };
     match op.attr("alignment").and_then(Attr::int) {
         _ if bytes > most => Err(op.unsupported(format!("{ty} is too wide: {arch}'s atomics have up to {most} bytes"))),
+        _ if bytes == 16
+            && ty.element().float_width().is_none()
+            && op.attr("ordering").and_then(Attr::int) == Some(SEQ_CST) =>
+        {
+            let error = op.unsupported(format!("this atomic on {ty} cannot be `seq_cst`"));
+            Err(error.with_help("use acquire and release, after an `llvm.fence seq_cst`"))
+        }
         Some(align) if align < bytes => {
             Err(op.unsupported(format!("an atomic on {ty} must be aligned to {bytes} bytes, not {align}")))
         }

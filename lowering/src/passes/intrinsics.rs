@@ -89,6 +89,9 @@ pub(super) fn check_supported(op: Op, is_device: bool) -> Result<()> {
         let side = if is_device { "a kernel" } else { "host code, which is for any x86-64" };
         return Err(op.unsupported(format!("the intrinsic `{name}` is not supported in {side}")));
     }
+    if name.starts_with("llvm.canonicalize") && op.operands().iter().any(|value| value.ty().is_vector()) {
+        return Err(op.unsupported(format!("the intrinsic `{name}` is not supported on vectors")));
+    }
     let has_f80 = || op.operands().iter().any(|value| value.ty().element().float_width() == Some(80));
     if (name.ends_with("maximum") || name.ends_with("minimum")) && has_f80() {
         return Err(op.unsupported("there is no maximum or minimum of f80"));

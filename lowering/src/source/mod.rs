@@ -3,9 +3,12 @@
 mod encoding;
 mod mistakes;
 mod nesting;
+mod tensor_maps;
 
 use std::cell::LazyCell;
 use std::sync::Arc;
+
+use mosaic_abi::artifact::Location;
 
 use crate::Diagnostic;
 
@@ -55,6 +58,13 @@ impl Source {
     /// The text, unless this is bytecode.
     fn text(&self) -> Option<&str> {
         std::str::from_utf8(&self.bytes).ok()
+    }
+
+    fn location_of(&self, offset: usize) -> Location {
+        let before = &self.bytes[..offset];
+        let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+        let column = 1 + before.iter().rev().take_while(|&&byte| byte != b'\n').count();
+        Location { file: self.name.to_string(), line: line as u32, column: column as u32 }
     }
 
     fn line(&self, number: u32) -> Option<&str> {

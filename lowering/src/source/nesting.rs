@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 
 use mosaic_abi::ErrorKind;
-use mosaic_abi::artifact::Location;
 
 use super::Source;
 use crate::limits::{MOST_ALIAS_BYTES, MOST_DEPTH};
@@ -33,11 +32,7 @@ impl Source {
         let Some((at, kind, message)) = self.text().and_then(|text| first_excess(text.as_bytes())) else {
             return Ok(());
         };
-        let before = &self.bytes[..at];
-        let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-        let column = 1 + before.iter().rev().take_while(|&&byte| byte != b'\n').count();
-        let location = Location { file: self.name.to_string(), line: line as u32, column: column as u32 };
-        Err(Error::new(Stage::Parse, kind, Some(location), message))
+        Err(Error::new(Stage::Parse, kind, Some(self.location_of(at)), message))
     }
 }
 

@@ -92,7 +92,23 @@ fn what_fuzzing_has_found() {
     let global = |ty: &str| {
         format!("gpu.module @m {{ llvm.mlir.global internal @g() {{addr_space = 3 : i32}} : !llvm.array<{ty}> }}")
     };
+    let map = |aliases: &str, tile: &str| {
+        format!(
+            "{aliases}
+             func.func @main(%m: memref<*xf32>, %n: index) {{
+               %map = nvgpu.tma.create.descriptor %m box[%n, %n] : memref<*xf32> -> !nvgpu.tensormap.descriptor<tensor = {tile}, swizzle = swizzle_128b, l2promo = none, oob = zero, interleave = none>
+               return
+             }}"
+        )
+    };
+    let canonical = "llvm.func @f(%x: vector<2xf32>) -> vector<2xf32> {
+        %r = llvm.call_intrinsic \"llvm.canonicalize\"(%x) : (vector<2xf32>) -> vector<2xf32>  llvm.return %r : vector<2xf32> }";
     for (text, message) in [
+        (map("", "memref<8x16xindex, 3>"), "must be integers or floats"),
+        (map("!pair = vector<2xi32>\n!tile = memref<8x16x!pair, 3>", "!tile"), "must be integers or floats"),
+        (canonical.into(), "not supported on vectors"),
+        (kernel("%p: !llvm.ptr", "%r = llvm.load %p atomic seq_cst {alignment = 16} : !llvm.ptr -> i128"), "`seq_cst`"),
+        (kernel("", "%s = memref.alloca() {alignment = 2147483648} : memref<4xi32>"), "limit of 16777216"),
         (global("4 x array<4 x complex<f32>>"), "cannot hold complex<f32>"),
         (global("4 x f4E2M1FN"), "cannot hold f4E2M1FN"),
         (global("4 x array<9223372036854775807 x f32>"), "limit of 4294967296 elements"),
