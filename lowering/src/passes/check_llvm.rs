@@ -35,9 +35,9 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                     check_conversion(op, if arch.is_some() { 64 } else { 128 })?
                 }
                 ("llvm.alloca", Some(_))
-                    if op.result(0).ty().address_space() == Some(5) && op.operand(0).constant().is_none() =>
+                    if op.result(0).ty().address_space() != Some(0) && op.operand(0).constant().is_none() =>
                 {
-                    return Err(op.unsupported("a buffer whose size is not constant must be in address space 0, not 5"));
+                    return Err(op.unsupported("a buffer whose size is not constant must be in address space 0"));
                 }
                 _ => {}
             }

@@ -92,9 +92,14 @@ pub(super) fn check_supported(op: Op, is_device: bool) -> Result<()> {
     if name.starts_with("llvm.canonicalize") && op.operands().iter().any(|value| value.ty().is_vector()) {
         return Err(op.unsupported(format!("the intrinsic `{name}` is not supported on vectors")));
     }
-    let has_f80 = || op.operands().iter().any(|value| value.ty().element().float_width() == Some(80));
-    if (name.ends_with("maximum") || name.ends_with("minimum")) && has_f80() {
-        return Err(op.unsupported("there is no maximum or minimum of f80"));
+    let lacks_extremes = |ty: &Type| match ty.element().float_width() {
+        Some(128) => ty.is_vector(),
+        width => width == Some(80),
+    };
+    if (name.ends_with("maximum") || name.ends_with("minimum"))
+        && let Some(ty) = op.operands().into_iter().map(Value::ty).find(lacks_extremes)
+    {
+        return Err(op.unsupported(format!("there is no maximum or minimum of {ty}")));
     }
     Ok(())
 }

@@ -25,6 +25,16 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 let (b, element) = (cx.before(op), op.result(0).ty().element());
                 op.replace_with(&[per_lane(b, op, &mut |args| b.value("llvm.intr.ldexp", args, element))]);
             }
+            // These take a pointer in no other address space than the generic one.
+            name @ ("llvm.intr.masked.expandload" | "llvm.intr.masked.compressstore") => {
+                let at = usize::from(name.ends_with("store"));
+                if op.operand(at).ty().address_space() != Some(0) {
+                    op.set_operand(
+                        at,
+                        cx.before(op).value("llvm.addrspacecast", &[op.operand(at)], cx.ty("!llvm.ptr")),
+                    );
+                }
+            }
             "llvm.cmpxchg" => super::atomics::swap_bits(unit, op),
             _ => {}
         }

@@ -82,7 +82,7 @@ pub(super) fn flatten(at: Builder<'_>, value: Value, words: &mut Vec<Value>) {
 /// How many words a value of this type takes.
 pub(super) fn word_count(ty: Type) -> usize {
     match members(ty) {
-        Some(members) => members.into_iter().map(|member| word_count(member)).sum(),
+        Some(members) => members.into_iter().map(word_count).sum(),
         None if is_wide_vector(ty) => ty.lanes() as usize,
         None => 1,
     }

@@ -106,6 +106,11 @@ fn what_fuzzing_has_found() {
     for (text, message) in [
         (map("", "memref<8x16xindex, 3>"), "must be integers or floats"),
         (map("!pair = vector<2xi32>\n!tile = memref<8x16x!pair, 3>", "!tile"), "must be integers or floats"),
+        (kernel("%n: index, %x: i32", "%s = memref.alloca(%n) : memref<?xi32, 7> memref.store %x, %s[%n] : memref<?xi32, 7>"), "must be in address space 0"),
+        (
+            "func.func @f(%x: vector<5xf128>) -> f128 { %r = vector.reduction <maximumf>, %x : vector<5xf128> into f128 return %r : f128 }".into(),
+            "no maximum or minimum of vector<5xf128>",
+        ),
         (canonical.into(), "not supported on vectors"),
         (kernel("%p: !llvm.ptr", "%r = llvm.load %p atomic seq_cst {alignment = 16} : !llvm.ptr -> i128"), "`seq_cst`"),
         (kernel("", "%s = memref.alloca() {alignment = 2147483648} : memref<4xi32>"), "limit of 16777216"),

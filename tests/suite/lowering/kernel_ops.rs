@@ -323,3 +323,16 @@ fn maths_that_nvptx_has_no_code_for() {
         3 * if x.sin() > x.cos() { x.round() } else { x.round_ties_even() } as i64
     });
 }
+
+#[test]
+fn lanes_are_packed_into_shared_memory_and_spread_from_it() {
+    let body = "%buffer = memref.alloc() : memref<8xi64, 3>
+         %values = arith.constant dense<[1, 20, 300, 4000]> : vector<4xi64>  %zeros = arith.constant dense<0> : vector<4xi64>
+         %odd = arith.constant dense<[false, true, false, true]> : vector<4xi1>
+         %even = arith.constant dense<[true, false, true, false]> : vector<4xi1>
+         vector.compressstore %buffer[%i], %odd, %values : memref<8xi64, 3>, vector<4xi1>, vector<4xi64>
+         %spread = vector.expandload %buffer[%i], %even, %zeros : memref<8xi64, 3>, vector<4xi1>, vector<4xi64> into vector<4xi64>
+         %weighted = arith.muli %spread, %values : vector<4xi64>
+         %r = vector.reduction <add>, %weighted : vector<4xi64> into i64";
+    check_threads(&thread_kernel("", "", body), [1, 1], |_| 20 + 4000 * 300);
+}
