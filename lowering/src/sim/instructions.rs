@@ -6,7 +6,7 @@ use mosaic_abi::rt::dtype_code;
 use mosaic_abi::sim::Site;
 
 use super::emitter::{Emitter, site_at};
-use super::{accumulators, arithmetic, memory, values};
+use super::{accumulators, arithmetic, memory, polls, values};
 use crate::Result;
 use crate::describe::is_kernel;
 use crate::dialect::{self, ASSERT, POLL};
@@ -57,6 +57,7 @@ pub(super) fn rewrite(
     if let (false, Some(&first)) = (is_kernel(function), ops.first()) {
         emitter.execute(cx.before(first), site_at(function, "sim.enter"), &[], &[]);
     }
+    polls::mark_blind(cx, function, &ops);
     accumulators::check_uses(emitter, &ops);
     for op in ops {
         let at = cx.before(op);

@@ -6,6 +6,7 @@
 use mosaic_abi::sim::{SHARED_WINDOW, Site};
 
 use super::emitter::{Emitter, site_at};
+use super::polls::BLIND;
 use super::values::{self, element_at, with_element};
 use crate::ir::{Attr, Builder, Op, Type, Value};
 
@@ -13,29 +14,35 @@ use crate::ir::{Attr, Builder, Op, Type, Value};
 /// intrinsic's op and its call by name, apart from the types that may follow.
 pub(super) fn rewrite(emitter: &mut Emitter<'_>, op: Op, name: &str) -> bool {
     let at = emitter.cx.before(op);
-    let is = |start: &str| name.starts_with(start) && (op.name() == name || op.operands().len() == 4);
+    let is = |starts: &[&str]| {
+        name.strip_prefix("llvm.intr.").is_some_and(|it| starts.iter().any(|start| it.starts_with(start)))
+    };
     match op.name() {
         "llvm.load" => scalar(emitter, op, "sim.load", 0, op.result(0).ty()),
         "llvm.store" => scalar(emitter, op, "sim.store", 1, op.operand(0).ty()),
         "llvm.atomicrmw" | "llvm.cmpxchg" => scalar(emitter, op, "sim.update", 0, op.operand(1).ty()),
-        _ if is("llvm.intr.memcpy") || is("llvm.intr.memmove") => {
+        _ if is(&["memcpy", "memmove"]) => {
             redirect(emitter, op, site_at(op, "sim.load").with("copies", 1), 1, length(at, op));
             redirect(emitter, op, site_at(op, "sim.store"), 0, length(at, op));
         }
-        _ if is("llvm.intr.memset") => {
+        _ if is(&["memset"]) => {
             redirect(emitter, op, site_at(op, "sim.store"), 0, length(at, op));
         }
-        "llvm.intr.masked.load" | "llvm.intr.masked.gather" | "llvm.intr.masked.expandload" => {
+        _ if is(&["masked.load", "masked.gather", "masked.expandload"]) => {
             let ty = op.result(0).ty();
             let mut result = op.operands().get(2).copied().unwrap_or_else(|| at.zero(ty));
-            for (lane, (active, pointer)) in (0..).zip(lanes(emitter, op, "sim.load", 0, ty)) {
+            for (lane, (active, pointer)) in
+                (0..).zip(lanes(emitter, op, "sim.load", 0, ty, is(&["masked.expandload"])))
+            {
                 let element = at.select(active, at.load(pointer, ty.element()), element_at(at, result, lane));
                 result = with_element(at, result, lane, element);
             }
             op.replace_with(&[result]);
         }
-        "llvm.intr.masked.store" | "llvm.intr.masked.scatter" | "llvm.intr.masked.compressstore" => {
-            for (lane, (_, pointer)) in (0..).zip(lanes(emitter, op, "sim.store", 1, op.operand(0).ty())) {
+        _ if is(&["masked.store", "masked.scatter", "masked.compressstore"]) => {
+            for (lane, (_, pointer)) in
+                (0..).zip(lanes(emitter, op, "sim.store", 1, op.operand(0).ty(), is(&["masked.compressstore"])))
+            {
                 at.store(element_at(at, op.operand(0), lane), pointer);
             }
             op.erase();
@@ -72,8 +79,8 @@ fn scalar(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Typ
     if name == "sim.load" && op.result(0).users().iter().all(|user| user.name() == "llvm.select") {
         site = site.with("copies", 1);
     }
-    // An update whose result nobody reads cannot be a way to wait.
-    if name == "sim.update" && op.result(0).users().is_empty() {
+    if op.has_attr(BLIND) {
+        op.remove_attr(BLIND);
         site = site.with("blind", 1);
     }
     redirect(emitter, op, site, operand, cx.before(op).int("i64", bytes as i64));
@@ -95,13 +102,13 @@ fn is_first_guess(value: Value, steps: usize) -> bool {
 }
 
 /// For each lane of a masked access, whether it is active and where it goes. The mask follows the pointer `operand`.
-fn lanes(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Type) -> Vec<(Value, Value)> {
+/// If it `packs`, the active lanes lie side by side.
+fn lanes(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Type, packs: bool) -> Vec<(Value, Value)> {
     let at = emitter.cx.before(op);
     let (pointer, mask) = (op.operand(operand), op.operand(operand + 1));
     let size = values::stored_bytes(ty.element());
     let declared = op.attr("alignment").and_then(Attr::int).filter(|&align| align > 0);
     let align = declared.map_or(size, |align| size.min(align as usize));
-    let packs = op.name().ends_with("expandload") || op.name().ends_with("compressstore");
     let (none, one) = (at.int("i64", 0), at.int("i64", size as i64));
     let mut next = pointer;
     let lane = |lane: i64| {

@@ -9,6 +9,7 @@ mod emitter;
 mod instructions;
 mod kernels;
 mod memory;
+mod polls;
 mod values;
 
 use std::collections::{HashMap, HashSet};

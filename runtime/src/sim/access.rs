@@ -59,7 +59,7 @@ pub(super) struct Access {
     pub proxied: bool,
     reads: bool,
     releases: bool,
-    /// Whether it is an update whose result is not used.
+    /// Whether what it reads has no say in whether it runs again.
     is_blind: bool,
 }
 
@@ -260,12 +260,15 @@ impl Cluster<'_> {
             // SAFETY: the place is in bounds.
             unsafe { place.host.copy_to(value.as_mut_ptr(), place.bytes.min(8)) };
             let seen = [site.into(), address, u64::from_le_bytes(value)];
-            let repeats = !access.is_blind && self.saw_before(thread, seen) && access.reads;
-            self.progress += u64::from(access.is_blind);
+            let repeats = self.saw_before(thread, seen) && access.reads;
             if repeats || (self.launch.options.seed != 0 && self.random().is_multiple_of(2)) {
                 self.threads[thread].gave_way = true;
                 self.watches_grid |= repeats && is_global;
-                return Ok(if repeats { Step::SpinFirst } else { Step::GiveWay });
+                return Ok(match (repeats, access.is_blind) {
+                    (true, false) => Step::SpinFirst,
+                    (true, true) => Step::RestFirst,
+                    (false, _) => Step::GiveWay,
+                });
             }
         }
         let bucket = if is_global { place.offset as u64 % FLAGS } else { FLAGS + place.offset as u64 % FLAGS };

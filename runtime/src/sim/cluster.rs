@@ -84,6 +84,8 @@ pub(super) enum Step {
     Rest,
     /// It tries the instruction again in the next round.
     SpinFirst,
+    /// The same, though it waits for nothing.
+    RestFirst,
     /// It tries the instruction again once other threads have had a turn.
     GiveWay,
     Exit,
@@ -309,7 +311,7 @@ impl<'a> Cluster<'a> {
     pub fn pause(&mut self, thread: usize, site: u32, step: Result<Step>) -> bool {
         self.threads[thread].stopped =
             (site, if let Ok(Step::Wait(wait) | Step::Spin(wait)) = step { wait } else { Wait::Change });
-        let again = matches!(step, Ok(Step::SpinFirst | Step::GiveWay));
+        let again = matches!(step, Ok(Step::SpinFirst | Step::RestFirst | Step::GiveWay));
         match step {
             Ok(Step::Done | Step::GiveWay) => self.ready.push_back(thread),
             Ok(Step::Wait(_)) => {}
@@ -317,7 +319,7 @@ impl<'a> Cluster<'a> {
                 self.polls += 1;
                 self.spinning.push(thread);
             }
-            Ok(Step::Rest) => self.spinning.push(thread),
+            Ok(Step::Rest | Step::RestFirst) => self.spinning.push(thread),
             Ok(Step::Exit) => self.threads[thread].exited = true,
             Err(error) => self.failure = Some(report::blame(self, thread, site, error)),
         }

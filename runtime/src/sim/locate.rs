@@ -3,6 +3,7 @@
 //! An access must stay in the buffer or the variable that its address was computed from, even where another lies next
 //! to it. If that base is in none, or far away, the address alone decides: a view may start outside its buffer.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use mosaic_abi::Status;
@@ -10,6 +11,7 @@ use mosaic_abi::sim::SHARED_WINDOW;
 
 use super::access::{Access, Home, Place, RANK_SHIFT, Space};
 use super::cluster::Cluster;
+use super::memory::Region;
 use super::{memory, report};
 use crate::{Error, Result};
 
@@ -90,9 +92,15 @@ impl Cluster<'_> {
                 format!("use after free: {} {} of {} bytes", report::verb(access, bytes), region.what, region.bytes);
             return Err(Error::new(Status::ILLEGAL_ADDRESS, message));
         }
-        let index = self.regions.iter().position(|known| known.start == region.start).unwrap_or(self.regions.len());
+        let is_freed = |known: &Arc<Region>| known.freed.load(Relaxed);
+        let known = self.regions.iter().position(|known| known.start == region.start && !is_freed(known));
+        // It takes the place of one that was freed, so that the list stays short.
+        let index = known.or_else(|| self.regions.iter().position(is_freed)).unwrap_or(self.regions.len());
         if index == self.regions.len() {
             self.regions.push(region);
+        } else if known.is_none() {
+            self.held.release();
+            self.regions[index] = region;
         }
         Ok(self.in_region(index, address, bytes))
     }

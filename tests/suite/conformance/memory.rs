@@ -8,8 +8,10 @@ use super::{Probe, bytes};
 fn intrinsics_that_are_called_by_name_reach_shared_memory() -> Result<()> {
     let body = "%one = arith.constant 1 : i8  %no = arith.constant false
         llvm.call_intrinsic \"llvm.memset\"(%smem, %one, %c8, %no) : (!llvm.ptr<3>, i8, i32, i1) -> ()
-        llvm.call_intrinsic \"llvm.memcpy\"(%data, %smem, %c6, %no) : (!llvm.ptr<1>, !llvm.ptr<3>, i32, i1) -> ()";
-    Probe::new(1, body).leaves(&[1, 1, 1, 1, 1, 1, 0, 0])
+        llvm.call_intrinsic \"llvm.memcpy\"(%data, %smem, %c6, %no) : (!llvm.ptr<1>, !llvm.ptr<3>, i32, i1) -> ()
+        %v = arith.constant dense<9> : vector<2xi8>  %mask = arith.constant dense<[false, true]> : vector<2xi1>
+        llvm.call_intrinsic \"llvm.masked.store\"(%v, %data, %mask) : (vector<2xi8>, !llvm.ptr<1>, vector<2xi1>) -> ()";
+    Probe::new(1, body).leaves(&[1, 9, 1, 1, 1, 1, 0, 0])
 }
 
 #[test]
@@ -44,7 +46,7 @@ fn a_function_from_a_table_has_its_shared_memory() -> Result<()> {
           %relay = llvm.mlir.addressof @relay : !llvm.ptr  llvm.return %relay : !llvm.ptr
         }";
     let body =
-        "%table = llvm.mlir.addressof @table : !llvm.ptr<1>  %relay = llvm.load %table : !llvm.ptr<1> -> !llvm.ptr
+        "%table = llvm.mlir.addressof @table : !llvm.ptr<1>  %relay = llvm.load volatile %table : !llvm.ptr<1> -> !llvm.ptr
         %back = llvm.call %relay(%c7) : !llvm.ptr, (i32) -> i32
         out %back : i32";
     Probe::new(1, body).declarations(declarations.into()).gives(|_| vec![7])

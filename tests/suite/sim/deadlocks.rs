@@ -63,12 +63,24 @@ fn a_wait_for_many_flags_ends_or_is_a_deadlock() {
     };
     assert_clean(probe(132, 132));
     assert_eq!(super::finding(&probe(6, 5), 0).unwrap().status(), Status::DEADLOCK);
+    let busy = "%old = llvm.atomicrmw max %data, %c0 monotonic : !llvm.ptr<1>, i32
+        %seen = llvm.load volatile %data : !llvm.ptr<1> -> i32";
+    assert_eq!(super::finding(&Probe::new(1, spin(busy)), 0).unwrap().status(), Status::DEADLOCK);
 }
 
 #[test]
 fn a_long_loop_that_changes_nothing_is_no_deadlock() {
-    for step in ["%old = llvm.atomicrmw max %data, %c0 monotonic : !llvm.ptr<1>, i32", "nvvm.nanosleep %c1"] {
-        let body = format!("scf.for %i = %c0 to %c2200 step %c1 : i32 {{ {step} }}");
+    for step in [
+        "%x = llvm.atomicrmw max %data, %c0 monotonic : !llvm.ptr<1>, i32",
+        "%x = llvm.load volatile %data : !llvm.ptr<1> -> i32",
+        "nvvm.nanosleep %c1  %x = arith.addi %i, %i : i32",
+    ] {
+        let body = format!(
+            "%total = scf.for %i = %c0 to %c2200 step %c1 iter_args(%sum = %c0) -> i32 : i32 {{
+               {step}  %next = arith.addi %sum, %x : i32  scf.yield %next : i32
+             }}
+             %is_one = arith.cmpi eq, %total, %c1 : i32  scf.if %is_one {{ llvm.intr.trap }}"
+        );
         assert_eq!(super::finding(&Probe::new(1024, body), 0).map(|error| error.to_string()), None);
     }
 }
