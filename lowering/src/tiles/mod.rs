@@ -126,7 +126,7 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2]) -> Result
     let together = regions::marks(kernel).into_iter().filter(|&mark| uniformity.keeps_warps_whole(kernel, mark));
     together.for_each(|mark| mark.set_attr(regions::WHOLE_WARPS, unit.cx.attr("unit")));
     roles::check_whole_warpgroups(kernel, &launch, &uniformity)?;
-    let registers = registers::Registers::follow(kernel, &launch, &uniformity)?;
+    let registers = registers::Registers::follow(kernel, &launch, &uniformity, unit.arch)?;
     let plan = infer::infer(unit.cx, kernel, &launch)?;
     lower::kernel(unit, kernel, position, &launch, &plan, &registers)
 }

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use mosaic_abi::ErrorKind;
+use mosaic_abi::{Arch, ErrorKind};
 
 use super::roles::may_reach;
 use super::uniformity::Uniformity;
 use super::{Launch, int_attr};
 use crate::Result;
-use crate::ir::Op;
+use crate::ir::{Block, Op, Region};
 
 const SET: &str = "mosaic.set_registers";
 
@@ -30,58 +30,68 @@ pub(super) struct Registers {
     before: HashMap<Op, Range>,
 }
 
-impl Registers {
-    pub fn follow(kernel: Op, launch: &Launch, uniformity: &Uniformity) -> Result<Self> {
-        check_budget(kernel, launch, uniformity)?;
-        let mut this = Self { initial: initial_registers(launch), before: HashMap::new() };
-        if !kernel.walk_named(SET).is_empty() {
-            for group in 0..launch.warps / 4 {
-                this.pass(kernel.children(), (this.initial, this.initial), 128 * group, uniformity);
-            }
-        }
-        Ok(this)
-    }
+/// One thread's way through the kernel.
+struct Walk<'a> {
+    thread: usize,
+    uniformity: &'a Uniformity,
+    before: &'a mut HashMap<Op, Range>,
+    /// At the start of a round of each loop, as far as the passes so far have shown.
+    heads: HashMap<Op, Range>,
+    has_widened: bool,
+}
 
-    /// Takes one thread through `ops`, and gives what it has after them.
-    fn pass(&mut self, ops: Vec<Op>, mut has: Range, thread: usize, uniformity: &Uniformity) -> Range {
-        let asked = |op: Op| (int_attr(op, "count"), int_attr(op, "count"));
+impl Walk<'_> {
+    /// Gives what the thread has after `ops`.
+    fn pass(&mut self, ops: Vec<Op>, mut has: Range) -> Range {
         for op in ops {
             self.before.entry(op).and_modify(|known| *known = hull(*known, has)).or_insert(has);
-            let mut bodies: Vec<Vec<Op>> = op
-                .regions()
-                .into_iter()
-                .map(|region| region.first_block().map_or_else(Vec::new, |it| it.ops()))
-                .collect();
-            let is_choice = matches!(op.name(), "scf.if" | "scf.index_switch");
-            if op.name() == SET {
-                has = asked(op);
-            } else if !is_choice {
-                // A loop may start a round with any count that it sets, and may have no round.
-                has = op
-                    .walk_named(SET)
-                    .into_iter()
-                    .filter(|&set| may_reach(set, thread, uniformity))
-                    .map(asked)
-                    .fold(has, hull);
-            } else if let Some(taken) = uniformity.known(op.operand(0)).filter(|_| op.name() == "scf.if") {
-                bodies.remove(usize::from(taken[thread] != 0));
+            let ops_of = |region: Region| region.first_block().map_or_else(Vec::new, Block::ops);
+            let mut bodies: Vec<Vec<Op>> = op.regions().into_iter().map(ops_of).collect();
+            if let Some(taken) = (op.name() == "scf.if").then(|| self.uniformity.known(op.operand(0))).flatten() {
+                bodies.remove(usize::from(taken[self.thread] != 0));
             }
-            has = bodies
-                .into_iter()
-                .map(|body| self.pass(body, has, thread, uniformity))
-                .reduce(hull)
-                .filter(|_| is_choice)
-                .unwrap_or(has);
+            has = match op.name() {
+                SET => (int_attr(op, "count"), int_attr(op, "count")),
+                "scf.if" | "scf.index_switch" => {
+                    bodies.into_iter().map(|body| self.pass(body, has)).reduce(hull).unwrap_or(has)
+                }
+                _ if bodies.is_empty() => has,
+                // Any other region may run any number of times.
+                _ => {
+                    let start = self.heads.get(&op).map_or(has, |&head| hull(head, has));
+                    let head = bodies.into_iter().fold(start, |head, body| hull(head, self.pass(body, head)));
+                    self.has_widened |= head != start;
+                    self.heads.insert(op, head);
+                    head
+                }
+            };
         }
         has
+    }
+}
+
+impl Registers {
+    pub fn follow(kernel: Op, launch: &Launch, uniformity: &Uniformity, arch: Arch) -> Result<Self> {
+        check_budget(kernel, launch, uniformity)?;
+        let (initial, mut before) = (initial_registers(launch), HashMap::new());
+        if arch == Arch::SM_90A && !kernel.walk_named(SET).is_empty() {
+            for thread in (0..launch.warps / 4).map(|group| 128 * group) {
+                let mut walk =
+                    Walk { thread, uniformity, before: &mut before, heads: HashMap::new(), has_widened: true };
+                while std::mem::take(&mut walk.has_widened) {
+                    walk.pass(kernel.children(), (initial, initial));
+                }
+            }
+        }
+        Ok(Self { initial, before })
     }
 
     fn at(&self, op: Op) -> Range {
         self.before.get(&op).copied().unwrap_or((self.initial, self.initial))
     }
 
-    pub fn least_at(&self, op: Op) -> usize {
-        self.at(op).0
+    pub fn most_at(&self, op: Op) -> usize {
+        self.at(op).1
     }
 
     /// Whether a `set_registers` gives registers up. The instruction must say.

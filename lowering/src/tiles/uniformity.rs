@@ -121,14 +121,15 @@ impl Uniformity {
             | "llvm.cmpxchg"
             | "llvm.inline_asm"
             | "llvm.call_intrinsic" => None,
-            name if name.contains("atomic") || !op.regions().is_empty() => None,
+            name if name.contains("atomic") => None,
             "func.call" | "llvm.call" if !op.callee().is_some_and(|callee| callee.starts_with("__nv_")) => None,
             name if op.dialect() == "nvvm"
                 && !["ctaid", "ntid", "cluster"].iter().any(|uniform| name.contains(uniform)) =>
             {
                 None
             }
-            _ => own,
+            // What an op's regions give can depend on all that they use.
+            _ => op.walk().into_iter().map(|inner| self.least(&inner.operands())).fold(own, Agreement::min),
         }
     }
 

@@ -15,6 +15,13 @@ fn ptx(body: &str) -> String {
     compiler::compile(&kernel.source(), &Options::default()).unwrap_or_else(|error| panic!("{error}")).artifact.ptx()
 }
 
+/// The different `setmaxnreg` instructions that `body` becomes, sorted.
+fn steps(body: &str) -> Vec<String> {
+    let (text, pattern) = (ptx(body), regex::Regex::new(r"setmaxnreg\.(\w+)\S*\s+(\d+)").unwrap());
+    let found = pattern.captures_iter(&text).map(|found| format!("{} {}", &found[1], &found[2]));
+    found.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
 fn set(count: usize) -> String {
     format!("\"mosaic.set_registers\"() {{count = {count}}} : () -> ()")
 }
@@ -22,12 +29,12 @@ fn set(count: usize) -> String {
 #[test]
 fn a_count_of_registers_lasts_past_its_branch() {
     let meet = "\"mosaic.sync\"() {scope = \"block\"} : () -> ()";
-    let text = ptx(&format!("scf.if %first {{ {} }} {meet} scf.if %first {{ {} }}", set(40), set(104)));
-    let lines = text.lines().filter(|line| line.contains("setmaxnreg"));
-    let mut steps: Vec<String> = lines.map(|line| line.split_whitespace().collect()).collect();
-    steps.sort();
-    steps.dedup();
-    assert_eq!(steps, ["setmaxnreg.dec.sync.aligned.u3240;", "setmaxnreg.inc.sync.aligned.u32104;"]);
+    let twice = format!("scf.if %first {{ {} }} {meet} scf.if %first {{ {} }}", set(40), set(104));
+    assert_eq!(steps(&twice), ["dec 40", "inc 104"]);
+
+    let rounds =
+        format!("%b = gpu.block_id x  scf.for %i = %c0 to %b step %c128 {{ {} }}", [104, 40, 168].map(set).join(" "));
+    assert_eq!(steps(&rounds), ["dec 104", "dec 40", "inc 168"]);
 
     let (a, b) = ("!mosaic.shared<tensor<64x64xf16>>", "!mosaic.shared<tensor<64x320xf16>>");
     let sums = "tensor<64x320xf32, #mosaic.warpgroup>";
@@ -43,4 +50,13 @@ fn a_count_of_registers_lasts_past_its_branch() {
         set(232)
     ));
     assert!(text.contains("wgmma.mma_async"), "{text}");
+}
+
+#[test]
+fn a_region_that_sees_only_shared_values_gives_one() {
+    let text = ptx(r#"%is = memref.alloca_scope -> i1 {
+          %b = gpu.block_id x  %zero = index.cmp eq(%b, %c0)  memref.alloca_scope.return %zero : i1
+        }
+        scf.if %is { "mosaic.sync"() {scope = "block"} : () -> () }"#);
+    assert!(text.contains("bar.sync") || text.contains("barrier.sync"), "{text}");
 }

@@ -82,7 +82,7 @@ impl<'c> Lowerer<'_, 'c> {
                 .invalid(message)
                 .with_help(format!("use a multiple of {} rows, or a smaller scope", 16 * warps)));
         }
-        let budget = self.registers.least_at(op).min(255);
+        let budget = self.registers.most_at(op).min(255);
         if registers + SPARE_REGISTERS > budget {
             let message = format!(
                 "the accumulator {ty} takes {registers} of the {budget} registers that each thread has here, which leaves too few"
