@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use mosaic_abi::Arch;
 
 use super::intrinsics;
-use super::outline::references;
+use super::outline::{reachable, references};
 use crate::Result;
-use crate::describe::param_types;
+use crate::describe::{is_kernel, param_types};
 use crate::ir::{Attr, Op, Type};
 use crate::unit::Unit;
 
@@ -27,7 +27,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                     return Err(op.unsupported("inline assembly is not supported in host code"));
                 }
                 ("llvm.mlir.global", Some(_)) => check_global(op)?,
-                ("llvm.func", Some(_)) => check_params(op)?,
+                // LLVM drops such a parameter from any other function.
+                ("llvm.func", Some(_)) if is_kernel(op) => check_params(op)?,
                 ("llvm.load" | "llvm.store" | "llvm.atomicrmw" | "llvm.cmpxchg" | "llvm.fence", Some(arch)) => {
                     check_access(op, arch)?
                 }
@@ -83,7 +84,13 @@ fn check_params(function: Op) -> Result<()> {
 
 /// PTX defines a global after all those whose address it holds.
 fn check_no_cycle(module: Op) -> Result<()> {
-    let globals = module.children_named("llvm.mlir.global");
+    let mut globals = module.children_named("llvm.mlir.global");
+    if globals.iter().all(|&global| references(global).is_empty()) {
+        return Ok(());
+    }
+    let symbols = module.children().into_iter().map(|op| (op.symbol(), op)).collect();
+    let used = reachable(&symbols, module.children().into_iter().filter(|&op| is_kernel(op)).map(Op::symbol));
+    globals.retain(|global| used.contains(&global.symbol()));
     let by_name: HashMap<String, Op> = globals.iter().map(|&global| (global.symbol(), global)).collect();
     // A global that has been entered and is not done lies on the path to the present one.
     let mut is_done = HashMap::new();

@@ -52,9 +52,9 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
 
 /// Later passes keep a trap from ending the process or ruining the context, and know it by its op.
 fn name_trap(cx: &Cx, call: Op) {
-    let name = match called_intrinsic(call).as_deref() {
-        Some("llvm.trap" | "llvm.ubsantrap") => "llvm.intr.trap",
-        Some("llvm.debugtrap") => "llvm.intr.debugtrap",
+    let name = match (called_intrinsic(call).as_deref(), call.operands().len()) {
+        (Some("llvm.trap"), 0) | (Some("llvm.ubsantrap"), 1) => "llvm.intr.trap",
+        (Some("llvm.debugtrap"), 0) => "llvm.intr.debugtrap",
         _ => return,
     };
     cx.before(call).op(name).build();

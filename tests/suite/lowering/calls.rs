@@ -124,7 +124,12 @@ fn a_parameter_of_no_bytes_is_refused() {
         let kernel = format!("gpu.module @m {{\ngpu.func @k(%none: {param}) kernel {{ gpu.return }} }}");
         assert_refused(&Source::new("k.mlir", kernel), "k.mlir:2:1: error: `@k` takes a !llvm.");
     }
-    let kernel = "gpu.module @m { gpu.func @k(%some: !llvm.struct<(struct<()>, i32)>) kernel { gpu.return } }";
+    let kernel = "gpu.module @m {
+          llvm.func @helper(%none: !llvm.struct<()>) { llvm.return }
+          gpu.func @k(%some: !llvm.struct<(struct<()>, i32)>) kernel {
+            %none = llvm.mlir.zero : !llvm.struct<()>  llvm.call @helper(%none) : (!llvm.struct<()>) -> ()  gpu.return
+          }
+        }";
     compiler::compile(&Source::new("k.mlir", kernel), &Options::default()).unwrap();
 }
 

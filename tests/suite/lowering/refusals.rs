@@ -165,7 +165,7 @@ fn globals_may_share_addresses_but_not_in_a_circle() {
         let body = "%p = llvm.mlir.addressof @a : !llvm.ptr<1>  %r = llvm.ptrtoint %p : !llvm.ptr<1> to i64";
         compiler::compile(&thread_kernel(&globals, "", body), &Options::default())
     };
-    compile(&[("a", "c"), ("b", "c"), ("c", "end")]).unwrap();
+    compile(&[("a", "c"), ("b", "c"), ("c", "end"), ("unused", "unused")]).unwrap();
     for (links, line) in [(&[("a", "a")][..], 1), (&[("a", "b"), ("b", "c"), ("c", "b")], 2)] {
         let error = compile(links).unwrap_err();
         assert!(
