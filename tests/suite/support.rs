@@ -56,14 +56,19 @@ pub fn note_skipped(what: impl std::fmt::Display) {
 
 /// Runs the calling test again in a new process, unless this is that process.
 pub fn ran_in_a_process_of_its_own() -> bool {
+    ran_in_a_process_with(&[])
+}
+
+/// The same, with these variables set there.
+pub fn ran_in_a_process_with(variables: &[(&str, &str)]) -> bool {
     const CHILD: &str = "MOSAIC_TEST_ALONE";
     if std::env::var_os(CHILD).is_some() {
         return false;
     }
     let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-    let output =
-        again.args(["--include-ignored", "--exact", std::thread::current().name().unwrap()]).env(CHILD, "").output();
+    again.args(["--include-ignored", "--exact", std::thread::current().name().unwrap()]);
+    let output = again.env(CHILD, "").envs(variables.iter().copied()).output();
     let log = String::from_utf8_lossy(&output.unwrap().stdout).into_owned();
-    assert!(log.contains("1 passed"), "{log}");
+    assert!(log.contains("1 passed"), "with {variables:?}: {log}");
     true
 }

@@ -2,6 +2,21 @@
 
 use super::{Attr, Block, Builder, Cx, Op, Type, Value};
 
+/// The comparisons of integers in the order of their numbers, which `llvm`, `arith` and `index` share.
+pub(crate) const PREDICATES: [&str; 10] = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"];
+
+impl Op {
+    /// Whether this access to memory has an ordering.
+    pub fn is_atomic(self) -> bool {
+        self.name() == "llvm.cmpxchg" || self.attr("ordering").and_then(Attr::int).is_some_and(|ordering| ordering != 0)
+    }
+
+    /// Whether it is atomic or volatile. PTX gives a volatile access the meaning of a relaxed one.
+    pub fn acts_as_atomic(self) -> bool {
+        self.is_atomic() || self.has_attr("volatile_")
+    }
+}
+
 impl Builder<'_> {
     /// An integer constant of the type with this spelling.
     pub fn int(self, ty: &str, value: i64) -> Value {
@@ -18,8 +33,7 @@ impl Builder<'_> {
 
     /// Compares integers. `predicate` is one of LLVM's, such as `ult`.
     pub fn compare(self, predicate: &str, left: Value, right: Value) -> Value {
-        let predicates = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"];
-        let code = predicates.iter().position(|&known| known == predicate).expect("a predicate of llvm.icmp");
+        let code = PREDICATES.iter().position(|&known| known == predicate).expect("a predicate of llvm.icmp");
         let ty = match left.ty() {
             ty if ty.is_vector() => self.cx.ty(&format!("vector<{}xi1>", ty.lanes())),
             _ => self.cx.ty("i1"),

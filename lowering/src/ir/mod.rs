@@ -59,7 +59,7 @@ pub(crate) use attr::Attr;
 pub(crate) use block::{Block, Region, Value};
 pub(crate) use builder::{Builder, OpSpec};
 pub(crate) use context::Cx;
-pub(crate) use llvm::{append_params, rebuild_call};
+pub(crate) use llvm::{PREDICATES, append_params, rebuild_call};
 pub(crate) use location::Loc;
 pub(crate) use op::Op;
 pub(crate) use strings::quoted;

@@ -147,7 +147,7 @@ fn check_access(op: Op, arch: Arch) -> Result<()> {
         "llvm.store" => (op.operand(1), op.operand(0)),
         _ => (op.operand(0), op.operand(1)),
     };
-    let is_plain = op.name() != "llvm.cmpxchg" && op.attr("ordering").is_none_or(|ordering| ordering.is_zero());
+    let is_plain = !op.is_atomic();
     if !is_plain {
         check_atomic(op, value.ty(), arch)?;
     }

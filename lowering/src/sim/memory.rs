@@ -68,8 +68,7 @@ fn scalar(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Typ
     let ordering = op.attr("ordering").or(op.attr("success_ordering")).and_then(Attr::int).unwrap_or(0);
     let declared = op.attr("alignment").and_then(Attr::int).filter(|_| ordering == 0);
     let mut site = site_at(op, name).with("align", declared.unwrap_or(values::layout(ty).1 as i64));
-    // PTX gives a volatile access the meaning of a relaxed one.
-    if ordering != 0 || op.has_attr("volatile_") || (name == "sim.load" && is_first_guess(op.result(0), 3)) {
+    if op.acts_as_atomic() || (name == "sim.load" && is_first_guess(op.result(0), 3)) {
         site = site.with("atomic", 1);
     }
     if RELEASE_ORDERINGS.contains(&ordering) {

@@ -20,7 +20,7 @@ use mosaic_abi::sim::{self, Code, Variable};
 
 use self::emitter::{Emitter, Sites};
 use crate::describe::is_kernel;
-use crate::ir::{Attr, Block, Cx, Op};
+use crate::ir::{Attr, Cx, Op};
 use crate::isolate::Job;
 use crate::llvm::{self, Machine, Module};
 use crate::trace::Trace;
@@ -106,11 +106,9 @@ fn rewrite(cx: &Cx, module: Op) -> Result<Code> {
 
 /// The host's calls would copy a `byval` argument themselves, from an address that only the simulator can follow.
 fn copy_values_passed_in_memory(cx: &Cx, function: Op) {
-    for (index, argument) in function.body().into_iter().flat_map(Block::arguments).enumerate() {
-        let (Some(ty), Some(body)) = (function.param_attr(index, "llvm.byval").and_then(Attr::ty), function.body())
-        else {
-            continue;
-        };
+    let Some(body) = function.body() else { return };
+    for (index, argument) in body.arguments().into_iter().enumerate() {
+        let Some(ty) = function.param_attr(index, "llvm.byval").and_then(Attr::ty) else { continue };
         let at = cx.at_start(body, function.loc());
         let copy = at.alloca(ty);
         copy.set_type(argument.ty());

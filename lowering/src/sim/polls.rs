@@ -4,16 +4,14 @@ use std::collections::HashSet;
 
 use super::values;
 use crate::describe::is_kernel;
-use crate::ir::{Attr, Block, Cx, Op};
+use crate::ir::{Block, Cx, Op};
 
 /// On a read that is no way to wait.
 pub(super) const BLIND: &str = "mosaic.blind";
 
 /// The ops of `function` must still be as they were written.
 pub(super) fn mark_blind(cx: &Cx, function: Op, ops: &[Op]) {
-    let is_atomic =
-        |op: Op| op.has_attr("volatile_") || op.attr("ordering").and_then(Attr::int).is_some_and(|it| it != 0);
-    let reads = ops.iter().filter(|&&op| matches!(op.name(), "llvm.load" | "llvm.atomicrmw") && is_atomic(op));
+    let reads = ops.iter().filter(|&&op| matches!(op.name(), "llvm.load" | "llvm.atomicrmw") && op.acts_as_atomic());
     reads.filter(|&&read| !may_steer(function, read)).for_each(|read| read.set_attr(BLIND, cx.attr("unit")));
 }
 

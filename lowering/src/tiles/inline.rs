@@ -4,10 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use mosaic_abi::ErrorKind;
 
-use super::is_elementwise;
+use super::{holds_tiles, is_elementwise};
 use crate::Result;
 use crate::describe::{is_function, is_kernel};
-use crate::dialect::is_tile_op;
 use crate::ir::{Cx, Op};
 use crate::passes::outline::{reachable, references};
 
@@ -17,9 +16,8 @@ const MOST_CALLS: usize = 10_000;
 /// Inlines every call in the kernels that use tiles, so that the analyses see all that such a kernel does.
 pub(super) fn helpers(cx: &Cx, module: Op) -> Result<()> {
     let symbols: HashMap<String, Op> = module.children().into_iter().map(|op| (op.symbol(), op)).collect();
-    let uses_tiles = |function: Op| {
-        reachable(&symbols, [function.symbol()]).iter().any(|name| symbols[name].walk().into_iter().any(is_tile_op))
-    };
+    let uses_tiles =
+        |function: Op| reachable(&symbols, [function.symbol()]).iter().any(|name| holds_tiles(symbols[name]));
     for kernel in module.children().into_iter().filter(|&op| is_kernel(op) && uses_tiles(op)) {
         let (mut calls, mut count) = (kernel.walk_named("func.call"), 0);
         while let Some(call) = calls.pop() {
@@ -57,7 +55,7 @@ pub(super) fn helpers(cx: &Cx, module: Op) -> Result<()> {
 /// Removes the helpers that use tiles, and those that call them, once the kernels have been lowered.
 pub(super) fn remove_helpers(module: Op) -> Result<()> {
     let symbols: HashMap<String, Op> = module.children().into_iter().map(|op| (op.symbol(), op)).collect();
-    let with_tiles = symbols.iter().filter(|&(_, &op)| is_function(op) && op.walk().into_iter().any(is_tile_op));
+    let with_tiles = symbols.iter().filter(|&(_, &op)| is_function(op) && holds_tiles(op));
     let with_tiles: HashSet<&String> = with_tiles.map(|(name, _)| name).collect();
     if with_tiles.is_empty() {
         return Ok(());

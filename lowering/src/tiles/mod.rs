@@ -90,18 +90,21 @@ fn scope_of(op: Op) -> Option<Scope> {
     }
 }
 
+fn holds_tiles(op: Op) -> bool {
+    op.walk().into_iter().any(is_tile_op)
+}
+
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     for (module_index, module) in root.children_named("gpu.module").into_iter().enumerate() {
-        if !module.walk().into_iter().any(is_tile_op) {
+        if !holds_tiles(module) {
             continue;
         }
         if module.walk().iter().any(|op| op.dialect() == "affine") {
             unit.cx.run_passes(root, "lower-affine")?;
         }
         inline::helpers(unit.cx, module)?;
-        let uses_tiles = |function: Op| function.walk().into_iter().any(is_tile_op);
         for (kernel_index, kernel) in module.children().into_iter().filter(|&op| is_kernel(op)).enumerate() {
-            if uses_tiles(kernel) {
+            if holds_tiles(kernel) {
                 lower_kernel(unit, kernel, [module_index, kernel_index])?;
             }
         }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::{Launch, flow, int_attr, scope_of};
 use crate::Result;
 use crate::dialect::Scope;
-use crate::ir::{Attr, Op, Value};
+use crate::ir::{Attr, Op, PREDICATES, Value};
 
 /// The ops of the `index` dialect, and their twins.
 const AS_IN_ARITH: &[(&str, &str)] = &[
@@ -31,8 +31,6 @@ const AS_IN_ARITH: &[(&str, &str)] = &[
     ("index.castu", "index_castui"),
     ("index.cmp", "cmpi"),
 ];
-/// In the order of their numbers.
-const PREDICATES: [&str; 10] = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"];
 
 /// The widest scope within which all threads agree, or `None` if even the lanes of a warp may differ.
 type Agreement = Option<Scope>;

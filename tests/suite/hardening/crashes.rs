@@ -96,21 +96,13 @@ fn a_child_is_stopped_at_its_limits() {
 
 #[test]
 fn a_failed_allocation_is_named_whether_or_not_rust_prints_backtraces() {
-    const INNER: &str = "MOSAIC_TEST_ALLOCATION";
     const TOO_MUCH: usize = 1 << 50;
     unsafe extern "C" {
         #[link_name = "_Znwm"]
         fn operator_new(bytes: usize) -> *mut u8;
     }
-    if std::env::var_os(INNER).is_none() {
-        // Rust reads the setting once, and prints a backtrace for a process's first failed allocation only.
-        for backtrace in ["0", "1", "full"] {
-            let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-            command.args(["--exact", std::thread::current().name().unwrap()]);
-            let output = command.env(INNER, "1").env("RUST_BACKTRACE", backtrace).output().unwrap();
-            let said = String::from_utf8_lossy(&output.stdout);
-            assert!(said.contains("1 passed"), "RUST_BACKTRACE={backtrace}: {said}");
-        }
+    // Rust reads the setting once, and prints a backtrace for a process's first failed allocation only.
+    if ["0", "1", "full"].into_iter().all(|value| crate::support::ran_in_a_process_with(&[("RUST_BACKTRACE", value)])) {
         return;
     }
     let in_rust = || drop(black_box(Vec::<u8>::with_capacity(TOO_MUCH)));

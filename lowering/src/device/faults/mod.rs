@@ -132,7 +132,8 @@ fn lower_module(unit: &mut Unit<'_>, module: Op, index: usize) -> Result<()> {
             State::received(added)
         };
         let returns = is_kernel && !ops.iter().any(|op| calls_helper(op) || involves_other_threads(*op));
-        let polls = !returns || ops.iter().any(|&op| may_see_other_threads(op));
+        // A loop around an atomic access could be waiting for another thread's store.
+        let polls = !returns || ops.iter().any(|op| op.acts_as_atomic());
         let exit = returns.then(|| state.reporting_exit(cx, function));
 
         // Backwards, so that splitting blocks moves each op once.
@@ -165,10 +166,4 @@ fn involves_other_threads(op: Op) -> bool {
                 || op.dialect() == "mosaic" && ![ASSERT, POLL].contains(&name)
         }
     }
-}
-
-/// Whether a loop around this op could be waiting for another thread's store.
-fn may_see_other_threads(op: Op) -> bool {
-    let is_atomic = || op.attr("ordering").and_then(|ordering| ordering.int()).is_some_and(|ordering| ordering != 0);
-    op.name() == "llvm.cmpxchg" || op.has_attr("volatile_") || is_atomic()
 }
