@@ -10,7 +10,6 @@ use crate::describe::is_function;
 use crate::ir::{Attr, Op, Type};
 use crate::passes::c_library::check_call;
 use crate::passes::intrinsics::called_intrinsic;
-use crate::passes::outline::references;
 use crate::unit::Unit;
 
 /// The architectures that have an instruction.
@@ -207,7 +206,7 @@ fn check_calls(module: Op) -> Result<()> {
         .filter(|&op| is_function(op) && op.body().is_none())
         .map(|op| (op.symbol(), op))
         .collect();
-    for (op, name) in references(module).into_iter().filter(|(_, name)| declared.contains_key(name)) {
+    for (op, name) in module.references().into_iter().filter(|(_, name)| declared.contains_key(name)) {
         if ["vprintf", "malloc", "free"].contains(&name.as_str()) && op.callee().is_some() {
             check_call(op, &name)?;
         } else if !name.starts_with("__nv_") && !name.starts_with("llvm.") {

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use crate::Result;
 use crate::describe::is_kernel;
-use crate::ir::{Attr, Cx, Op, Type};
-use crate::passes::outline::{reachable, references};
+use crate::ir::{Attr, Cx, Op, Symbols, Type};
 use crate::unit::Unit;
 
 /// The most that a kernel may declare statically.
@@ -78,17 +77,14 @@ pub(crate) fn place(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         {
             continue;
         }
-        let symbols: HashMap<String, Op> = module.children().into_iter().map(|op| (op.symbol(), op)).collect();
+        let symbols = Symbols::new(&module.children());
         for (kernel, info) in module.children().into_iter().filter(|&op| is_kernel(op)).zip(&mut info.kernels) {
-            let uses = references(kernel);
-            let helpers = uses
-                .iter()
-                .map(|(_, name)| name.clone())
-                .filter(|name| symbols.get(name).is_some_and(|op| op.name() == "llvm.func"));
-            let in_helpers = reachable(&symbols, helpers);
+            let uses = kernel.references();
+            let helpers = uses.iter().filter_map(|(_, name)| symbols.get(name)).filter(|op| op.name() == "llvm.func");
+            let in_helpers = symbols.reached_from(helpers);
             let mut own = globals.clone();
             own.retain(|(global, bytes)| bytes.is_some() && uses.iter().any(|(_, name)| *name == global.symbol()));
-            own.retain(|(global, _)| !in_helpers.contains(&global.symbol()));
+            own.retain(|(global, _)| !in_helpers.contains(global));
             // The dynamic memory that the program itself uses has no size here, and goes last.
             own.sort_by_key(|&(global, bytes)| (bytes == Some(0), std::cmp::Reverse(alignment(global))));
 
@@ -106,7 +102,7 @@ pub(crate) fn place(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                     .with_help("use smaller buffers, or fewer of them"));
             }
             let helper_uses_dynamic =
-                globals.iter().any(|(global, bytes)| *bytes == Some(0) && in_helpers.contains(&global.symbol()));
+                globals.iter().any(|(global, bytes)| *bytes == Some(0) && in_helpers.contains(global));
             if end <= STATIC_LIMIT || helper_uses_dynamic {
                 continue;
             }

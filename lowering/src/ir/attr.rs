@@ -116,6 +116,18 @@ impl Cx {
         Attr(ffi!(mlirArrayAttrGet(self.raw(), elements.len() as isize, elements.as_ptr().cast())))
     }
 
+    /// A dictionary without the entries of these names.
+    pub fn without(&self, dictionary: Attr, names: &[&str]) -> Attr {
+        if names.iter().all(|name| dictionary.get(name).is_none()) {
+            return dictionary;
+        }
+        let kept: Vec<_> = (0..ffi!(mlirDictionaryAttrGetNumElements(dictionary.0)))
+            .map(|at| ffi!(mlirDictionaryAttrGetElement(dictionary.0, at)))
+            .filter(|entry| !names.contains(&text(ffi!(mlirIdentifierStr(entry.name))).as_str()))
+            .collect();
+        Attr(ffi!(mlirDictionaryAttrGet(self.raw(), kept.len() as isize, kept.as_ptr())))
+    }
+
     pub fn i32_array_attr(&self, values: &[i32]) -> Attr {
         Attr(ffi!(mlirDenseI32ArrayGet(self.raw(), values.len() as isize, values.as_ptr())))
     }

@@ -234,9 +234,6 @@ pub(crate) fn append_params(cx: &Cx, function: Op, extra: &[Type], result: Optio
     let entry = function.body().expect("the function has a body");
     let added = extra.iter().map(|&ty| entry.add_argument(ty, function.loc())).collect();
     let params: Vec<Type> = entry.arguments().into_iter().map(Value::ty).collect();
-    if result != function.llvm_result() {
-        function.remove_attr("res_attrs");
-    }
     function.set_attr("function_type", cx.type_attr(cx.llvm_function_type(&params, result)));
     if let Some(mut attrs) = function.attr("arg_attrs").and_then(Attr::elements) {
         attrs.resize(params.len(), cx.attr("{}"));
@@ -252,6 +249,5 @@ pub(crate) fn rebuild_call(cx: &Cx, call: Op, extra: &[Value], result: Option<Ty
         attrs.extend(extra.iter().map(|_| cx.attr("{}")));
         new.set_attr("arg_attrs", cx.array_attr(&attrs));
     }
-    call.attr("CConv").into_iter().for_each(|convention| new.set_attr("CConv", convention));
     new
 }

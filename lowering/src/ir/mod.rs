@@ -53,6 +53,7 @@ mod memref;
 mod op;
 mod scf;
 mod strings;
+mod symbols;
 mod types;
 
 pub(crate) use attr::Attr;
@@ -63,4 +64,5 @@ pub(crate) use llvm::{PREDICATES, append_params, rebuild_call};
 pub(crate) use location::Loc;
 pub(crate) use op::Op;
 pub(crate) use strings::quoted;
+pub(crate) use symbols::Symbols;
 pub(crate) use types::Type;

@@ -1,5 +1,6 @@
 //! From the `llvm` dialect to PTX and to host machine code.
 
+mod convergence;
 pub(crate) mod intrinsics;
 mod libdevice;
 mod machine;
@@ -35,6 +36,7 @@ pub(crate) fn version() -> Tool {
 pub(crate) fn to_ptx(module: &Module, info: &GpuModule, index: usize, trace: &Trace) -> Result<String> {
     let machine = Machine::nvptx(trace.options.arch)?;
     trace.timed("device LLVM passes", || {
+        convergence::mark(module);
         libdevice::link(module)?;
         module.hide_all_but(&info.kernels.iter().map(|kernel| kernel.symbol.clone()).collect());
         module.optimize(&machine, &format!("default<O{}>", trace.options.level()))?;

@@ -8,6 +8,15 @@ use crate::dialect::PRIVATE_OPS;
 use crate::ir::{Attr, Cx, Op, Type};
 use crate::unit::Unit;
 
+/// Ops that need a linker or an unwinder, or that would hide a call from the passes that follow calls.
+const UNSUPPORTED: &[(&[&str], &str)] = &[
+    (&["llvm.invoke", "llvm.landingpad", "llvm.resume"], "there are no exceptions; use `llvm.call`"),
+    (&["llvm.mlir.alias", "llvm.mlir.ifunc", "llvm.dso_local_equivalent"], "name the function or the global itself"),
+    (&["llvm.blockaddress", "llvm.blocktag", "llvm.indirectbr"], "use `llvm.switch`"),
+    (&["llvm.mlir.global_ctors", "llvm.mlir.global_dtors"], "nothing runs by itself when a program loads or unloads"),
+    (&["llvm.linker_options"], "a program is not linked with any other"),
+];
+
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let mut lowered_kernels = HashMap::new();
     for module in root.children_named("gpu.module") {
@@ -23,6 +32,9 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         // The attribute lets the tests compare such an op with the hardware.
         if PRIVATE_OPS.contains(&op.name()) && !op.has_attr("mosaic.private") {
             return Err(op.invalid(format!("`{}` is private to the compiler", op.name())));
+        }
+        if let Some(&(_, help)) = UNSUPPORTED.iter().find(|(names, _)| names.contains(&op.name())) {
+            return Err(op.unsupported(format!("`{}` is not supported", op.name())).with_help(help));
         }
         if op.name() == "gpu.launch_func"
             && let Some(&kernel) = op.attr("kernel").and_then(Attr::symbol).and_then(|name| lowered_kernels.get(&name))

@@ -1,18 +1,18 @@
 //! Refuses, by name and line, the forms of `llvm` ops on which LLVM's back ends would end in a fatal error or a crash.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use mosaic_abi::Arch;
 
 use super::intrinsics;
-use super::outline::{reachable, references};
 use crate::Result;
 use crate::describe::{is_kernel, param_types};
-use crate::ir::{Attr, Op, Type};
+use crate::ir::{Attr, Op, Symbols, Type};
 use crate::unit::Unit;
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let mut constants = intrinsics::Constants::default();
+    root.children_named("gpu.module").into_iter().chain([root]).try_for_each(check_used_globals)?;
     for top in root.children() {
         let arch = (top.name() == "gpu.module").then_some(unit.arch);
         if arch.is_some() {
@@ -82,38 +82,42 @@ fn check_params(function: Op) -> Result<()> {
     Ok(())
 }
 
-/// PTX defines a global after all those whose address it holds.
-fn check_no_cycle(module: Op) -> Result<()> {
-    let mut globals = module.children_named("llvm.mlir.global");
-    if globals.iter().all(|&global| references(global).is_empty()) {
-        return Ok(());
-    }
-    let symbols = module.children().into_iter().map(|op| (op.symbol(), op)).collect();
-    let used = reachable(&symbols, module.children().into_iter().filter(|&op| is_kernel(op)).map(Op::symbol));
-    globals.retain(|global| used.contains(&global.symbol()));
-    let by_name: HashMap<String, Op> = globals.iter().map(|&global| (global.symbol(), global)).collect();
-    // A global that has been entered and is not done lies on the path to the present one.
-    let mut is_done = HashMap::new();
-    let mut pending: Vec<(Op, bool)> = globals.into_iter().rev().map(|global| (global, false)).collect();
-    while let Some((global, is_leaving)) = pending.pop() {
-        match is_done.get(&global) {
-            _ if is_leaving => drop(is_done.insert(global, true)),
-            Some(true) => {}
-            Some(false) => {
-                let error = global.unsupported(format!(
-                    "the initial value of `@{}` leads back to its own address, which PTX does not allow",
-                    global.symbol()
-                ));
-                return Err(error.with_help("store that address from a kernel"));
-            }
-            None => {
-                is_done.insert(global, false);
-                pending.push((global, true));
-                pending.extend(references(global).iter().filter_map(|(_, name)| Some((*by_name.get(name)?, false))));
-            }
+/// The globals that no function or global of the module names are never emitted.
+fn check_used_globals(module: Op) -> Result<()> {
+    let symbols = module.children().into_iter().filter(|op| op.name() != "gpu.module");
+    let used: HashSet<String> = symbols.flat_map(Op::references).map(|(_, name)| name).collect();
+    for global in module.children_named("llvm.mlir.global").into_iter().filter(|op| used.contains(&op.symbol())) {
+        let name = global.symbol();
+        if global.has_attr("thread_local_") {
+            return Err(global.unsupported(format!("`@{name}` is thread-local, which is not supported")));
+        }
+        let is_external = global.attr("linkage").is_some_and(|linkage| linkage.case().starts_with("extern"));
+        // That is how a kernel names its dynamic shared memory.
+        let is_shared = module.name() == "gpu.module" && global.attr("addr_space").and_then(Attr::int) == Some(3);
+        if is_external && !is_shared && !global.has_attr("value") && global.body().is_none() {
+            let error = global.invalid(format!("`@{name}` is declared, but defined nowhere"));
+            return Err(error.with_help("give it an initial value, or for a `memref.global` write `= uninitialized`"));
         }
     }
     Ok(())
+}
+
+/// PTX defines a global after all those whose address it holds.
+fn check_no_cycle(module: Op) -> Result<()> {
+    let globals = module.children_named("llvm.mlir.global");
+    let circular = Symbols::new(&globals).in_cycles();
+    if circular.is_empty() {
+        return Ok(());
+    }
+    let all = module.children();
+    let used = Symbols::new(&all).reached_from(all.into_iter().filter(|&op| is_kernel(op)));
+    let Some(global) = globals.into_iter().find(|global| circular.contains(global) && used.contains(global)) else {
+        return Ok(());
+    };
+    let name = global.symbol();
+    let error = global
+        .unsupported(format!("the initial value of `@{name}` leads back to its own address, which PTX does not allow"));
+    Err(error.with_help("store that address from a kernel"))
 }
 
 fn check_global(op: Op) -> Result<()> {

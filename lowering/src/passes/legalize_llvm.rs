@@ -39,6 +39,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             _ => {}
         }
     }
+    super::attributes::drop_untrue(cx, root);
     super::intrinsics::use_one_form(cx, root);
     Ok(())
 }

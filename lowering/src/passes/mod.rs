@@ -1,6 +1,7 @@
 //! Passes and helpers that serve host and device code alike.
 
 mod atomics;
+mod attributes;
 pub(crate) mod c_library;
 pub(crate) mod check_input;
 pub(crate) mod check_llvm;

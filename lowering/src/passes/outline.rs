@@ -1,10 +1,10 @@
 //! Moves the body of each `gpu.launch` into a `gpu.module`, and clears out what only those bodies used.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use crate::Result;
 use crate::describe::{is_entry, is_kernel};
-use crate::ir::{Attr, Op};
+use crate::ir::{Attr, Op, Symbols};
 use crate::unit::Unit;
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
@@ -69,46 +69,19 @@ fn is_device_only(op: Op) -> bool {
     }
 }
 
-/// The symbols of the same module that `op` and the ops in it refer to.
-pub(crate) fn references(op: Op) -> Vec<(Op, String)> {
-    let reference = |op: Op| {
-        let attribute = match op.name() {
-            "func.call" | "llvm.call" => "callee",
-            "func.constant" => "value",
-            "memref.get_global" => "name",
-            "llvm.mlir.addressof" => "global_name",
-            _ => return None,
-        };
-        Some((op, op.attr(attribute)?.symbol()?.1))
-    };
-    op.walk().into_iter().filter_map(reference).collect()
-}
-
-/// The names in `symbols` that `roots` refer to, however indirectly, and the roots themselves.
-pub(crate) fn reachable(symbols: &HashMap<String, Op>, roots: impl IntoIterator<Item = String>) -> HashSet<String> {
-    let (mut found, mut pending) = (HashSet::new(), Vec::from_iter(roots));
-    while let Some(name) = pending.pop() {
-        if let Some(&op) = symbols.get(&name).filter(|_| found.insert(name.clone())) {
-            pending.extend(references(op).into_iter().map(|(_, name)| name));
-        }
-    }
-    found
-}
-
 /// Outlining copies the helpers and globals that a kernel uses, and leaves the originals. Those that host code does
 /// not use too are dropped here, since they need not be valid on the host.
 fn prune_host(root: Op) -> Result<()> {
     let (modules, host): (Vec<Op>, Vec<Op>) = root.children().into_iter().partition(|op| op.name() == "gpu.module");
     let copied: HashSet<(String, _)> =
         modules.iter().flat_map(|module| module.children()).map(|op| (op.symbol(), op.loc())).collect();
-    let symbols: HashMap<String, Op> = host.iter().map(|&op| (op.symbol(), op)).collect();
     let roots = host.iter().filter(|&&op| is_entry(op) && !copied.contains(&(op.symbol(), op.loc())));
-    let used = reachable(&symbols, roots.map(|op| op.symbol()));
+    let used = Symbols::new(&host).reached_from(roots.copied());
     for op in host {
         if !op.has_attr("sym_name") || op.name() == "gpu.binary" {
             return Err(op.unsupported(format!("`{}` cannot stand at the top level of a program", op.name())));
         }
-        if !used.contains(&op.symbol()) {
+        if !used.contains(&op) {
             op.erase();
         } else if let Some(misplaced) = op.walk().into_iter().find(|&op| is_device_only(op)) {
             let name = misplaced.callee().unwrap_or_else(|| misplaced.name().to_owned());

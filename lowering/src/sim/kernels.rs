@@ -1,31 +1,19 @@
 //! Gives each kernel the entry point that the simulator calls.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use mosaic_abi::sim::{self, Kernel};
 
 use super::values;
 use crate::describe::{is_kernel, param_types};
-use crate::ir::{Attr, Cx, Op};
+use crate::ir::{Attr, Cx, Op, Symbols};
 
-/// `reached` holds the sites of each of `functions`, by its name.
-pub(super) fn add_entries(
-    cx: &Cx,
-    module: Op,
-    functions: &[Op],
-    reached: &HashMap<String, BTreeSet<u32>>,
-) -> Vec<Kernel> {
-    // A global may hold the address of a function.
-    let symbols = functions.iter().copied().chain(module.children_named("llvm.mlir.global"));
-    let callees: HashMap<String, Vec<String>> = symbols.map(|symbol| (symbol.symbol(), named_in(symbol))).collect();
+/// `reached` holds the sites of each of `functions`.
+pub(super) fn add_entries(cx: &Cx, module: Op, functions: &[Op], reached: &HashMap<Op, BTreeSet<u32>>) -> Vec<Kernel> {
+    let symbols = Symbols::new(&module.children());
     let describe = |(index, &function): (usize, &Op)| {
-        let (mut work, mut seen, mut sites) = (vec![function.symbol()], HashSet::new(), BTreeSet::new());
-        while let Some(name) = work.pop() {
-            if let Some(more) = callees.get(&name).filter(|_| seen.insert(name.clone())) {
-                sites.extend(reached.get(&name).into_iter().flatten());
-                work.extend(more.iter().cloned());
-            }
-        }
+        let used = symbols.reached_from([function]);
+        let sites: BTreeSet<u32> = used.iter().filter_map(|op| reached.get(op)).flatten().copied().collect();
         let params = add_entry(cx, module, function, index);
         let bound = function.attr("nvvm.maxntid").and_then(Attr::ints);
         let max_threads = bound.map_or(0, |sizes| sizes.iter().product::<i64>() as usize);
@@ -34,19 +22,11 @@ pub(super) fn add_entries(
     let kernels = functions.iter().filter(|&&function| is_kernel(function)).enumerate().map(describe).collect();
     for function in functions {
         // What these promise is for the simulator to check, not for LLVM to rely on.
-        let is_dropped = |name: &String| name.contains('.') || name == "res_attrs";
-        for op in function.walk_named("llvm.call").into_iter().chain([*function]) {
-            op.set_attr("CConv", cx.attr("#llvm.cconv<ccc>"));
-            op.remove_attr("arg_attrs");
-        }
-        function.attrs().into_iter().map(|(name, _)| name).filter(is_dropped).for_each(|it| function.remove_attr(&it));
+        function.walk_named("llvm.call").into_iter().chain([*function]).for_each(|op| op.remove_attr("arg_attrs"));
+        let names = function.attrs().into_iter().map(|(name, _)| name);
+        names.filter(|name| name.contains('.')).for_each(|name| function.remove_attr(&name));
     }
     kernels
-}
-
-/// The symbols that a function or a global calls or takes the address of.
-fn named_in(symbol: Op) -> Vec<String> {
-    symbol.walk().into_iter().filter_map(|op| Some(op.attr("callee").or(op.attr("global_name"))?.symbol()?.1)).collect()
 }
 
 /// Gives the size of each parameter that is memory passed by value.

@@ -93,7 +93,7 @@ fn rewrite(cx: &Cx, module: Op) -> Result<Code> {
         }
         let mut emitter = Emitter::new(cx, function, &mut sites);
         instructions::rewrite(&mut emitter, &defined, &shared)?;
-        reached.insert(function.symbol(), emitter.finish());
+        reached.insert(function, emitter.finish());
         code.frame_bytes = code.frame_bytes.max(values::frame_bound(function));
     }
     declared.into_iter().for_each(Op::erase);

@@ -1,39 +1,35 @@
 //! Inlining and dead-code removal. Upstream's passes leave the ops of an IRDL dialect alone.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use mosaic_abi::ErrorKind;
 
 use super::{holds_tiles, is_elementwise};
 use crate::Result;
 use crate::describe::{is_function, is_kernel};
-use crate::ir::{Cx, Op};
-use crate::passes::outline::{reachable, references};
+use crate::ir::{Cx, Op, Symbols};
 
 /// More calls than this in one kernel can only come from recursion, or from a tree of calls that would never finish.
 const MOST_CALLS: usize = 10_000;
 
+/// The symbols that hold tiles, and all that lead to those.
+fn using_tiles(module: Op, symbols: &Symbols) -> HashSet<Op> {
+    symbols.leading_to(module.children().into_iter().filter(|&op| is_function(op) && holds_tiles(op)))
+}
+
 /// Inlines every call in the kernels that use tiles, so that the analyses see all that such a kernel does.
 pub(super) fn helpers(cx: &Cx, module: Op) -> Result<()> {
-    let symbols: HashMap<String, Op> = module.children().into_iter().map(|op| (op.symbol(), op)).collect();
-    let uses_tiles =
-        |function: Op| reachable(&symbols, [function.symbol()]).iter().any(|name| holds_tiles(symbols[name]));
-    for kernel in module.children().into_iter().filter(|&op| is_kernel(op) && uses_tiles(op)) {
+    let symbols = Symbols::new(&module.children());
+    let (tiled, recursive) = (using_tiles(module, &symbols), symbols.in_cycles());
+    for kernel in module.children().into_iter().filter(|op| is_kernel(*op) && tiled.contains(op)) {
         let (mut calls, mut count) = (kernel.walk_named("func.call"), 0);
         while let Some(call) = calls.pop() {
-            let Some(&callee) =
-                call.callee().and_then(|name| symbols.get(&name)).filter(|callee| callee.body().is_some())
+            let Some(callee) = call.callee().and_then(|name| symbols.get(&name)).filter(|it| it.body().is_some())
             else {
                 continue;
             };
-            let is_recursive = || {
-                callee
-                    .walk_named("func.call")
-                    .iter()
-                    .any(|inner| reachable(&symbols, inner.callee()).contains(&callee.symbol()))
-            };
-            if callee.regions()[0].blocks().len() > 1 || is_recursive() {
-                if uses_tiles(callee) {
+            if callee.regions()[0].blocks().len() > 1 || recursive.contains(&callee) {
+                if tiled.contains(&callee) {
                     return Err(call.unsupported(format!(
                         "`@{}` uses tiles, so it can have neither recursion nor `cf` branches",
                         callee.symbol()
@@ -54,19 +50,15 @@ pub(super) fn helpers(cx: &Cx, module: Op) -> Result<()> {
 
 /// Removes the helpers that use tiles, and those that call them, once the kernels have been lowered.
 pub(super) fn remove_helpers(module: Op) -> Result<()> {
-    let symbols: HashMap<String, Op> = module.children().into_iter().map(|op| (op.symbol(), op)).collect();
-    let with_tiles = symbols.iter().filter(|&(_, &op)| is_function(op) && holds_tiles(op));
-    let with_tiles: HashSet<&String> = with_tiles.map(|(name, _)| name).collect();
-    if with_tiles.is_empty() {
-        return Ok(());
-    }
-    let leads_to_tiles = |name: &String| reachable(&symbols, [name.clone()]).iter().any(|it| with_tiles.contains(it));
+    let symbols = Symbols::new(&module.children());
+    let tiled = using_tiles(module, &symbols);
+    let is_tiled = |name: &str| symbols.get(name).is_some_and(|op| tiled.contains(&op));
     let (kernels, others): (Vec<Op>, Vec<Op>) = module.children().into_iter().partition(|&op| is_kernel(op));
-    if let Some((op, name)) = kernels.into_iter().flat_map(references).find(|(_, name)| leads_to_tiles(name)) {
+    if let Some((op, name)) = kernels.into_iter().flat_map(Op::references).find(|(_, name)| is_tiled(name)) {
         let error = op.unsupported(format!("`@{name}` uses tiles, and cannot be inlined here"));
         return Err(error.with_help("make it a `func.func`, and call it with `func.call`"));
     }
-    others.into_iter().filter(|op| leads_to_tiles(&op.symbol())).collect::<Vec<_>>().into_iter().for_each(Op::erase);
+    others.into_iter().filter(|op| tiled.contains(op)).for_each(Op::erase);
     Ok(())
 }
 

@@ -2,7 +2,9 @@
 
 mod calls;
 mod collectives;
+mod convergence;
 mod faults;
+mod imported;
 mod kernel_ops;
 mod passes;
 mod refusals;

@@ -10,7 +10,7 @@ use mosaic_abi::artifact::RegionInfo;
 use self::state::{Region, State};
 use crate::Result;
 use crate::describe::is_kernel;
-use crate::ir::{Attr, Cx, Op, append_params, rebuild_call};
+use crate::ir::{Attr, Cx, Op, Symbols, append_params, rebuild_call};
 use crate::unit::Unit;
 
 const BEGIN: &str = "mosaic.region_begin";
@@ -106,19 +106,8 @@ fn lower_module(unit: &mut Unit<'_>, module: Op, index: usize) -> Result<()> {
 
 /// The functions that have marks, or call one that does.
 fn timed_functions(functions: &[Op]) -> HashSet<String> {
-    let mut timed: HashSet<String> =
-        functions.iter().filter(|&&op| !marks(op).is_empty()).map(|op| op.symbol()).collect();
-    loop {
-        let count = timed.len();
-        for function in functions {
-            if function.walk_named("llvm.call").iter().any(|call| call.callee().is_some_and(|it| timed.contains(&it))) {
-                timed.insert(function.symbol());
-            }
-        }
-        if timed.len() == count {
-            return timed;
-        }
-    }
+    let marked = functions.iter().copied().filter(|&function| !marks(function).is_empty());
+    Symbols::new(functions).leading_to(marked).into_iter().map(Op::symbol).collect()
 }
 
 /// The mark's region, which is added if it is new.
