@@ -41,6 +41,7 @@ pub(crate) const DEVICE: &[Step] = &[
     Own("mosaic-expand-device", device::expand::run),
     Own("mosaic-prepare-math", device::math::prepare),
     Own("mosaic-mark-loops", device::faults::mark_loops),
+    Own("mosaic-free-library-names", passes::library_names::run),
     Upstream("to-cf", TO_CF),
     Upstream("nvgpu-to-nvvm", "convert-nvgpu-to-nvvm"),
     Own("mosaic-retype-nvgpu", device::retype_nvgpu::run),
@@ -70,6 +71,7 @@ pub(crate) const NVPTX: &[Step] = &[
 
 pub(crate) const HOST: &[Step] = &[
     Own("mosaic-prepare-host", host::prepare::run),
+    Own("mosaic-free-library-names", passes::library_names::run),
     Upstream("to-cf", TO_CF),
     Upstream(
         "to-llvm",

@@ -120,8 +120,11 @@ impl Program {
     pub fn entry(&self, name: &str) -> Result<Entry> {
         let names: Vec<String> = self.artifact().entries().iter().map(|entry| entry.name.clone()).collect();
         let name = name.trim_start_matches('@');
-        let index =
-            names.iter().position(|known| known == name).ok_or_else(|| not_found("host function", name, &names))?;
+        let index = names.iter().position(|known| known == name).ok_or_else(|| {
+            not_found("host function", name, &names).with_remedy(
+                "one can be called if it is public, and returns only numbers and ranked memrefs of numbers",
+            )
+        })?;
         Ok(Entry::new(self.clone(), index))
     }
 

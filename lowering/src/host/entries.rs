@@ -6,6 +6,7 @@ use mosaic_abi::artifact::ParamType;
 use mosaic_abi::rt;
 
 use crate::ir::{Builder, Op, Value};
+use crate::passes::library_names::own_name;
 use crate::unit::Unit;
 
 /// The wrappers call the entries by the signatures that those are about to get. An entry whose results cannot be handed
@@ -14,11 +15,11 @@ pub(super) fn add_wrappers(unit: &mut Unit<'_>, root: Op, functions: &[Op]) {
     let cx = unit.cx;
     let functions: HashMap<String, Op> = functions.iter().map(|&op| (op.symbol(), op)).collect();
     let is_opaque = |ty: &ParamType| matches!(ty, ParamType::Opaque(_) | ParamType::TensorMap);
-    unit.entries.retain(|entry| functions.contains_key(&entry.name) && !entry.results.iter().any(is_opaque));
+    unit.entries.retain(|entry| functions.contains_key(&own_name(&entry.name)) && !entry.results.iter().any(is_opaque));
 
     let (pointer, status) = (cx.ty("!llvm.ptr"), cx.ty("i32"));
     for (index, entry) in unit.entries.iter().enumerate() {
-        let function = functions[&entry.name];
+        let function = functions[&own_name(&entry.name)];
         let (Some(module), Some(body)) = (root.body(), function.body()) else { continue };
         let (_, block) =
             cx.at_end(module, function.loc()).define(&rt::entry_symbol(index), &[pointer; 3], Some(status));
@@ -29,7 +30,7 @@ pub(super) fn add_wrappers(unit: &mut Unit<'_>, root: Op, functions: &[Op]) {
         let mut operands: Vec<Value> = body.arguments().into_iter().enumerate().map(load).collect();
         let result = function.llvm_result().map(|ty| (b.alloca(ty), ty));
         operands.extend([context].into_iter().chain(result.map(|(slot, _)| slot)));
-        let call = b.call(Some(&entry.name), &operands, Some(status));
+        let call = b.call(Some(&function.symbol()), &operands, Some(status));
         if let Some((slot, ty)) = result {
             b.store_words(&flatten(b, b.load(slot, ty), &entry.results), results);
         }

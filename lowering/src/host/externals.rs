@@ -49,7 +49,10 @@ pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<()> {
             emitter.call(op, Function::PrintMemref, &[args[0], args[1], code]);
         }
         ("memrefCopy", "i64, !llvm.ptr, !llvm.ptr", None) => emitter.call(op, Function::HostCopy, &args),
-        ("free", "!llvm.ptr", None) => emitter.call(op, Function::HostFree, &args),
+        // On the host, every address space is the same memory.
+        ("free", _, None) if args.len() == 1 && args[0].ty().is_pointer() => {
+            emitter.call(op, Function::HostFree, &[b.value("llvm.inttoptr", &[b.to_word(args[0])], cx.ty("!llvm.ptr"))])
+        }
         ("malloc", "i64", Some("!llvm.ptr")) | ("aligned_alloc", "i64, i64", Some("!llvm.ptr")) => {
             let (align, bytes) =
                 if let [align, bytes] = args[..] { (align, bytes) } else { (b.int("i64", 1), args[0]) };
@@ -58,11 +61,18 @@ pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<()> {
             op.result(0).replace_uses_with(b.load(out, cx.ty("!llvm.ptr")));
         }
         ("abort", "", None) => status::fail(emitter, op, "the program called `abort`"),
+        ("printf" | "puts" | "putchar", ..) => {
+            check_call(op, &name)?;
+            emitter.call(op.next().expect("a call is no terminator"), Function::CheckOutput, &[]);
+            return Ok(());
+        }
         // The others in the list are for LLVM's own calls.
         _ if rt::HOST_LIBRARY.contains(&name.as_str()) && !name.starts_with("__") => return check_call(op, &name),
         _ => {
             let error = op.invalid(format!("`@{name}` is declared, but defined nowhere"));
-            return Err(error.with_help("host code can call the program's own functions, `printMemref*` and C's maths"));
+            return Err(error.with_help(
+                "host code can call its own functions, C's maths on `float` and `double`, and `printMemrefF32` and the like",
+            ));
         }
     }
     op.erase();

@@ -96,7 +96,7 @@ fn converted(b: Builder<'_>, value: Value) -> Value {
     cast.map_or(value, |cast| cast.operand(0))
 }
 
-fn element_size(op: Op, memref: Type) -> Result<i64> {
+pub(super) fn element_size(op: Op, memref: Type) -> Result<i64> {
     let element = memref.element();
     let refusal = || op.unsupported(format!("`{}` cannot handle elements of type {element}", op.name()));
     let scalar = element.element().width().ok_or_else(refusal)?.div_ceil(8).next_power_of_two();

@@ -9,6 +9,7 @@ mod emitter;
 mod entries;
 mod externals;
 mod gpu_ops;
+mod memrefs;
 pub(crate) mod prepare;
 mod stack;
 mod status;

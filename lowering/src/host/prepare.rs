@@ -23,5 +23,6 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         _ if ty == token => Some(cx.ty("i1")),
         _ => is_tensor_map(ty).then(|| cx.ty("!llvm.ptr")),
     });
+    super::memrefs::add_checks(cx, root);
     Ok(())
 }

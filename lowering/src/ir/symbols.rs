@@ -6,22 +6,28 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, IntoNeighbors, Reversed, Visitable};
 
-use super::Op;
+use super::{Attr, Op};
 
 impl Op {
     /// The ops in it that call a symbol of the same module or take its address, each with that symbol's name.
     pub fn references(self) -> Vec<(Self, String)> {
-        let reference = |op: Self| {
-            let attribute = match op.name() {
-                "func.call" | "llvm.call" => "callee",
-                "func.constant" => "value",
-                "memref.get_global" => "name",
-                "llvm.mlir.addressof" => "global_name",
-                _ => return None,
-            };
-            Some((op, op.attr(attribute)?.symbol()?.1))
-        };
+        let reference = |op: Self| Some((op, op.attr(op.reference_attr()?)?.symbol()?.1));
         self.walk().into_iter().filter_map(reference).collect()
+    }
+
+    /// Points one of the [`references`](Self::references) at another symbol.
+    pub fn refer_to(self, symbol: Attr) {
+        self.reference_attr().into_iter().for_each(|name| self.set_attr(name, symbol));
+    }
+
+    fn reference_attr(self) -> Option<&'static str> {
+        match self.name() {
+            "func.call" | "llvm.call" => Some("callee"),
+            "func.constant" => Some("value"),
+            "memref.get_global" => Some("name"),
+            "llvm.mlir.addressof" => Some("global_name"),
+            _ => None,
+        }
     }
 }
 

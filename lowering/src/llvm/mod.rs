@@ -54,6 +54,7 @@ pub(crate) fn to_host_object(module: &Module, entries: usize, trace: &Trace) -> 
     let machine = Machine::host()?;
     trace.timed("host LLVM passes", || {
         module.hide_all_but(&(0..entries).map(rt::entry_symbol).collect());
+        module.rename_internal();
         module.optimize(&machine, "default<O2>")
     })?;
     trace.keep(Listing::HostLlvm, 0, || module.print());
@@ -67,6 +68,7 @@ pub(crate) fn to_host_object(module: &Module, entries: usize, trace: &Trace) -> 
 pub(crate) fn to_simulator_object(module: &Module, exported: &HashSet<String>) -> Result<Vec<u8>> {
     let machine = Machine::simulator()?;
     module.hide_all_but(exported);
+    module.rename_internal();
     // These take apart the aggregates, which the quick instruction selector leaves to the slow one.
     module.optimize(&machine, "function(mem2reg,instsimplify,adce),globaldce")?;
     let object = module.emit(&machine, FileType::Object)?;

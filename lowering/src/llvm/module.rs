@@ -107,6 +107,15 @@ impl Module {
         }
     }
 
+    /// Renames every internal definition, so that none stands in for a library function that the back end calls.
+    pub(super) fn rename_internal(&self) {
+        let ir = self.ir();
+        let all = ir.get_functions().map(|function| function.as_global_value()).chain(ir.get_globals());
+        for global in all.filter(|global| global.get_linkage() == Linkage::Internal) {
+            global.set_name(&format!("mosaic.{}", global.get_name().to_string_lossy()));
+        }
+    }
+
     pub(super) fn optimize(&self, machine: &Machine, passes: &str) -> Result<()> {
         let optimized = self.ir().run_passes(passes, &machine.0, PassBuilderOptions::create());
         optimized.map_err(|error| failure(ErrorKind::Internal, error.to_string_lossy()))?;

@@ -17,10 +17,14 @@ fn signature(name: &str) -> (&'static str, &'static str) {
         "puts" | "printf" => ("P", "i32"),
         "putchar" => ("i32", "i32"),
         "rtclock" => ("", "f64"),
-        "atan2" | "copysign" | "fmax" | "fmin" | "fmod" | "pow" => ("F, F", "F"),
+        "atan2" | "copysign" | "fdim" | "fmax" | "fmin" | "fmod" | "hypot" | "nextafter" | "pow" | "remainder" => {
+            ("F, F", "F")
+        }
         "fma" => ("F, F, F", "F"),
-        "frexp" => ("F, P", "F"),
-        "ldexp" => ("F, i32", "F"),
+        "frexp" | "modf" => ("F, P", "F"),
+        "ilogb" => ("F", "i32"),
+        "remquo" => ("F, F, P", "F"),
+        "ldexp" | "scalbn" => ("F, i32", "F"),
         "lrint" | "llrint" | "lround" | "llround" => ("F", "i64"),
         "sincos" => ("F, P, P", ""),
         _ => ("F", "F"),

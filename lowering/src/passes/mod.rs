@@ -8,6 +8,7 @@ pub(crate) mod check_llvm;
 pub(crate) mod check_lowered;
 pub(crate) mod intrinsics;
 pub(crate) mod legalize_llvm;
+pub(crate) mod library_names;
 pub(crate) mod normalize;
 pub(crate) mod options;
 pub(crate) mod outline;

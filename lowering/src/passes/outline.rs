@@ -9,6 +9,10 @@ use crate::unit::Unit;
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     flatten(root)?;
+    // The target decides these. In particular, both sides of a launch take an `index` to have 64 bits.
+    for module in root.children_named("gpu.module").into_iter().chain([root]) {
+        ["dlti.dl_spec", "llvm.data_layout"].into_iter().for_each(|name| module.remove_attr(name));
+    }
     if !root.walk_named("gpu.launch").is_empty() {
         unit.cx.run_passes(root, "gpu-launch-sink-index-computations,gpu-kernel-outlining")?;
     }

@@ -101,6 +101,8 @@ functions! {
     PrintText = "print_text"(Ptr),
     /// `(rank, descriptor, element type)`, the type as a [`dtype_code`].
     PrintMemref = "print_memref"(I64, Ptr, I32),
+    /// Fails if the C library could not write what the code has just printed through it.
+    CheckOutput = "check_output"(),
 }
 
 /// The sizes of a launch.
@@ -169,6 +171,8 @@ macro_rules! with_host_library {
                 ldexp ldexpf log logf log10 log10f log1p log1pf log2 log2f lrint lrintf llrint llrintf
                 lround lroundf llround llroundf nearbyint nearbyintf pow powf rint rintf round roundf
                 roundeven roundevenf sin sinf sincos sincosf sinh sinhf sqrt sqrtf tan tanf tanh tanhf trunc truncf
+                fdim fdimf hypot hypotf ilogb ilogbf lgamma lgammaf logb logbf modf modff nextafter nextafterf
+                remainder remainderf remquo remquof scalbn scalbnf tgamma tgammaf
                 __powisf2 __powidf2 __divti3 __udivti3 __modti3 __umodti3 __floattisf __floattidf __floatuntisf
                 __floatuntidf __fixsfti __fixdfti __fixunssfti __fixunsdfti;
             own: __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2 __truncsfbf2 __truncdfbf2 rtclock;

@@ -41,6 +41,7 @@ pub(super) fn address(symbol: &str) -> Option<usize> {
         Function::PrintFloat => print_float as *const (),
         Function::PrintText => print_text as *const (),
         Function::PrintMemref => print_memref as *const (),
+        Function::CheckOutput => check_output as *const (),
     };
     Some(pointer as usize)
 }
@@ -248,4 +249,8 @@ unsafe extern "C" fn print_memref(call: &mut Call<'_>, rank: i64, descriptor: *c
         let memory = memref::read(rank, dtype.size() as i64, descriptor)?;
         call.print(|out| print::memref(out, &memory, dtype, (*descriptor).offset))
     })
+}
+
+extern "C" fn check_output(call: &mut Call<'_>) -> i32 {
+    call.serve(|_| print::CStdout::take_error().map_err(Error::output_failed))
 }

@@ -15,16 +15,31 @@ unsafe extern "C" {
     static mut stdout: *mut libc::FILE;
 }
 
+impl CStdout {
+    /// The failure of the last write, if it had one. C drops what it could not write, so a later flush would succeed.
+    pub fn take_error() -> io::Result<()> {
+        let error = io::Error::last_os_error();
+        // SAFETY: `stdout` is open for the life of the process.
+        unsafe {
+            if libc::ferror(stdout) == 0 {
+                return Ok(());
+            }
+            libc::clearerr(stdout);
+        }
+        Err(error)
+    }
+}
+
 impl Write for CStdout {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         // SAFETY: `data` is valid for its length, and `stdout` is open for the life of the process.
         let written = unsafe { libc::fwrite(data.as_ptr().cast(), 1, data.len(), stdout) };
-        if written == data.len() { Ok(written) } else { Err(io::Error::last_os_error()) }
+        if written == data.len() { Ok(written) } else { Self::take_error().map(|()| written) }
     }
 
     fn flush(&mut self) -> io::Result<()> {
         // SAFETY: as in `write`.
-        if unsafe { libc::fflush(stdout) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        if unsafe { libc::fflush(stdout) } == 0 { Ok(()) } else { Self::take_error() }
     }
 }
 

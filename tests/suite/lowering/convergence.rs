@@ -16,8 +16,11 @@ const PRODUCT: [&str; 3] = [
      %c = arith.constant 0.0 : f32",
     "%product = nvvm.mma.sync A[%a, %a] B[%b] C[%c, %c, %c, %c]
          {layoutA = #nvvm.mma_layout<row>, layoutB = #nvvm.mma_layout<col>, shape = #nvvm.shape<m = 16, n = 8, k = 8>}
-         : (vector<2xf16>, vector<2xf16>, f32) -> !llvm.struct<(f32, f32, f32, f32)>",
-    "%sum = llvm.extractvalue %product[0] : !llvm.struct<(f32, f32, f32, f32)>  %seen = arith.fptosi %sum : f32 to i32",
+         : (vector<2xf16>, vector<2xf16>, f32) -> !llvm.struct<(f32, f32, f32, f32)>
+     %sum = llvm.extractvalue %product[0] : !llvm.struct<(f32, f32, f32, f32)>
+     %whole = arith.fptosi %sum : f32 to i32
+     memref.store %whole, %scratch[%i] : memref<64xi32>",
+    "%seen = memref.load %scratch[%i] : memref<64xi32>",
 ];
 
 /// LLVM would join the two branches, and give each side a copy of `middle`.
@@ -25,7 +28,8 @@ fn between_branches([before, middle, after]: [&str; 3]) -> String {
     format!(
         "%c16 = arith.constant 16 : index
          %is_low = arith.cmpi ult, %i, %c16 : index
-         %high = arith.addi %i, %c16 : index
+         %c32 = arith.constant 32 : index
+         %high = arith.addi %i, %c32 : index
          {before}
          scf.if %is_low {{ memref.store %t, %scratch[%i] : memref<64xi32> }}
          {middle}

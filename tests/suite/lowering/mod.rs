@@ -4,6 +4,7 @@ mod calls;
 mod collectives;
 mod convergence;
 mod faults;
+mod host;
 mod imported;
 mod kernel_ops;
 mod passes;

@@ -1,0 +1,57 @@
+//! Checks the sizes that upstream's lowering of memrefs takes on trust.
+
+use super::gpu_ops::element_size;
+use crate::dialect::ASSERT;
+use crate::ir::{Builder, Cx, Op};
+
+/// Below this, a size in bytes cannot wrap, even when it is rounded up to an alignment.
+const MOST_BYTES: f64 = (1u64 << 62) as f64;
+/// Stands for an element that is no number and no vector. The largest is a memref of many axes.
+const LARGE_ELEMENT: i64 = 2048;
+
+pub(super) fn add_checks(cx: &Cx, root: Op) {
+    for op in root.walk() {
+        match op.name() {
+            "memref.alloc" | "memref.realloc" => check_size(cx.before(op), op),
+            // The check of the stack sees a single size before it can wrap.
+            "memref.alloca" if op.result(0).ty().shape().len() > 1 => check_size(cx.before(op), op),
+            "memref.copy" => compare_shapes(cx.before(op), op),
+            _ => {}
+        }
+    }
+}
+
+fn check_size(b: Builder<'_>, op: Op) {
+    let (ty, float) = (op.result(0).ty(), b.cx.ty("f64"));
+    let count = ty.shape().into_iter().filter(Option::is_none).count();
+    if count == 0 {
+        return;
+    }
+    let constant = |value| b.op("llvm.mlir.constant").attr("value", b.cx.float_attr(float, value)).value(float);
+    let element = element_size(op, ty).unwrap_or(LARGE_ELEMENT);
+    let fixed = ty.shape().into_iter().flatten().fold(element as f64, |bytes, size| bytes * size as f64);
+    // As floats, the sizes multiply without wrapping, and a negative one is huge.
+    let sizes = op.operands().into_iter().filter(|operand| operand.ty().is_index()).take(count);
+    let sizes = sizes.map(|size| b.value("llvm.uitofp", &[b.index_to("i64", size)], float));
+    let bytes = sizes.fold(constant(fixed), |bytes, size| b.binary("llvm.fmul", bytes, size));
+    const ORDERED_LESS: i64 = 4;
+    let fits = b.op("llvm.fcmp").operands(&[bytes, constant(MOST_BYTES)]);
+    let fits = fits.attr("predicate", b.cx.int_attr(b.cx.ty("i64"), ORDERED_LESS)).value(b.cx.ty("i1"));
+    let message = format!("cannot allocate a {ty}: a size is negative, or it is larger than any memory");
+    b.op(ASSERT).operands(&[fits]).attr("message", b.cx.string_attr(&message)).build();
+}
+
+/// A copy between dense memrefs becomes a `memcpy` of the source's size. The runtime compares unranked ones.
+fn compare_shapes(b: Builder<'_>, copy: Op) {
+    let sides = [copy.operand(0), copy.operand(1)];
+    if !sides.iter().all(|side| side.ty().is_memref()) {
+        return;
+    }
+    let (index, [from, to]) = (b.cx.ty("index"), sides.map(|side| side.ty().shape()));
+    for axis in (0..from.len()).filter(|&axis| from[axis].and(to[axis]).is_none()) {
+        let position = b.op("arith.constant").attr("value", b.cx.int_attr(index, axis as i64)).value(index);
+        let [from, to] = sides.map(|side| b.index_to("i64", b.value("memref.dim", &[side, position], index)));
+        let message = b.cx.string_attr(&format!("cannot copy {{}} elements into {{}}, along axis {axis}"));
+        b.op(ASSERT).operands(&[b.compare("eq", from, to), from, to]).attr("message", message).build();
+    }
+}
