@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use mosaic_abi::Artifact;
-use mosaic_abi::artifact::{Resources, Site};
+use mosaic_abi::artifact::{KernelInfo, Resources, Site};
 
 use crate::error::lock;
 
@@ -14,6 +14,8 @@ const REMEMBERED: usize = 256;
 #[derive(Clone)]
 pub(crate) struct KnownKernel {
     pub name: String,
+    /// Its name in a profile: `module::name`, if another kernel of its program has the same name.
+    pub label: String,
     pub symbol: String,
     pub resources: Option<Resources>,
     pub sites: Arc<[Site]>,
@@ -34,12 +36,18 @@ pub(crate) struct Registration(Vec<u64>);
 
 pub(crate) fn register(artifact: &Artifact) -> Registration {
     let sites: Arc<[Site]> = artifact.sites.as_slice().into();
+    let mut counts = HashMap::<&str, usize>::new();
+    artifact.kernels().for_each(|(_, kernel)| *counts.entry(&kernel.name).or_default() += 1);
     let mut registry = lock(&REGISTRY);
-    for (_, kernel) in artifact.kernels() {
+    for (module, kernel) in artifact.kernels() {
         let known = || {
             (
                 KnownKernel {
                     name: kernel.name.clone(),
+                    label: match counts[kernel.name.as_str()] {
+                        1 => kernel.name.clone(),
+                        _ => format!("{}::{}", module.name, kernel.name),
+                    },
                     symbol: kernel.symbol.clone(),
                     resources: kernel.resources,
                     sites: sites.clone(),
@@ -54,6 +62,10 @@ pub(crate) fn register(artifact: &Artifact) -> Registration {
 
 pub(crate) fn find(key: u64) -> Option<KnownKernel> {
     lock(&REGISTRY).kernels.get(&key).map(|(kernel, _)| kernel.clone())
+}
+
+pub(crate) fn label(kernel: &KernelInfo) -> String {
+    lock(&REGISTRY).kernels.get(&kernel.key).map_or(&kernel.name, |(known, _)| &known.label).clone()
 }
 
 /// Those that a profiler's record with this symbol may stand for.

@@ -170,7 +170,8 @@ fn identify(run: &KernelRun) -> (String, Option<usize>) {
     }
     let Some(first) = known.first() else { return (demangle(&run.name).unwrap_or(run.name.clone()), None) };
     let spills = |kernel: &registry::KnownKernel| kernel.resources.map(spill_bytes);
-    (first.name.clone(), spills(first).filter(|&bytes| known.iter().all(|other| spills(other) == Some(bytes))))
+    let name = if known.iter().all(|other| other.label == first.label) { &first.label } else { &first.name };
+    (name.clone(), spills(first).filter(|&bytes| known.iter().all(|other| spills(other) == Some(bytes))))
 }
 
 /// Asks the C++ library, which any program with such kernels has loaded.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mosaic_abi::artifact::{KernelInfo, Resources};
 use mosaic_ranges::RangeKind;
 
-use crate::{AccessPattern, Grid};
+use crate::{AccessPattern, Grid, registry};
 
 /// What a [`Profiler`](super::Profiler) has seen. It prints as a table. All times count from the profiler's start.
 #[derive(Clone, Debug, Default)]
@@ -172,7 +172,8 @@ pub enum Direction {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct KernelRun {
-    /// Its name in the source. A kernel of another library has its C++ name.
+    /// Its name in the source, after its module's if its program has several of that name. A kernel of another library
+    /// has its C++ name.
     pub name: String,
     /// How it was launched.
     pub grid: Grid,
@@ -204,7 +205,7 @@ impl KernelRun {
             shared_bytes: static_shared_bytes + grid.shared_bytes,
             local_bytes: stack_bytes,
             spill_bytes: kernel.resources.map(spill_bytes),
-            ..Self::new(&kernel.name, *grid)
+            ..Self::new(&registry::label(kernel), *grid)
         }
     }
 }

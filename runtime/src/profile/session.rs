@@ -19,7 +19,7 @@ use crate::backend::Handle;
 use crate::error::lock;
 use crate::names::Name;
 use crate::sim::{Patterns, Simulator};
-use crate::{Device, Grid, Result, Stream};
+use crate::{Device, Grid, Result, Stream, registry};
 
 /// How much a [`Profiler`] keeps. What does not fit is counted and reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -255,7 +255,8 @@ fn launch_observed(
     grid: &Grid,
     launch: impl FnOnce(&mut Params) -> Result<()>,
 ) -> Result<()> {
-    let _range = range(RangeKind::Launch, format_args!("launch {}", kernel.name));
+    let label = registry::label(kernel);
+    let _range = range(RangeKind::Launch, format_args!("launch {label}"));
     let sessions = sessions(stream.device().as_simulator());
     let newest = sessions.last().filter(|_| !kernel.regions.is_empty());
     let lent = newest.and_then(|session| lock(&session.buffers).lend(stream, kernel, grid, &session.options));
@@ -267,7 +268,7 @@ fn launch_observed(
     STAMP.set(0);
     if let Some(correlation) = SUBMITTED.take().filter(|_| launched.is_ok() && !stream.device().is_simulator()) {
         for session in &sessions {
-            let kernel = Some((kernel.name.clone(), kernel.resources, stamp));
+            let kernel = Some((label.clone(), kernel.resources, stamp));
             session.add_submission(correlation, Submission { stream: stream.shared_name().clone(), kernel });
         }
     }

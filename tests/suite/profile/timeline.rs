@@ -30,6 +30,21 @@ fn each_launch_is_a_complete_event_named_after_its_kernel() {
 }
 
 #[test]
+fn kernels_of_one_name_are_told_apart_by_their_modules() {
+    alone(|| {
+        let launch = "gpu.launch blocks(%a, %b, %c) in (%d = %one, %e = %one, %f = %one)
+            threads(%g, %h, %i) in (%j = %one, %k = %one, %l = %one) { gpu.terminator }\n";
+        let text = format!("func.func @main() {{ %one = arith.constant 1 : index\n{}return }}", launch.repeat(2));
+        let (stream, source) = (support::stream(), Source::new("two.mlir", text));
+        let profile =
+            profiled(stream.device(), ProfileOptions::default(), || drop(support::run_main(&stream, &source).unwrap()));
+        let mut rows: Vec<_> = profile.kernels().into_iter().map(|kernel| (kernel.name, kernel.calls)).collect();
+        rows.sort();
+        assert_eq!(rows, [("main_kernel::main_kernel".into(), 1), ("main_kernel_0::main_kernel".into(), 1)]);
+    });
+}
+
+#[test]
 fn kernels_copies_and_fills_have_their_streams_sizes_and_graphs() {
     alone(|| {
         let f = Fixture::new();
