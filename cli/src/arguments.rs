@@ -74,10 +74,10 @@ impl<'a> Arguments<'a> {
     pub fn read_back(&self, index: usize) -> Result<Array> {
         let Tensor { saved_dtype, shape, strides, memory, .. } = self.tensor(index)?;
         let strides: Vec<usize> = strides.iter().map(|stride| stride.unsigned_abs()).collect();
-        Ok(match memory {
+        match memory {
             Memory::Device(buffer) => Array::gather(*saved_dtype, shape, &strides, &self.stream.download(buffer)?),
             Memory::Pinned(pinned) => Array::gather(*saved_dtype, shape, &strides, pinned.as_slice()?),
-        })
+        }
     }
 }
 

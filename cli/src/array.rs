@@ -19,10 +19,15 @@ pub fn byte_size(shape: &[usize], element_size: usize) -> Result<usize> {
     bytes.with_context(|| format!("the shape {shape:?} is larger than any memory"))
 }
 
-/// `len` zero bytes, or an error where `vec!` would abort.
-pub fn zeroed(len: usize) -> Result<Vec<u8>> {
+/// An empty vector with room for `len` bytes, or an error where `Vec` would abort.
+pub fn with_room(len: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(len).with_context(|| format!("the host has no room for {len} bytes"))?;
+    Ok(bytes)
+}
+
+pub fn zeroed(len: usize) -> Result<Vec<u8>> {
+    let mut bytes = with_room(len)?;
     bytes.resize(len, 0);
     Ok(bytes)
 }
@@ -41,10 +46,10 @@ fn for_each_run(shape: &[usize], strides: &[usize], start: usize, visit: &mut im
 
 impl Array {
     /// Collects the elements that lie in `memory` with these strides.
-    pub fn gather(dtype: DType, shape: &[usize], strides: &[usize], memory: &[u8]) -> Self {
-        let (mut bytes, size) = (Vec::new(), dtype.size());
+    pub fn gather(dtype: DType, shape: &[usize], strides: &[usize], memory: &[u8]) -> Result<Self> {
+        let (mut bytes, size) = (with_room(byte_size(shape, dtype.size())?)?, dtype.size());
         for_each_run(shape, strides, 0, &mut |at, len| bytes.extend_from_slice(&memory[at * size..][..len * size]));
-        Self { dtype, shape: shape.to_vec(), bytes }
+        Ok(Self { dtype, shape: shape.to_vec(), bytes })
     }
 
     /// The inverse of [`gather`](Self::gather).

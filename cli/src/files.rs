@@ -129,6 +129,12 @@ pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).context("cannot write to standard output")
 }
 
+/// Writes a line to standard output, without holding all of it.
+pub fn print_line(line: impl Display) -> Result<()> {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    writeln!(stdout, "{line}").and_then(|()| stdout.flush()).context("cannot write to standard output")
+}
+
 /// Catches a mistyped output path before the work is done.
 pub fn check_writable(path: &Path) -> Result<()> {
     let (name, folder) = (path.display(), folder_of(path));

@@ -53,6 +53,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // SAFETY: this installs no handler. A write past the limit on a file's size then fails, and does not end the process.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let result = match Cli::parse().command {
         Command::Compile(args) => compile::main(&args),
         Command::Run(args) => run::main(&args),

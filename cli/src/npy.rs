@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use mosaic::{DType, bf16};
 
-use crate::array::{Array, byte_size};
+use crate::array::{Array, byte_size, with_room};
 use crate::files;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -91,13 +91,11 @@ fn decode(file: &[u8]) -> Result<Array> {
     };
     let len = byte_size(&shape, dtype.size())?;
     ensure!(data.len() >= len, "it is truncated: the shape {shape:?} needs {len} bytes, and it has {}", data.len());
-    let mut array = match fortran_order && len > 0 {
-        false => Array { dtype, shape, bytes: data[..len].to_vec() },
-        true => {
-            let strides: Vec<usize> = (0..shape.len()).map(|axis| shape[..axis].iter().product()).collect();
-            Array::gather(dtype, &shape, &strides, data)
-        }
+    let stride = |axis: usize| {
+        let faster = if fortran_order { &shape[..axis] } else { &shape[axis + 1..] };
+        faster.iter().fold(1, |stride: usize, &size| stride.saturating_mul(size))
     };
+    let mut array = Array::gather(dtype, &shape, &(0..shape.len()).map(stride).collect::<Vec<_>>(), data)?;
     if descr.starts_with('>') {
         array.bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
@@ -113,7 +111,9 @@ pub fn fit(array: Array, dtype: DType) -> Result<Array> {
         (DType::U16, DType::BF16) | (DType::U8, DType::F8E4M3 | DType::F8E5M2) => Ok(array),
         (DType::F32, DType::BF16) => {
             let round = |&bytes: &[u8; 4]| bf16::from_f32(f32::from_le_bytes(bytes)).to_le_bytes();
-            Ok(Array { dtype, bytes: array.bytes.as_chunks().0.iter().flat_map(round).collect(), ..array })
+            let mut bytes = with_room(array.bytes.len() / 2)?;
+            bytes.extend(array.bytes.as_chunks().0.iter().flat_map(round));
+            Ok(Array { dtype, bytes, ..array })
         }
         (own, _) => {
             let own = ML_TYPES.iter().find(|(known, ..)| *known == own).map_or(stored_as(own).1, |&(.., name)| name);
@@ -124,7 +124,7 @@ pub fn fit(array: Array, dtype: DType) -> Result<Array> {
 }
 
 /// The contents of a `.npy` file. `bf16` is widened to `float32`, and 8-bit floats are stored as their bits.
-pub fn encode(array: &Array) -> Vec<u8> {
+pub fn encode(array: &Array) -> Result<Vec<u8>> {
     let (code, _) = stored_as(array.dtype);
     let order = if array.dtype.size() == 1 { '|' } else { '<' };
     let sizes = array.shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
@@ -134,10 +134,11 @@ pub fn encode(array: &Array) -> Vec<u8> {
     let before = MAGIC.len() + 4;
     let len = (before + header.len() + 1).next_multiple_of(DATA_ALIGN) - before;
     let padded = format!("{header:width$}\n", width = len - 1);
-    let mut file = [MAGIC, &[1, 0], &(len as u16).to_le_bytes(), padded.as_bytes()].concat();
+    let mut file = with_room(before + len + array.bytes.len() * if array.dtype == DType::BF16 { 2 } else { 1 })?;
+    file.extend([MAGIC, &[1, 0], &(len as u16).to_le_bytes(), padded.as_bytes()].concat());
     match array.dtype {
         DType::BF16 => file.extend(array.bytes.as_chunks().0.iter().flat_map(|&[low, high]| [0, 0, low, high])),
         _ => file.extend_from_slice(&array.bytes),
     }
-    file
+    Ok(file)
 }

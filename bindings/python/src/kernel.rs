@@ -8,7 +8,7 @@ use mosaic::runtime::{self, Arg, Stream, Value};
 use mosaic_guest::{Args, Loaded, Module, Number, Place, Queues};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyTuple};
+use pyo3::types::{PyByteArray, PyTuple};
 
 use crate::arguments::Arguments;
 use crate::error::{Failure, Result};
@@ -181,9 +181,13 @@ fn result(py: Python<'_>, value: Value) -> PyResult<Py<PyAny>> {
             None => scalar.bits().into_py_any(py),
         },
         Value::Tensor(tensor) => {
-            let data = (PyBytes::new(py, &tensor.bytes), numpy_name(tensor.dtype));
-            let flat = py.import("numpy")?.call_method1("frombuffer", data)?;
-            flat.call_method1("reshape", (tensor.shape,))?.call_method0("copy")?.into_py_any(py)
+            // Unlike `new`, this raises `MemoryError` where there is no room.
+            let bytes = PyByteArray::new_with(py, tensor.bytes.len(), |to| {
+                to.copy_from_slice(&tensor.bytes);
+                Ok(())
+            })?;
+            let flat = py.import("numpy")?.call_method1("frombuffer", (bytes, numpy_name(tensor.dtype)))?;
+            flat.call_method1("reshape", (tensor.shape,))?.into_py_any(py)
         }
         _ => Err(Failure::new(mosaic::Status::NOT_SUPPORTED, "Python has no type for a result").into()),
     }

@@ -43,3 +43,27 @@ if os.fork() == 0:
 print(os.wait()[1])
 """
     assert output(sys.executable, "-c", script) == "0\n"
+
+
+def test_a_result_that_has_no_room_is_an_error():
+    """The runtime makes one copy of it, and Python another."""
+    text = """
+!rows = memref<4096x65536xi8, strided<[0, 1]>>
+func.func @f() -> !rows {
+  %row = memref.alloc() : memref<65536xi8>
+  %rows = memref.reinterpret_cast %row to offset: [0], sizes: [4096, 65536], strides: [0, 1] : memref<65536xi8> to !rows
+  return %rows : !rows
+}"""
+    script = """
+import mosaic, numpy, resource, sys
+f = mosaic.compile(sys.argv[1], device="sim", cache="none").function("f")
+f()
+used = next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if line.startswith("VmData"))
+for copies in (0.5, 1.5, 2.5):
+    resource.setrlimit(resource.RLIMIT_DATA, (used + int(copies * 4096 * 65536), -1))
+    try:
+        print(f().shape)
+    except (MemoryError, mosaic.Error) as error:
+        print(type(error).__name__)
+"""
+    assert output(sys.executable, "-c", script, text) == "Error\nMemoryError\n(4096, 65536)\n"

@@ -1,9 +1,11 @@
 //! `mosaic-cli run`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use mosaic::Arch;
 use mosaic::artifact::ParamType;
 use mosaic::runtime::{
@@ -32,7 +34,7 @@ pub struct Args {
     #[arg(long = "arg", value_name = "VALUE|X.npy", allow_hyphen_values = true)]
     args: Vec<OsString>,
     /// Save argument N, counted from 0, as it is after the run. `resultN=OUT.npy` saves a result
-    #[arg(long = "save", value_name = "N=OUT.npy", value_parser = parse_save)]
+    #[arg(long = "save", value_name = "N=OUT.npy", value_parser = OsStringValueParser::new().try_map(parse_save))]
     saves: Vec<Save>,
     #[command(flatten)]
     flags: CompileFlags,
@@ -115,9 +117,11 @@ struct Save {
     path: PathBuf,
 }
 
-fn parse_save(text: &str) -> Result<Save> {
+fn parse_save(text: OsString) -> Result<Save> {
     let parse = || {
-        let (what, path) = text.split_once('=').filter(|(_, path)| !path.is_empty())?;
+        let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
+        let what = str::from_utf8(parts.next()?).ok()?;
+        let path = OsStr::from_bytes(parts.next().filter(|path| !path.is_empty())?);
         let what = match what.trim().strip_prefix("result") {
             Some("") => Saved::Result(0),
             Some(index) => Saved::Result(index.parse().ok()?),
@@ -216,14 +220,16 @@ impl<'a> Job<'a> {
             (&self.args.saves, results.into_iter().map(Array::try_from).collect::<Result<Vec<_>>>()?);
         for Save { what, path } in saves {
             let bytes = match *what {
-                Saved::Argument(index) => npy::encode(&arguments.read_back(index)?),
-                Saved::Result(index) => npy::encode(&results[index]),
+                Saved::Argument(index) => npy::encode(&arguments.read_back(index)?)?,
+                Saved::Result(index) => npy::encode(&results[index])?,
             };
-            files::write(path, &bytes)?;
+            // Only the reader of standard output may leave early without that being a failure.
+            let is_shown = files::is_standard_output(path);
+            files::write(path, &bytes).map_err(|error| if is_shown { error } else { anyhow!("{error:#}") })?;
         }
         let _diversion = self.is_output_taken.then(files::Diversion::start).transpose()?;
         let is_saved = |index| saves.iter().any(|save| save.what == Saved::Result(index));
-        (0..results.len()).filter(|&index| !is_saved(index)).try_for_each(|i| files::print(format!("{}\n", results[i])))
+        (0..results.len()).filter(|&index| !is_saved(index)).try_for_each(|i| files::print_line(&results[i]))
     }
 
     fn load(&self, regions: bool) -> Result<Program> {
@@ -251,7 +257,7 @@ fn find_entry(program: &Program, name: &str) -> Result<Entry> {
             let flags = format!("--kernel {} --grid X,Y,Z --block X,Y,Z", kernel.name);
             anyhow!("{}\n  help: launch a kernel with `{flags}`", error.message())
         }
-        _ => anyhow!("{}\n  help: choose one with `--entry`", error.message()),
+        _ => anyhow!("{}\n  help: choose one with `--entry`; {}", error.message(), error.remedy().unwrap_or_default()),
     })
 }
 

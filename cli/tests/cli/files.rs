@@ -1,6 +1,8 @@
 //! Inputs as people save them, and outputs that are whole or absent.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use std::process::Command;
 
@@ -76,7 +78,7 @@ fn a_failure_leaves_the_old_output_and_success_keeps_its_mode_and_links() {
 fn a_write_that_fails_half_way_leaves_the_old_output() {
     let scratch = Scratch::new();
     scratch.write("out.cubin", "old");
-    let script = "trap '' XFSZ; ulimit -f 1; exec \"$0\" compile kernel.mlir --emit cubin -o out.cubin";
+    let script = "ulimit -f 1; exec \"$0\" compile kernel.mlir --emit cubin -o out.cubin";
     let mut command = Command::new("sh");
     command.args(["-c", script, env!("CARGO_BIN_EXE_mosaic-cli")]).current_dir(scratch.path("."));
     Ran::from(&mut command).fails(1, &["cannot write out.cubin", "too large"]);
@@ -101,14 +103,69 @@ fn pipes_and_descriptors_are_written_in_place() {
     assert_eq!(scratch.read("log"), [b"before\n", &expected[..]].concat());
 }
 
+fn closed() -> std::io::PipeWriter {
+    std::io::pipe().unwrap().1
+}
+
 #[test]
 fn a_full_disk_is_an_error_and_a_closed_pipe_is_a_quiet_exit() {
     let scratch = Scratch::new();
-    let closed = || std::io::pipe().unwrap().1;
     for args in ["compile kernel.mlir", "opt kernel.mlir", "completions bash", "doctor"] {
         let full = File::options().write(true).open("/dev/full").unwrap();
         Ran::from(scratch.command(args).stdout(full)).fails(1, &["No space left"]);
         Ran::from(scratch.command(args).stdout(closed())).text();
     }
     assert_eq!(scratch.command("compile absent.mlir").stderr(closed()).status().unwrap().code(), Some(1));
+}
+
+const PUTS: &str = r#"llvm.func @puts(!llvm.ptr) -> i32
+llvm.mlir.global internal constant @text("hi\00")
+func.func @main(%n: index) {
+  %c0 = arith.constant 0 : index  %c1 = arith.constant 1 : index  %text = llvm.mlir.addressof @text : !llvm.ptr
+  scf.for %i = %c0 to %n step %c1 { %said = llvm.call @puts(%text) : (!llvm.ptr) -> i32 }
+  return
+}"#;
+
+#[test]
+fn what_c_functions_print_is_checked_too() {
+    let scratch = Scratch::new();
+    scratch.write("puts.mlir", PUTS);
+    assert_eq!(scratch.run("run puts.mlir --arg 2").text(), "hi\nhi\n");
+    // With 1,366 lines, C's buffer overflows in the last call, and is empty at the end.
+    for lines in [1, 1366] {
+        let full = File::options().write(true).open("/dev/full").unwrap();
+        Ran::from(scratch.command(&format!("run puts.mlir --arg {lines}")).stdout(full)).fails(1, &["No space left"]);
+    }
+    Ran::from(scratch.command("run puts.mlir --arg 1000000000000").stdout(closed())).text();
+}
+
+fn scratch_that_keeps_an_array() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("keep.mlir", "func.func @main(%m: memref<?xf32>) { return }");
+    scratch
+}
+
+#[test]
+fn an_array_is_saved_under_any_name_and_a_reader_that_leaves_is_named() {
+    let scratch = scratch_that_keeps_an_array();
+    Ran::from(scratch.command("run keep.mlir --arg zeros:4 --save").arg(OsStr::from_bytes(b"0=caf\xe9.npy"))).text();
+    assert!(scratch.path(".").join(OsStr::from_bytes(b"caf\xe9.npy")).is_file());
+
+    let fifo = scratch.path("fifo");
+    assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+    std::thread::spawn(move || drop(File::open(fifo)));
+    scratch.run("run keep.mlir --arg zeros:1000000 --save 0=fifo").fails(1, &["cannot write fifo"]);
+}
+
+#[test]
+fn running_out_of_memory_for_an_array_is_an_error() {
+    let scratch = scratch_that_keeps_an_array();
+    scratch.run("compile keep.mlir --emit artifact --simulator -o keep.mosaic").text();
+    // The run holds two copies of 256 MiB at most, and the save three.
+    let run = |save: &str| {
+        let script = format!("ulimit -d 700000; exec \"$0\" run keep.mosaic --device sim --arg zeros:67108864 {save}");
+        Ran::from(scratch.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_mosaic-cli")]))
+    };
+    run("").text();
+    run("--save 0=/dev/null").fails(1, &["the host has no room"]);
 }

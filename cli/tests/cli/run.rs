@@ -139,7 +139,7 @@ fn a_saved_array_spoils_nothing_and_nothing_spoils_it() {
 fn a_name_that_is_missing_lists_the_others() {
     let scratch = Scratch::new();
     scratch.run("run kernel.mlir").fails(1, &["`main`", "--kernel k"]);
-    scratch.run("run program.mlir --entry absent").fails(1, &["main, scaled"]);
+    scratch.run("run program.mlir --entry absent").fails(1, &["main, scaled", "`--entry`", "if it is public"]);
     scratch.run("run program.mlir --kernel apply --grid 1 --block 1").fails(1, &["scale::apply, idle::apply"]);
     scratch.run("run program.mlir --device cuda:99").fails(1, &["error: "]);
 }
