@@ -14,7 +14,7 @@ fn run_on_host(declarations: &str, body: &str) -> anyhow::Result<String> {
     let text = format!(
         "{declarations}\nfunc.func @main() {{ %t = arith.constant 7 : i32\n{body}\nvector.print %r : i64\nreturn }}"
     );
-    Ok(support::run_main(&support::stream(), &Source::new("host.mlir", text))?)
+    support::run_main(&support::stream(), &Source::new("host.mlir", text))
 }
 
 #[test]
