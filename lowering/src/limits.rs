@@ -17,6 +17,8 @@ const MOST_INITIAL_ELEMENTS: u64 = 1 << 24;
 const MOST_GLOBAL_ELEMENTS: u64 = 1 << 32;
 /// So no size in bytes overflows.
 const MOST_MEMREF_ELEMENTS: u64 = 1 << 44;
+/// Below this, a size cannot wrap, even when it is rounded up to an alignment.
+pub(crate) const MOST_MEMREF_BYTES: u64 = 1 << 62;
 const MOST_INTEGER_BITS: u32 = 1024;
 const MOST_AXES: usize = 64;
 /// The assembler pads up to it.
@@ -77,6 +79,10 @@ impl Sizes {
         }
         if ty.is_memref() && count(ty) > MOST_MEMREF_ELEMENTS {
             return Err(over(op, format!("{ty} is over the limit of {MOST_MEMREF_ELEMENTS} elements")));
+        }
+        let bytes = || count(ty).saturating_mul(ty.element().stored_bytes().map_or(1, i64::unsigned_abs));
+        if ty.is_memref() && bytes() > MOST_MEMREF_BYTES {
+            return Err(over(op, format!("{ty} is over the limit of {MOST_MEMREF_BYTES} bytes")));
         }
         // A struct may name itself.
         self.0.insert(ty, u64::MAX);

@@ -34,6 +34,7 @@ pub(crate) const FRONT: &[Step] = &[
 /// From a module of `gpu.module`s to the `llvm` and `nvvm` dialects, with no inline assembly of the compiler's own.
 pub(crate) const DEVICE: &[Step] = &[
     Own("mosaic-check-target", device::check::run),
+    Own("mosaic-free-library-names", passes::library_names::run),
     Own("mosaic-fast-math", passes::options::fast_math),
     Own("mosaic-lower-tiles", tiles::run),
     Own("mosaic-plan-params", device::params::plan),
@@ -41,7 +42,6 @@ pub(crate) const DEVICE: &[Step] = &[
     Own("mosaic-expand-device", device::expand::run),
     Own("mosaic-prepare-math", device::math::prepare),
     Own("mosaic-mark-loops", device::faults::mark_loops),
-    Own("mosaic-free-library-names", passes::library_names::run),
     Upstream("to-cf", TO_CF),
     Upstream("nvgpu-to-nvvm", "convert-nvgpu-to-nvvm"),
     Own("mosaic-retype-nvgpu", device::retype_nvgpu::run),

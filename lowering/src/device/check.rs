@@ -8,7 +8,7 @@ use super::device_ops;
 use crate::Result;
 use crate::describe::is_function;
 use crate::ir::{Attr, Op, Type};
-use crate::passes::c_library::check_call;
+use crate::passes::c_library::{DEVICE_LIBRARY, check_call};
 use crate::passes::intrinsics::called_intrinsic;
 use crate::unit::Unit;
 
@@ -207,7 +207,7 @@ fn check_calls(module: Op) -> Result<()> {
         .map(|op| (op.symbol(), op))
         .collect();
     for (op, name) in module.references().into_iter().filter(|(_, name)| declared.contains_key(name)) {
-        if ["vprintf", "malloc", "free"].contains(&name.as_str()) && op.callee().is_some() {
+        if DEVICE_LIBRARY.contains(&name.as_str()) && op.callee().is_some() {
             check_call(op, &name)?;
         } else if !name.starts_with("__nv_") && !name.starts_with("llvm.") {
             return Err(op

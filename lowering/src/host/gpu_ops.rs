@@ -96,13 +96,11 @@ fn converted(b: Builder<'_>, value: Value) -> Value {
     cast.map_or(value, |cast| cast.operand(0))
 }
 
-pub(super) fn element_size(op: Op, memref: Type) -> Result<i64> {
+fn element_size(op: Op, memref: Type) -> Result<i64> {
     let element = memref.element();
-    let refusal = || op.unsupported(format!("`{}` cannot handle elements of type {element}", op.name()));
-    let scalar = element.element().width().ok_or_else(refusal)?.div_ceil(8).next_power_of_two();
-    // LLVM pads the innermost axis of a vector to a power of two.
-    let innermost = element.shape().last().copied().flatten().unwrap_or(1);
-    Ok(i64::from(scalar) * (innermost as u64).next_power_of_two() as i64 * (element.lanes() / innermost))
+    element
+        .stored_bytes()
+        .ok_or_else(|| op.unsupported(format!("`{}` cannot handle elements of type {element}", op.name())))
 }
 
 /// A memref as the runtime takes it: its rank, the size of its elements, and the address of its descriptor.

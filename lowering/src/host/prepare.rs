@@ -23,6 +23,5 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         _ if ty == token => Some(cx.ty("i1")),
         _ => is_tensor_map(ty).then(|| cx.ty("!llvm.ptr")),
     });
-    super::memrefs::add_checks(cx, root);
-    Ok(())
+    super::memrefs::add_checks(cx, root)
 }

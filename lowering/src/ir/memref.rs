@@ -22,6 +22,26 @@ impl Cx {
     }
 }
 
+impl Type {
+    /// The distance between two elements of this type in a memref, or `i64::MAX` if it is more.
+    pub fn stored_bytes(self) -> Option<i64> {
+        Some(match self.complex_part() {
+            Some(part) => 2 * part.stored_bytes()?,
+            None if self.is_memref() => 8 * (3 + 2 * self.shape().len() as i64),
+            None if self.is_unranked_memref() => 16,
+            None if self.is_pointer() => 8,
+            None if self.is_vector() => {
+                let mut sizes: Vec<u64> = self.shape().into_iter().flatten().map(i64::unsigned_abs).collect();
+                // LLVM pads the innermost axis to a power of two.
+                let innermost = sizes.pop().unwrap_or(1).next_power_of_two();
+                let lanes = sizes.into_iter().fold(innermost, u64::saturating_mul);
+                self.element().stored_bytes()?.saturating_mul(lanes.try_into().unwrap_or(i64::MAX))
+            }
+            None => self.width()?.div_ceil(8).next_power_of_two().into(),
+        })
+    }
+}
+
 impl Builder<'_> {
     /// The two pointers, the offset, and then the sizes and strides of the first `rank` axes.
     pub fn descriptor_fields(self, descriptor: Value, rank: usize) -> Vec<Value> {

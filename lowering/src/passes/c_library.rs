@@ -5,6 +5,9 @@ use mosaic_abi::rt::HOST_LIBRARY;
 use crate::Result;
 use crate::ir::{Op, Type};
 
+/// What the driver supplies to kernels.
+pub(crate) const DEVICE_LIBRARY: [&str; 3] = ["free", "malloc", "vprintf"];
+
 /// The parameters and the result. `F` is a maths function's float, and `P` a pointer.
 fn signature(name: &str) -> (&'static str, &'static str) {
     match name {
@@ -25,6 +28,8 @@ fn signature(name: &str) -> (&'static str, &'static str) {
         "ilogb" => ("F", "i32"),
         "remquo" => ("F, F, P", "F"),
         "ldexp" | "scalbn" => ("F, i32", "F"),
+        "scalbln" => ("F, i64", "F"),
+        "nan" => ("P", "F"),
         "lrint" | "llrint" | "lround" | "llround" => ("F", "i64"),
         "sincos" => ("F, P, P", ""),
         _ => ("F", "F"),

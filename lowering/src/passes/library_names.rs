@@ -2,21 +2,20 @@
 //!
 //! Upstream's conversions and LLVM's back ends call library functions by name, and would get the program's symbol.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use mosaic_abi::rt::HOST_LIBRARY;
 
+use super::c_library::DEVICE_LIBRARY;
 use crate::Result;
 use crate::describe::{is_function, is_kernel};
-use crate::ir::Op;
+use crate::ir::{Attr, Op, Type};
 use crate::unit::Unit;
 
-/// What upstream's conversions call besides the host library.
+/// What upstream's conversions call on the host besides its library.
 const CALLED: &[&str] = &[
     "abort",
     "aligned_alloc",
-    "free",
-    "malloc",
     "memrefCopy",
     "printBF16",
     "printClose",
@@ -29,32 +28,75 @@ const CALLED: &[&str] = &[
     "printOpen",
     "printString",
     "printU64",
-    "vprintf",
 ];
-const SUFFIX: &str = ".own";
+const PREFIX: &str = "own$";
 
-/// The name that a definition has afterwards. No two names get the same one.
+fn is_in_device_library(name: &str) -> bool {
+    DEVICE_LIBRARY.contains(&name) || name.starts_with("__nv_")
+}
+
+fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+/// A name that PTX allows, and that no other name leads to.
+fn escaped(name: &str) -> String {
+    let escape = |c: char| if is_plain(c) { c.to_string() } else { format!("${:x}$", u32::from(c)) };
+    PREFIX.to_owned() + &name.chars().map(escape).collect::<String>()
+}
+
+/// The name that a symbol had before, for messages.
+pub(crate) fn source_name(symbol: Op) -> String {
+    let name = symbol.symbol();
+    let Some(rest) = name.strip_prefix(PREFIX) else { return name };
+    let character = |code: &str| u32::from_str_radix(code, 16).ok().and_then(char::from_u32).map(String::from);
+    let parts = rest.split('$').enumerate();
+    parts.filter_map(|(at, part)| if at % 2 == 0 { Some(part.to_owned()) } else { character(part) }).collect()
+}
+
+/// The name that a function has afterwards.
 pub(crate) fn own_name(name: &str) -> String {
-    let is_taken = HOST_LIBRARY.contains(&name) || CALLED.contains(&name) || name.ends_with(SUFFIX);
-    if is_taken { format!("{name}{SUFFIX}") } else { name.to_owned() }
+    let is_taken = HOST_LIBRARY.contains(&name) || CALLED.contains(&name) || is_in_device_library(name);
+    if is_taken || name.starts_with(PREFIX) { escaped(name) } else { name.to_owned() }
+}
+
+fn is_shared(global: Op) -> bool {
+    let space = global.attr("type").and_then(Attr::ty).and_then(Type::address_space);
+    space.or_else(|| global.attr("addr_space")?.int()) == Some(3)
+}
+
+fn new_name(symbol: Op) -> Result<String> {
+    let name = symbol.symbol();
+    // LLVM mends the names that PTX does not allow, but not that of dynamic shared memory, which is external.
+    let is_unfit = || !name.chars().all(is_plain) || !name.starts_with(char::is_alphabetic) && !name.starts_with("__");
+    match is_function(symbol) {
+        true if is_kernel(symbol) && is_in_device_library(&name) => {
+            Err(symbol.invalid(format!("a kernel cannot be named `@{name}`, which is kept for the GPU's library")))
+        }
+        // A kernel is known by its name, and nothing calls it.
+        true if is_kernel(symbol) || symbol.body().is_none() => Ok(name),
+        false if is_shared(symbol) && is_unfit() => Ok(escaped(&name)),
+        _ => Ok(own_name(&name)),
+    }
 }
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let cx = unit.cx;
     for module in root.children_named("gpu.module").into_iter().chain([root]) {
         let symbols: Vec<Op> = module.children().into_iter().filter(|op| op.name() != "gpu.module").collect();
-        // A kernel is known by its name, and nothing calls it.
-        let is_definition = |op: &&Op| !is_function(**op) || op.body().is_some() && !is_kernel(**op);
-        let mut renamed = HashSet::new();
-        for op in symbols.iter().filter(is_definition).filter(|op| own_name(&op.symbol()) != op.symbol()) {
-            renamed.insert(op.symbol());
-            op.set_attr("sym_name", cx.string_attr(&own_name(&op.symbol())));
+        let mut renamed = HashMap::new();
+        for &op in &symbols {
+            let (old, new) = (op.symbol(), new_name(op)?);
+            if new != old {
+                op.set_attr("sym_name", cx.string_attr(&new));
+                renamed.insert(old, cx.symbol_attr(&new));
+            }
         }
         if renamed.is_empty() {
             continue;
         }
-        for (op, name) in symbols.into_iter().flat_map(Op::references).filter(|(_, name)| renamed.contains(name)) {
-            op.refer_to(cx.symbol_attr(&own_name(&name)));
+        for (op, name) in symbols.into_iter().flat_map(Op::references) {
+            renamed.get(&name).into_iter().for_each(|&new| op.refer_to(new));
         }
     }
     Ok(())

@@ -23,6 +23,7 @@ use crate::describe::is_kernel;
 use crate::ir::{Attr, Cx, Op};
 use crate::isolate::Job;
 use crate::llvm::{self, Machine, Module};
+use crate::passes::library_names::source_name;
 use crate::trace::Trace;
 use crate::unit::Unit;
 use crate::{Result, passes};
@@ -74,7 +75,7 @@ fn rewrite(cx: &Cx, module: Op) -> Result<Code> {
         let variable = Variable { name: global.symbol(), bytes, align };
         if global.attr("addr_space").and_then(Attr::int) == Some(3) {
             shared.insert(global.symbol(), code.shared.len());
-            code.shared.push(variable);
+            code.shared.push(Variable { name: source_name(global), ..variable });
             global.erase();
         } else {
             global.set_attr("alignment", cx.int_attr(cx.ty("i64"), align.max(16) as i64));

@@ -8,6 +8,7 @@ use super::{holds_tiles, is_elementwise};
 use crate::Result;
 use crate::describe::{is_function, is_kernel};
 use crate::ir::{Cx, Op, Symbols};
+use crate::passes::library_names::source_name;
 
 /// More calls than this in one kernel can only come from recursion, or from a tree of calls that would never finish.
 const MOST_CALLS: usize = 10_000;
@@ -32,7 +33,7 @@ pub(super) fn helpers(cx: &Cx, module: Op) -> Result<()> {
                 if tiled.contains(&callee) {
                     return Err(call.unsupported(format!(
                         "`@{}` uses tiles, so it can have neither recursion nor `cf` branches",
-                        callee.symbol()
+                        source_name(callee)
                     )));
                 }
                 continue;

@@ -172,7 +172,7 @@ macro_rules! with_host_library {
                 lround lroundf llround llroundf nearbyint nearbyintf pow powf rint rintf round roundf
                 roundeven roundevenf sin sinf sincos sincosf sinh sinhf sqrt sqrtf tan tanf tanh tanhf trunc truncf
                 fdim fdimf hypot hypotf ilogb ilogbf lgamma lgammaf logb logbf modf modff nextafter nextafterf
-                remainder remainderf remquo remquof scalbn scalbnf tgamma tgammaf
+                remainder remainderf remquo remquof nan nanf scalbln scalblnf scalbn scalbnf tgamma tgammaf
                 __powisf2 __powidf2 __divti3 __udivti3 __modti3 __umodti3 __floattisf __floattidf __floatuntisf
                 __floatuntidf __fixsfti __fixdfti __fixunssfti __fixunsdfti;
             own: __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2 __truncsfbf2 __truncdfbf2 rtclock;
