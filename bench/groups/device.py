@@ -48,7 +48,8 @@ def _replayer(call: Callable[[Data], object], sets: Sequence[Data], laps: int) -
     # While a result is held, the next call cannot write to the same memory.
     results: deque[object] = deque(maxlen=len(sets) - 1)
     with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
+        # JAX polls its streams on a thread of its own, which would break a capture in the default mode.
+        graph.capture_begin(capture_error_mode="thread_local")
         results.extend(call(data) for _ in range(laps) for data in sets)
         graph.capture_end()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

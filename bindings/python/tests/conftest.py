@@ -1,5 +1,6 @@
 """JAX and PyTorch are tested on the device that MOSAIC_DEVICE chooses, and NumPy always on the simulator."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -19,6 +20,12 @@ needs_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 os.environ["JAX_PLATFORMS"] = "cuda,cpu" if ON_GPU else "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+
+def capture(graph):
+    """PyTorch's capture, kept safe from JAX, which polls its streams on a thread and frees memory with its garbage."""
+    gc.collect()
+    return pytest.importorskip("torch").cuda.graph(graph, capture_error_mode="thread_local")
 
 
 def covering_y(a, x, y):

@@ -5,7 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from conftest import needs_gpu
+from conftest import capture, needs_gpu
 
 import mosaic
 from mosaic import kernels
@@ -175,7 +175,7 @@ def test_a_cuda_graph_owns_its_scratch_memory():
     torch = pytest.importorskip("torch")
     q, k, v = (torch.randn(2, 4, *rest, 256, device="cuda", dtype=torch.float16) for rest in [(), (999,), (999,)])
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capture(graph):
         out = kernels.softmax(kernels.decode_attention(kernels.decode_attention(q, k, v), k, v))
 
     def attend(query):
@@ -199,7 +199,7 @@ def test_scratch_memory_goes_with_its_graph():
     out, free = kernels.decode_attention(q, k, k), []
     for _ in range(12):
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with capture(graph):
             kernels.decode_attention(q, k, k, out=out)
         graph.replay()
         del graph

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import PROGRAM, needs_gpu
+from conftest import PROGRAM, capture, needs_gpu
 
 import mosaic
 from mosaic import profile
@@ -87,7 +87,7 @@ def test_pytorchs_kernels_show_beside_ours():
     x, y, side = torch.ones(4096, device="cuda"), torch.zeros(4096, device="cuda"), torch.cuda.Stream()
     saxpy(PROGRAM, x, y)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capture(graph):
         saxpy(PROGRAM, x, y)
     profile.set_stream_name("side", side)
     with profile.Profiler() as profiler, torch.cuda.stream(side):

@@ -2,7 +2,7 @@ import gc
 import time
 
 import pytest
-from conftest import ON_GPU, PROGRAM, SOURCE, covering_y, needs_gpu, transposing
+from conftest import ON_GPU, PROGRAM, SOURCE, capture, covering_y, needs_gpu, transposing
 
 import mosaic
 from mosaic import Grid
@@ -108,7 +108,7 @@ def test_a_graph_outlives_a_program_that_was_first_used_in_its_capture():
     x, y, graph = ramp(), ramp(), torch.cuda.CUDAGraph()
     used, dropped = (mosaic.compile(SOURCE + f"// {name}").kernel("saxpy") for name in ("used", "dropped"))
     dropped.launch(Grid(4, 64), 0.0, x, y)
-    with torch.cuda.graph(graph):
+    with capture(graph):
         used.launch(Grid(4, 64), 2.0, x, y)
         del used, dropped
         gc.collect()
@@ -131,7 +131,7 @@ def test_a_graph_outlives_a_program_that_was_first_used_in_its_capture():
 @needs_gpu
 def test_a_refused_launch_leaves_the_capture_whole():
     x, y, graph = ramp(), ramp(), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capture(graph):
         with pytest.raises(mosaic.Error, match="2048 threads"):
             SAXPY.launch(Grid(1, 2048), 2.0, x, y)
         saxpy(2.0, x, y)
@@ -142,7 +142,7 @@ def test_a_refused_launch_leaves_the_capture_whole():
 @needs_gpu
 def test_a_check_that_fails_in_a_replay_is_raised():
     x, y, graph = ramp(), ramp(), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capture(graph):
         saxpy(0.0, x[:4], y)
     for report in (mosaic.synchronize, lambda: saxpy(0.0, x, y)):
         graph.replay()
