@@ -14,16 +14,10 @@ const SWIZZLE_PERIOD: usize = 1024;
 
 /// The size of an array of scalars or vectors, however deeply nested, or of one of those.
 fn byte_size(ty: Type) -> Option<usize> {
-    let spelling = ty.to_string().replace("index", "i64");
-    let words =
-        spelling.split(['<', '>', ' ', 'x']).filter(|word| !["", "!llvm.array", "array", "vector"].contains(word));
-    words
-        .map(|word| match word {
-            "!llvm.ptr" | "ptr" => Some(8),
-            _ if word.starts_with(char::is_numeric) => word.parse().ok(),
-            _ => Some(word.trim_start_matches(['i', 'b', 'f']).parse::<usize>().ok()?.div_ceil(8).next_power_of_two()),
-        })
-        .try_fold(1usize, |bytes, factor| bytes.checked_mul(factor?))
+    match ty.array() {
+        Some((len, element)) => byte_size(element)?.checked_mul(len.try_into().ok()?),
+        None => ty.stored_bytes()?.try_into().ok(),
+    }
 }
 
 fn shared_globals(module: Op) -> Vec<(Op, Option<usize>)> {

@@ -180,6 +180,26 @@ fn dynamic_shared_memory_may_have_any_name() {
 }
 
 #[test]
+fn shared_buffers_of_padded_vectors_do_not_overlap() {
+    // Each takes 40 KiB, so both move to dynamic memory. Without its padding, one would end at element 1920.
+    let declarations = "memref.global \"private\" @a : !t  memref.global \"private\" @b : !t";
+    let body = "%a = memref.get_global @a : !t  %b = memref.get_global @b : !t
+        %c1920 = arith.constant 1920 : index  %far = arith.addi %i, %c1920 : index
+        %mine = vector.broadcast %t : i32 to vector<3xi32>  %other = arith.constant dense<100> : vector<3xi32>
+        memref.store %mine, %a[%far] : !t  memref.store %mine, %b[%far] : !t
+        gpu.barrier
+        memref.store %other, %a[%i] : !t  memref.store %other, %b[%i] : !t
+        gpu.barrier
+        %x = memref.load %a[%far] : !t  %y = memref.load %b[%far] : !t  %sum = arith.addi %x, %y : vector<3xi32>
+        %last = vector.extract %sum[2] : i32 from vector<3xi32>  %r = arith.extsi %last : i32 to i64";
+    let [declarations, body] = [declarations, body].map(|text| text.replace("!t", "memref<2560xvector<3xi32>, 3>"));
+    let source = thread_kernel(&declarations, "", &body);
+    let artifact = compiler::compile(&source, &Options::new(Arch::SM_90A)).unwrap().artifact;
+    assert_eq!(artifact.kernels().next().unwrap().1.dynamic_shared_bytes, 2 * 2560 * 16);
+    assert_eq!(run_threads(&support::stream(), &source, Grid::new(1, 4)).unwrap(), [0, 2, 4, 6]);
+}
+
+#[test]
 fn the_simulator_names_shared_memory_as_the_source_does() {
     for name in ["exp", "my.buffer$1"] {
         let declaration = format!("memref.global \"private\" @{name} : memref<2xi64, 3>");
