@@ -88,6 +88,12 @@ fn wrapping_abs(instruction: &str, to: &str, from: &[&str]) -> Option<String> {
     Some(format!("\t{{ .reg .b{bits} %sign, %flipped; {flip} sub.s{bits} {to}, %flipped, %sign; }}"))
 }
 
+/// ptxas moves the negation of a truncated word into the instruction that shifts it right and adds, which negates after the shift.
+fn unfused_negation(instruction: &str, to: &str, from: &[&str]) -> Option<String> {
+    let (("neg.s32", &[from]) | ("sub.s32", &["0", from])) = (instruction, from) else { return None };
+    Some(format!("\t{{ .reg .b32 %flipped; not.b32 %flipped, {from}; add.s32 {to}, %flipped, 1; }}"))
+}
+
 /// An instruction and its operands.
 fn parse(line: &str) -> Option<(&str, Vec<&str>)> {
     let (instruction, operands) = line.trim().strip_suffix(';')?.split_once(char::is_whitespace)?;
@@ -121,7 +127,7 @@ fn arithmetic(line: &str) -> Option<String> {
     let (instruction, operands) = parse(line)?;
     let (to, from) =
         operands.split_first().filter(|(_, from)| (1..=2).contains(&from.len()) && !line.contains("; "))?;
-    widened(instruction, to, from).or_else(|| wrapping_abs(instruction, to, from))
+    [widened, wrapping_abs, unfused_negation].iter().find_map(|rewrite| rewrite(instruction, to, from))
 }
 
 pub(super) fn avoid(ptx: &str) -> String {

@@ -30,6 +30,23 @@ fn an_integer_that_overflows_a_half_stays_infinite() {
 }
 
 #[test]
+fn a_negation_comes_before_its_shift() {
+    let body = "%wide = arith.index_cast %i : index to i64
+        %odd = arith.constant 0x100000003 : i64
+        %scaled = llvm.intr.fshl(%wide, %odd, %odd) : (i64, i64, i64) -> i64
+        %word = arith.trunci %scaled : i64 to i32
+        %zero = arith.constant 0 : i32
+        %top = arith.constant 31 : i32
+        %negated = arith.subi %zero, %word : i32
+        %sign = arith.shrsi %negated, %top : i32
+        %sum = arith.addi %t, %sign : i32
+        %r = arith.extsi %sum : i32 to i64";
+    let source = thread_kernel("", "", body);
+    assert!(!ptx(&source).contains("neg.s32"));
+    check_threads(&source, [32, 1], |t| t - i64::from(t > 0));
+}
+
+#[test]
 fn a_bit_becomes_a_float_with_no_conversion() {
     let body = "%bit = arith.trunci %t : i32 to i1
         %single = arith.uitofp %bit : i1 to f32
