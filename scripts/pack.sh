@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=${CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER:-$PWD/scripts/link-shared.sh}
 library=$(scripts/link-shared.sh --library)
-[ "$library.xz" -nt "$library" ] || xz --keep --force "$library"
+[ ! "$library" -nt "$library.xz" ] || xz --keep --force "$library"
 
 # Copies the programs that a cargo command builds into `pack/bin`, without their symbols.
 collect() {

@@ -7,13 +7,14 @@ use mosaic_abi::artifact::{GpuModule, HostCode, Tool};
 use mosaic_abi::{Artifact, rt};
 use mosaic_ranges::{RangeKind, range};
 
-use crate::ir::Op;
+use crate::ir::{Op, Parked};
 use crate::llvm::{self, Machine, Module};
-use crate::spare::{self, Movable};
 use crate::trace::Trace;
 use crate::unit::{Unit, stable_hash};
 use crate::worker::{self, Answer, Job};
-use crate::{Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, pipeline, sim};
+use crate::{
+    Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, pipeline, sim, spare,
+};
 
 /// The outcome of a compile that succeeded.
 #[derive(Clone, Debug)]
@@ -95,7 +96,7 @@ fn with_parsed<T>(
     source: &Source,
     trace: &Trace,
     work: impl FnOnce(&mut Unit<'_>, Op) -> Result<T>,
-) -> Result<(T, Movable)> {
+) -> Result<(T, Parked)> {
     let cx = trace.timed("set-up", spare::take)?;
     worker::note_step("parse");
     source.check_is_program()?;
@@ -112,7 +113,7 @@ fn with_parsed<T>(
     let source_hash = stable_hash(&[format!("{arch} {choices:?} {}", source.name()).as_bytes(), source.bytes()]);
     let (modules, entries, sites) = Default::default();
     let result = work(&mut Unit { cx: &cx, trace, arch: *arch, source_hash, modules, entries, sites }, root)?;
-    Ok((result, Movable(cx)))
+    Ok((result, cx.park()))
 }
 
 /// What one of the jobs after MLIR gives.

@@ -5,35 +5,29 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use crate::ir::Cx;
+use crate::ir::{Cx, Parked};
 use crate::{Result, dialect};
 
 /// Loading these is a third of the time that MLIR spends on a small kernel.
 const USUAL_DIALECTS: &[&str] = &["arith", "cf", "func", "gpu", "llvm", "memref", "nvvm", "scf", "ub", "vector"];
 
-/// A context on its way to another thread.
-pub(crate) struct Movable(pub Cx);
-
-// SAFETY: a context is not tied to a thread, and its `Rc` is shared only with its own diagnostic handler.
-unsafe impl Send for Movable {}
-
-static SPARE: Mutex<Option<Movable>> = Mutex::new(None);
+static SPARE: Mutex<Option<Parked>> = Mutex::new(None);
 
 pub(crate) fn create() -> Result<Cx> {
-    let cx = Cx::new();
+    let cx = Parked::new().enter();
     USUAL_DIALECTS.iter().for_each(|name| cx.load_dialect(name));
     dialect::load(&cx).map(|()| cx)
 }
 
 pub(crate) fn take() -> Result<Cx> {
     let spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner).take();
-    spare.map_or_else(create, |spare| Ok(spare.0))
+    spare.map_or_else(create, |spare| Ok(spare.enter()))
 }
 
 /// Frees a context that has been used, and leaves a new one for the worker's next compile.
-pub(crate) fn replace(used: Movable) -> Result<()> {
+pub(crate) fn replace(used: Parked) -> Result<()> {
     drop(used);
-    let fresh = Movable(create()?);
+    let fresh = create()?.park();
     *SPARE.lock().unwrap_or_else(PoisonError::into_inner) = Some(fresh);
     Ok(())
 }

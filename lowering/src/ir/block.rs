@@ -1,37 +1,40 @@
 use std::iter::successors;
 
-use super::{Loc, Op, Type};
+use melior::ir::block::BlockArgument;
+use melior::ir::operation::OperationResult;
+use melior::ir::{self, BlockLike, RegionLike, ValueLike};
 
-handle!(
-    /// An op's result or a block's argument.
-    Value(MlirValue)
-);
-handle!(
-    /// A block.
-    Block(MlirBlock)
-);
-handle!(
-    /// A region.
-    Region(MlirRegion)
-);
+use super::{Block, Loc, Op, Region, Type, Value};
+
+fn new_block(arguments: &[Type], loc: Loc) -> ir::Block<'static> {
+    ir::Block::new(&arguments.iter().map(|ty| (ty.get(), loc.get())).collect::<Vec<_>>())
+}
 
 impl Value {
     pub fn ty(self) -> Type {
-        Type(ffi!(mlirValueGetType(self.0)))
+        Type::new(self.get().r#type())
     }
 
     pub fn set_type(self, ty: Type) {
-        ffi!(mlirValueSetType(self.0, ty.0));
+        self.get().set_type(ty.get());
     }
 
     /// The op whose result it is.
     pub fn definer(self) -> Option<Op> {
-        ffi!(mlirValueIsAOpResult(self.0)).then(|| Op(ffi!(mlirOpResultGetOwner(self.0))))
+        self.get()
+            .is_operation_result()
+            .then(|| OperationResult::try_from(self.get()))?
+            .ok()
+            .map(|it| Op::new(it.owner()))
     }
 
     /// The block whose argument it is.
     pub fn owner(self) -> Option<Block> {
-        ffi!(mlirValueIsABlockArgument(self.0)).then(|| Block(ffi!(mlirBlockArgumentGetOwner(self.0))))
+        self.get()
+            .is_block_argument()
+            .then(|| BlockArgument::try_from(self.get()))?
+            .ok()
+            .map(|it| Block::new(it.owner()))
     }
 
     /// Its value, if an integer constant defines it.
@@ -39,61 +42,45 @@ impl Value {
         let is_constant = |op: &Op| matches!(op.name(), "arith.constant" | "index.constant" | "llvm.mlir.constant");
         self.definer().filter(is_constant)?.attr("value")?.int()
     }
-
-    /// The ops that use it, once for each use.
-    pub fn users(self) -> Vec<Op> {
-        let present = |operand| Some(operand).filter(|&operand| !ffi!(mlirOpOperandIsNull(operand)));
-        successors(present(ffi!(mlirValueGetFirstUse(self.0))), |&operand| {
-            present(ffi!(mlirOpOperandGetNextUse(operand)))
-        })
-        .map(|operand| Op(ffi!(mlirOpOperandGetOwner(operand))))
-        .collect()
-    }
-
-    pub fn replace_uses_with(self, new: Self) {
-        if self != new {
-            ffi!(mlirValueReplaceAllUsesOfWith(self.0, new.0));
-        }
-    }
 }
 
 impl Block {
-    fn detached(arguments: &[Type], loc: Loc) -> Self {
-        let locations = vec![loc.0; arguments.len()];
-        Self(ffi!(mlirBlockCreate(arguments.len() as isize, arguments.as_ptr().cast(), locations.as_ptr())))
-    }
-
     pub fn arguments(self) -> Vec<Value> {
-        (0..ffi!(mlirBlockGetNumArguments(self.0))).map(|at| Value(ffi!(mlirBlockGetArgument(self.0, at)))).collect()
+        let block = self.get();
+        (0..block.argument_count()).flat_map(|at| block.argument(at)).map(|it| Value::new(it.into())).collect()
     }
 
     pub fn add_argument(self, ty: Type, loc: Loc) -> Value {
-        Value(ffi!(mlirBlockAddArgument(self.0, ty.0, loc.0)))
+        Value::new(self.get().add_argument(ty.get(), loc.get()))
     }
 
     pub fn insert_argument(self, at: usize, ty: Type, loc: Loc) -> Value {
-        Value(ffi!(mlirBlockInsertArgument(self.0, at as isize, ty.0, loc.0)))
+        assert!(at <= self.get().argument_count(), "the block has too few arguments");
+        Value::new(self.get().insert_argument(at, ty.get(), loc.get()))
     }
 
-    /// Erases its first `count` arguments, which must have no uses.
+    /// Replaces an entry block by one without its first `count` arguments, which must have no uses.
     pub fn erase_leading_arguments(self, count: usize) {
-        assert!(
-            self.arguments()[..count].iter().all(|argument| argument.users().is_empty()),
-            "an argument is still used"
-        );
-        (0..count as u32).rev().for_each(|at| ffi!(mlirBlockEraseArgument(self.0, at)));
+        let (arguments, owner) = (self.arguments(), self.parent().expect("the block is in an op"));
+        assert!(arguments[..count].iter().all(|it| it.users().is_empty()), "an argument is still used");
+        let block = self.add_successor_block(&[], owner.loc());
+        for old in &arguments[count..] {
+            old.replace_uses_with(block.add_argument(old.ty(), Loc::new(old.get().location())));
+        }
+        self.ops().into_iter().for_each(|op| block.insert(op, None));
+        self.retire();
     }
 
     pub fn parent(self) -> Option<Op> {
-        Op::non_null(ffi!(mlirBlockGetParentOperation(self.0)))
+        self.get().parent_operation().map(Op::new)
     }
 
     pub fn first_op(self) -> Option<Op> {
-        Op::non_null(ffi!(mlirBlockGetFirstOperation(self.0)))
+        self.get().first_operation().map(Op::new)
     }
 
     pub fn terminator(self) -> Option<Op> {
-        Op::non_null(ffi!(mlirBlockGetTerminator(self.0)))
+        self.get().terminator().map(Op::new)
     }
 
     /// A snapshot of its ops, so the caller may change the block while it goes through them.
@@ -102,25 +89,22 @@ impl Block {
     }
 
     pub fn region(self) -> Region {
-        Region(ffi!(mlirBlockGetParentRegion(self.0)))
+        Region::new(self.get().parent_region().expect("every block is in a region"))
     }
 
     /// Moves `op` here from wherever it is, in front of `before`, or to the end.
     pub fn insert(self, op: Op, before: Option<Op>) {
-        if !ffi!(mlirOperationGetBlock(op.0)).ptr.is_null() {
-            ffi!(mlirOperationRemoveFromParent(op.0));
-        }
-        match before {
-            Some(before) => ffi!(mlirBlockInsertOwnedOperationBefore(self.0, before.0, op.0)),
-            None => ffi!(mlirBlockAppendOwnedOperation(self.0, op.0)),
-        }
+        let block = self.get();
+        assert!(before.is_none_or(|before| before.block() == self && before != op), "the place is not in the block");
+        match before.map(Op::to_ref) {
+            Some(before) => block.insert_operation_before(before, op.take()),
+            None => block.append_operation(op.take()),
+        };
     }
 
     /// A new, empty block that follows this one.
     pub fn add_successor_block(self, arguments: &[Type], loc: Loc) -> Self {
-        let block = Self::detached(arguments, loc);
-        ffi!(mlirRegionInsertOwnedBlockAfter(self.region().0, self.0, block.0));
-        block
+        Self::new(self.region().get().insert_block_after(self.get(), new_block(arguments, loc)))
     }
 
     /// Moves the ops after `op` into a new block, and leaves this one without a terminator. To split a block many
@@ -136,21 +120,14 @@ impl Block {
 
 impl Region {
     pub fn first_block(self) -> Option<Block> {
-        Block::non_null(ffi!(mlirRegionGetFirstBlock(self.0)))
+        self.get().first_block().map(Block::new)
     }
 
     pub fn blocks(self) -> Vec<Block> {
-        successors(self.first_block(), |block| Block::non_null(ffi!(mlirBlockGetNextInRegion(block.0)))).collect()
+        successors(self.get().first_block(), |block| block.next_in_region()).map(Block::new).collect()
     }
 
     pub fn append_block(self, arguments: &[Type], loc: Loc) -> Block {
-        let block = Block::detached(arguments, loc);
-        ffi!(mlirRegionAppendOwnedBlock(self.0, block.0));
-        block
-    }
-
-    /// Replaces its blocks by those of `other`, which is left empty.
-    pub fn take_body(self, other: Self) {
-        ffi!(mlirRegionTakeBody(self.0, other.0));
+        Block::new(self.get().append_block(new_block(arguments, loc)))
     }
 }

@@ -1,6 +1,9 @@
 use std::fmt::Write;
 
-use super::strings::string_ref;
+use melior::ir::operation::OperationBuilder;
+use melior::ir::{self, BlockLike, Identifier};
+
+use super::handle::Limbo;
 use super::{Attr, Block, Cx, Loc, Op, Type, Value};
 use crate::Result;
 
@@ -134,23 +137,16 @@ impl<'c> OpSpec<'c> {
     pub fn build(self) -> Op {
         let cx = self.builder.cx;
         cx.load_dialect(self.name.split('.').next().unwrap_or_default());
-        let named = |&(name, value): &(&str, Attr)| mlir_sys::MlirNamedAttribute {
-            name: ffi!(mlirIdentifierGet(cx.raw(), string_ref(name))),
-            attribute: value.0,
-        };
-        let attrs: Vec<_> = self.attrs.iter().map(named).collect();
-        let regions: Vec<_> = (0..self.regions).map(|_| ffi!(mlirRegionCreate())).collect();
-        let mut state = ffi!(mlirOperationStateGet(string_ref(self.name), self.builder.loc.0));
-        ffi!(mlirOperationStateAddOperands(&mut state, self.operands.len() as isize, self.operands.as_ptr().cast()));
-        ffi!(mlirOperationStateAddResults(&mut state, self.results.len() as isize, self.results.as_ptr().cast()));
-        ffi!(mlirOperationStateAddSuccessors(
-            &mut state,
-            self.successors.len() as isize,
-            self.successors.as_ptr().cast()
-        ));
-        ffi!(mlirOperationStateAddAttributes(&mut state, attrs.len() as isize, attrs.as_ptr()));
-        ffi!(mlirOperationStateAddOwnedRegions(&mut state, regions.len() as isize, regions.as_ptr()));
-        let op = Op(ffi!(mlirOperationCreate(&mut state)));
+        let attrs: Vec<_> =
+            self.attrs.iter().map(|&(name, value)| (Identifier::new(cx.melior(), name), value.get())).collect();
+        let successors: Vec<_> = self.successors.iter().map(|block| block.get()).collect();
+        let op = OperationBuilder::new(self.name, self.builder.loc.get())
+            .add_operands(&self.operands.iter().map(|value| value.get()).collect::<Vec<_>>())
+            .add_results(&self.results.iter().map(|ty| ty.get()).collect::<Vec<_>>())
+            .add_successors(&successors.iter().map(|block| &**block).collect::<Vec<_>>())
+            .add_attributes(&attrs);
+        let op = (0..self.regions).fold(op, |op, _| op.add_regions([ir::Region::new()]));
+        let op = Op::new(Limbo::block().get().append_operation(op.build().expect("no type is left to infer")));
         self.builder.insert(op);
         op
     }

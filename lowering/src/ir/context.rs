@@ -2,23 +2,33 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use melior::Context;
 use melior::diagnostic::{Diagnostic as MlirDiagnostic, DiagnosticSeverity};
 use melior::dialect::DialectRegistry;
+use melior::ir::operation::{OperationBuilder, OperationLike};
+use melior::ir::{self, Operation, RegionLike};
 use melior::pass::PassManager;
-use melior::utility;
+use melior::{Context, utility};
 use mosaic_abi::ErrorKind;
 
-use super::strings::{collect, string_ref};
-use super::{Attr, Loc, Op, Type};
+use super::handle::{self, Limbo};
+use super::{Attr, Loc, Op, Type, raw};
 use crate::{Diagnostic, Error, Result, Severity, Stage};
 
-/// An MLIR context for one compile, and all the IR in it.
-pub(crate) struct Cx {
+/// An MLIR context for one compile, and all the IR in it. Its fields are dropped in this order.
+pub(crate) struct Parked {
+    /// The top-level ops, which the context does not free by itself.
+    roots: RefCell<Vec<Operation<'static>>>,
+    limbo: Limbo,
     context: Context,
     diagnostics: Rc<RefCell<Vec<Diagnostic>>>,
-    /// The top-level ops, which the context does not free by itself.
-    roots: RefCell<Vec<Op>>,
+}
+
+// SAFETY: no handle leads into it, it is not tied to a thread, and its `Rc` is shared only with its own diagnostic handler.
+unsafe impl Send for Parked {}
+
+/// The same on the thread that works with it. Handles are into the last one that their thread has entered.
+pub(crate) struct Cx {
+    parked: Option<Parked>,
     types: RefCell<HashMap<String, Type>>,
     attrs: RefCell<HashMap<String, Attr>>,
     numbers: Cell<usize>,
@@ -33,14 +43,14 @@ fn record(diagnostic: &MlirDiagnostic<'_>, into: &mut Vec<Diagnostic>) {
     let message = diagnostic.to_string();
     // This note repeats the op in its generic form, and the source line says it better.
     if !message.starts_with("see current operation") {
-        into.push(Diagnostic::new(severity, Loc(diagnostic.location().to_raw()).position(), message));
+        into.push(Diagnostic::new(severity, Loc::new(diagnostic.location()).position(), message));
     }
     for note in (0..diagnostic.note_count()).filter_map(|index| diagnostic.note(index).ok()) {
         record(&note, into);
     }
 }
 
-impl Cx {
+impl Parked {
     pub fn new() -> Self {
         utility::register_all_passes();
         let registry = DialectRegistry::new();
@@ -54,8 +64,31 @@ impl Cx {
             record(&diagnostic, &mut sink.borrow_mut());
             true
         });
-        let (roots, types, attrs, numbers) = Default::default();
-        Self { context, diagnostics, roots, types, attrs, numbers }
+        Self { roots: RefCell::default(), limbo: Limbo::new(), context, diagnostics }
+    }
+
+    pub fn enter(self) -> Cx {
+        self.limbo.enter();
+        let (types, attrs, numbers) = Default::default();
+        Cx { parked: Some(self), types, attrs, numbers }
+    }
+}
+
+impl Cx {
+    /// Makes all handles stale, so that it can go to another thread.
+    pub fn park(mut self) -> Parked {
+        self.own().limbo.drop_references();
+        self.parked.take().expect("only this takes it")
+    }
+
+    fn own(&self) -> &Parked {
+        self.parked.as_ref().expect("it has not been parked")
+    }
+
+    fn adopt(&self, op: Operation<'static>) -> Op {
+        let root = Op::root(&op);
+        self.own().roots.borrow_mut().push(op);
+        root
     }
 
     /// A number that it has not given before, for naming things.
@@ -63,13 +96,13 @@ impl Cx {
         self.numbers.replace(self.numbers.get() + 1)
     }
 
-    pub(super) fn raw(&self) -> mlir_sys::MlirContext {
-        self.context.to_raw()
+    pub(super) fn melior(&self) -> &Context {
+        &self.own().context
     }
 
     /// What MLIR has said since the last call.
     pub fn take_diagnostics(&self) -> Vec<Diagnostic> {
-        self.diagnostics.take()
+        self.own().diagnostics.take()
     }
 
     pub fn failure(&self, stage: Stage, kind: ErrorKind, fallback: &str) -> Error {
@@ -78,17 +111,10 @@ impl Cx {
 
     /// Parses and verifies a file. The result is a `builtin.module`, or the one op that the file holds.
     pub fn parse(&self, name: &str, contents: &[u8]) -> Result<Op> {
-        // The lexer reads the byte after the text.
-        let terminated = [contents, b"\0"].concat();
-        let op = Op::non_null(ffi!(mlirOperationCreateParse(
-            self.raw(),
-            string_ref(&terminated[..contents.len()]),
-            string_ref(name)
-        )));
-        let op =
-            op.ok_or_else(|| self.failure(Stage::Parse, ErrorKind::InvalidInput, "the input is not valid MLIR"))?;
-        self.roots.borrow_mut().push(op);
-        Ok(op)
+        let op = raw::parse(self.melior(), Some(name), contents);
+        Ok(self.adopt(
+            op.ok_or_else(|| self.failure(Stage::Parse, ErrorKind::InvalidInput, "the input is not valid MLIR"))?,
+        ))
     }
 
     /// Parses and verifies a file whose top level may hold any number of ops, and gives the module around them.
@@ -96,24 +122,21 @@ impl Cx {
         if contents.starts_with(b"ML\xefR") {
             return self.parse(name, contents);
         }
-        let terminated = [contents, b"\0"].concat();
-        let first_new = self.diagnostics.borrow().len();
-        let module = ffi!(mlirModuleCreateParse(self.raw(), string_ref(&terminated[..contents.len()])));
+        let first_new = self.own().diagnostics.borrow().len();
+        let module = raw::parse(self.melior(), None, contents);
         // This entry point takes no file name, and gives its buffer the name `-`.
         let placeholder = "-";
-        for diagnostic in &mut self.diagnostics.borrow_mut()[first_new..] {
+        for diagnostic in &mut self.own().diagnostics.borrow_mut()[first_new..] {
             if let Some(location) = diagnostic.location.as_mut().filter(|location| location.file == placeholder) {
                 location.file = name.to_owned();
             }
         }
-        if module.ptr.is_null() {
-            return Err(self.failure(Stage::Parse, ErrorKind::InvalidInput, "the input is not valid MLIR"));
-        }
-        let op = Op(ffi!(mlirModuleGetOperation(module)));
-        self.roots.borrow_mut().push(op);
+        let op = self.adopt(
+            module.ok_or_else(|| self.failure(Stage::Parse, ErrorKind::InvalidInput, "the input is not valid MLIR"))?,
+        );
         for inner in op.walk().into_iter().chain([op]) {
             if let Some(at) = inner.loc().position().filter(|position| position.file == placeholder) {
-                inner.set_loc(Loc(ffi!(mlirLocationFileLineColGet(self.raw(), string_ref(name), at.line, at.column))));
+                inner.set_loc(Loc::new(ir::Location::new(self.melior(), name, at.line as usize, at.column as usize)));
             }
         }
         Ok(op)
@@ -121,56 +144,54 @@ impl Cx {
 
     /// An empty `builtin.module`.
     pub fn new_module(&self, loc: Loc) -> Op {
-        let op = Op(ffi!(mlirModuleGetOperation(mlir_sys::mlirModuleCreateEmpty(loc.0))));
-        self.roots.borrow_mut().push(op);
-        op
+        let body = ir::Region::new();
+        body.append_block(ir::Block::new(&[]));
+        self.adopt(
+            OperationBuilder::new("builtin.module", loc.get()).add_regions([body]).build().expect("it has no types"),
+        )
     }
 
     /// A deep copy of a `builtin.module`.
     pub fn copy_module(&self, module: Op) -> Op {
-        let op = module.duplicate();
-        self.roots.borrow_mut().push(op);
-        op
+        self.adopt((*module.get()).clone())
     }
 
     pub fn verify(&self, op: Op, kind: ErrorKind) -> Result<()> {
-        if ffi!(mlirOperationVerify(op.0)) {
-            Ok(())
-        } else {
-            Err(self.failure(Stage::Lower, kind, "the IR does not verify"))
-        }
+        if op.get().verify() { Ok(()) } else { Err(self.failure(Stage::Lower, kind, "the IR does not verify")) }
     }
 
     /// Defines the dialects that an IRDL module describes.
     pub fn load_irdl(&self, text: &str) -> Result<()> {
-        let module = ffi!(mlirModuleFromOperation(self.parse("dialect.mlir", text.as_bytes())?.0));
-        if !module.ptr.is_null() && ffi!(mlirLoadIRDLDialects(module)).value != 0 {
+        if self.parse("dialect.mlir", text.as_bytes())?.as_module(|module| utility::load_irdl_dialects(module))
+            == Some(true)
+        {
             return Ok(());
         }
         Err(self.failure(Stage::Parse, ErrorKind::Internal, "the dialect's definition does not load"))
     }
 
     pub fn load_dialect(&self, name: &str) {
-        ffi!(mlirContextGetOrLoadDialect(self.raw(), string_ref(name)));
+        self.melior().get_or_load_dialect(name);
     }
 
-    /// Runs upstream passes on a `builtin.module`, without verifying between them.
+    /// Runs upstream passes on a `builtin.module`, without verifying between them. Handles into it are then stale.
     pub fn run_passes(&self, module: Op, passes: &str) -> Result<()> {
-        let manager = PassManager::new(&self.context);
+        let manager = PassManager::new(self.melior());
         manager.enable_verifier(false);
-        let nested = manager.as_operation_pass_manager().to_raw();
-        let mut parsed = false;
-        let complaint = collect(|callback, data| {
-            parsed = ffi!(mlirOpPassManagerAddPipeline(nested, string_ref(passes), callback, data)).value != 0;
+        utility::parse_pass_pipeline(manager.as_operation_pass_manager(), &format!("any({passes})")).map_err(
+            |error| {
+                let message = format!("cannot read the passes `{passes}`");
+                Error::new(Stage::Lower, ErrorKind::InvalidInput, None, message).with_log(error.to_string())
+            },
+        )?;
+        let outcome = module.as_module(|module| {
+            handle::end_epoch();
+            manager.run(module)
         });
-        if !parsed {
-            let message = format!("cannot read the passes `{passes}`");
-            return Err(Error::new(Stage::Lower, ErrorKind::InvalidInput, None, message).with_log(complaint));
+        match outcome {
+            Some(Ok(())) => Ok(()),
+            _ => Err(self.failure(Stage::Lower, ErrorKind::Unsupported, &format!("the passes `{passes}` failed"))),
         }
-        if ffi!(mlirPassManagerRunOnOp(manager.to_raw(), module.0)).value == 0 {
-            return Err(self.failure(Stage::Lower, ErrorKind::Unsupported, &format!("the passes `{passes}` failed")));
-        }
-        Ok(())
     }
 
     /// Gives a copy of a `builtin.module` to code that is written against melior, which may replace it. `read` then sees
@@ -181,17 +202,15 @@ impl Cx {
         work: impl for<'c> FnOnce(&'c Context, &mut melior::ir::Module<'c>) -> T,
         read: impl FnOnce(T, Op) -> Result<U>,
     ) -> Result<U> {
-        if module.name() != "builtin.module" {
-            return Err(module.invalid("a pass in Rust takes a `builtin.module`"));
-        }
-        let raw = ffi!(mlirModuleFromOperation(module.duplicate().0));
-        // SAFETY: nothing else owns the copy.
-        let mut owned = unsafe { melior::ir::Module::from_raw(raw) };
-        let outcome = work(&self.context, &mut owned);
-        read(outcome, Op(ffi!(mlirModuleGetOperation(owned.to_raw()))))
+        let copy = ir::Module::from_operation((*module.get()).clone());
+        let mut copy = copy.ok_or_else(|| module.invalid("a pass in Rust takes a `builtin.module`"))?;
+        let outcome = work(self.melior(), &mut copy);
+        let result = read(outcome, Op::new(copy.as_operation()));
+        handle::end_epoch();
+        result
     }
 
-    /// Applies the transform dialect's pattern sets to each of `targets`.
+    /// Applies the transform dialect's pattern sets to each of `targets`, and makes handles stale.
     pub fn apply_patterns(&self, targets: &[Op], patterns: &str) -> Result<()> {
         let text = format!(
             "module attributes {{transform.with_named_sequence}} {{
@@ -202,12 +221,7 @@ impl Cx {
              }}"
         );
         let script = self.parse("patterns", text.as_bytes())?;
-        let (sequence, options) = (script.children()[0], ffi!(mlirTransformOptionsCreate()));
-        let applied = targets
-            .iter()
-            .all(|target| ffi!(mlirTransformApplyNamedSequence(target.0, sequence.0, script.0, options)).value != 0);
-        ffi!(mlirTransformOptionsDestroy(options));
-        if applied {
+        if raw::transform(targets, script.children()[0], script) {
             Ok(())
         } else {
             Err(self.failure(Stage::Lower, ErrorKind::Unsupported, "upstream's patterns failed"))
@@ -216,26 +230,22 @@ impl Cx {
 
     /// The type with this spelling, which a pass has put together. A misspelling is a bug, and panics.
     pub fn ty(&self, spelling: &str) -> Type {
-        cached(&self.types, spelling, |text| Type::non_null(ffi!(mlirTypeParseGet(self.raw(), text))))
+        cached(&self.types, spelling, |text| ir::Type::parse(self.melior(), text).map(Type::new))
     }
 
     /// Like [`ty`](Self::ty), for an attribute.
     pub fn attr(&self, spelling: &str) -> Attr {
-        cached(&self.attrs, spelling, |text| Attr::non_null(ffi!(mlirAttributeParseGet(self.raw(), text))))
+        cached(&self.attrs, spelling, |text| ir::Attribute::parse(self.melior(), text).map(Attr::new))
     }
 }
 
-fn cached<T: Copy>(
-    cache: &RefCell<HashMap<String, T>>,
-    spelling: &str,
-    parse: impl FnOnce(mlir_sys::MlirStringRef) -> Option<T>,
-) -> T {
+fn cached<T: Copy>(cache: &RefCell<HashMap<String, T>>, spelling: &str, parse: impl FnOnce(&str) -> Option<T>) -> T {
     if let Some(&known) = cache.borrow().get(spelling) {
         return known;
     }
+    // The lexer reads the byte after the text.
     let terminated = format!("{spelling}\0");
-    let parsed =
-        parse(string_ref(&terminated[..spelling.len()])).unwrap_or_else(|| panic!("`{spelling}` does not parse"));
+    let parsed = parse(&terminated[..spelling.len()]).unwrap_or_else(|| panic!("`{spelling}` does not parse"));
     cache.borrow_mut().insert(spelling.to_owned(), parsed);
     parsed
 }
@@ -243,8 +253,11 @@ fn cached<T: Copy>(
 impl Drop for Cx {
     fn drop(&mut self) {
         // After a panic, half-built IR may use values across roots, and freeing it could crash.
-        if !std::thread::panicking() {
-            self.roots.take().into_iter().for_each(|root| ffi!(mlirOperationDestroy(root.0)));
+        if std::thread::panicking() {
+            std::mem::forget(self.parked.take());
+        } else if let Some(parked) = &self.parked {
+            parked.limbo.drop_references();
         }
+        handle::leave_context();
     }
 }

@@ -1,33 +1,22 @@
 use mosaic_abi::artifact::Location;
 
-use super::strings::bytes;
-
-handle!(
-    /// Where an op came from.
-    Loc(MlirLocation)
-);
+use super::Loc;
+use super::raw::spelling;
 
 impl Loc {
     /// The innermost file position in it.
     pub fn position(self) -> Option<Location> {
-        if ffi!(mlirLocationIsAFileLineColRange(self.0)) {
-            let file = ffi!(mlirLocationFileLineColRangeGetFilename(self.0));
-            Some(Location {
-                file: String::from_utf8_lossy(bytes(ffi!(mlirIdentifierStr(file)))).into_owned(),
-                line: ffi!(mlirLocationFileLineColRangeGetStartLine(self.0)) as u32,
-                column: ffi!(mlirLocationFileLineColRangeGetStartColumn(self.0)) as u32,
-            })
-            .filter(|position| position.line != 0)
-        } else if ffi!(mlirLocationIsACallSite(self.0)) {
-            let [callee, caller] =
-                [ffi!(mlirLocationCallSiteGetCallee(self.0)), ffi!(mlirLocationCallSiteGetCaller(self.0))].map(Self);
-            callee.position().or_else(|| caller.position())
-        } else if ffi!(mlirLocationIsAName(self.0)) {
-            Self(ffi!(mlirLocationNameGetChildLoc(self.0))).position()
-        } else if ffi!(mlirLocationIsAFused(self.0)) {
-            let mut parts = vec![self.0; ffi!(mlirLocationFusedGetNumLocations(self.0)) as usize];
-            ffi!(mlirLocationFusedGetLocations(self.0, parts.as_mut_ptr()));
-            parts.into_iter().find_map(|part| Self(part).position())
+        let (loc, inside) = (self.get(), |part| Self::new(part).position());
+        if loc.is_file_line_col_range() {
+            let (line, column) = (loc.file_line_col_range_start_line(), loc.file_line_col_range_start_column());
+            let file = spelling(loc.file_line_col_range_filename());
+            (line != 0).then_some(Location { file, line: line as u32, column: column as u32 })
+        } else if loc.is_call_site() {
+            inside(loc.call_site_callee()).or_else(|| inside(loc.call_site_caller()))
+        } else if loc.is_name() {
+            inside(loc.name_child_location())
+        } else if loc.is_fused() {
+            (0..loc.fused_num_locations()).find_map(|at| inside(loc.fused_location(at)))
         } else {
             None
         }

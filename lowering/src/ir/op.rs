@@ -1,25 +1,19 @@
 use std::iter::successors;
 
+use melior::ir::BlockLike;
+use melior::ir::operation::{OperationLike, OperationMutLike};
 use mosaic_abi::ErrorKind;
 
-use super::strings::{bytes, collect, string_ref};
-use super::{Attr, Block, Loc, Region, Type, Value};
+use super::handle::{Limbo, intern};
+use super::raw::spelling;
+use super::{Attr, Block, Loc, Op, Region, Type, Value};
 use crate::{Error, Stage};
 
-handle!(
-    /// An operation.
-    Op(MlirOperation)
-);
-
 impl Op {
-    pub fn raw(self) -> mlir_sys::MlirOperation {
-        self.0
-    }
-
-    /// Such as `arith.addi`. The string lives as long as the context.
+    /// Such as `arith.addi`.
     pub fn name(self) -> &'static str {
-        let name = ffi!(mlirOperationGetName(self.0));
-        std::str::from_utf8(bytes(ffi!(mlirIdentifierStr(name)))).unwrap_or_default()
+        let name = self.get().name();
+        intern(name.to_raw().ptr, || spelling(name))
     }
 
     pub fn dialect(self) -> &'static str {
@@ -27,11 +21,11 @@ impl Op {
     }
 
     pub fn loc(self) -> Loc {
-        Loc(ffi!(mlirOperationGetLocation(self.0)))
+        Loc::new(self.get().location())
     }
 
     pub fn set_loc(self, loc: Loc) {
-        ffi!(mlirOperationSetLocation(self.0, loc.0));
+        self.get().set_location(loc.get());
     }
 
     /// An error that points at this op, or at the nearest op around it that has a position.
@@ -49,19 +43,16 @@ impl Op {
     }
 
     pub fn operands(self) -> Vec<Value> {
-        (0..ffi!(mlirOperationGetNumOperands(self.0)))
-            .map(|at| Value(ffi!(mlirOperationGetOperand(self.0, at))))
-            .collect()
+        self.get().operands().map(Value::new).collect()
     }
 
     pub fn operand(self, index: usize) -> Value {
-        assert!((index as isize) < ffi!(mlirOperationGetNumOperands(self.0)), "{} has no operand {index}", self.name());
-        Value(ffi!(mlirOperationGetOperand(self.0, index as isize)))
+        Value::new(self.get().operand(index).unwrap_or_else(|_| panic!("{} has no operand {index}", self.name())))
     }
 
     pub fn set_operand(self, index: usize, value: Value) {
         if self.operand(index) != value {
-            ffi!(mlirOperationSetOperand(self.0, index as isize, value.0));
+            self.get().set_operand(index, value.get());
         }
     }
 
@@ -73,14 +64,11 @@ impl Op {
     }
 
     pub fn results(self) -> Vec<Value> {
-        (0..ffi!(mlirOperationGetNumResults(self.0)))
-            .map(|at| Value(ffi!(mlirOperationGetResult(self.0, at))))
-            .collect()
+        self.get().results().map(|result| Value::new(result.into())).collect()
     }
 
     pub fn result(self, index: usize) -> Value {
-        assert!((index as isize) < ffi!(mlirOperationGetNumResults(self.0)), "{} has no result {index}", self.name());
-        Value(ffi!(mlirOperationGetResult(self.0, index as isize)))
+        Value::new(self.get().result(index).unwrap_or_else(|_| panic!("{} has no result {index}", self.name())).into())
     }
 
     /// Its results, and the arguments of its own blocks.
@@ -94,22 +82,17 @@ impl Op {
     }
 
     pub fn successors(self) -> Vec<Block> {
-        (0..ffi!(mlirOperationGetNumSuccessors(self.0)))
-            .map(|at| Block(ffi!(mlirOperationGetSuccessor(self.0, at))))
-            .collect()
+        self.get().successors().map(Block::new).collect()
     }
 
     /// An attribute, inherent or not.
     pub fn attr(self, name: &str) -> Option<Attr> {
-        Attr::non_null(ffi!(mlirOperationGetAttributeByName(self.0, string_ref(name))))
+        self.get().attribute(name).ok().map(Attr::new)
     }
 
     /// All its attributes, inherent or not.
     pub fn attrs(self) -> Vec<(String, Attr)> {
-        let named =
-            (0..ffi!(mlirOperationGetNumAttributes(self.0))).map(|at| ffi!(mlirOperationGetAttribute(self.0, at)));
-        let name = |identifier| String::from_utf8_lossy(bytes(ffi!(mlirIdentifierStr(identifier)))).into_owned();
-        named.map(|named| (name(named.name), Attr(named.attribute))).collect()
+        self.get().attributes().map(|(name, value)| (spelling(name), Attr::new(value))).collect()
     }
 
     pub fn has_attr(self, name: &str) -> bool {
@@ -117,11 +100,11 @@ impl Op {
     }
 
     pub fn set_attr(self, name: &str, value: Attr) {
-        ffi!(mlirOperationSetAttributeByName(self.0, string_ref(name), value.0));
+        self.get().set_attribute(name, value.get());
     }
 
     pub fn remove_attr(self, name: &str) {
-        ffi!(mlirOperationRemoveAttributeByName(self.0, string_ref(name)));
+        _ = self.get().remove_attribute(name);
     }
 
     /// The name of the symbol that it defines, or an empty string.
@@ -141,7 +124,7 @@ impl Op {
 
     /// An attribute of a function's parameter.
     pub fn param_attr(self, index: usize, name: &str) -> Option<Attr> {
-        self.attr("arg_attrs")?.elements()?.get(index)?.get(name)
+        self.attr("arg_attrs")?.elements()?.get(index)?.entry(name)
     }
 
     /// The result type of an `llvm.func`, or `None` for void.
@@ -150,14 +133,12 @@ impl Op {
     }
 
     pub fn regions(self) -> Vec<Region> {
-        (0..ffi!(mlirOperationGetNumRegions(self.0)))
-            .map(|at| Region(ffi!(mlirOperationGetRegion(self.0, at))))
-            .collect()
+        self.get().regions().map(Region::new).collect()
     }
 
     /// The first block of its first region. A function that is only declared has none.
     pub fn body(self) -> Option<Block> {
-        Region::non_null(ffi!(mlirOperationGetFirstRegion(self.0)))?.first_block()
+        Region::new(self.get().first_region()?).first_block()
     }
 
     /// The ops directly inside a module.
@@ -190,11 +171,11 @@ impl Op {
     }
 
     pub fn block(self) -> Block {
-        Block(ffi!(mlirOperationGetBlock(self.0)))
+        Block::new(self.get().block().expect("a top-level op has no block"))
     }
 
     pub fn parent(self) -> Option<Self> {
-        Self::non_null(ffi!(mlirOperationGetParentOperation(self.0)))
+        self.get().parent_operation().map(Self::new)
     }
 
     /// The ops around it, innermost first.
@@ -203,18 +184,29 @@ impl Op {
     }
 
     pub fn next(self) -> Option<Self> {
-        Self::non_null(ffi!(mlirOperationGetNextInBlock(self.0)))
+        self.get().next_in_block().map(Self::new)
     }
 
-    /// A deep copy that is in no block yet. It uses the same values from outside.
+    /// A deep copy that is in no program yet. It uses the same values from outside.
     pub fn duplicate(self) -> Self {
-        Self(ffi!(mlirOperationClone(self.0)))
+        Self::new(Limbo::block().get().append_operation((*self.get()).clone()))
     }
 
     /// Erases it. Its results must have no uses.
     pub fn erase(self) {
         assert!(self.results().into_iter().all(|result| result.users().is_empty()), "{} is still used", self.name());
-        ffi!(mlirOperationDestroy(self.0));
+        Limbo::block().insert(self, None);
+        self.drop_references();
+    }
+
+    /// Leaves it, and all in it, with no use of a value or a block.
+    pub(super) fn drop_references(self) {
+        for mut op in self.walk().into_iter().chain([self]).map(Self::get) {
+            if op.operand_count() > 0 {
+                op.set_operands(&[]);
+            }
+            (0..op.successor_count()).for_each(|at| op.set_successor(at, &Limbo::block().get()));
+        }
     }
 
     /// Gives its users these values instead, and erases it.
@@ -225,29 +217,17 @@ impl Op {
         self.erase();
     }
 
-    /// Its text. An op that does not verify is printed in the generic form.
-    pub fn print(self) -> String {
-        let mut text = collect(|callback, data| ffi!(mlirOperationPrint(self.0, callback, data)));
-        text.truncate(text.trim_end().len());
-        text + "\n"
-    }
-
     pub fn to_bytecode(self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        let write = |callback, data| ffi!(mlirOperationWriteBytecode(self.0, callback, data));
-        super::strings::stream(write, &mut |piece| bytes.extend_from_slice(piece));
-        bytes
+        self.get().write_bytecode()
     }
 
-    /// Replaces its regions' blocks, its attributes and its location by those of `other`, an op of the same kind.
+    /// Replaces a module's ops, its attributes and its location by those of another.
     pub fn take_contents(self, other: Self) {
-        self.regions().into_iter().zip(other.regions()).for_each(|(own, others)| own.take_body(others));
+        self.drop_references();
+        self.children().into_iter().for_each(Self::erase);
+        self.body().into_iter().for_each(|body| other.children().into_iter().for_each(|op| body.insert(op, None)));
         self.attrs().iter().for_each(|(name, _)| self.remove_attr(name));
         other.attrs().into_iter().for_each(|(name, value)| self.set_attr(&name, value));
         self.set_loc(other.loc());
-    }
-
-    pub fn print_in_pieces(self, take: &mut dyn FnMut(&[u8])) {
-        super::strings::stream(|callback, data| ffi!(mlirOperationPrint(self.0, callback, data)), take);
     }
 }

@@ -1,39 +1,35 @@
-use std::fmt;
+use melior::dialect::llvm;
+use melior::ir::r#type::{DimSize, FunctionType, IntegerType, MemRefType, RankedTensorType, ShapedTypeLike};
+use melior::ir::{self, TypeLike};
 
-use super::strings::{bytes, collect};
-use super::{Attr, Cx};
-
-handle!(
-    /// A type.
-    Type(MlirType)
-);
+use super::{Attr, Cx, Type};
 
 /// MLIR's marker for a size, a stride or an offset that is not known until run time.
-fn known(value: i64) -> Option<i64> {
-    (value != i64::MIN).then_some(value)
+const DYNAMIC: i64 = i64::MIN;
+
+fn all(types: &[Type]) -> Vec<ir::Type<'static>> {
+    types.iter().map(|ty| ty.get()).collect()
 }
 
 impl Type {
-    pub fn raw(self) -> mlir_sys::MlirType {
-        self.0
+    /// The test comes first, since a conversion that fails prints the type for its error.
+    fn kind<T: TryFrom<ir::Type<'static>>>(self, test: fn(&ir::Type<'static>) -> bool) -> Option<T> {
+        T::try_from(Some(self.get()).filter(test)?).ok()
     }
 
-    /// The name of the dialect that defines it.
-    pub fn dialect(self) -> &'static str {
-        let dialect = ffi!(mlirTypeGetDialect(self.0));
-        std::str::from_utf8(bytes(ffi!(mlirDialectGetNamespace(dialect)))).unwrap_or_default()
+    fn memref(self) -> Option<MemRefType<'static>> {
+        self.kind(ir::Type::is_mem_ref)
     }
-
     pub fn is_index(self) -> bool {
-        ffi!(mlirTypeIsAIndex(self.0))
+        self.get().is_index()
     }
 
     pub fn int_width(self) -> Option<u32> {
-        ffi!(mlirTypeIsAInteger(self.0)).then(|| ffi!(mlirIntegerTypeGetWidth(self.0)))
+        Some(self.kind::<IntegerType<'_>>(ir::Type::is_integer)?.width())
     }
 
     pub fn float_width(self) -> Option<u32> {
-        ffi!(mlirTypeIsAFloat(self.0)).then(|| ffi!(mlirFloatTypeGetWidth(self.0)))
+        self.get().is_float().then(|| self.get().float_width())
     }
 
     /// The width of an integer, a float or an index.
@@ -41,48 +37,41 @@ impl Type {
         self.int_width().or_else(|| self.float_width()).or(self.is_index().then_some(64))
     }
 
-    /// The type of a complex number's two parts.
-    pub fn complex_part(self) -> Option<Self> {
-        ffi!(mlirTypeIsAComplex(self.0)).then(|| Self(ffi!(mlirComplexTypeGetElementType(self.0))))
-    }
-
     pub fn is_vector(self) -> bool {
-        ffi!(mlirTypeIsAVector(self.0))
+        self.get().is_vector()
     }
 
     pub fn is_tensor(self) -> bool {
-        ffi!(mlirTypeIsATensor(self.0))
+        self.get().is_tensor()
     }
 
     pub fn encoding(self) -> Option<Attr> {
-        ffi!(mlirTypeIsARankedTensor(self.0)).then(|| Attr::non_null(ffi!(mlirRankedTensorTypeGetEncoding(self.0))))?
+        self.kind::<RankedTensorType<'_>>(ir::Type::is_ranked_tensor)?.encoding().map(Attr::new)
     }
 
     pub fn is_scalable_vector(self) -> bool {
-        self.is_vector() && ffi!(mlirVectorTypeIsScalable(self.0))
+        self.is_vector() && self.get().is_scalable_vector()
     }
 
     /// Whether it is a ranked memref.
     pub fn is_memref(self) -> bool {
-        ffi!(mlirTypeIsAMemRef(self.0))
+        self.get().is_mem_ref()
     }
 
     pub fn is_unranked_memref(self) -> bool {
-        ffi!(mlirTypeIsAUnrankedMemRef(self.0))
+        self.get().is_unranked_mem_ref()
     }
 
     /// The element type of a vector, a memref or a tensor, and any other type itself.
     pub fn element(self) -> Self {
-        if ffi!(mlirTypeIsAShaped(self.0)) { Self(ffi!(mlirShapedTypeGetElementType(self.0))) } else { self }
+        self.shaped().map_or(self, |ty| Self::new(ty.element()))
     }
 
     /// The sizes of a ranked vector, memref or tensor, and none for any other type.
     pub fn shape(self) -> Vec<Option<i64>> {
-        if !ffi!(mlirTypeIsAShaped(self.0)) || !ffi!(mlirShapedTypeHasRank(self.0)) {
-            return Vec::new();
-        }
-        let rank = ffi!(mlirShapedTypeGetRank(self.0)) as isize;
-        (0..rank).map(|axis| known(ffi!(mlirShapedTypeGetDimSize(self.0, axis)))).collect()
+        let Some(ty) = self.shaped().filter(|ty| ty.has_rank()) else { return Vec::new() };
+        let size = |axis| if let Ok(DimSize::Static(size)) = ty.dim_size(axis) { Some(size as i64) } else { None };
+        (0..ty.rank()).map(size).collect()
     }
 
     /// The number of elements of a vector, and 1 for a scalar.
@@ -92,28 +81,23 @@ impl Type {
 
     /// The strides and the offset of a ranked memref, if its layout has them.
     pub fn strides_and_offset(self) -> Option<(Vec<Option<i64>>, Option<i64>)> {
-        let (mut strides, mut offset) = (vec![0; self.shape().len()], 0);
-        (self.is_memref()
-            && ffi!(mlirMemRefTypeGetStridesAndOffset(self.0, strides.as_mut_ptr(), &mut offset)).value != 0)
-            .then(|| (strides.into_iter().map(known).collect(), known(offset)))
+        let known = |value| (value != DYNAMIC).then_some(value);
+        self.raw_strides_and_offset().map(|(strides, offset)| (strides.into_iter().map(known).collect(), known(offset)))
     }
 
     /// Whether it is a ranked memref with the row-major layout that needs no spelling.
     pub fn has_identity_layout(self) -> bool {
-        self.is_memref() && ffi!(mlirAffineMapIsIdentity(mlir_sys::mlirMemRefTypeGetAffineMap(self.0)))
+        self.memref().is_some_and(|ty| ty.affine_map().is_identity())
     }
 
     /// The NVPTX address space of a memref or an LLVM pointer.
     pub fn address_space(self) -> Option<i64> {
-        if ffi!(mlirTypeIsALLVMPointerType(self.0)) {
-            return Some(ffi!(mlirLLVMPointerTypeGetAddressSpace(self.0)).into());
-        }
-        let space = match self {
-            _ if self.is_memref() => ffi!(mlirMemRefTypeGetMemorySpace(self.0)),
-            _ if self.is_unranked_memref() => ffi!(mlirUnrankedMemrefGetMemorySpace(self.0)),
-            _ => return None,
+        let space = match self.memref() {
+            Some(ranked) => ranked.memory_space().map(Attr::new),
+            None if self.is_unranked_memref() => self.unranked_memory_space(),
+            None => return self.pointer_space().map(i64::from),
         };
-        let Some(space) = Attr::non_null(space) else { return Some(0) };
+        let Some(space) = space else { return Some(0) };
         space.int().or_else(|| match space.case().as_str() {
             "private" | "generic" => Some(0),
             "global" => Some(1),
@@ -127,87 +111,42 @@ impl Type {
     }
 
     pub fn is_pointer(self) -> bool {
-        ffi!(mlirTypeIsALLVMPointerType(self.0))
-    }
-
-    /// The fields of an LLVM struct.
-    pub fn fields(self) -> Option<Vec<Self>> {
-        ffi!(mlirTypeIsALLVMStructType(self.0)).then(|| {
-            let count = ffi!(mlirLLVMStructTypeGetNumElementTypes(self.0));
-            (0..count).map(|at| Self(ffi!(mlirLLVMStructTypeGetElementType(self.0, at)))).collect()
-        })
-    }
-
-    /// The length and the element type of an LLVM array. The C API has no test for one, and no way to its length.
-    pub fn array(self) -> Option<(u64, Self)> {
-        let spelling =
-            (self.dialect() == "llvm" && !self.is_pointer() && self.fields().is_none()).then(|| self.to_string())?;
-        let len = spelling.strip_prefix("!llvm.array<")?.split(' ').next()?.parse().ok()?;
-        Some((len, Self(ffi!(mlirLLVMArrayTypeGetElementType(self.0)))))
-    }
-
-    pub fn is_packed_struct(self) -> bool {
-        self.fields().is_some() && ffi!(mlirLLVMStructTypeIsPacked(self.0))
+        self.get().is_llvm_pointer_type()
     }
 
     /// The inputs and the results of a builtin function type.
     pub fn signature(self) -> Option<(Vec<Self>, Vec<Self>)> {
-        ffi!(mlirTypeIsAFunction(self.0)).then(|| {
-            let inputs =
-                (0..ffi!(mlirFunctionTypeGetNumInputs(self.0))).map(|at| ffi!(mlirFunctionTypeGetInput(self.0, at)));
-            let results =
-                (0..ffi!(mlirFunctionTypeGetNumResults(self.0))).map(|at| ffi!(mlirFunctionTypeGetResult(self.0, at)));
-            (inputs.map(Self).collect(), results.map(Self).collect())
-        })
-    }
-
-    /// The result of an LLVM function type, which `self` must be, or `None` for void.
-    pub(super) fn llvm_result(self) -> Option<Self> {
-        Some(Self(ffi!(mlirLLVMFunctionTypeGetReturnType(self.0)))).filter(|result| result.to_string() != "!llvm.void")
+        let ty: FunctionType<'_> = self.kind(ir::Type::is_function)?;
+        let inputs = (0..ty.input_count()).flat_map(|at| ty.input(at)).map(Self::new);
+        Some((inputs.collect(), (0..ty.result_count()).flat_map(|at| ty.result(at)).map(Self::new).collect()))
     }
 }
 
 impl Cx {
     pub fn function_type(&self, inputs: &[Type], results: &[Type]) -> Type {
-        let (input_count, result_count) = (inputs.len() as isize, results.len() as isize);
-        Type(ffi!(mlirFunctionTypeGet(
-            self.raw(),
-            input_count,
-            inputs.as_ptr().cast(),
-            result_count,
-            results.as_ptr().cast()
-        )))
+        Type::new(FunctionType::new(self.melior(), &all(inputs), &all(results)).into())
     }
 
     pub fn vector_type(&self, element: Type, count: usize) -> Type {
-        Type(ffi!(mlirVectorTypeGet(1, &(count as i64), element.0)))
+        Type::new(ir::Type::vector(&[count as u64], element.get()))
     }
 
     /// An LLVM struct of `count` equal fields.
     pub fn struct_type(&self, field: Type, count: usize) -> Type {
         self.load_dialect("llvm");
-        Type(ffi!(mlirLLVMStructTypeLiteralGet(self.raw(), count as isize, vec![field.0; count].as_ptr(), false)))
+        Type::new(llvm::r#type::r#struct(self.melior(), &vec![field.get(); count], false))
     }
 
     pub fn llvm_function_type(&self, inputs: &[Type], result: Option<Type>) -> Type {
         let result = result.unwrap_or_else(|| self.ty("!llvm.void"));
-        Type(ffi!(mlirLLVMFunctionTypeGet(result.0, inputs.len() as isize, inputs.as_ptr().cast(), false)))
+        Type::new(llvm::r#type::function(result.get(), &all(inputs), false))
     }
 
     /// The memref `ty`, ranked or not, with its memory space given as a number.
     pub fn in_address_space(&self, ty: Type, space: i64) -> Type {
-        let space = self.int_attr(self.ty("i64"), space).0;
-        if ty.is_unranked_memref() {
-            return Type(ffi!(mlirUnrankedMemRefTypeGet(ty.element().0, space)));
-        }
-        let shape: Vec<i64> = ty.shape().into_iter().map(|size| size.unwrap_or(i64::MIN)).collect();
-        let layout = ffi!(mlirMemRefTypeGetLayout(ty.0));
-        Type(ffi!(mlirMemRefTypeGet(ty.element().0, shape.len() as isize, shape.as_ptr(), layout, space)))
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&collect(|callback, data| ffi!(mlirTypePrint(self.0, callback, data))))
+        let space = self.int_attr(self.ty("i64"), space);
+        let Some(ranked) = ty.memref() else { return Type::unranked_memref(ty.element(), space) };
+        let shape: Vec<i64> = ty.shape().into_iter().map(|size| size.unwrap_or(DYNAMIC)).collect();
+        Type::new(MemRefType::new(ranked.element(), &shape, Some(ranked.layout()), Some(space.get())).into())
     }
 }

@@ -41,10 +41,9 @@ pub(crate) fn branch(unit: &Unit<'_>, devices: Op) -> Branch {
 /// Gives for each module the job that yields its encoded [`Code`].
 pub(crate) fn lower(unit: &mut Unit<'_>, branch: &Branch, trace: &Arc<Trace>) -> Result<Vec<Job<Vec<u8>>>> {
     let (cx, root) = (unit.cx, branch.root);
-    let modules = root.children_named("gpu.module");
     let mut tables = trace.timed("simulator MLIR", || {
         cx.run_passes(root, "convert-arith-to-llvm,reconcile-unrealized-casts")?;
-        modules.iter().map(|&module| rewrite(cx, module)).collect::<Result<Vec<_>>>()
+        root.children_named("gpu.module").into_iter().map(|module| rewrite(cx, module)).collect::<Result<Vec<_>>>()
     })?;
     let infos = unit.modules.iter().zip(&branch.modules).flat_map(|(now, then)| now.kernels.iter().zip(&then.kernels));
     for (kernel, (now, then)) in tables.iter_mut().flat_map(|code| &mut code.kernels).zip(infos) {
@@ -64,7 +63,7 @@ pub(crate) fn lower(unit: &mut Unit<'_>, branch: &Branch, trace: &Arc<Trace>) ->
         });
         Ok(job)
     };
-    modules.into_iter().zip(tables).map(job).collect()
+    root.children_named("gpu.module").into_iter().zip(tables).map(job).collect()
 }
 
 fn rewrite(cx: &Cx, module: Op) -> Result<Code> {

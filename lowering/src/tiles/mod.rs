@@ -120,12 +120,12 @@ fn holds_tiles(op: Op) -> bool {
 }
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    if holds_tiles(root) && root.walk().iter().any(|op| op.dialect() == "affine") {
+        unit.cx.run_passes(root, "lower-affine")?;
+    }
     for (module_index, module) in root.children_named("gpu.module").into_iter().enumerate() {
         if !holds_tiles(module) {
             continue;
-        }
-        if module.walk().iter().any(|op| op.dialect() == "affine") {
-            unit.cx.run_passes(root, "lower-affine")?;
         }
         inline::helpers(unit.cx, module)?;
         let callees = Callees::new(&[module]);
