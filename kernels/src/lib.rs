@@ -7,15 +7,15 @@ mod attention;
 mod check;
 mod decode;
 mod element;
+mod epilogue;
 mod error;
 mod gemm;
 mod library;
-mod outlet;
 mod rows;
 
 pub use attention::AttentionOptions;
 pub use decode::DecodeOptions;
-pub use element::{Factor, Half, Real};
+pub use element::{Half, Operand, Real};
 pub use error::{Error, Result};
 pub use gemm::{Fused, Place};
 pub use library::Library;

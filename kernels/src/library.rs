@@ -49,7 +49,7 @@ impl Library {
         self.engine().device().info().multiprocessors.min(self.1)
     }
 
-    /// Lets a kernel that calls `grid::wait_for_previous` start early, where the card can do that.
+    /// Lets a kernel that calls `grid::wait_for_previous` start early, where the GPU can do that.
     pub(crate) fn early(&self, grid: Grid) -> Grid {
         // Its blocks would wait on the very multiprocessors that a limit leaves free.
         let is_limited = self.1 < self.engine().device().info().multiprocessors;

@@ -4,15 +4,15 @@ use mosaic::Arch;
 use mosaic::prelude::warpgroup;
 use mosaic::{Feature, Features};
 
-use crate::outlet::ROWS;
+use crate::epilogue::ROWS;
 
-/// The sizes that a head may have.
-pub(super) const SIZES: [usize; 3] = [64, 128, 256];
+/// The values of head_dim.
+pub(super) const HEAD_DIMS: [usize; 3] = [64, 128, 256];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Config {
     /// The length of a query, a key and a value.
-    pub size: usize,
+    pub head_dim: usize,
     pub is_causal: bool,
     /// How many warpgroups compute.
     pub consumers: usize,
@@ -28,22 +28,30 @@ pub(super) struct Config {
 }
 
 impl Config {
-    /// For so many heads in all, each with so many queries of this size.
-    pub fn choose(arch: Arch, multiprocessors: usize, [heads, queries, size]: [usize; 3], is_causal: bool) -> Self {
-        let keys = if size == 256 { 16 } else { 64 };
-        let least =
-            Self { size, is_causal, consumers: 1, keys, stages: 2, query_stages: 1, buffers: 1, takes_turns: false };
+    /// For so many heads in all, each with so many queries of this head_dim.
+    pub fn choose(arch: Arch, multiprocessors: usize, [heads, queries, head_dim]: [usize; 3], is_causal: bool) -> Self {
+        let keys = if head_dim == 256 { 16 } else { 64 };
+        let least = Self {
+            head_dim,
+            is_causal,
+            consumers: 1,
+            keys,
+            stages: 2,
+            query_stages: 1,
+            buffers: 1,
+            takes_turns: false,
+        };
         if !Features::of(arch).has(Feature::Wgmma) {
             return least;
         }
         // Each consumer makes a block faster, but makes for fewer and larger jobs.
-        let speeds: &[f64] = if size == 64 { &[0.57, 0.85, 1.0] } else { &[0.65, 1.0] };
+        let speeds: &[f64] = if head_dim == 64 { &[0.57, 0.85, 1.0] } else { &[0.65, 1.0] };
         let time = |consumers: usize| {
             let rounds = (heads * queries.div_ceil(consumers * ROWS)).div_ceil(multiprocessors);
             (rounds * consumers) as f64 / speeds[consumers - 1]
         };
         let consumers = (1..=speeds.len()).min_by(|&one, &other| time(one).total_cmp(&time(other))).unwrap_or(1);
-        match size {
+        match head_dim {
             64 => Self { consumers, keys: 128, stages: 3, query_stages: 2, takes_turns: consumers == 3, ..least },
             128 => Self { consumers, keys: 128, query_stages: 2, buffers: 2, ..least },
             _ => Self { consumers, keys: 64, buffers: 2, takes_turns: consumers == 2, ..least },

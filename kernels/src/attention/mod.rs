@@ -2,6 +2,7 @@
 
 mod config;
 mod kernel;
+mod main_loop;
 mod repair;
 mod schedule;
 mod softmax;
@@ -11,7 +12,7 @@ use std::f32::consts::LOG2_E;
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut, ViewMut};
 
-use self::config::{Config, SIZES};
+use self::config::{Config, HEAD_DIMS};
 use self::kernel::attention;
 use self::repair::repair_attention;
 use crate::check::{Check, has_unit_stride};
@@ -31,7 +32,7 @@ pub struct AttentionOptions<'a> {
 }
 
 impl<'a> AttentionOptions<'a> {
-    /// Every query sees every key, and scores are divided by the square root of the head's size.
+    /// Every query sees every key, and scores are divided by the square root of head_dim.
     pub fn new() -> Self {
         Self::default()
     }
@@ -53,8 +54,8 @@ impl<'a> AttentionOptions<'a> {
 }
 
 impl Library {
-    /// `out = softmax(q · kᵀ · scale) · v`. The axes of each are `[batch, heads, positions, size]`, in any order in
-    /// memory that has the last one last, and the size is 64, 128 or 256.
+    /// `out = softmax(q · kᵀ · scale) · v`. The axes of each are `[batch, heads, positions, head_dim]`, in any order in
+    /// memory that has the last one last, and head_dim is 64, 128 or 256.
     ///
     /// `k` and `v` may have fewer heads, each of which then serves that many neighbouring heads of `q`. A query that
     /// sees no key gets zeros, and a log-sum-exp of minus infinity.
@@ -68,11 +69,11 @@ impl Library {
         out: &mut impl AsViewMut<T, 4>,
     ) -> Result<()> {
         let (check, q, k, v, mut out) = (Check("attention"), q.as_view(), k.as_view(), v.as_view(), out.as_view_mut());
-        let ([batch, heads, queries, size], [_, key_heads, keys, _]) = (q.shape(), k.shape());
-        if !SIZES.contains(&size) {
-            return Err(check.bad_shape("q", &q.shape(), format_args!("one of {SIZES:?} as its last size")));
+        let ([batch, heads, queries, head_dim], [_, key_heads, keys, _]) = (q.shape(), k.shape());
+        if !HEAD_DIMS.contains(&head_dim) {
+            return Err(check.bad_shape("q", &q.shape(), format_args!("one of {HEAD_DIMS:?} as its head_dim")));
         }
-        check.shape("k", k.shape(), [batch, key_heads, keys, size])?;
+        check.shape("k", k.shape(), [batch, key_heads, keys, head_dim])?;
         if !heads.is_multiple_of(key_heads) {
             return Err(check.bad_shape("k", &k.shape(), format_args!("a number of heads that divides {heads}")));
         }
@@ -84,7 +85,7 @@ impl Library {
                 return Err(check.bad_shape(argument, &view.shape(), format_args!("at most {LONGEST} positions")));
             }
         }
-        let scale = options.scale.unwrap_or((size as f32).sqrt().recip());
+        let scale = options.scale.unwrap_or((head_dim as f32).sqrt().recip());
         if !(scale * LOG2_E).is_normal() || scale < 0.0 {
             return Err(check.bad_value("scale", format_args!("is {scale}, and must be a positive number")));
         }
@@ -102,11 +103,11 @@ impl Library {
 
         let (all_heads, multiprocessors) = (batch * heads, self.multiprocessors());
         let config =
-            Config::choose(self.engine().arch(), multiprocessors, [all_heads, queries, size], options.is_causal);
+            Config::choose(self.engine().arch(), multiprocessors, [all_heads, queries, head_dim], options.is_causal);
         let jobs = all_heads * queries.div_ceil(config.queries());
         let grid = Grid::new(jobs.min(multiprocessors), config.threads());
         // A section has two rounds of jobs or more, without which the deal is uneven.
-        let fitting = SECTION_BYTES / (2 * keys.max(1) * size * size_of::<T>()) * (heads / key_heads);
+        let fitting = SECTION_BYTES / (2 * keys.max(1) * head_dim * size_of::<T>()) * (heads / key_heads);
         let section = fitting.max((2 * multiprocessors).div_ceil(jobs / all_heads));
         let section = all_heads.div_ceil(all_heads.div_ceil(section)) as u32;
         let (attend, scale) = (self.kernel(attention::<T>, config)?, scale * LOG2_E);

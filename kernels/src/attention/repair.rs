@@ -8,7 +8,7 @@
 use mosaic::prelude::*;
 
 use super::config::Config;
-use super::kernel::Heads;
+use super::main_loop::Heads;
 use super::schedule::Schedule;
 use super::softmax::Softmax;
 use crate::Half;
@@ -27,13 +27,13 @@ pub(super) fn repair_attention<T: Half>(
     lse: &mut Tensor<f32, 3, UnitStride>,
     scale: f32,
 ) {
-    let size = config.size;
+    let head_dim = config.head_dim;
     let [wide, square, column] = [PIECE, SIDE, 1].map(|columns| warp::tile([SIDE, columns]));
     let [queries, keys, values] = [(); 3].map(|()| SharedTile::<T>::new([SIDE, PIECE]));
     let schedule = Schedule::new(config, [q.dim(0), q.dim(1), q.dim(2), k.dim(2)], val(1));
     let job = schedule.job(val(0));
     let key_head = job.head / (q.dim(1) as u32 / (k.dim(1) as u32).max(1)).max(1);
-    let (zero, pieces) = (T::lit(0.0), val((size / PIECE) as i32));
+    let (zero, pieces) = (T::lit(0.0), val((head_dim / PIECE) as i32));
     grid::wait_for_previous();
     grid::start_next();
 
@@ -84,7 +84,7 @@ pub(super) fn repair_attention<T: Half>(
         let edge = out.load_tile_padded(warp::tile(sizes), (masked(job.batch), masked(job.head), job.row, 0), zero);
         (edge as f32 * 0.0).reduce(Reduction::Add, axis).to_scalar()
     };
-    if probe([1, size], 1) + probe([config.queries(), 1], 0) != 0.0 {
+    if probe([1, head_dim], 1) + probe([config.queries(), 1], 0) != 0.0 {
         warp::sync();
         for row in (job.row..(job.row + config.queries() as i32).min(q.dim(2) as i32)).step_by(SIDE) {
             for piece in 0..pieces {

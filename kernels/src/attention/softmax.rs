@@ -6,7 +6,7 @@ use mosaic::prelude::*;
 
 /// A weight may reach two to this power before its row is rescaled.
 const HEADROOM: f32 = 8.0;
-/// Up to this size, a base is within a quarter of the exact product that it was rounded from.
+/// Up to this magnitude, a base is within a quarter of the exact product that it was rounded from.
 const FINE_BASE: f32 = (1 << 22) as f32;
 
 /// A softmax over the keys so far, in base two. Each of its tiles is a column.

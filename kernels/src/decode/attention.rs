@@ -22,7 +22,7 @@ pub struct DecodeOptions<'a> {
 }
 
 impl<'a> DecodeOptions<'a> {
-    /// Every sequence uses all its keys, and scores are divided by the square root of the head size.
+    /// Every sequence uses all its keys, and scores are divided by the square root of head_dim.
     pub fn new() -> Self {
         Self::default()
     }
@@ -33,7 +33,7 @@ impl<'a> DecodeOptions<'a> {
         Self { lengths: Some(lengths), ..self }
     }
 
-    /// The factor of the scores. The default is one over the square root of the head size.
+    /// The factor of the scores. The default is one over the square root of head_dim.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale: Some(scale), ..self }
     }
@@ -41,7 +41,7 @@ impl<'a> DecodeOptions<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Config {
-    size: usize,
+    head_dim: usize,
     /// The keys of one step.
     keys: usize,
 }
@@ -53,12 +53,12 @@ struct Merging {
     warps: usize,
 }
 
-/// Its axes are the sequence, the head, the position and the head size.
+/// Its axes are the sequence, the head, the position and head_dim.
 type Cache<T> = Tensor<T, 4, Aligned>;
 
 /// One warp goes through one part of the keys of one head, for up to 16 of the queries that share them. It leaves their
-/// weighted sums of values in `sums`, whose axes are the head, the part, the query and the head size. `totals` gets the
-/// greatest score and the sum of the weights, in place of the head size.
+/// weighted sums of values in `sums`, whose axes are the head, the part, the query and head_dim. `totals` gets the
+/// greatest score and the sum of the weights, in place of head_dim.
 #[kernel(threads = warp::SIZE)]
 fn decode_attention<T: Half>(
     #[comptime] config: Config,
@@ -69,8 +69,8 @@ fn decode_attention<T: Half>(
     [heads, parts]: [u32; 2],
     [sums, totals]: [&mut Tensor<f32, 4, UnitStride>; 2],
 ) {
-    let Config { size, keys } = config;
-    let [wide, square, column] = [size, keys, 1].map(|columns| warp::tile([QUERIES, columns]));
+    let Config { head_dim, keys } = config;
+    let [wide, square, column] = [head_dim, keys, 1].map(|columns| warp::tile([QUERIES, columns]));
     // The divisors are never zero, and `max` shows the compiler that.
     let ([pair, part, band], heads) = (block::index_xyz().map(|index| index as u32), heads.max(1));
     let (sequence, head) = (pair / heads, pair % heads);
@@ -84,7 +84,7 @@ fn decode_attention<T: Half>(
     // The last step ends at the last key, so only the first can hang over, and there TMA gives zeros.
     let start_of = |step: Val<u32>| length - ((steps - step) * keys as u32) as i32;
 
-    let (k_tile, v_tile) = (SharedTile::new([keys, size]), SharedTile::new([keys, size]));
+    let (k_tile, v_tile) = (SharedTile::new([keys, head_dim]), SharedTile::new([keys, head_dim]));
     let (k_landed, v_landed) = (Barrier::new(1), Barrier::new(1));
     let fetch = |tile: SharedTile<T>, from: &Cache<T>, landed: Barrier, step: Val<u32>| {
         if step < end {
@@ -95,7 +95,7 @@ fn decode_attention<T: Half>(
     };
     fetch(k_tile, k, k_landed, first);
     fetch(v_tile, v, v_landed, first);
-    let (queries, first_query) = (SharedTile::new([QUERIES, size]), band as usize * QUERIES);
+    let (queries, first_query) = (SharedTile::new([QUERIES, head_dim]), band as usize * QUERIES);
     queries.store(q.load_tile(wide, (masked(sequence), head as usize * sums.dim(2) + first_query, 0)));
     warp::sync();
 
@@ -164,8 +164,8 @@ fn merge_decoded<T: Float>(
 impl Library {
     /// Writes `softmax(scale * q · kᵀ) · v` to `out`, for one query of each head of each sequence.
     ///
-    /// The axes of `q` and `out` are the sequence, the head and the head size, which is 64, 128 or 256. Those of `k`
-    /// and `v` are the sequence, the head, the position and the head size, with any strides that are multiples of 16
+    /// The axes of `q` and `out` are the sequence, the head and head_dim, which is 64, 128 or 256. Those of `k`
+    /// and `v` are the sequence, the head, the position and head_dim, with any strides that are multiples of 16
     /// bytes. They may have fewer heads than `q`, each of which then serves a group of adjacent queries. A sequence
     /// with no keys gets zeros.
     pub fn decode_attention<T: Half>(
@@ -178,11 +178,11 @@ impl Library {
         out: &mut impl AsViewMut<T, 3>,
     ) -> Result<()> {
         let (check, q, k, v) = (Check("decode_attention"), q.as_view(), k.as_view(), v.as_view());
-        let (out, [sequences, queries, size], [_, heads, capacity, _]) = (out.as_view_mut(), q.shape(), k.shape());
-        if ![64, 128, 256].contains(&size) {
-            return Err(check.bad_shape("q", &q.shape(), "a head size of 64, 128 or 256"));
+        let (out, [sequences, queries, head_dim], [_, heads, capacity, _]) = (out.as_view_mut(), q.shape(), k.shape());
+        if ![64, 128, 256].contains(&head_dim) {
+            return Err(check.bad_shape("q", &q.shape(), "a head_dim of 64, 128 or 256"));
         }
-        check.shape("k", k.shape(), [sequences, heads, capacity, size])?;
+        check.shape("k", k.shape(), [sequences, heads, capacity, head_dim])?;
         if !queries.is_multiple_of(heads) {
             return Err(check.bad_shape("k", &k.shape(), format_args!("a number of heads that divides {queries}")));
         }
@@ -195,22 +195,22 @@ impl Library {
         check.copyable("v", &v)?;
         options.lengths.map_or(Ok(()), |lengths| check.shape("lengths", lengths.shape(), [sequences]))?;
         let (lengths, scale) =
-            (options.lengths.map_or_else(absent, Ok)?, options.scale.unwrap_or((size as f32).sqrt().recip()));
+            (options.lengths.map_or_else(absent, Ok)?, options.scale.unwrap_or((head_dim as f32).sqrt().recip()));
         if !scale.is_finite() {
             return Err(check.bad_value("scale", format_args!("is {scale}, and must be finite")));
         }
 
         let (config, pairs, group) =
-            (Config { size, keys: STEP_ELEMENTS / size }, sequences * heads, queries / heads.max(1));
+            (Config { head_dim, keys: STEP_ELEMENTS / head_dim }, sequences * heads, queries / heads.max(1));
         let bands = group.div_ceil(QUERIES);
         let parts = self.parts_of_cache(config, pairs * bands, capacity);
         let at_a_time = parts.next_power_of_two().min(32);
-        let warps = (at_a_time * size / 1024).clamp(1, 8);
+        let warps = (at_a_time * head_dim / 1024).clamp(1, 8);
         let attend = self.kernel(decode_attention::<T>, config)?;
-        let merge = self.kernel(merge_decoded::<T>, Merging { tile: [at_a_time, size / warps], warps })?;
+        let merge = self.kernel(merge_decoded::<T>, Merging { tile: [at_a_time, head_dim / warps], warps })?;
 
-        let mut scratch = stream.scratch::<f32, 4>([pairs, parts, group, size + 8])?;
-        let (mut sums, mut totals) = scratch.view_mut().split_at(3, size)?;
+        let mut scratch = stream.scratch::<f32, 4>([pairs, parts, group, head_dim + 8])?;
+        let (mut sums, mut totals) = scratch.view_mut().split_at(3, head_dim)?;
         let (counts, results) = ([heads as u32, parts as u32], [&mut sums, &mut totals]);
         attend.launch(
             stream,
@@ -223,9 +223,9 @@ impl Library {
     }
 
     /// How many warps share the keys of each of `heads`.
-    fn parts_of_cache(&self, Config { size, keys }: Config, heads: usize, capacity: usize) -> usize {
+    fn parts_of_cache(&self, Config { head_dim, keys }: Config, heads: usize, capacity: usize) -> usize {
         // The driver keeps 1 KiB of a block's shared memory, and its tiles are aligned to as much.
-        let shared_bytes = 2 * (2 * STEP_ELEMENTS + QUERIES * size) + 2048;
+        let shared_bytes = 2 * (2 * STEP_ELEMENTS + QUERIES * head_dim) + 2048;
         let (multiprocessors, heads) = (self.multiprocessors(), heads.max(1));
         let room = multiprocessors * ((Features::of(self.engine().arch()).shared_bytes() + 1024) / shared_bytes);
         // A last wave of few warps could not keep the memory busy.

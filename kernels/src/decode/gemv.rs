@@ -36,9 +36,9 @@ fn gemv<T: Float, L: Layout>(
     for column in (turn * columns..x.len()).step_by(blocks * warps * columns) {
         let tile = weights.load_tile(warp::tile(config.tile), (row, column));
         let tile = comptime!(lanes.map_or(tile, |lanes| tile.with_layout(lanes)));
-        let factors = x.load_tile(warp::tile([1, columns]), column);
+        let inputs = x.load_tile(warp::tile([1, columns]), column);
         for at in (0..columns).step_by(width) {
-            sums = (tile.slice([rows, width], [0, at]) as f32).mul_add(factors.slice([1, width], [0, at]) as f32, sums);
+            sums = (tile.slice([rows, width], [0, at]) as f32).mul_add(inputs.slice([1, width], [0, at]) as f32, sums);
         }
     }
     let totals = cluster::gather(sums.row_sum()).row_sum();
@@ -78,7 +78,7 @@ impl Library {
     }
 
     /// The warps in a block and the blocks in a cluster that share out `steps`, for each of `bands` of rows. Few bands
-    /// get more, to fill the card.
+    /// get more, to fill the GPU.
     pub(super) fn split(&self, bands: usize, steps: usize) -> (usize, usize) {
         let for_each_band = |count: usize| (count * self.multiprocessors() / bands.max(1)).next_power_of_two();
         let warps = for_each_band(16).clamp(4, 8).min(steps.next_power_of_two());

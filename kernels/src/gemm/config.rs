@@ -2,7 +2,7 @@
 
 use mosaic::prelude::warpgroup;
 
-use crate::outlet::ROWS;
+use crate::epilogue::ROWS;
 
 /// The widest swizzle. A stage holds this much of K.
 pub(super) const LINE_BYTES: usize = 128;
@@ -18,11 +18,11 @@ pub(super) enum Rounds {
     Overlapped,
 }
 
-/// Its pairs are for the tensor cores' first factor and for their second.
+/// Its pairs are for the tensor cores' first operand and for their second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Config {
     /// Whether those are B and A. The first comes in multiples of 64 and the second in multiples of 8, so this lets a
-    /// tile of C have few rows, or as many as fill the card best.
+    /// tile of C have few rows, or as many as fill the GPU best.
     pub is_swapped: bool,
     /// How much of each a block takes at a time.
     pub tile: [usize; 2],
@@ -52,7 +52,7 @@ impl Config {
         (self.consumers() == 2 && self.tile[1] > 64).then_some([40, 232])
     }
 
-    /// Turns a pair for the rows and the columns of C into one for the factors, and back.
+    /// Turns a pair for the rows and the columns of C into one for the operands, and back.
     pub fn oriented<T>(self, [first, second]: [T; 2]) -> [T; 2] {
         if self.is_swapped { [second, first] } else { [first, second] }
     }

@@ -1,21 +1,16 @@
-//! What happens to a product's sums before they are stored.
+//! What happens to a tile's sums after the main loop.
 
-use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-
-use mosaic::Argument;
 use mosaic::dsl::Param;
-use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
-use mosaic::runtime::{AsView, AsViewMut};
 
-use super::{Factor, Product};
-use crate::check::Check;
-use crate::{Library, Real, Result};
+use super::config::Config;
+use crate::epilogue::{EpilogueBuffers, ROWS, natural};
 
 /// The user's closure.
 pub(super) type Finish<P> = dyn for<'a> Fn(Tile<f32>, Place, &<P as Param>::Lent<'a>) -> Tile<f32> + Send + Sync;
+
+/// The same, with its own parameters given.
+pub(super) type Function<'a> = dyn Fn(Tile<f32>, Place) -> Tile<f32> + 'a;
 
 /// Where the first element of a tile of sums lies in C. The tile may reach past C's edges.
 #[device]
@@ -48,61 +43,48 @@ impl Place {
     }
 }
 
-/// Matrix products that pass their sums through a closure, from [`Library::fuse`]. Clones share its kernels, which are
-/// unloaded with the last.
-pub struct Fused<P: Param>(Arc<Inner<P>>);
-
-struct Inner<P: Param> {
-    library: Library,
-    own: Library,
-    finish: Box<Finish<P>>,
-    spare_bytes: AtomicUsize,
+/// A warpgroup's epilogue. Its rows of a tile leave in pieces, each a line of memory wide.
+#[derive(Clone, Copy)]
+pub(super) struct Epilogue<O> {
+    config: Config,
+    /// The accumulator's columns in a piece.
+    width: usize,
+    buffers: EpilogueBuffers<O>,
 }
 
-impl Library {
-    /// Products whose `f32` sums go through `epilogue` on their way to C. `P` is a tuple of the epilogue's own kernel
-    /// parameters, such as a bias.
-    ///
-    /// The closure is traced into the kernel. It gets a tile of a warpgroup, of any size, and gives one of the same size.
-    pub fn fuse<P: Param + 'static>(
-        &self,
-        epilogue: impl for<'a> Fn(Tile<f32>, Place, &P::Lent<'a>) -> Tile<f32> + Send + Sync + 'static,
-    ) -> Fused<P> {
-        let (library, own) = (self.clone(), Library::new(self.engine()));
-        Fused(Arc::new(Inner { library, own, finish: Box::new(epilogue), spare_bytes: AtomicUsize::new(0) }))
+impl<O: Storable> Epilogue<O> {
+    pub fn new(config: Config) -> Self {
+        let width = config.piece_width(size_of::<O>());
+        let buffers = EpilogueBuffers::new(config.buffers, config.consumers(), config.oriented([ROWS, width]));
+        Self { config, width, buffers }
     }
-}
 
-impl<P: Param + 'static> Fused<P> {
-    /// `c = epilogue(a · b)`, where `extras` has an argument for each of `P`. The rest is as for [`Library::gemm`].
-    pub fn gemm<
-        A: Factor + Multiplies<B, Sum = f32>,
-        B: Factor + Multiplies<A, Sum = f32>,
-        O: Real,
-        const I: usize,
-        const J: usize,
-        const N: usize,
-    >(
-        &self,
-        stream: &Stream,
-        a: &impl AsView<A, I>,
-        b: &impl AsView<B, J>,
-        c: &mut impl AsViewMut<O, N>,
-        extras: impl Argument<P>,
-    ) -> Result<()> {
-        let Inner { library, own, finish, spare_bytes } = &*self.0;
-        Product { check: Check("gemm"), library, own, finish, spare_bytes }.submit(stream, a, b, c, extras)
+    pub fn pieces(&self) -> usize {
+        self.config.tile[1] / self.width
     }
-}
 
-impl<P: Param> Clone for Fused<P> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
+    /// The shape of a piece, as it lies in C.
+    pub fn piece(&self) -> Shape {
+        warpgroup::tile(self.config.oriented([ROWS, self.width]))
     }
-}
 
-impl<P: Param> fmt::Debug for Fused<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Fused").field(&self.0.library).finish()
+    /// Where a piece of the tile at `corner` lies.
+    fn place(&self, corner: Place, index: usize) -> Place {
+        let [row, column] =
+            self.config.oriented([corner.row + warpgroup::index() * ROWS, corner.column + index * self.width]);
+        // The compiler cannot see that a column from an earlier round is aligned, and would check it.
+        let columns = self.piece().sizes()[1];
+        Place::new(corner.batch, row, column / columns * columns)
+    }
+
+    /// A piece of the result.
+    pub fn apply(&self, function: &Function<'_>, sums: Tile<f32>, corner: Place, index: usize) -> Tile<O> {
+        let sums = sums.slice([ROWS, self.width], [0, index * self.width]);
+        function(if self.config.is_swapped { sums.transpose() } else { sums }, self.place(corner, index)).cast()
+    }
+
+    pub fn store(&self, piece: Tile<O>, c: &mut Tensor<O, 3>, corner: Place, index: usize) {
+        let Place { batch, row, column } = self.place(corner, index);
+        self.buffers.store(index, piece, c, (masked(batch), natural(row), natural(column)));
     }
 }

@@ -4,8 +4,8 @@ use mosaic::dsl::Param;
 use mosaic::prelude::*;
 
 use super::epilogue::{Finish, Place};
-use super::kernel::Matrices;
-use crate::outlet::BY_ELEMENT;
+use super::main_loop::Matrices;
+use crate::epilogue::BY_ELEMENT;
 
 /// What a block of [`add_splits`] takes at a time.
 pub(super) const SUMMED: [usize; 2] = [8, 64];

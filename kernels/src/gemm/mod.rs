@@ -2,10 +2,13 @@
 
 mod config;
 mod epilogue;
+mod fused;
 mod helpers;
+mod input;
 mod kernel;
-mod operand;
+mod main_loop;
 mod plan;
+mod schedule;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,13 +21,15 @@ use mosaic::{Argument, ErrorKind, Kernel};
 
 use self::config::LINE_BYTES;
 use self::epilogue::Finish;
-pub use self::epilogue::{Fused, Place};
+pub use self::epilogue::Place;
+pub use self::fused::Fused;
 use self::helpers::{SUMMED, add_splits};
-use self::kernel::{Matrices, gemm};
-use self::operand::Operand;
+use self::input::Input;
+use self::kernel::gemm;
+use self::main_loop::Matrices;
 use self::plan::{Plan, Problem};
 use crate::check::{Check, VECTOR_BYTES, is_copyable};
-use crate::{Factor, Library, Real, Result};
+use crate::{Library, Operand, Real, Result};
 
 /// The most that M, N, K or the batch may be. TMA's coordinates have 32 bits.
 const MOST: usize = 1 << 30;
@@ -38,12 +43,12 @@ impl Library {
     /// `c = a · b`, summed in `f32`. Each is a matrix, or a batch of them along a first axis. `a` or `b` may be a single
     /// matrix that the whole batch uses.
     ///
-    /// Any strides will do, so pass a transposed view for a transposed factor. A factor is read in place if one of its
+    /// Any strides will do, so pass a transposed view for a transposed operand. An operand is read in place if one of its
     /// last two strides is 1 and its lines start at multiples of 16 bytes; an 8-bit one, if that stride is K's. Others
     /// are first copied to the stream's scratch memory.
     pub fn gemm<
-        A: Factor + Multiplies<B, Sum = f32>,
-        B: Factor + Multiplies<A, Sum = f32>,
+        A: Operand + Multiplies<B, Sum = f32>,
+        B: Operand + Multiplies<A, Sum = f32>,
         O: Real,
         const I: usize,
         const J: usize,
@@ -60,11 +65,11 @@ impl Library {
         product.submit(stream, a, b, c, ())
     }
 
-    /// `c[i, j] = a_scales[i] · b_scales[j] · (a · b)[i, j]`, as 8-bit factors need it. Scales with one element hold for
+    /// `c[i, j] = a_scales[i] · b_scales[j] · (a · b)[i, j]`, as 8-bit operands need it. Scales with one element hold for
     /// every row or column. The rest is as for [`Library::gemm`].
     pub fn gemm_scaled<
-        A: Factor + Multiplies<B, Sum = f32>,
-        B: Factor + Multiplies<A, Sum = f32>,
+        A: Operand + Multiplies<B, Sum = f32>,
+        B: Operand + Multiplies<A, Sum = f32>,
         O: Real,
         const I: usize,
         const J: usize,
@@ -99,7 +104,7 @@ fn scaled(sums: Tile<f32>, at: Place, (rows, columns): &(&Tensor<f32, 1>, &Tenso
 }
 
 fn batched<'a, T: Storable, const N: usize>(view: &View<'a, T, N>) -> Result<View<'a, T, 3>> {
-    const { assert!(N == 2 || N == 3, "a product takes matrices, or batches of them") };
+    const { assert!(N == 2 || N == 3, "a GEMM takes matrices, or batches of them") };
     Ok(view.with_rank()?)
 }
 
@@ -124,8 +129,8 @@ struct Product<'a, P: Param + 'static> {
 
 impl<P: Param + 'static> Product<'_, P> {
     fn submit<
-        A: Factor + Multiplies<B, Sum = f32>,
-        B: Factor + Multiplies<A, Sum = f32>,
+        A: Operand + Multiplies<B, Sum = f32>,
+        B: Operand + Multiplies<A, Sum = f32>,
         O: Real,
         const I: usize,
         const J: usize,
@@ -144,7 +149,7 @@ impl<P: Param + 'static> Product<'_, P> {
         if shape.contains(&0) {
             return Ok(());
         }
-        let (mut a, mut b) = (Operand::new(batched(&a)?)?, Operand::new(batched(&b)?.permute([0, 2, 1])?)?);
+        let (mut a, mut b) = (Input::new(batched(&a)?)?, Input::new(batched(&b)?.permute([0, 2, 1])?)?);
         let c = c.as_view_mut().with_rank::<3>()?;
         let mut problem = Problem {
             arch: library.engine().arch(),
@@ -189,7 +194,7 @@ impl<P: Param + 'static> Product<'_, P> {
         }
     }
 
-    fn load<A: Factor + Multiplies<B, Sum = f32>, B: Factor + Multiplies<A, Sum = f32>, O: Real>(
+    fn load<A: Operand + Multiplies<B, Sum = f32>, B: Operand + Multiplies<A, Sum = f32>, O: Real>(
         &self,
         Plan { config, splits, grid }: Plan,
     ) -> Result<Loaded<A, B, O, P>> {
@@ -237,7 +242,7 @@ struct Loaded<A: 'static, B: 'static, O: 'static, P> {
     splits: u32,
 }
 
-impl<A: Factor, B: Factor, O: Real, P> Loaded<A, B, O, P> {
+impl<A: Operand, B: Operand, O: Real, P> Loaded<A, B, O, P> {
     fn launch(
         &self,
         stream: &Stream,

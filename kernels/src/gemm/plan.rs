@@ -8,9 +8,9 @@ use mosaic::prelude::Grid;
 use mosaic::{Feature, Features};
 
 use super::config::{Config, LINE_BYTES, Rounds};
-use crate::outlet::ROWS;
+use crate::epilogue::ROWS;
 
-/// What a tile may take of the second factor. It can be no multiple of 64 only where that has K as its last axis.
+/// What a tile may take of the second operand. It can be no multiple of 64 only where that has K as its last axis.
 const WIDTHS: [usize; 17] = [256, 192, 128, 64, 240, 224, 200, 168, 160, 144, 120, 112, 96, 80, 48, 32, 16];
 const MOST_PIECES: usize = 8;
 const MOST_STAGES: usize = 16;
@@ -24,7 +24,7 @@ const FROM_MEMORY: f64 = 17.0;
 const FROM_IDLE_MEMORY: f64 = 30.0;
 /// The cycles that TMA takes to fill a line outside the tensor with zeros.
 const EMPTY_LINE: f64 = 7.0;
-/// Loading a line costs power, and on a busy card that is worth this many cycles.
+/// Loading a line costs power, and on a busy GPU that is worth this many cycles.
 const POWER_OF_LINE: f64 = 0.4;
 /// The cycles between one tile and the next.
 const NEW_TILE: f64 = 1000.0;
@@ -121,7 +121,7 @@ impl Problem {
 
     fn is_possible(&self, config: Config, splits: usize) -> bool {
         let (has_wgmma, [height, width]) = (Features::of(self.arch).has(Feature::Wgmma), config.tile);
-        // `mma.sync` needs registers for its factors, and an 8-bit product for a second accumulator.
+        // `mma.sync` needs registers for its operands, and an 8-bit product for a second accumulator.
         let fits_registers =
             width <= 128 || has_wgmma && height > ROWS && (self.sizes[0] > 1 || width <= 192 && self.stores_lines);
         // Swapping gains nothing for a width that works unswapped.
@@ -148,7 +148,7 @@ impl Problem {
         config.oriented([self.shape[1], self.shape[2]])
     }
 
-    /// How many tiles there are along each factor, once those are whole clusters.
+    /// How many tiles there are along each operand, once those are whole clusters.
     fn counts(&self, config: Config) -> [usize; 2] {
         let lengths = self.lengths(config);
         [0, 1].map(|side| lengths[side].div_ceil(config.tile[side]).next_multiple_of(config.cluster[side]))

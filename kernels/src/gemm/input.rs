@@ -9,14 +9,14 @@ use crate::check::is_copyable;
 use crate::{Library, Result};
 
 /// Matrices whose axes are the batch, M or N, and K.
-pub(super) struct Operand<'a, T> {
+pub(super) struct Input<'a, T> {
     /// With the last two axes in the order in which they lie in memory.
     stored: View<'a, T, 3>,
     is_stored_k_major: bool,
     copy: Option<Scratch<'a, T, 3>>,
 }
 
-impl<'a, T: Storable> Operand<'a, T> {
+impl<'a, T: Storable> Input<'a, T> {
     pub fn new(view: View<'a, T, 3>) -> Result<Self> {
         // TMA takes no stride of zero, and the kernel repeats a lone matrix itself.
         let view = if view.strides()[0] == 0 { view.slice(0, ..view.shape()[0].min(1))? } else { view };

@@ -1,4 +1,4 @@
-//! The way from a warpgroup's accumulator to global memory.
+//! What the kernels' epilogues share: the way from a warpgroup's accumulator to global memory.
 
 use mosaic::dsl::Origin;
 use mosaic::prelude::*;
@@ -10,7 +10,7 @@ pub(crate) const BY_ELEMENT: &str = "lanes c1 c2 c4 c8 c16, warps r1 r2";
 
 /// Buffers for each of a block's first warpgroups, which fills one while TMA empties the others.
 #[derive(Clone, Copy)]
-pub(crate) struct Outlet<T> {
+pub(crate) struct EpilogueBuffers<T> {
     pieces: Option<Stages<T>>,
     each: usize,
 }
@@ -20,7 +20,7 @@ pub(crate) fn natural<T: Int>(index: Val<T>) -> Val<isize> {
     index.cast::<isize>().max(0)
 }
 
-impl<T: Storable> Outlet<T> {
+impl<T: Storable> EpilogueBuffers<T> {
     /// With no buffers the threads store the pieces themselves, which is slower, but takes any tensor.
     pub fn new(each: usize, warpgroups: usize, piece: [usize; 2]) -> Self {
         Self { pieces: (each > 0).then(|| Stages::new(each * warpgroups, piece)), each }

@@ -1,0 +1,75 @@
+//! GEMMs with an epilogue of the user's.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use mosaic::Argument;
+use mosaic::dsl::Param;
+use mosaic::dsl::mma::Multiplies;
+use mosaic::prelude::*;
+use mosaic::runtime::{AsView, AsViewMut};
+
+use super::epilogue::{Finish, Place};
+use super::{Operand, Product};
+use crate::check::Check;
+use crate::{Library, Real, Result};
+
+/// Matrix products that pass their sums through a closure, from [`Library::fuse`]. Clones share its kernels, which are
+/// unloaded with the last.
+pub struct Fused<P: Param>(Arc<Inner<P>>);
+
+struct Inner<P: Param> {
+    library: Library,
+    own: Library,
+    finish: Box<Finish<P>>,
+    spare_bytes: AtomicUsize,
+}
+
+impl Library {
+    /// Products whose `f32` sums go through `epilogue` on their way to C. `P` is a tuple of the epilogue's own kernel
+    /// parameters, such as a bias.
+    ///
+    /// The closure is traced into the kernel. It gets a tile of a warpgroup, of any size, and gives one of the same size.
+    pub fn fuse<P: Param + 'static>(
+        &self,
+        epilogue: impl for<'a> Fn(Tile<f32>, Place, &P::Lent<'a>) -> Tile<f32> + Send + Sync + 'static,
+    ) -> Fused<P> {
+        let (library, own) = (self.clone(), Library::new(self.engine()));
+        Fused(Arc::new(Inner { library, own, finish: Box::new(epilogue), spare_bytes: AtomicUsize::new(0) }))
+    }
+}
+
+impl<P: Param + 'static> Fused<P> {
+    /// `c = epilogue(a · b)`, where `extras` has an argument for each of `P`. The rest is as for [`Library::gemm`].
+    pub fn gemm<
+        A: Operand + Multiplies<B, Sum = f32>,
+        B: Operand + Multiplies<A, Sum = f32>,
+        O: Real,
+        const I: usize,
+        const J: usize,
+        const N: usize,
+    >(
+        &self,
+        stream: &Stream,
+        a: &impl AsView<A, I>,
+        b: &impl AsView<B, J>,
+        c: &mut impl AsViewMut<O, N>,
+        extras: impl Argument<P>,
+    ) -> Result<()> {
+        let Inner { library, own, finish, spare_bytes } = &*self.0;
+        Product { check: Check("gemm"), library, own, finish, spare_bytes }.submit(stream, a, b, c, extras)
+    }
+}
+
+impl<P: Param> Clone for Fused<P> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P: Param> fmt::Debug for Fused<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Fused").field(&self.0.library).finish()
+    }
+}
