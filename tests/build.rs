@@ -23,7 +23,7 @@ fn main() {
     let write = |name: &str, code: String| {
         fs::write(Path::new(&variable("OUT_DIR")).join(format!("{name}.rs")), code).expect("the folder takes files");
     };
-    for name in ["ordinary", "references", "settled", "order"] {
+    for name in ["ordinary", "references", "comptime", "order"] {
         let file = format!("suite/dsl/twins/{name}.txt");
         println!("cargo:rerun-if-changed={file}");
         write(name, twins::tests(&fs::read_to_string(file).expect("the cases are there")));

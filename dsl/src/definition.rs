@@ -236,7 +236,7 @@ pub mod require {
     #[track_caller]
     pub fn resident(blocks: usize) {
         if !(1..=32).contains(&blocks) {
-            ir::error(format!("a multiprocessor holds 1 to 32 blocks, not {blocks}"));
+            ir::error(format!("an SM holds 1 to 32 blocks, not {blocks}"));
         }
         // SAFETY: it changes only how registers are allocated.
         unsafe { ir::kernel_attribute("nvvm.minctasm", format!("{blocks} : i32")) };

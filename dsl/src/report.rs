@@ -21,14 +21,14 @@ pub trait Show {
 
 #[doc(hidden)]
 pub enum Shown<'a> {
-    Settled(&'a dyn Display),
+    Comptime(&'a dyn Display),
     Value(Value, DType),
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Display> Show for T {
     fn shown(&self) -> Shown<'_> {
-        Shown::Settled(self)
+        Shown::Comptime(self)
     }
 }
 
@@ -64,8 +64,8 @@ fn pieces(template: &str, arguments: &[&dyn Show]) -> Vec<Piece> {
             return pieces;
         };
         pieces.push(match (shown, precision) {
-            (Shown::Settled(value), None) => Piece::Text(value.to_string()),
-            (Shown::Settled(value), Some(precision)) => Piece::Text(format!("{value:.precision$}")),
+            (Shown::Comptime(value), None) => Piece::Text(value.to_string()),
+            (Shown::Comptime(value), Some(precision)) => Piece::Text(format!("{value:.precision$}")),
             (Shown::Value(value, dtype), _) => Piece::Value { value, dtype, precision },
         });
         rest = after;

@@ -35,7 +35,7 @@ fn a_comptime_variable_cannot_change_at_run_time() {
         }
     }
     counts(false).mlir().unwrap();
-    fails(counts(true), "`rounds` is settled while tracing", "rounds *= 2");
+    fails(counts(true), "`rounds` is comptime", "rounds *= 2");
 }
 
 #[test]

@@ -172,7 +172,7 @@ pub fn let_patterns(condition: &Expr) -> Vec<Pat> {
     }
 }
 
-/// Whether a condition binds a pattern. Such a one is settled while tracing.
+/// Whether a condition binds a pattern. Such a one is comptime.
 pub fn has_let(condition: &Expr) -> bool {
     !let_patterns(condition).is_empty()
 }

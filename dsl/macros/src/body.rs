@@ -193,7 +193,7 @@ impl Rewriter {
             Expr::Repeat(repeat) => self.visit_expr_mut(&mut repeat.expr),
             Expr::Let(test) => {
                 *test.expr = self.expr_as(&test.expr, Usage::Taken { moves: false });
-                self.bind_settled(&mut test.pat);
+                self.bind_comptime(&mut test.pat);
             }
             Expr::Paren(syn::ExprParen { expr: inner, .. }) | Expr::Group(syn::ExprGroup { expr: inner, .. }) => {
                 **inner = self.expr_as(inner, usage);
@@ -234,12 +234,14 @@ impl Rewriter {
             Expr::Call(call) => (&call.func, Usage::Receiver { reads: None, consumes: false }),
             _ => return visit_mut::visit_expr_mut(self, expr),
         };
-        // Calling a closure puts no closure in the result's type, and what a parameter changes is its caller's to watch.
+        // Calling a closure puts no closure in the result's type. What a parameter borrows is its caller's to watch.
         let is_trusted =
             |name: &Name| name.binding == Binding::Closure || (name.ledger.is_some() && name.birth.is_parameter);
-        let is_trusted = self.position(first).is_some_and(|at| is_trusted(&self.names[at]))
-            || (self.position(first).is_none() && is_a_function(first));
-        self.uses.next = Some(if is_trusted && matches!(expr, Expr::Call(_)) { Usage::Noted } else { usage });
+        let (position, span) = (self.position(first), syn::spanned::Spanned::span(first));
+        let is_trusted = position.map_or_else(|| is_a_function(first), |at| is_trusted(&self.names[at]));
+        let is_trusted = is_trusted && matches!(expr, Expr::Call(_));
+        position.filter(|_| is_trusted).into_iter().for_each(|at| self.note_closure_call(at, span));
+        self.uses.next = Some(if is_trusted { Usage::Noted } else { usage });
         visit_mut::visit_expr_mut(self, expr);
     }
 }

@@ -253,7 +253,7 @@ impl Rewriter {
         let span = expr.span();
         Some(match expr {
             Expr::If(branch) => self.if_expr(branch),
-            Expr::Match(choice) => self.match_numbers(choice).unwrap_or_else(|| self.match_settled(choice)),
+            Expr::Match(choice) => self.match_numbers(choice).unwrap_or_else(|| self.match_comptime(choice)),
             Expr::ForLoop(looping) => self.for_loop(looping),
             Expr::While(looping) => self.while_loop(looping),
             Expr::Loop(syn::ExprLoop { label, body, .. }) => self.in_loop(label, |this, scope, looping| {

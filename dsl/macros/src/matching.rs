@@ -1,4 +1,4 @@
-//! `match` on numbers, which becomes a chain of `if`s. Any other `match` is settled while tracing.
+//! `match` on numbers, which becomes a chain of `if`s. Any other `match` is comptime.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -101,7 +101,7 @@ fn plain_twin(patterns: &[&Pat], subject: &TokenStream, span: Span) -> TokenStre
 
 impl Rewriter {
     /// Rust's own `match`, where an arm that is a literal takes its type from the others, which may give a `Val`.
-    pub fn match_settled(&mut self, choice: &ExprMatch) -> TokenStream {
+    pub fn match_comptime(&mut self, choice: &ExprMatch) -> TokenStream {
         let mut choice = choice.clone();
         if choice.arms.iter().any(|arm| literal(&arm.body).is_none() && !diverges(&arm.body)) {
             choice.arms.iter_mut().for_each(|arm| adapt_literal(&mut arm.body));
@@ -116,7 +116,7 @@ impl Rewriter {
                 let (before, body) = this.framed(false, |this| this.expr(&arm.body));
                 *arm.body = Expr::Verbatim(quote!({ #setup #after #(#before)* #body }));
                 if let Some((_, guard)) = &mut arm.guard {
-                    this.bind_settled(&mut arm.pat);
+                    this.bind_comptime(&mut arm.pat);
                     let (before, test) = this.framed(false, |this| this.operand(guard));
                     **guard = if has_let(guard) { test } else { Expr::Verbatim(quote!({ #(#before)* #test })) };
                 }

@@ -26,7 +26,7 @@ pub enum Binding {
     Borrowed,
     /// A `#[comptime] let mut`.
     Comptime,
-    /// `mut self`, which can be assigned as run-time values are, and may have settled parts.
+    /// `mut self`, which can be assigned as run-time values are, and may have comptime parts.
     OwnSelf,
 }
 
@@ -175,7 +175,7 @@ impl Rewriter {
     }
 
     /// Brings the names of a pattern into scope where no statement can follow it. They are all ordinary Rust.
-    pub fn bind_settled(&mut self, pattern: &mut Pat) {
+    pub fn bind_comptime(&mut self, pattern: &mut Pat) {
         let (known, place) = (self.names.len(), code!(Span::call_site(), api => #api::Birthplace::KERNEL));
         self.bind(pattern, true, &Birth { level: 0, ..self.born_here() });
         for name in &mut self.names[known..] {

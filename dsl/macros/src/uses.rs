@@ -98,8 +98,9 @@ pub struct Uses {
 }
 
 /// `expr` inside its watches.
-fn watched(watches: Vec<TokenStream>, expr: TokenStream) -> TokenStream {
-    watches.into_iter().rev().fold(expr, |inner, watch| quote!(#watch.after(#inner)))
+fn watched(watches: Vec<TokenStream>, expr: TokenStream, is_argument: bool) -> TokenStream {
+    let end = if is_argument { quote!(after_argument) } else { quote!(after) };
+    watches.into_iter().rev().fold(expr, |inner, watch| quote!(#watch.#end(#inner)))
 }
 
 /// The name that a place is a part of, and the parts on the way to it, as far as they are fields.
@@ -173,7 +174,7 @@ impl Rewriter {
     pub fn call(&mut self, call: &mut Expr, usage: Usage, rewrite: impl FnOnce(&mut Self, &mut Expr)) {
         let watches = self.watches_of(usage, |this| rewrite(this, call));
         if !watches.is_empty() {
-            *call = Expr::Verbatim(watched(watches, call.to_token_stream()));
+            *call = Expr::Verbatim(watched(watches, call.to_token_stream(), self.uses.frame.is_in_call));
         }
     }
 
@@ -220,14 +221,14 @@ impl Rewriter {
         let (value, place) = (self.operand(expr), bare(expr));
         let is_outer =
             |name: &Name| !name.is_variable() && name.binding != Binding::Closure && name.birth.level < self.level;
-        let is_whole = prefixes(place).is_some_and(|(_, is_whole)| is_whole);
-        let Some(Name { ident, birth, .. }) = self.root(place).filter(|name| is_whole && is_outer(name)) else {
+        let (Some((parts, is_whole)), Some(name)) = (prefixes(place), self.root(place)) else { return value };
+        if !is_outer(&name) || !(is_whole || matches!(place, Expr::Index(_))) {
             return value;
-        };
-        let span = place.span();
+        }
+        let (Name { ident, birth, .. }, span, place) = (name, place.span(), parts[parts.len() - 1]);
         let (contents, site) =
             (self.contents(span, &birth, quote!(&raw const #place)), self.site(&ident, &birth, Usage::Operand));
-        Expr::Verbatim(quote_spanned!(span=> #contents.operand(#site).after(#value)))
+        Expr::Verbatim(quote_spanned!(span=> #contents.operand(#site, #is_whole).after(#value)))
     }
 
     /// Notes a use of a place. Gives a check that must stand directly around it, if there is one.
@@ -297,8 +298,29 @@ impl Rewriter {
             (Binding::Shared, _) | (_, Usage::Shared) => false,
             (binding, _) => binding == Binding::Mutable || !reads,
         };
+        let may_be_shared = match usage {
+            Usage::Receiver { reads, consumes } => reads != Some(Reading::Measures) && !consumes,
+            Usage::Shared => parts.len() == 1,
+            _ => false,
+        };
+        let is_unchanging = !matches!(name.binding, Binding::OwnSelf | Binding::Mutable);
+        if self.uses.frame.is_in_call && (name.binding == Binding::Shared || (may_be_shared && is_unchanging)) {
+            let private = code!(span, api => #api::Private::of(&#root).reach());
+            self.add_watch(watch(span, private, site.clone()), position, None);
+        }
         self.add_watch(watch(span, reach, site), position, is_mutable.then_some(name.birth.level));
         check
+    }
+
+    /// Notes a call of the closure with this position. One that is a parameter may be host code.
+    pub fn note_closure_call(&mut self, position: usize, span: Span) {
+        let Name { ident, birth, .. } = self.names[position].clone();
+        if birth.is_parameter && birth.level < self.level {
+            let (mut name, site) = (ident.clone(), self.site(&ident, &birth, Usage::Operand));
+            name.set_span(ident.span().located_at(span));
+            let reach = code!(span, api => #api::Private::of(&#name).reach_closure());
+            self.add_watch(watch(span, reach, site), position, None);
+        }
     }
 
     /// `level` is that of the name, if a `&mut` from it can get to calls further out.

@@ -5,7 +5,7 @@
 
 use std::ops::Deref;
 
-use super::state::ByState;
+use super::watch::ByState;
 use super::watch::{Access, Reach};
 
 /// The pointer of a `&mut` parameter that is never assigned. What it points to outlives the function.

@@ -47,6 +47,10 @@ impl Checked {
     pub fn after<R>(self, result: R) -> R {
         result
     }
+
+    pub fn after_argument<R>(self, result: R) -> R {
+        result
+    }
 }
 
 impl<T> Ledger<T> {
@@ -68,7 +72,7 @@ impl<T> Ledger<T> {
         with(|trace| {
             let before = &entry.before;
             let mut values = before.values.iter().zip(&now.values);
-            if before.settled.finish() != now.settled.finish()
+            if before.comptime.finish() != now.comptime.finish()
                 || !values.all(|(&old, &new)| trace.follows(old, new, |handle, _| handle >= entry.first_value))
             {
                 trace.at = entry.at;

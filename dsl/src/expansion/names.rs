@@ -5,7 +5,8 @@ use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::fields::pointer_of;
-use super::state::{ByState, has_a_cell};
+use super::state::has_a_cell;
+use super::watch::ByState;
 use super::watch::{Access, Reach, Site};
 use crate::ir::trace::Trace;
 
@@ -90,6 +91,52 @@ impl<'s, T: ?Sized> Owner<'s, T> {
     /// For a method that takes `&self`.
     pub fn reach_to_read(&self) -> ByState<'s, T> {
         Reach::to(self.0, Access::Shared)
+    }
+}
+
+/// Finds what a host function could change with no sign in any type: a private lock or atomic, a `Cell` in generic code, or
+/// what a closure owns. By method lookup, first comes a reference.
+pub struct Private<'s, T: ?Sized>(Local<'s, T>);
+/// Last comes any other name.
+pub struct Local<'s, T: ?Sized>(&'s T);
+
+impl<'s, T: ?Sized> Private<'s, T> {
+    pub fn of(name: &'s T) -> Self {
+        Self(Local(name))
+    }
+}
+
+impl<'s, T: ?Sized> Deref for Private<'s, T> {
+    type Target = Local<'s, T>;
+
+    fn deref(&self) -> &Local<'s, T> {
+        &self.0
+    }
+}
+
+impl<'a, T: ?Sized> Private<'_, &'a T> {
+    pub fn reach(&self) -> ByState<'a, T> {
+        Reach::to(*self.0.0, Access::SharedPrivately)
+    }
+
+    pub fn reach_closure(&self) -> ByState<'a, T> {
+        self.reach()
+    }
+}
+
+impl<'a, T: ?Sized> Private<'_, &'a mut T> {
+    pub fn reach_closure(&self) -> ByState<'a, T> {
+        Reach::to(pointer_of(self.0.0), Access::SharedPrivately)
+    }
+}
+
+impl<T: ?Sized> Local<'_, T> {
+    pub fn reach(&self) -> ByState<'static, T> {
+        Reach::to(self.0, Access::OwnedPrivately)
+    }
+
+    pub fn reach_closure(&self) -> ByState<'static, T> {
+        self.reach()
     }
 }
 

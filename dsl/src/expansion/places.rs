@@ -80,7 +80,7 @@ impl<T> Deref for Loaded<T> {
 /// The way of indexing that is recorded. The ways keep the implementations apart, and rustc infers which one applies.
 pub struct Traces;
 /// Rust's own way, which gives an `Item`.
-pub struct Settles<Item: ?Sized>(PhantomData<Item>);
+pub struct ByComptime<Item: ?Sized>(PhantomData<Item>);
 
 /// `container[index]` is `*container.__at(index)`.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be indexed by `{I}`")]
@@ -189,37 +189,37 @@ impl<T: Number, const N: usize, L: Layout, I: Coordinates<N>> Put<I> for Tensor<
     }
 }
 
-impl<C: Index<I, Output = T> + ?Sized, I, T: ?Sized> At<I, Settles<T>> for C {
+impl<C: Index<I, Output = T> + ?Sized, I, T: ?Sized> At<I, ByComptime<T>> for C {
     type Item<'a>
         = &'a T
     where
         C: 'a,
-        Settles<T>: 'a;
+        ByComptime<T>: 'a;
 
     fn __at<'a>(&'a self, index: I) -> Self::Item<'a>
     where
-        Settles<T>: 'a,
+        ByComptime<T>: 'a,
     {
         &self[index]
     }
 }
 
-impl<C: IndexMut<I, Output = T> + ?Sized, I, T: ?Sized> AtMut<I, Settles<T>> for C {
+impl<C: IndexMut<I, Output = T> + ?Sized, I, T: ?Sized> AtMut<I, ByComptime<T>> for C {
     type Item<'a>
         = &'a mut T
     where
         C: 'a,
-        Settles<T>: 'a;
+        ByComptime<T>: 'a;
 
     fn __at_mut<'a>(&'a mut self, index: I) -> Self::Item<'a>
     where
-        Settles<T>: 'a,
+        ByComptime<T>: 'a,
     {
         &mut self[index]
     }
 }
 
-impl<C: IndexMut<I, Output = T> + ?Sized, I, T: Place> Put<I, Settles<T>> for C {
+impl<C: IndexMut<I, Output = T> + ?Sized, I, T: Place> Put<I, ByComptime<T>> for C {
     type Held = T::Held;
 
     fn __put(&mut self, index: I, value: T::Held) {

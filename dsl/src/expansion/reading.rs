@@ -109,10 +109,10 @@ impl Contents {
         }
     }
 
-    /// Comes before an operator, which is a call if the type is the user's.
+    /// Comes before an operator, which is a call if the type is the user's. It is on the whole place, or on an element.
     #[track_caller]
-    pub fn operand(&self, site: Site) -> Checked {
-        if names_a_foreign_type(self.name) && (self.name.starts_with("&mut ") || self.may_have_a_cell()) {
+    pub fn operand(&self, site: Site, is_whole: bool) -> Checked {
+        if names_a_foreign_type(self.name) && (is_whole && self.name.starts_with("&mut ") || self.may_have_a_cell()) {
             with(|trace| {
                 if !site.birthplace.is_here(trace) {
                     site.refuse_unseen(trace, self.name);

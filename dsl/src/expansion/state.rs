@@ -1,15 +1,9 @@
 //! How to look into a Rust value, to find what a call has changed in it.
-//!
-//! An expansion cannot know types, so it lets method lookup choose: [`ByState`] has a method where its bound holds, and
-//! otherwise derefs to the next best way.
 
 use std::any::type_name;
-use std::fmt::{Debug, Write};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::marker::PhantomData;
-use std::ops::Deref;
 
-use super::watch::{Reach, Site, Watch};
+use super::destructors::is_foreign;
 use crate::ir::Value;
 use crate::traced::values_of;
 use crate::{Accumulator, Number, Scalar, Shared, Tensor, Tile, TileElement, Traced, Val, Var};
@@ -22,16 +16,34 @@ pub struct Look {
     /// The run-time values, which can be joined.
     pub(super) values: Vec<Value>,
     /// All the rest, which must not change.
-    pub(super) settled: DefaultHasher,
+    pub(super) comptime: DefaultHasher,
     /// The type of a part that could not be seen.
     pub(super) unseen: Option<&'static str>,
     /// Whether a part can change something that lies elsewhere.
     pub(super) reaches_out: bool,
+    pub(super) shows_a_lock: bool,
 }
 
-/// Whether the `Debug` text of a value of this type plainly does not show all of it.
-fn leaves_something_out(name: &str, text: &str) -> bool {
-    name.contains("{{closure}}") || [" .. }", " ..)", "(..)", " ..]", " ..}"].iter().any(|gap| text.contains(gap))
+/// Whether a value of this type may hold state that neither its name nor its `Debug` shows.
+pub(super) fn is_opaque(name: &str) -> bool {
+    let mut words = name.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter));
+    !name.starts_with('&') && words.find(|word| *word == "dyn" || word.contains("::")).is_some_and(is_foreign)
+}
+
+/// A copy of some memory, with its padding.
+///
+/// # Safety
+/// It is allocated. It need not hold a value.
+pub(super) unsafe fn bytes_at(start: *const u8, count: usize) -> Vec<u8> {
+    unsafe extern "C" {
+        fn memcpy(to: *mut u8, from: *const u8, count: usize) -> *mut u8;
+    }
+    let mut bytes = vec![0; count];
+    // Rust cannot read padding. What a foreign function has written is initialised, unless the compiler knows which it is.
+    let copy = std::hint::black_box(memcpy as unsafe extern "C" fn(_, _, _) -> _);
+    // SAFETY: the caller's promise, and the vector has room.
+    unsafe { copy(bytes.as_mut_ptr(), start, count) };
+    bytes
 }
 
 /// Whether the name of a type shows that it can be changed through a shared reference, or hides whether it can.
@@ -49,7 +61,7 @@ pub(super) fn reaches_out(name: &str) -> bool {
     has_a_cell(name) || name.contains("Mut<") || !name.split("&mut ").skip(1).all(is_harmless)
 }
 
-/// A type whose run-time values can be told from its settled parts.
+/// A type whose run-time values can be told from its comptime parts.
 #[diagnostic::on_unimplemented(
     message = "cannot tell what a run-time branch or loop changes in a `{Self}`",
     note = "write the variable's type where it is declared"
@@ -89,7 +101,7 @@ macro_rules! scalars {
     ($($T:ty)*) => {$(
         impl State for $T {
             fn look(&self, look: &mut Look) {
-                self.to_ne_bytes().hash(&mut look.settled);
+                self.to_ne_bytes().hash(&mut look.comptime);
             }
         }
     )*};
@@ -100,7 +112,7 @@ impl<T, const N: usize, L> State for Tensor<T, N, L> {
     const IS_HANDLE: bool = true;
 
     fn look(&self, look: &mut Look) {
-        self.memref.hash(&mut look.settled);
+        self.memref.hash(&mut look.comptime);
     }
 }
 
@@ -108,7 +120,7 @@ impl<T> State for Var<T> {
     const IS_HANDLE: bool = true;
 
     fn look(&self, look: &mut Look) {
-        self.slots.hash(&mut look.settled);
+        self.slots.hash(&mut look.comptime);
     }
 }
 
@@ -116,14 +128,14 @@ impl<T: State + ?Sized> State for &T {
     fn look(&self, look: &mut Look) {
         let mut inner = Look::default();
         T::look(self, &mut inner);
-        (inner.values, inner.settled.finish()).hash(&mut look.settled);
+        (inner.values, inner.comptime.finish()).hash(&mut look.comptime);
         look.reaches_out |= inner.reaches_out;
     }
 }
 
 impl<T: State + ?Sized> State for &mut T {
     fn look(&self, look: &mut Look) {
-        std::ptr::from_ref::<T>(self).addr().hash(&mut look.settled);
+        std::ptr::from_ref::<T>(self).addr().hash(&mut look.comptime);
         look.reaches_out |= !T::IS_HANDLE;
         T::look(self, look);
     }
@@ -137,7 +149,7 @@ macro_rules! sequences {
     ($([$($generics:tt)*] $T:ty;)*) => {$(
         impl<T: State, $($generics)*> State for $T {
             fn look(&self, look: &mut Look) {
-                self.iter().len().hash(&mut look.settled);
+                self.iter().len().hash(&mut look.comptime);
                 self.iter().for_each(|item| item.look(look));
             }
 
@@ -190,74 +202,10 @@ impl<T: ?Sized> Eye<T> {
     pub(super) fn snapshot(self, value: &T) -> Look {
         let mut look = Look::default();
         (self.look)(value, &mut look);
+        if !self.is_exact && is_opaque(type_name::<T>()) {
+            // SAFETY: the value is there.
+            unsafe { bytes_at(std::ptr::from_ref(value).cast(), size_of_val(value)) }.hash(&mut look.comptime);
+        }
         look
     }
-}
-
-macro_rules! ways {
-    ($($Way:ident($Next:ident) [$($bound:tt)*] $is_exact:literal $look:expr, $rewrite:expr;)*) => {$(
-        pub struct $Way<'a, T: ?Sized>($Next<'a, T>);
-
-        impl<'a, T: ?Sized> Deref for $Way<'a, T> {
-            type Target = $Next<'a, T>;
-
-            fn deref(&self) -> &$Next<'a, T> {
-                &self.0
-            }
-        }
-
-        impl<'a, T: $($bound)*> $Way<'a, T> {
-            pub fn eye(&self) -> Eye<T> {
-                Eye { look: $look, rewrite: $rewrite, is_exact: $is_exact }
-            }
-
-            /// Starts to watch it.
-            ///
-            /// # Safety
-            /// It is there now. Unless it is [owned](super::watch::Access::Owned), it is still there when the watch
-            /// ends, and no call that has borrowed it is under way then.
-            #[track_caller]
-            pub unsafe fn watch(&self, site: Site) -> Watch<'a, T> {
-                // SAFETY: the caller's promise.
-                unsafe { self.start(self.eye(), site) }
-            }
-        }
-    )*};
-}
-
-ways! {
-    ByState(ByTraced) [State + ?Sized] true T::look, T::rewrite;
-    ByTraced(ByDebug) [Traced] true |value, look| look.values.extend(values_of(value)), T::visit;
-    ByDebug(Blindly) [Debug + ?Sized] false |value, look| {
-        look.reaches_out |= reaches_out(type_name::<T>());
-        let mut text = String::new();
-        if write!(text, "{value:?}").is_err() || leaves_something_out(type_name::<T>(), &text) {
-            look.unseen = Some(type_name::<T>());
-        }
-        text.hash(&mut look.settled);
-    }, |_, _| ();
-    Blindly(Reach) [?Sized] false |value, look| {
-        let name = type_name::<T>();
-        let is_shared = name.starts_with('&') && !name.starts_with("&mut ");
-        look.reaches_out |= reaches_out(name);
-        if size_of_val(value) > 0 && (has_a_cell(name) || !(is_shared || name.contains("dyn core::ops::function"))) {
-            look.unseen = Some(name);
-        }
-    }, |_, _| ();
-}
-
-impl<'a, T: ?Sized> ByState<'a, T> {
-    pub(super) fn new(reach: Reach<'a, T>) -> Self {
-        Self(ByTraced(ByDebug(Blindly(reach))))
-    }
-
-    /// For [`ByState::eye`] alone.
-    pub fn of_type(_: PhantomData<fn(&T)>) -> Self {
-        Self::new(Reach::NOTHING)
-    }
-}
-
-/// Stands for the type of a value, which rustc may infer only later.
-pub fn type_of<T: ?Sized>(_: &T) -> PhantomData<fn(&T)> {
-    PhantomData
 }

@@ -2,17 +2,24 @@
 //!
 //! The call runs once, while tracing, whatever the threads do. So the expansion takes a snapshot before it, and compares
 //! afterwards. Run-time values that differ are [joined](crate::ir::writes), and any other change is refused.
+//!
+//! An expansion cannot know types, so it lets method lookup choose how to look: [`ByState`] has a method where its bound
+//! holds, and otherwise derefs to the next best way.
 
 use std::any::type_name;
-use std::hash::Hasher;
+use std::fmt::{Debug, Write};
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::panic::Location;
 
 use super::destructors::may_drop_with_effects;
-use super::state::{ByState, Eye, Look, has_a_cell, reaches_out};
+use super::state::{Eye, Look, State, bytes_at, has_a_cell, is_opaque, reaches_out};
+use crate::Traced;
 use crate::flow::scope::Birthplace;
 use crate::ir::trace::Trace;
 use crate::ir::{At, with};
+use crate::traced::values_of;
 
 /// A use of a name.
 #[derive(Clone, Copy)]
@@ -30,7 +37,7 @@ pub struct Site {
 impl Site {
     pub(super) fn refuse_change(self, trace: &mut Trace) {
         trace.fail(format!(
-            "`{}` is settled while tracing, so it cannot change under a run-time condition or loop, or after a run-time \
+            "`{}` is comptime, so it cannot change under a run-time condition or loop, or after a run-time \
              jump; keep run-time state in a plain `let mut` or a `Var`",
             self.name
         ));
@@ -40,7 +47,7 @@ impl Site {
         trace.fail(format!(
             "this may change `{}` under a run-time condition or loop, or after a run-time jump, and what changes in a \
              `{ty}` cannot be followed; use it outside, keep run-time state in a plain `let mut` or a `Var`, or mark a \
-             struct of your own `#[device]` and derive `Debug` for its settled parts",
+             struct of your own `#[device]` and derive `Debug` for its comptime parts",
             self.name
         ));
     }
@@ -63,6 +70,10 @@ pub(super) enum Access {
     Owned,
     Shared,
     Mutable,
+    /// It is shared, and only its [private parts](super::Private) are of concern.
+    SharedPrivately,
+    /// The same for a local variable. The call may move it, so afterwards only its bytes can be looked at.
+    OwnedPrivately,
 }
 
 /// What a name leads to. Only a name that leads to nothing that can change has no pointer.
@@ -100,13 +111,27 @@ impl<'a, T: ?Sized> Reach<'a, T> {
         let (mut watch, name) = (Watch { watched: None, borrow: PhantomData }, type_name::<T>());
         with(|trace| (self.check)(site, trace));
         let Some((pointer, access)) = self.target else { return watch };
+        let is_private = matches!(access, Access::SharedPrivately | Access::OwnedPrivately);
+        if is_private && (eye.is_exact || !is_opaque(name) || with(|trace| site.birthplace.is_here(trace))) {
+            return watch;
+        }
         // SAFETY: it has just been reached through its name, and `Reach::to` is given only aligned pointers.
-        let before = eye.snapshot(unsafe { &*pointer });
+        let (before, size) = unsafe { (eye.snapshot(&*pointer), size_of_val(&*pointer)) };
+        let at = Location::caller();
+        if is_private {
+            if access == Access::OwnedPrivately && before.shows_a_lock && !site.reads {
+                with(|trace| site.refuse_unseen(trace, name));
+            }
+            // SAFETY: as above.
+            let bytes = (access == Access::OwnedPrivately).then(|| unsafe { bytes_at(pointer.cast(), size) });
+            watch.watched = Some(Watched { pointer, access, eye, before, bytes, site, is_conditional: true, at });
+            return watch;
+        }
         let is_closure = name.ends_with("{{closure}}");
         let is_excused = |ty: &str| match access {
             Access::Mutable => site.reads || (site.is_vague && is_closure),
             Access::Shared => site.reads || (!has_a_cell(ty) && (site.is_vague || ty.contains("dyn "))),
-            Access::Owned => !reaches_out(ty) && (site.is_vague || ty.contains("dyn ")),
+            _ => !reaches_out(ty) && (site.is_vague || ty.contains("dyn ")),
         };
         let unseen = match access {
             Access::Owned if before.reaches_out || !eye.is_exact => Some(name),
@@ -130,8 +155,7 @@ impl<'a, T: ?Sized> Reach<'a, T> {
             is_conditional
         });
         if access != Access::Owned {
-            watch.watched =
-                Some(Watched { pointer, access, eye, before, site, is_conditional, at: Location::caller() });
+            watch.watched = Some(Watched { pointer, access, eye, before, bytes: None, site, is_conditional, at });
         }
         watch
     }
@@ -142,6 +166,7 @@ struct Watched<T: ?Sized> {
     access: Access,
     eye: Eye<T>,
     before: Look,
+    bytes: Option<Vec<u8>>,
     site: Site,
     is_conditional: bool,
     at: At,
@@ -171,6 +196,20 @@ impl<T: ?Sized> Watch<'_, T> {
         }
         result
     }
+
+    /// The same, where the result goes straight to another call, which no watch of this name may be around.
+    pub fn after_argument<R>(self, result: R) -> R {
+        if let Some(watched) = self.watched.as_ref().filter(|it| it.is_conditional && it.access == Access::Shared) {
+            let name = type_name::<R>();
+            if has_a_cell(name) && (name.contains('&') || name.contains("Iter<")) {
+                with(|trace| {
+                    trace.at = watched.at;
+                    watched.site.refuse_unseen(trace, name);
+                });
+            }
+        }
+        self.after(result)
+    }
 }
 
 impl<T: ?Sized> Watched<T> {
@@ -179,26 +218,38 @@ impl<T: ?Sized> Watched<T> {
         let name = type_name::<T>();
         match self.access {
             Access::Mutable => !self.site.reads && !name.starts_with("mosaic_dsl::memory::"),
+            Access::SharedPrivately | Access::OwnedPrivately => false,
             _ => self.before.reaches_out || (!self.site.is_vague && !self.eye.is_exact && !name.contains("dyn ")),
         }
     }
 
+    fn refuse(&self) {
+        with(|trace| {
+            trace.at = self.at;
+            self.site.refuse_change(trace);
+        });
+    }
+
     fn compare(self) {
-        // SAFETY: an owned value is never watched, and any other is still there, as `Reach::to` explains.
-        let (before, now) = (self.before, self.eye.snapshot(unsafe { &*self.pointer }));
-        let can_join = self.access == Access::Mutable && before.values.len() == now.values.len();
-        let is_settled_change =
-            before.settled.finish() != now.settled.finish() || (!can_join && before.values != now.values);
-        if is_settled_change && self.is_conditional {
-            with(|trace| {
-                trace.at = self.at;
-                self.site.refuse_change(trace);
-            });
-        }
-        if is_settled_change || before.values == now.values {
+        if let Some(bytes) = &self.bytes {
+            // SAFETY: a local variable's memory lasts until the end of its block, even if its value has been moved.
+            if unsafe { bytes_at(self.pointer.cast(), bytes.len()) } != *bytes {
+                self.refuse();
+            }
             return;
         }
-        let mut before = before.values.into_iter();
+        // SAFETY: an owned value is never watched, and any other is still there, as `Reach::to` explains.
+        let (before, now) = (&self.before, self.eye.snapshot(unsafe { &*self.pointer }));
+        let can_join = self.access == Access::Mutable && before.values.len() == now.values.len();
+        let is_comptime_change =
+            before.comptime.finish() != now.comptime.finish() || (!can_join && before.values != now.values);
+        if is_comptime_change && self.is_conditional {
+            self.refuse();
+        }
+        if is_comptime_change || before.values == now.values {
+            return;
+        }
+        let mut before = before.values.iter().copied();
         // SAFETY: it is still there. Only `Access::Mutable` gets here, whose pointer is that of a `&mut` or a `mut self`,
         // and the call that changed it has returned.
         (self.eye.rewrite)(unsafe { &mut *self.pointer }, &mut |value| {
@@ -214,4 +265,78 @@ impl<T: ?Sized> Watched<T> {
             }
         });
     }
+}
+
+/// Whether the `Debug` text of a value of this type plainly does not show all of it.
+fn leaves_something_out(name: &str, text: &str) -> bool {
+    name.contains("{{closure}}") || [" .. }", " ..)", "(..)", " ..]", " ..}"].iter().any(|gap| text.contains(gap))
+}
+
+macro_rules! ways {
+    ($($Way:ident($Next:ident) [$($bound:tt)*] $is_exact:literal $look:expr, $rewrite:expr;)*) => {$(
+        pub struct $Way<'a, T: ?Sized>($Next<'a, T>);
+
+        impl<'a, T: ?Sized> Deref for $Way<'a, T> {
+            type Target = $Next<'a, T>;
+
+            fn deref(&self) -> &$Next<'a, T> {
+                &self.0
+            }
+        }
+
+        impl<'a, T: $($bound)*> $Way<'a, T> {
+            pub fn eye(&self) -> Eye<T> {
+                Eye { look: $look, rewrite: $rewrite, is_exact: $is_exact }
+            }
+
+            /// Starts to watch it.
+            ///
+            /// # Safety
+            /// It is there now. Unless it is [owned](Access::Owned), it is still there when the watch
+            /// ends, and no call that has borrowed it is under way then.
+            #[track_caller]
+            pub unsafe fn watch(&self, site: Site) -> Watch<'a, T> {
+                // SAFETY: the caller's promise.
+                unsafe { self.start(self.eye(), site) }
+            }
+        }
+    )*};
+}
+
+ways! {
+    ByState(ByTraced) [State + ?Sized] true T::look, T::rewrite;
+    ByTraced(ByDebug) [Traced] true |value, look| look.values.extend(values_of(value)), T::visit;
+    ByDebug(Blindly) [Debug + ?Sized] false |value, look| {
+        look.reaches_out |= reaches_out(type_name::<T>());
+        let mut text = String::new();
+        if write!(text, "{value:?}").is_err() || leaves_something_out(type_name::<T>(), &text) {
+            look.unseen = Some(type_name::<T>());
+        }
+        look.shows_a_lock |= text.contains("Mutex {") || text.contains("RwLock {");
+        text.hash(&mut look.comptime);
+    }, |_, _| ();
+    Blindly(Reach) [?Sized] false |value, look| {
+        let name = type_name::<T>();
+        let is_shared = name.starts_with('&') && !name.starts_with("&mut ");
+        look.reaches_out |= reaches_out(name);
+        if size_of_val(value) > 0 && (has_a_cell(name) || !(is_shared || name.contains("dyn core::ops::function"))) {
+            look.unseen = Some(name);
+        }
+    }, |_, _| ();
+}
+
+impl<'a, T: ?Sized> ByState<'a, T> {
+    pub(super) fn new(reach: Reach<'a, T>) -> Self {
+        Self(ByTraced(ByDebug(Blindly(reach))))
+    }
+
+    /// For [`ByState::eye`] alone.
+    pub fn of_type(_: PhantomData<fn(&T)>) -> Self {
+        Self::new(Reach::NOTHING)
+    }
+}
+
+/// Stands for the type of a value, which rustc may infer only later.
+pub fn type_of<T: ?Sized>(_: &T) -> PhantomData<fn(&T)> {
+    PhantomData
 }

@@ -7,28 +7,28 @@ use crate::ir::trace::Region;
 use crate::ir::with;
 use crate::{IntoTraced, Scalar, Val};
 
-/// `bool`, which is settled while tracing, or `Val<bool>`, which is not.
+/// `bool`, which is comptime, or `Val<bool>`, which is not.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a condition", label = "expected `bool` or `Val<bool>`")]
 pub trait Condition: Copy {
     /// Whether it is `bool`.
-    const IS_SETTLED: bool;
+    const IS_COMPTIME: bool;
 
     /// The one or the other.
-    fn settled(self) -> Result<bool, Val<bool>>;
+    fn comptime(self) -> Result<bool, Val<bool>>;
 }
 
 impl Condition for bool {
-    const IS_SETTLED: bool = true;
+    const IS_COMPTIME: bool = true;
 
-    fn settled(self) -> Result<bool, Val<bool>> {
+    fn comptime(self) -> Result<bool, Val<bool>> {
         Ok(self)
     }
 }
 
 impl Condition for Val<bool> {
-    const IS_SETTLED: bool = false;
+    const IS_COMPTIME: bool = false;
 
-    fn settled(self) -> Result<bool, Val<bool>> {
+    fn comptime(self) -> Result<bool, Val<bool>> {
         Err(self)
     }
 }
@@ -114,7 +114,7 @@ pub fn either<A: Unify<B>, B>(first: Option<A>, second: Option<B>) -> Option<A::
 
 /// An `if` that is being traced.
 pub struct Branch<C> {
-    /// The settled condition, or the id of the other.
+    /// The comptime condition, or the id of the other.
     condition: Result<bool, usize>,
     join: Join,
     outer_jumps: usize,
@@ -124,13 +124,13 @@ pub struct Branch<C> {
 }
 
 impl<C> Branch<C> {
-    /// Starts it here. A constant counts as settled, so that `N > 4 && flag` guards trace-time code as `N > 4` does.
+    /// Starts it here. A constant counts as comptime, so that `N > 4 && flag` guards trace-time code as `N > 4` does.
     #[track_caller]
     pub fn new(condition: C) -> Self
     where
         C: Condition,
     {
-        let condition = condition.settled().or_else(|open| open.value.constant().map(|bits| bits != 0).ok_or(open));
+        let condition = condition.comptime().or_else(|open| open.value.constant().map(|bits| bits != 0).ok_or(open));
         with(|trace| {
             let condition = condition.map_err(|open| trace.read(open.value));
             let (join, outer_jumps) = (Join::new(trace), trace.jumps());

@@ -155,12 +155,12 @@ impl Loop {
     /// Leaves the loop unless `condition` holds. Says whether to trace the rest of the round.
     #[track_caller]
     pub(crate) fn stay_if(&mut self, condition: impl Condition) -> bool {
-        let leaves = match condition.settled() {
+        let leaves = match condition.comptime() {
             Ok(true) => return true,
             Ok(false) => Val::constant(true),
             Err(condition) => !condition,
         };
-        let is_open = condition.settled().is_err();
+        let is_open = condition.comptime().is_err();
         with(|trace| {
             trace.jump(self.scope, leaves.value);
             if is_open {
@@ -184,7 +184,7 @@ impl<C: Condition> While<C> {
     /// Says whether to trace a round.
     #[track_caller]
     pub fn again(&self, looping: &mut Loop) -> bool {
-        if C::IS_SETTLED { looping.unroll() } else { looping.repeat() }
+        if C::IS_COMPTIME { looping.unroll() } else { looping.repeat() }
     }
 
     /// Says whether to trace the round's body.

@@ -44,7 +44,7 @@ pub fn branch<A: IntoTraced, B: IntoTraced<Traced = A::Traced>>(
     let first = if branch.enter(true) { Some(branch.give(then())) } else { None };
     let second = if branch.enter(false) { Some(branch.give(otherwise())) } else { None };
     branch.close();
-    crate::__private::reached(first.or(second))
+    reached(first.or(second))
 }
 
 /// `if condition { then() }`
@@ -105,4 +105,15 @@ impl Label {
             trace.open_guard();
         });
     }
+}
+
+/// The value of a function or an expression. If it has none, there is nothing for the Rust after it to go on with, so
+/// this unwinds to the start of the trace.
+#[doc(hidden)]
+#[track_caller]
+pub fn reached<T>(value: Option<T>) -> T {
+    if value.is_none() {
+        crate::ir::error("every path through this panics or loops forever, so it has no value");
+    }
+    value.unwrap_or_else(|| std::panic::resume_unwind(Box::new(())))
 }

@@ -1,7 +1,7 @@
 //! Traces the body of a run-time loop until two passes agree.
 //!
 //! The first pass shows which places the body overwrites, and the next reads them as values that the loop carries.
-//! Passes that differ for any other reason show that the body changes something settled, of which the kernel would
+//! Passes that differ for any other reason show that the body changes comptime state, of which the kernel would
 //! silently repeat one round.
 
 use std::collections::{BTreeMap, HashMap};
@@ -77,7 +77,7 @@ impl Passes {
         let has_lost_a_place = stale.iter().any(|value| used.contains_key(value));
         if has_lost_a_place || !(agrees || (has_news && trace.values.len() < MAX_VALUES)) {
             trace.fail(
-                "the body of this run-time loop changes something that is settled while tracing, such as a `Cell` \
+                "the body of this run-time loop changes something that is comptime, such as a `Cell` \
                  or an iterator; keep that state in a `let mut` or a `Var`",
             );
         }

@@ -1,4 +1,4 @@
-//! Packed 4-bit weights as a factor of the tensor cores.
+//! Packed 4-bit weights as an operand of the tensor cores.
 
 use mosaic_dialect::Opcode;
 
@@ -10,7 +10,7 @@ impl Tile<u32> {
     /// The 4-bit integers in these words, each less 8, as `f16` or `bf16`: eight columns for each word, from -8 to 7.
     ///
     /// Four adjacent words hold 32 adjacent columns. Column `8 * s + 2 * w + h` of those is in word `w`, from bit
-    /// `16 * h + 4 * s`. In that order, words from a [`SharedTile`](super::SharedTile) become the first factor of an
+    /// `16 * h + 4 * s`. In that order, words from a [`SharedTile`](super::SharedTile) become the first operand of an
     /// `mma` with three instructions for two elements, and with no exchange between threads.
     #[track_caller]
     pub fn unpack_int4<T: Float>(self) -> Tile<T> {

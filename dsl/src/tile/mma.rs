@@ -1,6 +1,6 @@
 //! Matrix products on the tensor cores, which run in the background.
 //!
-//! On sm_90a a scope of whole warpgroups uses `wgmma`. Its shared factors must be swizzled, and have K as their last
+//! On sm_90a a scope of whole warpgroups uses `wgmma`. Its shared operands must be swizzled, and have K as their last
 //! axis unless their elements have 16 bits. Other scopes and targets use `ldmatrix` and `mma.sync`.
 
 use mosaic_abi::{bf16, f8e4m3, f8e5m2, f16};
@@ -13,7 +13,7 @@ use crate::ir::{Op, Value};
 mod sealed {
     pub trait Pair<B> {}
 
-    pub trait Factor: Copy {
+    pub trait Operand: Copy {
         const IS_TRANSPOSED: bool;
 
         fn untyped(self) -> crate::ir::Value;
@@ -23,7 +23,7 @@ mod sealed {
 /// A type whose matrices the tensor cores multiply by those of `B`, or `f32`.
 #[diagnostic::on_unimplemented(
     message = "the tensor cores cannot multiply `{Self}` by `{B}`",
-    note = "both factors are `f16`, `bf16`, `f32`, `i8` or 8-bit floats"
+    note = "both operands are `f16`, `bf16`, `f32`, `i8` or 8-bit floats"
 )]
 pub trait Multiplies<B>: sealed::Pair<B> {
     /// What the products are added up in.
@@ -52,25 +52,25 @@ pairs! {
 
 /// A [`Tile`], a [`SharedTile`] or a [`Transposed`] one.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a tile in registers or in shared memory")]
-pub trait Factor: sealed::Factor {
+pub trait Operand: sealed::Operand {
     /// The type of its elements.
     type Element;
 }
 
 /// A [`SharedTile`] or a [`Transposed`] one.
 #[diagnostic::on_unimplemented(
-    message = "the second factor of `mma` must be in shared memory, and this is a `{Self}`",
+    message = "the second operand of `mma` must be in shared memory, and this is a `{Self}`",
     note = "store it in a `SharedTile` first"
 )]
-pub trait SharedFactor: Factor {}
+pub trait SharedOperand: Operand {}
 
-macro_rules! factors {
+macro_rules! operands {
     ($(($Type:ident $is_transposed:literal $($field:tt)?)),*) => {$(
-        impl<T: Storable> Factor for $Type<T> {
+        impl<T: Storable> Operand for $Type<T> {
             type Element = T;
         }
 
-        impl<T: Storable> sealed::Factor for $Type<T> {
+        impl<T: Storable> sealed::Operand for $Type<T> {
             const IS_TRANSPOSED: bool = $is_transposed;
 
             fn untyped(self) -> Value {
@@ -80,9 +80,9 @@ macro_rules! factors {
     )*};
 }
 
-factors!((Tile false), (SharedTile false), (Transposed true 0));
-impl<T: Storable> SharedFactor for SharedTile<T> {}
-impl<T: Storable> SharedFactor for Transposed<T> {}
+operands!((Tile false), (SharedTile false), (Transposed true 0));
+impl<T: Storable> SharedOperand for SharedTile<T> {}
+impl<T: Storable> SharedOperand for Transposed<T> {}
 
 /// A tile that the tensor cores may still be writing. The only way to its elements is [`Accumulator::wait`].
 #[derive(Clone, Copy, Debug)]
@@ -104,19 +104,19 @@ impl<T: Number> Accumulator<T> {
     }
 
     /// Starts to add `a · b`, where `a` is M×K and `b` is K×N. M is a multiple of 16 for each warp of the scope, N of 8,
-    /// and K of 32 bytes. The factors' shared memory is in use until a wait.
+    /// and K of 32 bytes. The operands' shared memory is in use until a wait.
     ///
     /// `f32` keeps all its bits, and so runs without the tensor cores. [`mma_tf32`](Self::mma_tf32) uses them.
     #[track_caller]
     pub fn mma<A, B>(self, a: A, b: B) -> Self
     where
-        A: Factor<Element: Multiplies<B::Element, Sum = T>>,
-        B: SharedFactor,
+        A: Operand<Element: Multiplies<B::Element, Sum = T>>,
+        B: SharedOperand,
     {
         Self::new(Tile::made_by(self.product(a, b), self.sums.shape))
     }
 
-    fn product<A: Factor, B: Factor>(self, a: A, b: B) -> Op {
+    fn product<A: Operand, B: Operand>(self, a: A, b: B) -> Op {
         let op = Op::trusted(Opcode::Mma).operands([a.untyped(), b.untyped(), self.sums.value]);
         let flags = [("transpose_a", A::IS_TRANSPOSED), ("transpose_b", B::IS_TRANSPOSED)];
         flags.into_iter().filter(|&(_, is_set)| is_set).fold(op, |op, (name, _)| op.attribute(name, ""))
@@ -137,14 +137,14 @@ impl<T: Number> Accumulator<T> {
 }
 
 impl Accumulator<f32> {
-    /// [`mma`](Self::mma) of `f32` on the tensor cores, which keep only 10 bits of each factor's fraction.
+    /// [`mma`](Self::mma) of `f32` on the tensor cores, which keep only 10 bits of each operand's fraction.
     #[track_caller]
-    pub fn mma_tf32(self, a: impl Factor<Element = f32>, b: impl SharedFactor<Element = f32>) -> Self {
+    pub fn mma_tf32(self, a: impl Operand<Element = f32>, b: impl SharedOperand<Element = f32>) -> Self {
         Self::new(Tile::made_by(self.product(a, b).attribute("tf32", ""), self.sums.shape))
     }
 }
 
-/// Waits until only the latest `pending` products may still run. The shared factors of the others are then free.
+/// Waits until only the latest `pending` products may still run. The shared operands of the others are then free.
 #[track_caller]
 pub fn wait(pending: usize) {
     Op::trusted(Opcode::MmaWait).attribute("pending", pending).record();

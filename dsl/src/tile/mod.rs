@@ -32,7 +32,7 @@ use mosaic_dialect::Opcode;
 use crate::ir::{self, Op, Value};
 use crate::{Int, IntoTraced, Scalar, Traced, Val};
 
-/// A matrix in the registers of a warp, a warpgroup or a block. Its [`Shape`] is settled while tracing, and the
+/// A matrix in the registers of a warp, a warpgroup or a block. Its [`Shape`] is comptime, and the
 /// compiler decides which thread holds which element.
 ///
 /// Operators, comparisons, `as` and the methods of numbers work on each element, and mean what they mean for a [`Val`].

@@ -81,7 +81,7 @@ impl<T: Storable> SharedTile<T> {
         Self::made_by(Op::trusted(Opcode::SharedRemote).operand(self).operands(rank.indices()), self.sizes)
     }
 
-    /// Its transpose, as a factor of [`Accumulator::mma`](super::mma::Accumulator::mma).
+    /// Its transpose, as an operand of [`Accumulator::mma`](super::mma::Accumulator::mma).
     pub fn transposed(self) -> Transposed<T> {
         Transposed(self)
     }

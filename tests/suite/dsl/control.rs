@@ -15,7 +15,7 @@ same_as_rust! {
 
     fn chains_of_if(a: i32, b: i32) -> i32 { if a < b { 1 } else if a == b { a * 2 } else { let c = a - b; c * c } }
     fn and_and_or_short_circuit(a: i32, b: i32) -> i32 { (b != 0 && a / b > 1) as i32 + 2 * (a == 0 || b / a == 0) as i32 }
-    fn a_settled_operand_guards_tracing(a: i32, b: i32) -> i32 {
+    fn a_comptime_operand_guards_tracing(a: i32, b: i32) -> i32 {
         let (items, mut sum) = ([a, b], 0);
         for i in 0..4 { if i < items.len() && a > 0 { sum += items[i]; } }
         sum
@@ -113,7 +113,7 @@ same_as_rust! {
             other => other + match (b > 2, b % 2) { (true, 0) => 100, (true, _) => 200, (false, odd) => odd },
         }
     }
-    fn matches_settled_values(a: i32, b: i32) -> i32 {
+    fn matches_comptime_values(a: i32, b: i32) -> i32 {
         let mut sum = a;
         for item in [Some(2), None, Some(5)] {
             match item { Some(n) => sum += n * b, None => { if b > 3 { break; } } }
@@ -177,7 +177,7 @@ same_as_rust! {
         }
         n
     }
-    fn settled_jumps_out_of_inner_loops(a: i32, b: i32) -> i32 {
+    fn comptime_jumps_out_of_inner_loops(a: i32, b: i32) -> i32 {
         let (items, mut sum) = ([a, b], 0);
         'items: for i in 0..4 {
             for j in 0..3 { if i + j > 3 { continue 'items; } }
@@ -292,7 +292,7 @@ fn structs_helpers_and_comptime_values() {
 }
 
 #[test]
-fn settled_state_follows_settled_jumps() {
+fn comptime_state_follows_comptime_jumps() {
     #[device]
     fn traced(a: i32, b: i32) -> i32 {
         #[comptime]
@@ -338,7 +338,7 @@ fn structs_and_the_places_of_a_macro_are_assigned() {
 }
 
 #[test]
-fn a_match_may_look_at_settled_values_with_names_in_capitals() {
+fn a_match_may_look_at_comptime_values_with_names_in_capitals() {
     struct Opaque(i32);
 
     #[device]

@@ -54,7 +54,7 @@ fn half_precision_rounds_each_step() {
 }
 
 #[test]
-fn a_settled_integer_is_rounded_once_to_bf16() {
+fn a_comptime_integer_is_rounded_once_to_bf16() {
     #[device]
     fn traced(_: u8, _: u8) -> u16 {
         val(((1u64 << 60) + (1 << 52) + 1) as bf16).to_bits()

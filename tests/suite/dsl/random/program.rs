@@ -99,7 +99,7 @@ pub enum Test {
     Or(Box<[Test; 2]>),
 }
 
-/// A pair, and which of its variables: one that is settled, or the second if a test holds.
+/// A pair, and which of its variables: one that is comptime, or the second if a test holds.
 #[derive(Clone, Debug)]
 pub struct Place(pub usize, pub Result<usize, Box<Test>>);
 
@@ -160,8 +160,8 @@ impl Generator<'_> {
     }
 
     fn place(&mut self, pair: usize, depth: usize) -> Place {
-        let is_settled = depth == 0 || self.random.below(6) > 0;
-        Place(pair, if is_settled { Ok(self.random.below(2)) } else { Err(Box::new(self.test(0))) })
+        let is_comptime = depth == 0 || self.random.below(6) > 0;
+        Place(pair, if is_comptime { Ok(self.random.below(2)) } else { Err(Box::new(self.test(0))) })
     }
 
     fn test(&mut self, depth: usize) -> Test {

@@ -24,7 +24,7 @@ fn engine() -> Engine {
     Engine::new(&Device::from_env().unwrap())
 }
 
-/// It compiles for sm_80, whose PTX every later card runs.
+/// It compiles for sm_80, whose PTX every later GPU runs.
 fn portable_engine() -> Engine {
     let device = Device::from_env().unwrap();
     let target = if device.is_simulator() { Target::simulated(Arch::SM_80) } else { Arch::SM_80.into() };

@@ -133,7 +133,7 @@ fn pass(t: Tile<f32>, #[comptime] skip: bool) -> Tile<f32> {
     t * 1.0
 }
 #[kernel(threads = 32)]
-fn max_helper_settled_return(x: &Row, o: &mut Row) {
+fn max_helper_comptime_return(x: &Row, o: &mut Row) {
     o.store_tile((0, 0), pass(x.load_tile(warp::tile([1, 64]), (0, 0)), true).row_max());
 }
 #[kernel(threads = 32)]
@@ -176,7 +176,7 @@ fn max_plus_loop_tile(x: &Row, o: &mut Row) {
 fn a_mask_travels_through_loops_branches_broadcasts_and_scans() {
     gives!(greatest(row()) =>
         max_reduce_in_loop(), max_reduce_after_loop(), max_unrolled(), max_optional_scale(), max_after_early_return(),
-        max_helper_settled_return(), max_broadcast_rows(), max_broadcast_one_row(), max_scan_negative_origin(),
+        max_helper_comptime_return(), max_broadcast_rows(), max_broadcast_one_row(), max_scan_negative_origin(),
         max_both_axes(), max_via_scalar_select(), max_plus_loop_tile());
     gives!(row().into_iter().map(f32::exp).sum::<f32>().ln() => lse_online(), lse_prefetch(), lse_by_lane());
     let mean = row().iter().sum::<f32>() / LENGTH as f32;
@@ -361,7 +361,7 @@ fn what_is_ambiguous_or_cannot_be_followed_is_refused() {
         "unclear what a reduction" => traced(|x| sum(x, W).row_max());
         "would count the padding" => traced(|x| (through_shared(load(x, 64, 0)) + iota(1).cast::<f32>()).row_max());
         "would count the padding" => traced(|x| iota(1).ge(iota(0)).select(through_shared(load(x, 64, 0)), -99.0).row_max());
-        "the product on line" => traced(|x| dot(through_shared(load(x, 64, 0)) + 1.0, Tile::full(warp::tile([1, 64]), 1.0)));
+        "the matrix multiplication on line" => traced(|x| dot(through_shared(load(x, 64, 0)) + 1.0, Tile::full(warp::tile([1, 64]), 1.0)));
         "unclear what a reduction" => traced(|x| load(x, W, 0).abs().gt(load(x, W, 32).abs()).select(load(x, W, 0), load(x, W, 32)).row_max());
         "counts the rounds" => mean_by_rounds();
     }

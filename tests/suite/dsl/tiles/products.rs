@@ -1,4 +1,4 @@
-//! The tensor cores, with each kind of factor.
+//! The tensor cores, with each kind of operand.
 
 use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
@@ -48,7 +48,7 @@ fn every_type_multiplies() {
 }
 
 #[test]
-fn the_first_factor_can_be_transposed() {
+fn the_first_operand_can_be_transposed() {
     for scope in [Scope::Warp, Scope::Block] {
         let term = |row, column, k| element(k, row) * element(k, column);
         check::<f16, f16, f32>(scope, |sums, _, a, b| sums.mma(a.transposed(), b).wait(), term);

@@ -55,4 +55,4 @@ macro_rules! cases {
     )*};
 }
 
-cases!(ordinary references settled order);
+cases!(ordinary references comptime order);
