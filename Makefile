@@ -12,7 +12,7 @@ export MLIR_SYS_220_PREFIX := $(shell scripts/setup.sh --prefix)
 export TABLEGEN_220_PREFIX ?= $(MLIR_SYS_220_PREFIX)
 export LLVM_SYS_221_PREFIX ?= $(MLIR_SYS_220_PREFIX)
 
-# A card that is not Hopper would fail many tests. CONTRIBUTING.md has the command for one that is.
+# A GPU that is not Hopper would fail many tests. CONTRIBUTING.md has the command for one that is.
 test aot-test python-test: export MOSAIC_DEVICE ?= sim
 
 .PHONY: dist install-test surface surface-test demo test aot-test python-test python-lint wheel setup python-setup light-c

@@ -66,7 +66,7 @@ impl Arch {
         Self { specific: true, ..Self::portable(sm) }
     }
 
-    /// The richest architecture whose code runs on a card of this compute capability. `None` before Turing.
+    /// The richest architecture whose code runs on a GPU of this compute capability. `None` before Turing.
     pub fn for_capability(major: u32, minor: u32) -> Option<Self> {
         Self::ALL.iter().rev().copied().find(|arch| arch.ptx_runs_on(major, minor))
     }
@@ -86,12 +86,12 @@ impl Arch {
         self.family
     }
 
-    /// Whether a card of this compute capability runs a cubin made for this architecture.
+    /// Whether a GPU of this compute capability runs a cubin made for this architecture.
     pub fn cubin_runs_on(self, major: u32, minor: u32) -> bool {
         self.sm() / 10 == major && self.ptx_runs_on(major, minor)
     }
 
-    /// Whether the driver can compile PTX of this architecture for a card of this compute capability.
+    /// Whether the driver can compile PTX of this architecture for a GPU of this compute capability.
     pub fn ptx_runs_on(self, major: u32, minor: u32) -> bool {
         let own = (self.sm() / 10, self.sm() % 10);
         if self.specific { own == (major, minor) } else { own <= (major, minor) && (!self.family || own.0 == major) }
@@ -157,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn a_card_gets_the_richest_architecture_that_it_runs() {
+    fn a_gpu_gets_the_richest_architecture_that_it_runs() {
         assert_eq!(Arch::for_capability(7, 0), None);
         assert_eq!(Arch::for_capability(8, 6), Some(Arch::SM_86));
         assert_eq!(Arch::for_capability(9, 0), Some(Arch::SM_90A));

@@ -194,9 +194,9 @@ fn usual_remedy(status: Status) -> Option<&'static str> {
         Status::STUB_LIBRARY => "take the toolkit's `stubs` folder out of LD_LIBRARY_PATH",
         Status::SYSTEM_DRIVER_MISMATCH => "reboot, so that the kernel module matches the driver library",
         Status::OUT_OF_MEMORY => "free other buffers, or work in smaller pieces",
-        Status::UNSUPPORTED_PTX_VERSION => "update the driver, or compile for this card's own architecture",
+        Status::UNSUPPORTED_PTX_VERSION => "update the driver, or compile for this GPU's own architecture",
         Status::INVALID_IMAGE => "compile it again, or choose the assembler `driver`",
-        Status::COOPERATIVE_LAUNCH_TOO_LARGE => "launch no more blocks than the card can hold at once",
+        Status::COOPERATIVE_LAUNCH_TOO_LARGE => "launch no more blocks than the GPU can hold at once",
         Status::STREAM_CAPTURE_UNSUPPORTED => "synchronise and copy to the host outside the capture",
         Status::STREAM_CAPTURE_INVALIDATED => {
             "an earlier call broke this stream's capture; end the capture, and the stream works again"

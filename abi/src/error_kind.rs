@@ -4,7 +4,7 @@
 pub enum ErrorKind {
     /// The program or an argument is wrong.
     InvalidInput,
-    /// The request makes sense, but is more than the card or the compiler allows.
+    /// The request makes sense, but is more than the GPU or the compiler allows.
     Limit,
     /// The request makes sense, but the target or Mosaic has no way to do it.
     Unsupported,

@@ -80,7 +80,7 @@ impl Grid {
         Self { cluster: Some(blocks.into()), ..self }
     }
 
-    /// Gives each block this much dynamic shared memory. Any amount that the card has works.
+    /// Gives each block this much dynamic shared memory. Any amount that the GPU has works.
     #[inline]
     pub fn shared_bytes(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }

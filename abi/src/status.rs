@@ -44,7 +44,7 @@ own_statuses! {
     10_008 INTERRUPTED,
     /// A custom call's handler returned an error of its own.
     10_020 CUSTOM_CALL_FAILED,
-    /// CUPTI is missing, or does not work with this driver or card.
+    /// CUPTI is missing, or does not work with this driver or GPU.
     10_030 NO_PROFILER,
     /// Another profiler holds CUPTI.
     10_031 PROFILER_BUSY,

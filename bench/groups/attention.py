@@ -49,8 +49,8 @@ def replay(function: Callable[..., Any], sets: Sequence[Any], laps: int) -> floa
 
 def mosaic_gpu(sets: Sequence[Any], is_causal: bool, expected: Any) -> dict[str, Callable[[int], float]]:
     """Its configurations. It wants positions before heads, and scales by nothing, so its copy of q is scaled."""
-    size = expected.shape[-1]
-    own = [[x.transpose(1, 2).contiguous() for x in (q * size**-0.5, k, v)] for q, k, v in sets]
+    head_dim = expected.shape[-1]
+    own = [[x.transpose(1, 2).contiguous() for x in (q * head_dim**-0.5, k, v)] for q, k, v in sets]
     torch.cuda.synchronize()
     own = [[jax.dlpack.from_dlpack(x) for x in data] for data in own]
 
@@ -65,7 +65,7 @@ def mosaic_gpu(sets: Sequence[Any], is_causal: bool, expected: Any) -> dict[str,
             return None
 
     forms = [attention_mgpu.attention] + [attention_mgpu.attention_with_pipeline_emitter] * (not is_causal)
-    tiles = [(256, 2), (128, 2), (128, 4)] if size == 64 else [(128, 2), (128, 3)]
+    tiles = [(256, 2), (128, 2), (128, 4)] if head_dim == 64 else [(128, 2), (128, 3)]
     choices = [(kernel, *tile) for kernel in forms for tile in tiles]
     contestants: dict[str, Callable[[int], float]] = {}
     with ThreadPoolExecutor() as pool:
@@ -77,8 +77,8 @@ def mosaic_gpu(sets: Sequence[Any], is_causal: bool, expected: Any) -> dict[str,
 
 
 def case(group: str, shape: tuple[int, int, int, int], is_causal: bool) -> Row:
-    batch, heads, length, size = shape
-    sets = data_sets(lambda: list(normal(3, *shape, dtype=torch.float16)), 8 * batch * heads * length * size)
+    batch, heads, length, head_dim = shape
+    sets = data_sets(lambda: list(normal(3, *shape, dtype=torch.float16)), 8 * batch * heads * length * head_dim)
     expected = reference(sets[0][0], sets[0][1], sets[0][2], is_causal)
     contestants: dict[str, Callable[[Any], Any]] = {
         "ours": lambda data: kernels.attention(*data, causal=is_causal),
@@ -88,7 +88,7 @@ def case(group: str, shape: tuple[int, int, int, int], is_causal: bool) -> Row:
     name = (
         f"{'' if group == 'attention' else 'attention '}{'x'.join(map(str, shape))} {'causal' if is_causal else 'full'}"
     )
-    work = (2e-12 if is_causal else 4e-12) * batch * heads * length * length * size
+    work = (2e-12 if is_causal else 4e-12) * batch * heads * length * length * head_dim
     return rates(group, name, "TFLOP/s", work, race(contestants, sets, expected, TOLERANCE, others))
 
 

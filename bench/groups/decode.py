@@ -73,10 +73,10 @@ def gemv_int4(group: str, rows: int, length: int) -> tuple[Row, list[Target]]:
     )
 
 
-def attention(group: str, batch: int, queries: int, heads: int, length: int, size: int) -> tuple[Row, list[Target]]:
-    q, attend = normal(batch, queries, size), functional.scaled_dot_product_attention
+def attention(group: str, batch: int, queries: int, heads: int, length: int, head_dim: int) -> tuple[Row, list[Target]]:
+    q, attend = normal(batch, queries, head_dim), functional.scaled_dot_product_attention
     # The queries that share a head can also pass for positions of one sequence.
-    grouped, parts = q.view(batch, heads, -1, size), max(512 // (batch * heads), 1)
+    grouped, parts = q.view(batch, heads, -1, head_dim), max(512 // (batch * heads), 1)
     contestants: dict[str, Callable[[Any], Any]] = {
         "ours": lambda cache: kernels.decode_attention(q, cache[0], cache[1]),
         "torch/heads": lambda cache: attend(q[:, :, None], *cache, enable_gqa=True),
@@ -86,11 +86,11 @@ def attention(group: str, batch: int, queries: int, heads: int, length: int, siz
     }
     return against_copy(
         group,
-        f"attention {batch}x{queries}/{heads}x{length}x{size}",
+        f"attention {batch}x{queries}/{heads}x{length}x{head_dim}",
         contestants,
-        lambda: normal(2, batch, heads, length, size),
+        lambda: normal(2, batch, heads, length, head_dim),
         lambda cache: attend(grouped.double(), *cache.double()).view(q.shape),
-        4 * batch * size * (heads * length + queries),
+        4 * batch * head_dim * (heads * length + queries),
         FLOOR_AND_AIM.get(group),
     )
 

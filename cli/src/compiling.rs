@@ -15,7 +15,7 @@ use crate::files::say;
 
 #[derive(clap::Args)]
 pub struct CompileFlags {
-    /// The architecture to compile for; an artifact takes several [default: the local card's, else sm_90a]
+    /// The architecture to compile for; an artifact takes several [default: the local GPU's, else sm_90a]
     #[arg(long, value_delimiter = ',')]
     arch: Vec<Arch>,
     /// How hard to optimise kernels, from 0 to 3
@@ -52,17 +52,17 @@ fn seconds(text: &str) -> Result<Duration> {
     time.filter(|time| !time.is_zero()).context("it must be more than 0")
 }
 
-/// The architecture of the card that `run` would use, or the default one.
+/// The architecture of the GPU that `run` would use, or the default one.
 pub fn local_arch() -> Arch {
     let ordinal = match DeviceChoice::from_env() {
         Ok(DeviceChoice::Cuda(ordinal)) => ordinal,
         _ => 0,
     };
-    DeviceInfo::cuda(ordinal).map(|card| card.arch).unwrap_or_default()
+    DeviceInfo::cuda(ordinal).map(|gpu| gpu.arch).unwrap_or_default()
 }
 
 impl CompileFlags {
-    /// The architectures that were named, each once, or else the local card's.
+    /// The architectures that were named, each once, or else the local GPU's.
     pub fn architectures(&self) -> Vec<Arch> {
         let named = self.arch.iter().enumerate().filter(|&(at, arch)| !self.arch[..at].contains(arch));
         if self.arch.is_empty() { vec![local_arch()] } else { named.map(|(_, &arch)| arch).collect() }

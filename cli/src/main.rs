@@ -42,7 +42,7 @@ enum Command {
     Inspect(inspect::Args),
     /// Show the cache of compiled programs, or clear it
     Cache(cache::Args),
-    /// Report the toolchain, the driver and the cards, and what to do about anything missing
+    /// Report the toolchain, the driver and the GPUs, and what to do about anything missing
     Doctor,
     /// Print the script that lets a shell complete this command
     Completions {

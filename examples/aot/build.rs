@@ -12,7 +12,7 @@ use mosaic::{Arch, Bundle, Target};
 fn main() -> Result<()> {
     println!("cargo:rerun-if-changed=kernels.rs");
     let source = Source::new("square.mlir", kernels::square().mlir()?);
-    // Later cards compile the PTX of sm_80.
+    // Later GPUs compile the PTX of sm_80.
     let targets = [Arch::SM_80.into(), Target::simulated(Arch::SM_90A)];
     let artifacts = targets.into_iter().map(|target| Ok(compile(&source, &Options::new(target))?.artifact));
     let bundle: Bundle = artifacts.collect::<Result<_>>()?;

@@ -18,7 +18,7 @@ pub struct Config {
 impl Config {
     /// For large matrices on sm_90a.
     pub const HOPPER: Self = Self { tile: [128, 256], depth: 64, stages: 4, cluster: 2 };
-    /// For any card from sm_80 on.
+    /// For any GPU from sm_80 on.
     pub const PORTABLE: Self = Self { tile: [128, 128], depth: 32, stages: 4, cluster: 1 };
 }
 

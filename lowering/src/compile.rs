@@ -1,41 +1,20 @@
 //! One compile, from start to end.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use mosaic_abi::artifact::{GpuModule, HostCode, Tool};
 use mosaic_abi::{Artifact, rt};
 use mosaic_ranges::{RangeKind, range};
 
+use crate::compiled::{Answer, Compiled};
 use crate::ir::{Op, Parked};
-use crate::llvm::{self, Machine, Module};
+use crate::llvm::{self, Machine};
 use crate::trace::Trace;
 use crate::unit::{Unit, stable_hash};
-use crate::worker::{self, Answer, Job};
+use crate::worker::{self, Job};
 use crate::{
     Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, pipeline, sim, spare,
 };
-
-/// The outcome of a compile that succeeded.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Compiled {
-    /// The program.
-    pub artifact: Artifact,
-    /// Warnings, and notes on what the compiler chose.
-    pub diagnostics: Vec<Diagnostic>,
-    /// The time of each stage. Host and device code are compiled in parallel, so they add up to more than the whole.
-    pub times: Vec<(String, Duration)>,
-    pub(crate) listings: Vec<(Listing, usize, String)>,
-}
-
-impl Compiled {
-    /// A listing that [`Options::keep`] asked for. It is empty if the program has no code on that side.
-    pub fn listing(&self, listing: Listing) -> String {
-        let texts = self.listings.iter().filter(|(kind, ..)| *kind == listing).map(|(.., text)| text.as_str());
-        texts.collect::<Vec<_>>().join("\n")
-    }
-}
 
 /// The tools that are built in: LLVM, whose version is also MLIR's, and the assembler.
 pub fn toolchain() -> Result<Vec<Tool>> {
@@ -175,7 +154,7 @@ fn lower_to_ptx(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<
     trace.keep(Listing::Mlir, 0, || devices.print());
     let machine = Machine::nvptx(unit.arch)?;
     let job = |(index, (op, info)): (usize, (Op, &GpuModule))| {
-        let module = trace.timed("translate", || Module::translate(unit.cx, op, &machine))?;
+        let module = trace.timed("translate", || llvm::translate(unit.cx, op, &machine))?;
         let (trace, mut info, location) = (trace.clone(), info.clone(), op.loc().position());
         let job: Job<Code> = Box::new(move || {
             info.ptx = llvm::to_ptx(&module, &info, index, &trace)?;
@@ -191,7 +170,7 @@ fn lower_to_ptx(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<
 fn lower_host(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<Job<Code>> {
     pipeline::run(unit, "host MLIR", pipeline::HOST, root)?;
     trace.keep(Listing::HostMlir, 0, || root.print());
-    let module = trace.timed("translate", || Module::translate(unit.cx, root, &Machine::host()?))?;
+    let module = trace.timed("translate", || llvm::translate(unit.cx, root, &Machine::host()?))?;
     let mut code = HostCode::default();
     (code.abi_version, code.entries, code.keeps_addresses) =
         (rt::VERSION, unit.entries.clone(), host::keeps_addresses(root));

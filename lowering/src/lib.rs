@@ -5,6 +5,7 @@
 mod assembler;
 mod callers_pass;
 mod compile;
+mod compiled;
 mod describe;
 mod device;
 mod dialect;
@@ -28,7 +29,8 @@ mod unit;
 mod worker;
 
 pub use assembler::{Assembler, fat_binary};
-pub use compile::{Compiled, compile, run_passes, toolchain};
+pub use compile::{compile, run_passes, toolchain};
+pub use compiled::Compiled;
 pub use error::{Diagnostic, Error, Result, Severity, Stage};
 pub use options::{Listing, Options};
 pub use source::Source;

@@ -6,7 +6,6 @@ use mosaic_abi::{Arch, Target};
 use sha2::{Digest, Sha256};
 
 use crate::mlir22::Pass;
-use crate::worker::Allowance;
 use crate::{Assembler, Result, Source, llvm};
 
 /// A form that the program takes on its way, which a compile can keep as text.
@@ -133,4 +132,11 @@ impl Options {
     pub fn dump_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { dump_dir: Some(folder.into()), ..self }
     }
+}
+
+/// What a compile may take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Allowance {
+    pub time: Option<Duration>,
+    pub bytes: Option<usize>,
 }

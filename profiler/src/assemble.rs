@@ -129,7 +129,7 @@ fn from_cupti(seen: &Seen, records: Vec<Record>, origin: u64) -> Vec<Found> {
     // Another library's work on a stream that we have used gets that stream's name too.
     let direct = records.iter().filter(|record| !record.in_graph);
     let named: HashMap<Place, &Arc<Name>> = direct.filter_map(|it| Some((it.place, &submission(it)?.stream))).collect();
-    let (mut streams, mut cards, mut identities) = (Streams::default(), HashMap::new(), HashMap::new());
+    let (mut streams, mut gpus, mut identities) = (Streams::default(), HashMap::new(), HashMap::new());
     let convert = |mut record: Record| {
         let (ours, Place { device, stream, .. }) = (submission(&record), record.place);
         let (stream_number, stream) = match ours.map(|it| &it.stream).or(named.get(&record.place).copied()) {
@@ -153,8 +153,8 @@ fn from_cupti(seen: &Seen, records: Vec<Record>, origin: u64) -> Vec<Found> {
             stream_number,
             correlation: Some(record.correlation),
         };
-        let card = *cards.entry(device).or_insert_with(|| hooks::multiprocessor(device as usize).ok());
-        (activity, launched.map_or(0, |&(.., stamp)| stamp), card)
+        let gpu = *gpus.entry(device).or_insert_with(|| hooks::multiprocessor(device as usize).ok());
+        (activity, launched.map_or(0, |&(.., stamp)| stamp), gpu)
     };
     records.into_iter().filter(Record::is_complete).map(convert).collect()
 }

@@ -128,7 +128,7 @@ impl Recorded {
         stamped.map(read).collect()
     }
 
-    /// `timing` is the kernel's start and the card's highest clock rate in kilohertz. The simulator has neither.
+    /// `timing` is the kernel's start and the GPU's highest clock rate in kilohertz. The simulator has neither.
     pub fn decode(&self, timing: Option<(Duration, usize)>) -> Result<Decoded> {
         let warps = self.download()?;
         let clock = timing.map(|(start, kilohertz)| Clock::new(&warps, start, kilohertz));

@@ -26,7 +26,7 @@ impl DeviceInfo {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// The first GPU, or the simulator where there is no driver or no card.
+    /// The first GPU, or the simulator where there is no driver or no GPU.
     #[default]
     Auto,
     /// The GPU with this number.
@@ -144,7 +144,7 @@ impl Device {
         self.0.names.device.get()
     }
 
-    /// Renames the card, also if another library opened it first.
+    /// Renames the GPU, also if another library opened it first.
     pub fn set_name(&self, name: &str) {
         self.0.names.device.set(name);
     }

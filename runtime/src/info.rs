@@ -4,7 +4,7 @@ use mosaic_abi::Arch;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// The card's name.
+    /// The GPU's name.
     pub name: String,
     /// Its number, as in `cuda:0`.
     pub ordinal: usize,

@@ -1,4 +1,4 @@
-//! Why a card refuses a launch or a tensor map. The driver gives only a status, and these give the value and the limit.
+//! Why a GPU refuses a launch or a tensor map. The driver gives only a status, and these give the value and the limit.
 
 use mosaic_abi::backend::TensorMapSpec;
 use mosaic_abi::{ErrorKind, Status};

@@ -63,7 +63,7 @@ impl Name {
         lock(&NAMES).get(&Object::Stream(identity, stream.0)).and_then(Weak::upgrade)
     }
 
-    /// What to call a card that we may not have opened.
+    /// What to call a GPU that we may not have opened.
     pub fn of_device(ordinal: usize) -> String {
         let name = lock(&NAMES).get(&Object::Device(ordinal)).and_then(Weak::upgrade);
         name.map_or_else(|| format!("cuda:{ordinal}"), |name| name.get())

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::access::{Access, Actor, Home};
 use super::clock::{Clock, Timeline};
 use super::cluster::Thread;
 use super::launch::Launch;
-use super::proxies::{Fence, Fences, Reach};
 use super::shadow::{ASYNC, Judge, Packing, Stamp};
+use crate::clock::{Fence, Fences, Reach};
+use crate::place::{Access, Actor, Home};
 
 pub(crate) struct Check<'c> {
     pub stamp: Stamp,

@@ -2,19 +2,16 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, mpsc};
-use std::thread;
+use std::sync::{Arc, Mutex};
 
 use mosaic_abi::artifact::KernelInfo;
 use mosaic_abi::sim::Site;
 use mosaic_abi::{Dim3, Error, Grid, Result, Status, regions};
-use mosaic_process::lock;
-use mosaic_process::{PerProcess, interrupt};
+use mosaic_process::{interrupt, lock};
 
 use super::memory::Region;
 use super::module::{Kernel, Module};
 use super::patterns::Patterns;
-use super::scheduler::Worker;
 use super::shadow::Packing;
 use super::{SimOptions, watch};
 
@@ -24,15 +21,6 @@ pub const MULTIPROCESSORS: usize = 132;
 const RESERVED_SHARED: usize = 1024;
 /// What a wgmma descriptor can address.
 const SHARED_ADDRESSES: usize = 256 << 10;
-/// This many clusters run before any other starts, so that the usual report does not depend on the host's timing.
-const LEADING_CLUSTERS: usize = 2;
-/// The rest get threads of their own if they are likely to take this many steps.
-const WORTH_THREADS: u64 = 20_000;
-
-fn cores() -> usize {
-    static CORES: PerProcess<usize> = PerProcess::new();
-    *CORES.get_or_make(|| thread::available_parallelism().map_or(1, usize::from))
-}
 
 /// How many of a kernel's threads one multiprocessor holds. Each quarter of it has 16,384 registers, which warps take
 /// 256 at a time.
@@ -70,15 +58,15 @@ pub struct Launch<'a> {
     pub(crate) packing: Packing,
     /// Tells this launch's shadow memory from that of earlier ones.
     pub(crate) number: u64,
-    /// How many clusters the card holds at once.
+    /// How many clusters the GPU holds at once.
     pub(crate) resident: usize,
     started: AtomicUsize,
     /// The failure of the cluster that started first among those that failed, and that cluster's turn.
-    failure: Mutex<Option<Error>>,
+    pub(crate) failure: Mutex<Option<Error>>,
     failed_turn: AtomicUsize,
     /// How many threads help the one that launched.
-    helpers: AtomicUsize,
-    is_interrupted: AtomicBool,
+    pub(crate) helpers: AtomicUsize,
+    pub(crate) is_interrupted: AtomicBool,
 }
 
 impl<'a> Launch<'a> {
@@ -181,35 +169,6 @@ impl<'a> Launch<'a> {
             return Err(Error::interrupted(interrupt::Interrupted));
         }
         watch::check_room(self.helpers.load(Relaxed))
-    }
-
-    /// Runs every block, and gives the first thing that the kernel does wrong.
-    pub fn run(self) -> Result<()> {
-        let mut first = Worker::new(&self);
-        let steps = first.run(LEADING_CLUSTERS);
-        let left = self.clusters.count().saturating_sub(LEADING_CLUSTERS);
-        let spread =
-            !self.kernel.serial && steps.saturating_mul(left as u64) >= WORTH_THREADS * LEADING_CLUSTERS as u64;
-        let helpers =
-            if spread && !self.is_cut_off(usize::MAX) { watch::affordable_helpers(cores().min(left) - 1) } else { 0 };
-        self.helpers.store(helpers, Relaxed);
-        thread::scope(|scope| {
-            // Nothing is ever sent: the channel closes when the last helper has ended.
-            let (busy, all_ended) = mpsc::channel::<()>();
-            for busy in std::iter::repeat_n(busy, helpers) {
-                let help = || (Worker::new(&self).run(usize::MAX), drop(busy));
-                // Without this thread, the others do its share.
-                let _ = thread::Builder::new().name("mosaic-sim".into()).spawn_scoped(scope, help);
-            }
-            first.run(usize::MAX);
-            while all_ended.recv_timeout(interrupt::PERIOD) == Err(mpsc::RecvTimeoutError::Timeout) {
-                self.is_interrupted.fetch_or(interrupt::check().is_err(), Relaxed);
-            }
-        });
-        if self.is_interrupted.load(Relaxed) {
-            return Err(Error::interrupted(interrupt::Interrupted));
-        }
-        lock(&self.failure).take().map_or(Ok(()), Err)
     }
 }
 

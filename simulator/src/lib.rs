@@ -4,8 +4,7 @@
 //! Each GPU thread is a coroutine (`fiber`) that runs until it must wait. Its code calls back for every memory access
 //! (`access`) and for every instruction that needs a GPU (`ops`). Those calls work on a `cluster::Cluster`, where
 //! vector clocks (`clock`) and shadow memory (`shadow`) let `check` find the races. Atomics and
-//! fences add to the clocks (`ordering`), and proxy fences are kept beside them (`proxies`).
-
+//! fences add to the clocks (`cluster::ordering`), and proxy fences are kept beside them (`clock::proxies`).
 //!
 //! It knows no devices and no streams: the runtime's back end gives it modules, memory and launches. This is not a stable
 //! interface.
@@ -15,21 +14,19 @@ mod check;
 mod clock;
 mod cluster;
 mod fiber;
-mod held;
 mod launch;
 mod locate;
 pub mod memory;
 mod module;
 mod ops;
 mod options;
-mod ordering;
 mod patterns;
-mod proxies;
-mod repeats;
+mod place;
 mod report;
 mod scheduler;
 mod shadow;
 mod watch;
+mod workers;
 
 pub use launch::{Launch, MULTIPROCESSORS, resident_threads};
 pub use module::{Kernel, Module};

@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use mosaic_abi::sim::SHARED_WINDOW;
 use mosaic_abi::{Error, Result, Status};
 
-use super::access::{Access, Home, Place, RANK_SHIFT, Space};
 use super::cluster::Cluster;
 use super::memory::Region;
 use super::{memory, report};
+use crate::place::{Access, Home, Place, RANK_SHIFT, Space};
 
 /// A base this far from its address lies in some other buffer only by chance.
 const FAR: u64 = 1 << 30;

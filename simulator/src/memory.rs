@@ -149,7 +149,7 @@ pub(crate) fn alloc_from_heap(bytes: usize) -> Option<u64> {
 fn alloc_in(map: &mut Map, space: Space, bytes: usize) -> Result<u64> {
     let left = CAPACITY - map.used;
     if bytes > left {
-        return Err(Error::new(Status::OUT_OF_MEMORY, format!("the simulated card has {left} bytes free")));
+        return Err(Error::new(Status::OUT_OF_MEMORY, format!("the simulated GPU has {left} bytes free")));
     }
     let mapped = MmapOptions::new().len(bytes + GAP).no_reserve_swap().map_anon();
     let mut mapping = mapped.map_err(|error| Error::new(Status::HOST_OUT_OF_MEMORY, error.to_string()))?;

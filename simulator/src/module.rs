@@ -7,10 +7,10 @@ use mosaic_abi::sim::{self, Code, Site};
 use mosaic_abi::{Error, Result, Status};
 use mosaic_loader::LoadedObject;
 
-use super::access::Access;
 use super::memory::Region;
 use super::ops::{self, Model};
 use super::scheduler;
+use crate::place::Access;
 
 /// A module's code for the simulator, ready to run.
 pub struct Module {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use mosaic_abi::{Error, Status};
 
-use super::access::{Access, Actor, Home, Place, RANK_SHIFT, Space};
 use super::cluster::Cluster;
 use super::launch::unflatten;
 use super::memory::{self, Region};
 use super::ops;
 use super::shadow::{ASYNC, ATOMIC, Stamp, WRITE};
+use crate::place::{Access, Actor, Home, Place, RANK_SHIFT, Space};
 
 /// How many groups of waiting threads a deadlock's report lists.
 const LISTED: usize = 12;
@@ -292,7 +292,7 @@ pub(crate) fn endless_spin(cluster: &Cluster<'_>) -> Error {
     let blocks = |clusters: usize| clusters * cluster.blocks.len();
     match resident < all {
         true => {
-            error.with_note(format!("the card holds only {} of the {} blocks at once", blocks(resident), blocks(all)))
+            error.with_note(format!("the GPU holds only {} of the {} blocks at once", blocks(resident), blocks(all)))
         }
         false => error,
     }

@@ -2,7 +2,7 @@
 //!
 //! In a round, each resident cluster runs until all its threads have ended, wait or spin. Only then do the copies that
 //! they wait for land. When threads spin on global memory and nothing else moves, another cluster becomes resident, as
-//! long as the card would have room for it.
+//! long as the GPU would have room for it.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Choice {
     /// The kernel's name.
     pub kernel: String,
-    /// The card's name, architecture and number of multiprocessors.
+    /// The GPU's name, architecture and number of multiprocessors.
     pub card: String,
     /// The shape class.
     pub class: String,
@@ -50,7 +50,7 @@ impl Choice {
         Self { kernel, card, class, fingerprint, ..Self::default() }
     }
 
-    /// Whether both are for the same candidates on the same card and class.
+    /// Whether both are for the same candidates on the same GPU and class.
     pub(super) fn answers(&self, other: &Self) -> bool {
         (&self.fingerprint, &self.class, &self.card, &self.kernel)
             == (&other.fingerprint, &other.class, &other.card, &other.kernel)

@@ -1,11 +1,10 @@
-//! Finding the fastest of a kernel's configurations on the card at hand. `docs/autotuning.md` is the guide.
+//! Finding the fastest of a kernel's configurations on the GPU at hand. `docs/autotuning.md` is the guide.
 
 mod agree;
 mod class;
 mod file;
 mod report;
 mod stand_in;
-mod trial;
 mod tuner;
 
 use std::fmt::{self, Debug};
@@ -19,8 +18,9 @@ use mosaic_runtime::{Arg, Grid, Stream};
 use self::agree::Tolerance;
 use self::class::Class;
 pub use self::file::{Choice, TuningFile};
-pub use self::report::{Outcome, Progress, Report, Step, TuneError};
+pub use self::report::{Outcome, Progress, Report, Step};
 use self::tuner::{Candidate, Tuner, take_turn};
+pub use crate::error::tune::TuneError;
 use crate::{ArgList, Argument, Engine, Error, Result};
 
 /// A kernel in several configurations `C`, which launches the one that is fastest for the shapes of its arguments.

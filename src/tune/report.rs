@@ -4,14 +4,9 @@ use std::fmt;
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
-use mosaic_abi::ErrorKind;
-use mosaic_abi::artifact::Location;
-
 use super::agree::Difference;
 use crate::Error;
-
-/// An error lists no more candidates than this.
-const MOST_LISTED: usize = 8;
+use crate::error::tune::TuneError;
 
 /// What became of one candidate.
 #[derive(Clone, Debug)]
@@ -132,19 +127,10 @@ pub fn show_on_terminal(Progress { kernel, step, done, total }: Progress<'_>) {
     }
 }
 
-/// Why an autotuner has nothing to launch. The arguments are as they were.
-#[derive(Clone)]
-pub struct TuneError {
-    message: String,
-    /// The first candidate's own error, where none works.
-    cause: Option<Box<Error>>,
-}
+/// An error lists no more candidates than this.
+const MOST_LISTED: usize = 8;
 
 impl TuneError {
-    pub(super) fn invalid(kernel: &str, message: impl fmt::Display) -> Self {
-        Self { message: format!("cannot tune `{kernel}`: {message}"), cause: None }
-    }
-
     pub(super) fn disagreement(
         kernel: &str,
         [first, other]: [&str; 2],
@@ -173,32 +159,4 @@ impl TuneError {
         }
         Self { message, cause: outcomes.iter().find_map(|(_, outcome)| outcome.error()).cloned().map(Box::new) }
     }
-
-    /// Where no candidate works, the error of the first that has one.
-    pub fn cause(&self) -> Option<&Error> {
-        self.cause.as_deref()
-    }
-
-    pub(crate) fn kind(&self) -> ErrorKind {
-        self.cause().map_or(ErrorKind::InvalidInput, Error::kind)
-    }
-
-    pub(crate) fn location(&self) -> Option<&Location> {
-        self.cause()?.location()
-    }
 }
-
-impl fmt::Display for TuneError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-/// The same as `Display`, since this is what `unwrap` and a failing `main` print.
-impl fmt::Debug for TuneError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for TuneError {}

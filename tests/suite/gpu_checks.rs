@@ -1,4 +1,4 @@
-//! What a failed check does to the rest of its launch on a card. The simulator ends a launch at once.
+//! What a failed check does to the rest of its launch on a GPU. The simulator ends a launch at once.
 
 use mosaic::prelude::*;
 use mosaic::{Status, runtime};

@@ -83,10 +83,10 @@ def gemm(
 ) -> Any:
     """`activation(a_scale * b_scale * (a @ b) + bias) + residual`, in one kernel that sums in float32.
 
-    The matrices have any strides. Leading axes are a batch, the same for both factors unless one is a single matrix, and
+    The matrices have any strides. Leading axes are a batch, the same for both operands unless one is a single matrix, and
     their strides must merge into one. A scale is float32, with one element, or one for each row of `a` or column of `b`,
     and serves the whole batch. `bias` has an element for each column, and `residual` the result's shape. Both have the
-    result's type: that of `a`, or bfloat16 for 8-bit factors, or that of `out`.
+    result's type: that of `a`, or bfloat16 for 8-bit operands, or that of `out`.
     """
     left, right = _shape(a), _shape(b)
     sizes = list(zip_longest(left[-3::-1], right[-3::-1], fillvalue=1))[::-1]
@@ -110,9 +110,9 @@ def attention(
     out: Any = None,
     stream: object = None,
 ) -> Any:
-    """`softmax(q @ k.T * scale) @ v`. Each is [batch, heads, positions, size], and `k` and `v` may have fewer heads.
+    """`softmax(q @ k.T * scale) @ v`. Each is [batch, heads, positions, head_dim], and `k` and `v` may have fewer heads.
 
-    With `causal`, the last query is at the position of the last key. `scale` is `size ** -0.5` unless it is given.
+    With `causal`, the last query is at the position of the last key. `scale` is `head_dim ** -0.5` unless it is given.
     `log_sum_exp` is a float32 tensor of [batch, heads, queries] to fill, if that is wanted.
     """
     out = _output("attention", out, q, _shape(q))
@@ -186,9 +186,9 @@ def gemv_int4(packed: Any, scales: Any, x: Any, *, out: Any = None, stream: obje
 def decode_attention(
     q: Any, k: Any, v: Any, lengths: Any = None, *, scale: float | None = None, out: Any = None, stream: object = None
 ) -> Any:
-    """Attention for one new token. `q` is [batch, heads, size], and `k` and `v` are [batch, kv_heads, positions, size].
+    """Attention for one new token. `q` is [batch, heads, head_dim], and `k` and `v` are [batch, kv_heads, positions, head_dim].
 
-    `lengths`, of int32, says how many positions each sequence uses. `scale` is `size ** -0.5` unless it is given.
+    `lengths`, of int32, says how many positions each sequence uses. `scale` is `head_dim ** -0.5` unless it is given.
     """
     out = _output("decode_attention", out, q, _shape(q))
     _submit("decode_attention", q, k, v, lengths, scale, out, stream=stream)

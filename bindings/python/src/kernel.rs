@@ -13,7 +13,9 @@ use pyo3::types::{PyByteArray, PyTuple};
 use crate::arguments::Arguments;
 use crate::error::{Failure, Result};
 use crate::grid::Grid;
-use crate::program::Program;
+
+#[pyclass(frozen, module = "mosaic")]
+pub struct Program(pub Code);
 
 #[pyclass(frozen, get_all, module = "mosaic")]
 pub struct Parameter {

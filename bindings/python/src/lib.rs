@@ -19,13 +19,14 @@ mod _native {
     #[pymodule_export]
     use crate::{
         grid::Grid,
+        kernel::Program,
         kernel::{Function, Kernel, Parameter},
         kernels::Kernels,
         profile::{
             Profile, Profiler, load_cupti, measure, pop_range, push_range, set_context_name, set_device_name,
             set_stream_name,
         },
-        program::{Program, compile, load, program_count, synchronize},
+        program::{compile, load, program_count, synchronize},
         xla::{xla_counts, xla_handler, xla_launch, xla_platform},
     };
 

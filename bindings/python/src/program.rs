@@ -11,10 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::error::{Failure, Result};
-use crate::kernel::{Code, Function, Kernel};
-
-#[pyclass(frozen, module = "mosaic")]
-pub struct Program(pub Code);
+use crate::kernel::{Code, Function, Kernel, Program};
 
 /// The place that `device` names, and what runs there. This makes no CUDA context, which would take GPU memory.
 pub fn choose(device: Option<&str>) -> Result<(Place, Target)> {

@@ -1,4 +1,4 @@
-"""Faults that show only on a Hopper card. Each runs in a process of its own, since some would lose the CUDA context."""
+"""Faults that show only on a Hopper GPU. Each runs in a process of its own, since some would lose the CUDA context."""
 
 import shutil
 import subprocess
@@ -94,7 +94,7 @@ def other_stream():
 
 
 def other_stream_in_a_graph():
-    """The factors are copied to scratch memory first."""
+    """The operands are copied to scratch memory first."""
     side, a = torch.cuda.Stream(), torch.zeros(255, 255, device="cuda", dtype=torch.float16)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         result = kernels.gemm(a + 1, a, stream=side) + 1

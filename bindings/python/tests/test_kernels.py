@@ -102,9 +102,9 @@ def test_a_scale_may_be_a_row_or_a_column_of_the_result():
     assert_close(kernels.gemm(a, b, a_scale=a_scale, b_scale=b_scale), a.astype(np.float64) @ b * a_scale * b_scale)
 
 
-def test_gemm_does_not_blame_the_other_factor_for_an_overlap():
+def test_gemm_does_not_blame_the_other_operand_for_an_overlap():
     a, b = normal(2, 8, 8)
-    with pytest.raises(mosaic.ArgumentError, match=r"overlaps .*factor"):
+    with pytest.raises(mosaic.ArgumentError, match=r"overlaps .*operand"):
         kernels.gemm(a, b, out=a)
 
 

@@ -40,7 +40,7 @@ class CupyArray(OnGpu):
     device = nullcontext()
 
 
-class Card:
+class Gpu:
     def __init__(self):
         self.driver = ctypes.CDLL("libcuda.so.1")
         self.driver.fake_report.restype = ctypes.c_char_p
@@ -64,22 +64,22 @@ class Card:
         return [line[5:] for line in lines if line[5:] in (RECORD, WAIT, LAUNCH) and line.startswith("call ")]
 
 
-def only_another_stream_is_ordered_both_ways(card):
-    for stream in (None, card.current, card.side):
-        card.launch(CupyArray(np.ones(8, np.float32)), stream=stream)
-    assert card.calls() == [LAUNCH, LAUNCH, RECORD, WAIT, LAUNCH, RECORD, WAIT]
+def only_another_stream_is_ordered_both_ways(gpu):
+    for stream in (None, gpu.current, gpu.side):
+        gpu.launch(CupyArray(np.ones(8, np.float32)), stream=stream)
+    assert gpu.calls() == [LAUNCH, LAUNCH, RECORD, WAIT, LAUNCH, RECORD, WAIT]
 
 
-def a_refused_launch_gives_the_stream_back(card):
+def a_refused_launch_gives_the_stream_back(gpu):
     with pytest.raises(mosaic.ArgumentError, match="got f64"):
-        card.launch(CupyArray(np.ones(8)), stream=card.side)
-    assert card.calls() == [RECORD, WAIT, RECORD, WAIT]
+        gpu.launch(CupyArray(np.ones(8)), stream=gpu.side)
+    assert gpu.calls() == [RECORD, WAIT, RECORD, WAIT]
 
 
-def an_input_lives_as_long_as_its_kernel(card):
+def an_input_lives_as_long_as_its_kernel(gpu):
     os.environ["FAKE_DRIVER_IS_BUSY"] = "1"
     x = np.ones(8, np.float32)
-    card.launch(OnGpu(x), stream=card.current)
+    gpu.launch(OnGpu(x), stream=gpu.current)
     x = weakref.ref(x)
     time.sleep(0.05)
     assert x() is not None
@@ -91,7 +91,7 @@ def an_input_lives_as_long_as_its_kernel(card):
     pytest.fail("it is kept after its kernel has ended")
 
 
-def scratch_memory_is_the_librarys(card):
+def scratch_memory_is_the_librarys(gpu):
     lent = []
 
     class Memory:
@@ -105,21 +105,21 @@ def scratch_memory_is_the_librarys(card):
 
     q, out = (CupyArray(np.ones((1, 1, 64), np.float16)) for _ in range(2))
     k = CupyArray(np.ones((1, 1, 8, 64), np.float16))
-    card.cupy.cuda.alloc = Memory
-    mosaic.kernels.decode_attention(q, k, k, out=out, stream=card.side)
+    gpu.cupy.cuda.alloc = Memory
+    mosaic.kernels.decode_attention(q, k, k, out=out, stream=gpu.side)
     assert [memory() for memory in lent] == [None]
-    card.cupy.cuda.alloc = no_memory
+    gpu.cupy.cuda.alloc = no_memory
     with pytest.raises(mosaic.Error, match="the pool is full") as raised:
         mosaic.kernels.decode_attention(q, k, k, out=out)
     assert raised.value.status_name == "CUDA_ERROR_OUT_OF_MEMORY"
-    assert card.calls() == [RECORD, WAIT, RECORD, WAIT, LAUNCH, LAUNCH, RECORD, WAIT]
+    assert gpu.calls() == [RECORD, WAIT, RECORD, WAIT, LAUNCH, LAUNCH, RECORD, WAIT]
 
 
-def a_driver_before_580_needs_no_option(card):
+def a_driver_before_580_needs_no_option(gpu):
     os.environ["FAKE_DRIVER_IS_OLD"] = "1"
-    card.launch(CupyArray(np.ones(8, np.float32)))
+    gpu.launch(CupyArray(np.ones(8, np.float32)))
     mosaic.kernels.softmax(CupyArray(np.ones(8, np.float32)), out=CupyArray(np.ones(8, np.float32)))
-    assert card.calls() == [LAUNCH, LAUNCH]
+    assert gpu.calls() == [LAUNCH, LAUNCH]
 
 
 CASES = [
@@ -143,4 +143,4 @@ def test_with_the_fake_driver(case, tmp_path):
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](Card())
+    globals()[sys.argv[1]](Gpu())

@@ -1,4 +1,4 @@
-//! `mosaic-cli doctor`. A missing driver or card is a finding, not a failure: compiling needs neither.
+//! `mosaic-cli doctor`. A missing driver or GPU is a finding, not a failure: compiling needs neither.
 
 use anyhow::Result;
 use mosaic::compiler::{self, Assembler, Options, Source};
@@ -43,7 +43,7 @@ pub fn main() -> Result<()> {
     let driver = DriverInfo::query();
     report_cupti(driver.is_ok())?;
     match driver {
-        Ok(driver) => report_cards(driver),
+        Ok(driver) => report_gpus(driver),
         Err(error) => row(
             "driver",
             &format!("{}\ncompiling needs no driver and no GPU, and kernels run on the simulator", trouble(&error)),
@@ -66,21 +66,21 @@ fn report_cupti(has_driver: bool) -> Result<()> {
     row("CUPTI", &text)
 }
 
-fn report_cards(driver: DriverInfo) -> Result<()> {
+fn report_gpus(driver: DriverInfo) -> Result<()> {
     let (major, minor) = driver.cuda_version;
     row("driver", &format!("for CUDA {major}.{minor}"))?;
     if major < CUBIN_CUDA_VERSION {
         row("", "it is older than 580, so it compiles each program's PTX itself, which slows the first load")?;
     }
     if driver.device_count == 0 {
-        row("cards", "none\nhelp: check `nvidia-smi` and CUDA_VISIBLE_DEVICES")?;
+        row("GPUs", "none\nhelp: check `nvidia-smi` and CUDA_VISIBLE_DEVICES")?;
     }
     for ordinal in 0..driver.device_count {
         let text = match DeviceInfo::cuda(ordinal) {
-            Ok(card) => {
-                let verdict = probe(&card).map_or_else(|error| format!("fails: {error:#}"), |()| "runs".into());
-                let DeviceInfo { name, arch, multiprocessors, .. } = &card;
-                let (memory, shared) = (card.memory_bytes as f64 / f64::from(1 << 30), card.max_shared_bytes / 1024);
+            Ok(gpu) => {
+                let verdict = probe(&gpu).map_or_else(|error| format!("fails: {error:#}"), |()| "runs".into());
+                let DeviceInfo { name, arch, multiprocessors, .. } = &gpu;
+                let (memory, shared) = (gpu.memory_bytes as f64 / f64::from(1 << 30), gpu.max_shared_bytes / 1024);
                 let sizes = format!("{multiprocessors} SMs, {memory:.1} GiB, {shared} KiB of shared memory per block");
                 format!("{name}, {arch}, {sizes}\na test kernel {verdict}")
             }
@@ -91,9 +91,9 @@ fn report_cards(driver: DriverInfo) -> Result<()> {
     Ok(())
 }
 
-fn probe(card: &DeviceInfo) -> Result<()> {
-    let device = Device::cuda(card.ordinal)?;
-    let artifact = compiler::compile(&Source::new("probe", PROBE), &Options::new(card.arch))?.artifact;
+fn probe(gpu: &DeviceInfo) -> Result<()> {
+    let device = Device::cuda(gpu.ordinal)?;
+    let artifact = compiler::compile(&Source::new("probe", PROBE), &Options::new(gpu.arch))?.artifact;
     let (kernel, stream) = (device.load(artifact)?.kernel("probe")?, device.stream()?);
     // SAFETY: the kernel does nothing.
     unsafe { kernel.launch(&stream, Grid::new(1, 1), &[])? };

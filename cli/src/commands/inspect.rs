@@ -29,7 +29,7 @@ fn describe(out: &mut String, artifact: &Artifact) -> fmt::Result {
     let reach = match artifact.arch {
         arch if arch.is_specific() => "this architecture alone",
         arch if arch.is_family() => "this family",
-        _ => "later cards too",
+        _ => "later GPUs too",
     };
     writeln!(out, "{} (PTX for {reach}), assembler: {}", artifact.arch, artifact.assembler)?;
     let size = |code: &Option<Vec<u8>>| code.as_ref().map_or("none".into(), |code| format!("{} bytes", code.len()));

@@ -16,7 +16,7 @@ pub struct Args {
     /// Mosaic's passes and upstream's, as `mlir-opt --pass-pipeline` takes them: `canonicalize,gpu.module(cse)`
     #[arg(long, value_name = "LIST")]
     passes: Vec<String>,
-    /// The architecture that the passes work for [default: the local card's, else sm_90a]
+    /// The architecture that the passes work for [default: the local GPU's, else sm_90a]
     #[arg(long)]
     arch: Option<Arch>,
     /// Where to write the result, or `-` for standard output

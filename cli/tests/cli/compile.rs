@@ -51,8 +51,8 @@ fn architectures_parse_as_people_type_them() {
             &[&format!(".target {target}\n")],
         );
     }
-    let without_cards = Ran::from(scratch.command("compile kernel.mlir").env("CUDA_VISIBLE_DEVICES", ""));
-    assert_has(&without_cards.text(), &[".target sm_90a"]);
+    let without_gpus = Ran::from(scratch.command("compile kernel.mlir").env("CUDA_VISIBLE_DEVICES", ""));
+    assert_has(&without_gpus.text(), &[".target sm_90a"]);
     scratch.run("compile kernel.mlir --arch sm_70").fails(2, &["sm_70", "sm_75, sm_80"]);
 }
 
@@ -112,7 +112,7 @@ fn opt_runs_our_passes_and_upstreams() {
 }
 
 #[test]
-fn doctor_says_what_to_do_without_a_card() {
+fn doctor_says_what_to_do_without_a_gpu() {
     let ran = Ran::from(Scratch::new().command("doctor").env("CUDA_VISIBLE_DEVICES", ""));
     assert_has(&ran.text(), &["LLVM           22", "nvPTXCompiler", "driver", "help: "]);
 }

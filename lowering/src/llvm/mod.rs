@@ -19,11 +19,17 @@ use object::{Object, ObjectSymbol};
 
 pub(crate) use self::machine::Machine;
 pub(crate) use self::module::Module;
+use crate::ir::{Cx, Op};
 use crate::trace::Trace;
 use crate::{Error, Listing, Result, Stage};
 
 fn failure(kind: ErrorKind, message: impl ToString) -> Error {
     Error::new(Stage::Llvm, kind, None, message.to_string().trim_end())
+}
+
+/// Translates a `builtin.module` or a `gpu.module` that holds only the `llvm` and `nvvm` dialects.
+pub(crate) fn translate(cx: &Cx, op: Op, machine: &Machine) -> Result<Module> {
+    Module::of(cx, op, machine).inspect(strides::allow_negative)
 }
 
 pub(crate) fn version() -> Tool {

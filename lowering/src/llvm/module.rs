@@ -44,8 +44,7 @@ extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
 }
 
 impl Module {
-    /// Translates a `builtin.module` or a `gpu.module` that holds only the `llvm` and `nvvm` dialects.
-    pub fn translate(cx: &Cx, op: Op, machine: &Machine) -> Result<Self> {
+    pub(super) fn of(cx: &Cx, op: Op, machine: &Machine) -> Result<Self> {
         // Translation gives each load and store the alignment that the layout says, so the layout comes first.
         op.set_attr("llvm.data_layout", cx.string_attr(&machine.data_layout()));
         op.set_attr("llvm.target_triple", cx.string_attr(&machine.triple()));
@@ -68,9 +67,7 @@ impl Module {
         }
         let declared = op.children_named("llvm.func").into_iter().filter(|function| function.body().is_none());
         let declarations = declared.filter_map(|it| Some((it.symbol(), it.loc().position()?))).collect();
-        let module = Self { raw, context, errors, declarations };
-        super::strides::allow_negative(&module);
-        Ok(module)
+        Ok(Self { raw, context, errors, declarations })
     }
 
     pub(super) fn ir(&self) -> ManuallyDrop<inkwell::module::Module<'_>> {

@@ -38,7 +38,7 @@ fn narrow_store(line: &str) -> Option<String> {
 /// - A minimum or maximum that keeps NaN is merged with one that drops it.
 /// - Rounding a known float to a whole number gives the integer's bits.
 ///
-/// The random programs of the tests show on a card whether a newer ptxas needs the last four.
+/// The random programs of the tests show on a GPU whether a newer ptxas needs the last four.
 fn widened(instruction: &str, to: &str, from: &[&str]) -> Option<String> {
     let (name, ty) = instruction.rsplit_once('.')?;
     let (ty, lanes) = ty.strip_suffix("x2").map_or((ty, 1), |ty| (ty, 2));

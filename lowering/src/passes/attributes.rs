@@ -8,21 +8,12 @@ use std::collections::HashSet;
 
 use crate::ir::{Attr, Cx, Op};
 
-/// By the start of their names.
-const DROPPED: &[&str] = &[
-    "arm_",
-    "comdat",
-    "garbageCollector",
-    "instrument_function_",
-    "memory_effects",
-    "personality",
-    "res_attrs",
-    "section",
-    "target_cpu",
-    "target_features",
-    "tune_cpu",
-    "will_return",
-];
+/// The attributes that stay, beside those of a dialect, whose names have a dot.
+const KEPT: &str = "CConv TailCallKind access_groups addr_space alias_scopes alignment always_inline arg_attrs callee \
+    constant convergent dbg_exprs denormal_fp_math denormal_fp_math_f32 dso_local externally_initialized fastmathFlags \
+    fp_contract function_entry_count function_type global_type inline_hint linkage no_infs_fp_math no_inline \
+    no_nans_fp_math no_signed_zeros_fp_math no_unwind noalias_scopes op_bundle_sizes op_bundle_tags operandSegmentSizes \
+    optimize_none passthrough sym_name sym_visibility tbaa thread_local_ unnamed_addr value var_callee_type visibility_";
 /// These say something about the function's result.
 const DROPPED_FROM_PARAMS: [&str; 2] = ["llvm.returned", "llvm.sret"];
 /// The entries of a `passthrough` that only steer the optimiser.
@@ -39,18 +30,20 @@ pub(super) fn drop_untrue(cx: &Cx, root: Op) {
             calls.iter().for_each(|call| call.set_attr("TailCallKind", cx.attr("#llvm.tailcallkind<none>")));
             calls.into_iter().chain([function]).for_each(|op| make_plain(cx, op));
         }
-        module.children_named("llvm.mlir.global").into_iter().for_each(drop_listed);
+        module.children_named("llvm.mlir.global").into_iter().for_each(drop_unlisted);
     }
 }
 
-fn drop_listed(op: Op) {
+fn drop_unlisted(op: Op) {
     let names = op.attrs().into_iter().map(|(name, _)| name);
-    names.filter(|name| DROPPED.iter().any(|start| name.starts_with(start))).for_each(|name| op.remove_attr(&name));
+    names
+        .filter(|name| !name.contains('.') && KEPT.split(' ').all(|kept| kept != name))
+        .for_each(|name| op.remove_attr(&name));
 }
 
 /// `op` is a function or a call.
 fn make_plain(cx: &Cx, op: Op) {
-    drop_listed(op);
+    drop_unlisted(op);
     op.set_attr("CConv", cx.attr("#llvm.cconv<ccc>"));
     if let Some(params) = op.attr("arg_attrs").and_then(Attr::elements) {
         let params: Vec<Attr> = params.into_iter().map(|param| cx.without(param, &DROPPED_FROM_PARAMS)).collect();

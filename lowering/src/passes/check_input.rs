@@ -1,6 +1,6 @@
 //! Refuses what MLIR's own verifier lets through in a program as it was written.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use mosaic_dialect::Group;
 
@@ -8,15 +8,6 @@ use crate::Result;
 use crate::describe::{is_kernel, is_tensor_map, param_types};
 use crate::ir::{Attr, Cx, Op, Type};
 use crate::unit::Unit;
-
-/// Ops that need a linker or an unwinder, or that would hide a call from the passes that follow calls.
-const UNSUPPORTED: &[(&[&str], &str)] = &[
-    (&["llvm.invoke", "llvm.landingpad", "llvm.resume"], "there are no exceptions; use `llvm.call`"),
-    (&["llvm.mlir.alias", "llvm.mlir.ifunc", "llvm.dso_local_equivalent"], "name the function or the global itself"),
-    (&["llvm.blockaddress", "llvm.blocktag", "llvm.indirectbr"], "use `llvm.switch`"),
-    (&["llvm.mlir.global_ctors", "llvm.mlir.global_dtors"], "nothing runs by itself when a program loads or unloads"),
-    (&["llvm.linker_options"], "a program is not linked with any other"),
-];
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let mut lowered_kernels = HashMap::new();
@@ -29,13 +20,14 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             }
         }
     }
+    let mut seen = HashSet::new();
     for op in root.walk() {
         // The attribute lets the tests compare such an op with the hardware.
         if op.definition().is_some_and(|it| it.group == Group::Private) && !op.has_attr("mosaic.private") {
             return Err(op.invalid(format!("`{}` is private to the compiler", op.name())));
         }
-        if let Some(&(_, help)) = UNSUPPORTED.iter().find(|(names, _)| names.contains(&op.name())) {
-            return Err(op.unsupported(format!("`{}` is not supported", op.name())).with_help(help));
+        if seen.insert(op.name()) {
+            super::supported::check_op(op)?;
         }
         if op.name() == "gpu.launch_func"
             && let Some(&kernel) = op.attr("kernel").and_then(Attr::symbol).and_then(|name| lowered_kernels.get(&name))

@@ -5,51 +5,6 @@ use std::collections::{HashMap, HashSet};
 use crate::ir::{Cx, Op, Type, Value};
 use crate::{Result, llvm};
 
-/// The second word of the intrinsics that belong to one target.
-const TARGETS: &[&str] = &[
-    "aarch64",
-    "amdgcn",
-    "arm",
-    "bpf",
-    "dx",
-    "hexagon",
-    "loongarch",
-    "mips",
-    "nvvm",
-    "ppc",
-    "r600",
-    "riscv",
-    "s390",
-    "spv",
-    "ve",
-    "vscale",
-    "wasm",
-    "x86",
-    "xcore",
-];
-
-/// Intrinsics of no one target that NVPTX has no code for, by how their names start.
-const NOT_IN_KERNELS: &[&str] = &[
-    "llvm.sincos",
-    "llvm.modf",
-    "llvm.canonicalize",
-    "llvm.get.",
-    "llvm.set.",
-    "llvm.reset.",
-    "llvm.frameaddress",
-    "llvm.returnaddress",
-    "llvm.addressofreturnaddress",
-    "llvm.sponentry",
-    "llvm.thread.pointer",
-    "llvm.eh.",
-    "llvm.coro.",
-    "llvm.experimental.constrained.",
-    "llvm.lround",
-    "llvm.llround",
-    "llvm.lrint",
-    "llvm.llrint",
-];
-
 /// The name of the intrinsic that `op` calls by name.
 pub(crate) fn called_intrinsic(op: Op) -> Option<String> {
     match op.name() {
@@ -82,10 +37,7 @@ pub(super) fn use_one_form(cx: &Cx, root: Op) {
 pub(super) fn check_supported(op: Op, is_device: bool) -> Result<()> {
     let own = || op.name().strip_prefix("llvm.intr.").map(|name| format!("llvm.{name}"));
     let Some(name) = called_intrinsic(op).or_else(own) else { return Ok(()) };
-    let starts = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-    let is_ours = starts(if is_device { &["llvm.nvvm."] } else { &["llvm.x86.sse.", "llvm.x86.sse2."] });
-    let is_foreign = !is_ours && name.split('.').nth(1).is_some_and(|word| TARGETS.contains(&word));
-    if is_foreign || is_device && starts(NOT_IN_KERNELS) {
+    if !super::supported::has_intrinsic(&name, is_device) {
         let side = if is_device { "a kernel" } else { "host code, which is for any x86-64" };
         return Err(op.unsupported(format!("the intrinsic `{name}` is not supported in {side}")));
     }

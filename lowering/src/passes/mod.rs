@@ -16,4 +16,5 @@ pub(crate) mod options;
 pub(crate) mod outline;
 mod powers;
 pub(crate) mod retype;
+mod supported;
 pub(crate) mod vector;

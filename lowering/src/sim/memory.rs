@@ -108,7 +108,7 @@ fn is_single_precision_add(op: Op) -> bool {
     op.attr("bin_op").and_then(Attr::int) == Some(FADD) && op.result(0).ty().to_string() == "f32"
 }
 
-/// The card treats subnormals by the memory that they are in, so the simulator does this one itself.
+/// The GPU treats subnormals by the memory that they are in, so the simulator does this one itself.
 fn add_single_precision(emitter: &mut Emitter<'_>, op: Op) {
     let (at, address, ty) = (emitter.cx.before(op), op.operand(0), op.result(0).ty());
     let generic = if is_shared(address) { at.int("i64", SHARED_WINDOW as i64) } else { at.to_word(address) };

@@ -21,7 +21,7 @@ use mosaic_abi::sim::{self, Code, Variable};
 use self::emitter::{Emitter, Sites};
 use crate::describe::is_kernel;
 use crate::ir::{Attr, Cx, Op};
-use crate::llvm::{self, Machine, Module};
+use crate::llvm::{self, Machine};
 use crate::passes::library_names::source_name;
 use crate::trace::Trace;
 use crate::unit::Unit;
@@ -52,7 +52,7 @@ pub(crate) fn lower(unit: &mut Unit<'_>, branch: &Branch, trace: &Arc<Trace>) ->
     trace.dump("simulator.mlir", || root.print())?;
     passes::check_lowered::run(unit, root)?;
     let job = |(op, mut code): (Op, Code)| {
-        let module = trace.timed("translate", || Module::translate(cx, op, &Machine::simulator()?))?;
+        let module = trace.timed("translate", || llvm::translate(cx, op, &Machine::simulator()?))?;
         let trace = trace.clone();
         let job: Job<Vec<u8>> = Box::new(move || {
             let entries = (0..code.kernels.len()).map(sim::entry_symbol);

@@ -10,7 +10,8 @@ use super::Source;
 use crate::{Error, Result, Stage};
 
 const START: &str = "!nvgpu.tensormap.descriptor<";
-const WITHOUT_WIDTH: [&str; 4] = ["index", "vector", "complex", "memref"];
+/// How the names of integers and floats start, before their widths.
+const NUMBERS: [&str; 6] = ["i", "si", "ui", "f", "bf", "tf"];
 const MOST_ALIASES: usize = 16;
 
 impl Source {
@@ -46,5 +47,7 @@ fn lacks_width<'a>(options: &'a str, aliases: &HashMap<&str, &'a str>) -> bool {
     let tensor = options.split_once("tensor").and_then(|(_, rest)| rest.trim_start().strip_prefix('='));
     let Some(shape) = tensor.and_then(|tensor| resolved(tensor, aliases).strip_prefix("memref<")) else { return false };
     let element = shape.trim_start_matches(|c: char| c.is_ascii_digit() || "x? ".contains(c));
-    WITHOUT_WIDTH.iter().any(|name| resolved(element, aliases).starts_with(name))
+    let element = resolved(element, aliases);
+    // One on a later line cannot be seen.
+    !element.is_empty() && !element.split(|c: char| c.is_ascii_digit()).next().is_some_and(|it| NUMBERS.contains(&it))
 }

@@ -110,7 +110,7 @@ fn wgmma(op: Op, count: usize, at: usize) -> String {
     let shape: String = shape.trim_start_matches("#nvvm.shape").chars().filter(char::is_ascii_alphanumeric).collect();
     let list = |range: std::ops::Range<usize>| range.map(|at| format!("${at}")).collect::<Vec<_>>().join(", ");
     let [a_is_transposed, b_is_transposed] = [case("layoutA") == "col", case("layoutB") == "row"].map(u8::from);
-    let (factors, transposes) = match op.opcode() {
+    let (sources, transposes) = match op.opcode() {
         Some(Opcode::WgmmaRs) => (format!("{{{}}}, ${at}", list(at + 1..at + 5)), b_is_transposed.to_string()),
         _ => (list(at..at + 2), format!("{a_is_transposed}, {b_is_transposed}")),
     };
@@ -120,7 +120,7 @@ fn wgmma(op: Op, count: usize, at: usize) -> String {
         _ => ", 1, 1".to_owned(),
     };
     format!(
-        "{{ .reg .pred p; setp.ne.b32 p, {}, 0; wgmma.mma_async.sync.aligned.{shape}.{}.{}.{} {{{}}}, {factors}, p{options}; }}
+        "{{ .reg .pred p; setp.ne.b32 p, {}, 0; wgmma.mma_async.sync.aligned.{shape}.{}.{}.{} {{{}}}, {sources}, p{options}; }}
 ",
         u8::from(case("scaleD") == "one"),
         case("typeD"),

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use mosaic_abi::{Arch, ErrorKind};
 use mosaic_dialect::{Feature, Features, Opcode};
 
-use super::roles::may_reach;
 use super::uniformity::Uniformity;
+use super::uniformity::may_reach;
 use super::{Launch, int_attr};
 use crate::Result;
 use crate::ir::{Block, Op, Region};
@@ -129,5 +129,7 @@ fn check_budget(kernel: Op, launch: &Launch, uniformity: &Uniformity) -> Result<
     let message = format!(
         "the warpgroups ask for {counts:?} registers per thread, {wanted} in all, and a block of this size has {available}"
     );
-    Err(largest.error(ErrorKind::Limit, message).with_help("lower a count, or have a role that needs few give some up"))
+    Err(largest
+        .error(ErrorKind::Limit, message)
+        .with_help("lower a count, or have a warpgroup that needs few give some up"))
 }

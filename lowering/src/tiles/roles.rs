@@ -2,23 +2,11 @@
 
 use mosaic_dialect::Opcode;
 
-use super::uniformity::Uniformity;
+use super::uniformity::{Uniformity, may_reach};
 use super::{Launch, scope_of};
 use crate::Result;
 use crate::dialect::Scope;
 use crate::ir::Op;
-
-/// Whether `thread` may get to `op`, as far as the branches on known values tell.
-pub(super) fn may_reach(op: Op, thread: usize, uniformity: &Uniformity) -> bool {
-    std::iter::once(op).chain(op.ancestors()).all(|inner| {
-        match inner.parent().filter(|outer| outer.name() == "scf.if") {
-            Some(branch) => uniformity
-                .known(branch.operand(0))
-                .is_none_or(|taken| (taken[thread] != 0) == (Some(inner.block()) == branch.body())),
-            None => true,
-        }
-    })
-}
 
 /// A block may end in fewer than four warps, such as a lone producer, if those stay out of what is for warpgroups.
 pub(super) fn check_whole_warpgroups(kernel: Op, launch: &Launch, uniformity: &Uniformity) -> Result<()> {

@@ -8,7 +8,6 @@ use std::rc::Rc;
 
 use mosaic_dialect::{Opcode, Role};
 
-use super::roles::may_reach;
 use super::{Launch, flow, int_attr, is_elementwise, scope_of, tile_type};
 use crate::Result;
 use crate::dialect::Scope;
@@ -253,4 +252,16 @@ impl Uniformity {
         }
         Ok(())
     }
+}
+
+/// Whether `thread` may get to `op`, as far as the branches on known values tell.
+pub(super) fn may_reach(op: Op, thread: usize, uniformity: &Uniformity) -> bool {
+    std::iter::once(op).chain(op.ancestors()).all(|inner| {
+        match inner.parent().filter(|outer| outer.name() == "scf.if") {
+            Some(branch) => uniformity
+                .known(branch.operand(0))
+                .is_none_or(|taken| (taken[thread] != 0) == (Some(inner.block()) == branch.body())),
+            None => true,
+        }
+    })
 }

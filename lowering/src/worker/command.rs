@@ -7,43 +7,19 @@
 use std::ffi::{CString, OsStr, OsString, c_void};
 use std::fs::{self, File};
 use std::io;
-use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
 
 use object::{Object, ObjectSymbol};
 
 use super::entry::{self, LinkMap};
+use super::library::{Library, identity, keep_library};
 use super::process::off_the_standard_streams;
 
 const EXECUTABLE: &str = "/proc/self/exe";
-
-/// The shared object that holds the compiler, as it was when it was loaded.
-pub(super) struct Library {
-    path: PathBuf,
-    /// Never closed, since a daemon closes all descriptors itself and gives the numbers to other files.
-    file: ManuallyDrop<File>,
-    identity: (u64, u64),
-}
-
-static LIBRARY: OnceLock<io::Result<Library>> = OnceLock::new();
-
-fn identity(file: io::Result<fs::Metadata>) -> io::Result<(u64, u64)> {
-    file.map(|file| (file.dev(), file.ino()))
-}
-
-/// Opens the library as it is loaded, because an upgrade may replace its file before the first compile.
-pub(super) fn keep_library(object: &LinkMap) -> &'static io::Result<Library> {
-    LIBRARY.get_or_init(|| {
-        let path = std::path::absolute(OsStr::from_bytes(object.name().to_bytes()))?;
-        let file = off_the_standard_streams(File::open(&path)?)?;
-        Ok(Library { identity: identity(file.metadata())?, path, file: ManuallyDrop::new(file) })
-    })
-}
 
 pub(super) fn worker() -> io::Result<Command> {
     // SAFETY: the calls have no preconditions.
@@ -68,8 +44,9 @@ pub(super) fn worker() -> io::Result<Command> {
         command.arg(program_file()?);
     }
     if !own.is_executable() {
-        let library =
-            keep_library(own).as_ref().map_err(|error| io::Error::other(format!("Mosaic's library: {error}")))?;
+        let library = keep_library(own.name())
+            .as_ref()
+            .map_err(|error| io::Error::other(format!("Mosaic's library: {error}")))?;
         let (handle, path) = library.reach()?;
         // The worker has the handle as its standard output.
         let mut preload = std::env::var_os("LD_PRELOAD").unwrap_or_default();

@@ -82,7 +82,7 @@ unsafe extern "C" fn enter(count: c_int, arguments: *const *const c_char, variab
     let parent = std::env::var(VARIABLE).ok().and_then(|summons| summons.strip_prefix(BUILD)?.parse().ok());
     let Some(parent) = parent else {
         if !object.is_executable() {
-            let _ = super::command::keep_library(object);
+            let _ = super::library::keep_library(object.name());
         }
         return;
     };

@@ -12,6 +12,7 @@ mod entry;
 mod forms;
 mod jobs;
 mod last_words;
+mod library;
 mod pool;
 mod process;
 mod relay;
@@ -27,19 +28,14 @@ pub(crate) use self::jobs::{Job, big_thread, panic_message, run_all};
 pub(crate) use self::last_words::{abandon, note_step};
 use self::process::{Heard, Process};
 pub(crate) use self::serve::{ask_caller, range};
-pub(crate) use self::wire::{Answer, Rewritten};
+pub(crate) use self::wire::Rewritten;
 use self::wire::{Report, Request};
+use crate::compiled::Answer;
+use crate::options::Allowance;
 use crate::{Error, Options, Result, Source, Stage};
 
 /// How often the worker's memory is read, if it has a limit.
 const WATCH_PERIOD: Duration = Duration::from_millis(5);
-
-/// What a compile may take.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Allowance {
-    pub time: Option<Duration>,
-    pub bytes: Option<usize>,
-}
 
 pub(crate) fn internal(message: impl Into<String>) -> Error {
     Error::new(Stage::Lower, ErrorKind::Internal, None, message)

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::forms::As;
-use crate::{Compiled, Diagnostic, Error, Options, Source, Stage};
+use crate::compiled::Answer;
+use crate::{Diagnostic, Error, Options, Source, Stage};
 
 pub(super) type Length = [u8; 8];
 
@@ -68,11 +69,6 @@ pub(super) enum Report {
     Done(#[serde(with = "As")] Result<Answer, Error>),
     /// The worker ends.
     Lost(Loss),
-}
-
-pub(crate) enum Answer {
-    Compiled(Box<Compiled>),
-    Text(String),
 }
 
 /// The program after a pass in Rust, as bytecode, with what MLIR said during that pass.

@@ -101,7 +101,7 @@ impl Api {
         let name = if is_known { unsafe { CStr::from_ptr(text) }.to_string_lossy() } else { "an unknown error".into() };
         let remedy = match code {
             35 | 40 => "run as root, or let all users profile with the driver's NVreg_RestrictProfilingToAdminUsers=0",
-            _ => "set MOSAIC_CUPTI to a CUPTI that is no newer than the driver, and no older than the card",
+            _ => "set MOSAIC_CUPTI to a CUPTI that is no newer than the driver, and no older than the GPU",
         };
         Error::new(Status::NO_PROFILER, format!("{function} failed with {name} ({code})"))
             .with_note(format!("CUPTI is {}", self.path.display()))

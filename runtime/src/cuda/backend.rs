@@ -31,7 +31,7 @@ impl Cuda {
         Ok(())
     }
 
-    /// Whether `address` is in a card's own memory, which the host cannot read.
+    /// Whether `address` is in a GPU's own memory, which the host cannot read.
     pub(crate) fn is_device_only(&self, address: u64) -> Result<bool> {
         let asked = [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED];
         let (mut memory_type, mut is_managed) = (0, 0);
@@ -75,7 +75,7 @@ impl Backend for Cuda {
 
     unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<()> {
         if !self.keeps_host_addresses()? {
-            return Err(Error::new(Status::NOT_SUPPORTED, "this card cannot reach host memory at the host's address"));
+            return Err(Error::new(Status::NOT_SUPPORTED, "this GPU cannot reach host memory at the host's address"));
         }
         // SAFETY: the caller's promise.
         self.enter_relaxed(|api| unsafe { api.cuMemHostRegister_v2(address, bytes, CU_MEMHOSTREGISTER_DEVICEMAP) })

@@ -26,7 +26,7 @@ pub(crate) struct Cuda {
 }
 
 impl Cuda {
-    /// Opens a card's primary context, the one that the CUDA runtime, PyTorch and JAX use too.
+    /// Opens a GPU's primary context, the one that the CUDA runtime, PyTorch and JAX use too.
     pub fn open(ordinal: usize) -> Result<Self> {
         let api = Api::get()?;
         let device = find(api, ordinal)?;
@@ -66,7 +66,7 @@ impl Cuda {
         })
     }
 
-    /// Describes a card without creating a context on it.
+    /// Describes a GPU without creating a context on it.
     pub fn describe(ordinal: usize) -> Result<DeviceInfo> {
         let api = Api::get()?;
         describe(api, find(api, ordinal)?)
@@ -157,7 +157,7 @@ fn attribute(api: &Api, device: c_int, name: CUdevice_attribute) -> Result<u32> 
     out(|value| unsafe { api.cuDeviceGetAttribute(value, name, device) }).map(c_int::unsigned_abs)
 }
 
-/// What one multiprocessor of a card holds at once.
+/// What one multiprocessor of a GPU holds at once.
 #[doc(hidden)]
 pub fn multiprocessor(ordinal: usize) -> Result<Multiprocessor> {
     let api = Api::get()?;

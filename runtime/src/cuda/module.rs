@@ -33,7 +33,7 @@ fn for_driver(ptx: &str, cuda_version: c_int) -> String {
     }
 }
 
-/// Loads the cubin if this card and this driver take it, and else has the driver compile the PTX.
+/// Loads the cubin if this GPU and this driver take it, and else has the driver compile the PTX.
 pub(super) fn load(api: &Api, device: &DeviceInfo, artifact: &Artifact, module: &GpuModule) -> Result<Handle> {
     let ((major, minor), arch) = (device.capability, artifact.arch);
     // SAFETY: the call writes one integer.

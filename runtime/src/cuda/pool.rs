@@ -12,7 +12,7 @@ use crate::Result;
 use crate::backend::Handle;
 use crate::release::give_back;
 
-/// What the pool keeps through a synchronisation. The card's default pool keeps nothing, so a loop that waits for each
+/// What the pool keeps through a synchronisation. The GPU's default pool keeps nothing, so a loop that waits for each
 /// token would map its memory again in every step.
 const KEPT_BYTES: u64 = 64 << 20;
 

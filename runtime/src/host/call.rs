@@ -58,7 +58,7 @@ impl<'a> Call<'a> {
     }
 
     /// Waits for this call's work, before memory that it may use is given back.
-    pub fn settle(&mut self) -> Result<()> {
+    pub fn wait_for_gpu(&mut self) -> Result<()> {
         if self.busy { self.synchronize() } else { Ok(()) }
     }
 

@@ -121,10 +121,10 @@ impl Entry {
         let mut call = Call::new(&self.program, stream, args, holdings, output);
         // SAFETY: the caller's promise; the words match the parameters.
         let results = unsafe { self.run(host, &mut call, &packed.words) };
-        let settled = if call.holdings.has_memory() { call.settle() } else { Ok(()) };
+        let waited = if call.holdings.has_memory() { call.wait_for_gpu() } else { Ok(()) };
         let flushed = call.print(|out| out.flush());
         let released = own.as_mut().map_or(Ok(()), Holdings::release);
-        results.and_then(|results| settled.and(flushed).and(released).map(|()| results))
+        results.and_then(|results| waited.and(flushed).and(released).map(|()| results))
     }
 
     /// # Safety

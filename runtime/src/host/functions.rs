@@ -120,7 +120,7 @@ unsafe extern "C" fn alloc(
 }
 
 extern "C" fn free(call: &mut Call<'_>, address: u64) -> i32 {
-    call.serve(|call| call.settle().and_then(|()| call.holdings.free(address)))
+    call.serve(|call| call.wait_for_gpu().and_then(|()| call.holdings.free(address)))
 }
 
 unsafe extern "C" fn memcpy(call: &mut Call<'_>, rank: i64, size: i64, to: *const Header, from: *const Header) -> i32 {
@@ -143,7 +143,7 @@ unsafe extern "C" fn host_register(call: &mut Call<'_>, rank: i64, size: i64, de
             return Ok(());
         }
         if !call.holdings.registered_in(&span).is_empty() {
-            call.settle()?;
+            call.wait_for_gpu()?;
         }
         call.holdings.register(span)
     })
@@ -153,7 +153,11 @@ unsafe extern "C" fn host_unregister(call: &mut Call<'_>, rank: i64, size: i64, 
     call.serve(|call| {
         // SAFETY: see the module's documentation.
         let span = unsafe { memref::read(rank, size, descriptor)? }.span();
-        if call.is_reachable(&span) { Ok(()) } else { call.settle().and_then(|()| call.holdings.unregister(&span)) }
+        if call.is_reachable(&span) {
+            Ok(())
+        } else {
+            call.wait_for_gpu().and_then(|()| call.holdings.unregister(&span))
+        }
     })
 }
 
@@ -206,7 +210,7 @@ extern "C" fn host_free(call: &mut Call<'_>, address: u64) -> i32 {
             return Ok(());
         }
         let block = call.holdings.host_block(address)?;
-        call.settle()?;
+        call.wait_for_gpu()?;
         call.holdings.free_host(block)
     })
 }

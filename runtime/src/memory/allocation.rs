@@ -34,12 +34,12 @@ impl Allocation {
         let address = if bytes == 0 { Ok(0) } else { device.backend().alloc(space, bytes) };
         let address = address.map_err(|error| match space {
             Space::Pinned => error.context(format!("cannot allocate {bytes} bytes of pinned host memory")),
-            _ => error.context(format!("cannot allocate {bytes} bytes on a card of {}", device.info().memory_bytes)),
+            _ => error.context(format!("cannot allocate {bytes} bytes on a GPU of {}", device.info().memory_bytes)),
         })?;
         Ok(Self { device: device.clone(), space, address, bytes })
     }
 
-    /// Device memory from the card's pool, for the later work of a stream that is not being captured.
+    /// Device memory from the GPU's pool, for the later work of a stream that is not being captured.
     pub fn in_order(device: &Device, cuda: &Cuda, stream: Handle, bytes: usize) -> Result<Self> {
         let address = cuda.alloc_in_order(stream, bytes);
         let address =

@@ -32,7 +32,7 @@ pub struct Scratch<'a, T, const N: usize = 1> {
 enum Owner {
     /// Another library's allocator, or nobody if there are no bytes.
     Foreign,
-    /// The card's pool.
+    /// The GPU's pool.
     Pool(Allocation),
     /// A graph, whose capture may use the piece again.
     Capture(Piece, Arc<Allocation>),

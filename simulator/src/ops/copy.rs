@@ -6,8 +6,8 @@ use super::in_flight::{NEVER, Queue};
 use super::mbarrier::{self, Landing};
 use super::transfer::Transfer;
 use super::{InFlight, Op, Run, immediate};
-use crate::access::{Access, Actor, Home, Place, RANK_SHIFT, Space};
 use crate::cluster::{Call, Cluster};
+use crate::place::{Access, Actor, Home, Place, RANK_SHIFT, Space};
 use crate::report::{self, misuse};
 use crate::shadow::ASYNC;
 

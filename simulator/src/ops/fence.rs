@@ -1,8 +1,8 @@
 //! Memory fences and proxy fences.
 
 use super::{Op, Run, immediate, nothing};
-use crate::ordering::Ordering;
-use crate::proxies::{Fence, Reach};
+use crate::clock::{Fence, Reach};
+use crate::place::Ordering;
 
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
     let full = |is_narrow: bool| memory(Ordering { acquires: true, releases: true, is_narrow });

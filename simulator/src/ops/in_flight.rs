@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use mosaic_abi::{Error, Result, Status};
 
 use super::transfer::Transfer;
-use crate::access::Actor;
 use crate::cluster::{Call, Cluster};
+use crate::place::Actor;
 use crate::report;
 
 /// A slot, and a time in it.
@@ -94,7 +94,7 @@ impl Cluster<'_> {
 }
 
 /// Fails if a block that has exited leaves copies that need its shared memory.
-pub(super) fn check_settled(cluster: &Cluster<'_>, rank: usize) -> Result<()> {
+pub(super) fn check_landed(cluster: &Cluster<'_>, rank: usize) -> Result<()> {
     let store_of =
         |thread: usize| Some((thread, cluster.threads[thread].extras.as_ref()?.in_flight.bulk.pending.front()?.1));
     let load = cluster.blocks[rank].mbarriers.values().find_map(|mbarrier| mbarrier.unfinished_copy());

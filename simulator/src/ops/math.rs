@@ -5,8 +5,8 @@
 
 use super::float::{Format, Rounding, maximum, minimum};
 use super::{Op, Run, immediate, pure};
-use crate::access::{Access, Space};
 use crate::cluster::Call;
+use crate::place::{Access, Space};
 
 #[derive(Clone, Copy)]
 enum Function {

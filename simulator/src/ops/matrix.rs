@@ -3,7 +3,7 @@
 use super::float::Format;
 use super::warp::whole;
 use super::{Op, Run};
-use crate::access::Access;
+use crate::place::Access;
 
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
     let (loads, count) = match op.name() {

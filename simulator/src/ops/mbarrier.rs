@@ -9,9 +9,9 @@ use mosaic_dialect::Opcode;
 
 use super::transfer::Transfer;
 use super::{Op, Run, immediate, predicated, waiting};
-use crate::access::{Access, Actor, Home, Space};
 use crate::clock::{Clock, Meeting};
 use crate::cluster::{Call, Cluster, Step, Wait};
+use crate::place::{Access, Actor, Home, Space};
 use crate::report::{self, misuse};
 use crate::shadow::ATOMIC;
 

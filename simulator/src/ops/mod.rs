@@ -34,9 +34,9 @@ pub(crate) use self::in_flight::InFlight;
 pub(crate) use self::mbarrier::{Mbarrier, land_awaited};
 pub use self::tensor_map::encode as encode_tensor_map;
 pub(crate) use self::warp::{Gathering, converge};
-use super::access::Space;
 use super::cluster::{Call, Cluster, Step, Wait};
 use super::report;
+use crate::place::Space;
 
 type Run = Box<dyn Fn(&mut Cluster<'_>, Call) -> Result<Step> + Send + Sync>;
 
@@ -201,7 +201,7 @@ pub(crate) fn exit(cluster: &mut Cluster<'_>, thread: usize) -> Result<()> {
             return Err(report::outlived(cluster, visitor, site, rank));
         }
     }
-    in_flight::check_settled(cluster, rank)
+    in_flight::check_landed(cluster, rank)
 }
 
 /// What a thread of the block with this rank waits for, and how far that has come.

@@ -6,8 +6,8 @@ use mosaic_abi::Result;
 use mosaic_process::lock;
 
 use super::{Op, Run, immediate};
-use crate::access::{Access, Space};
 use crate::cluster::{Call, Cluster};
+use crate::place::{Access, Space};
 
 /// The most that one conversion prints.
 const LONGEST: usize = 1 << 16;

@@ -1,9 +1,9 @@
 //! Special registers, and the addresses of shared variables.
 
 use super::{Op, Read};
-use crate::access::RANK_SHIFT;
 use crate::cluster::Cluster;
 use crate::launch::{MULTIPROCESSORS, unflatten};
+use crate::place::RANK_SHIFT;
 
 pub(super) fn model(op: Op<'_>) -> Option<Read> {
     if op.name() == "sim.shared" {

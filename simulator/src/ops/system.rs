@@ -10,10 +10,10 @@ use mosaic_dialect::Opcode;
 
 use super::printf::read_text;
 use super::{Op, Run, immediate, nothing, pure, waiting};
-use crate::access::{Local, RANK_SHIFT};
 use crate::cluster::{Call, Cluster, Step};
 use crate::fiber::HOOK_BYTES;
 use crate::memory::{self, GARBAGE};
+use crate::place::{Local, RANK_SHIFT};
 use crate::report::misuse;
 
 /// The most local memory that a thread can have.

@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 use mosaic_abi::backend::{Descriptor, TensorMapSpec};
 use mosaic_abi::{DType, Error, Result, Status, rt};
 
-use crate::access::{Access, Space};
 use crate::cluster::{Call, Cluster};
+use crate::place::{Access, Space};
 use crate::report::misuse;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"TMAP");

@@ -6,8 +6,8 @@ use super::copy::{Target, issue_store, push_store};
 use super::tensor_map::TensorMap;
 use super::transfer::{self, Combine, Transfer};
 use super::{Op, Run, immediate, no_model, predicated};
-use crate::access::{Access, Actor, Place, Space};
 use crate::cluster::{Call, Cluster};
+use crate::place::{Access, Actor, Place, Space};
 use crate::report::{self, misuse};
 use crate::shadow::ATOMIC;
 

@@ -3,7 +3,7 @@
 use mosaic_abi::DType;
 
 use super::float::Format;
-use crate::access::Place;
+use crate::place::Place;
 
 /// Combines the bits of an element in memory with those that a copy brings.
 pub(super) type Combine = fn(DType, u64, u64) -> u64;

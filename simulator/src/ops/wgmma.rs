@@ -11,9 +11,9 @@ use super::matrix::{Element, Matrix, accumulator_position, left_position};
 use super::mma::Fragment;
 use super::tma::swizzled;
 use super::{Op, Run, immediate, nothing, waiting};
-use crate::access::{Access, Actor, RANK_SHIFT, Space};
 use crate::clock::Clock;
 use crate::cluster::{Call, Cluster, Step, Wait};
+use crate::place::{Access, Actor, RANK_SHIFT, Space};
 use crate::report::misuse;
 
 const WITH_REGISTERS: &str = Opcode::WgmmaRs.name();

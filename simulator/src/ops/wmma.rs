@@ -5,7 +5,7 @@ use super::matrix::{Element, Matrix};
 use super::mma::Fragment;
 use super::warp::whole;
 use super::{Op, Run};
-use crate::access::Access;
+use crate::place::Access;
 use crate::report::misuse;
 
 #[derive(Clone, Copy)]

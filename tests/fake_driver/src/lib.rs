@@ -1,4 +1,4 @@
-//! A test double of `libcuda`: one Hopper card whose memory is the host's, and whose kernels do nothing.
+//! A test double of `libcuda`: one Hopper GPU whose memory is the host's, and whose kernels do nothing.
 //!
 //! It fails the call that [`fake_reset`] names. [`fake_report`] lists the calls, what has not been given back, and
 //! every call that the real driver would have refused.
@@ -20,13 +20,13 @@ pub extern "C" fn fake_reset(first: usize, count: usize, status: c_int) {
     state.failure = Failure { calls: first..first.saturating_add(count), status };
 }
 
-/// Sets how many cards there are.
+/// Sets how many GPUs there are.
 #[unsafe(no_mangle)]
 pub extern "C" fn fake_set_device_count(count: c_int) {
     state().devices = count;
 }
 
-/// Sets the largest cluster that the card runs.
+/// Sets the largest cluster that the GPU runs.
 #[unsafe(no_mangle)]
 pub extern "C" fn fake_set_max_cluster_blocks(blocks: c_int) {
     state().max_cluster_blocks = blocks;

@@ -125,7 +125,7 @@ impl<const N: usize> Tile<N> {
         );
         let (size, mut expected) = (size_of::<T>(), data.clone());
         let load = |at: usize| data[at..at + size].iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
-        // The card writes whole pieces of 16 bytes, although the ISA says that a store stops at the tensor's edge.
+        // The GPU writes whole pieces of 16 bytes, although the ISA says that a store stops at the tensor's edge.
         let mut written = self;
         written.shape[N - 1] = self.shape[N - 1].next_multiple_of(16 / size);
         for (shared, global) in

@@ -124,7 +124,7 @@ fn queries_that_see_no_key_get_zeros_and_sizes_may_be_zero_or_one() {
 }
 
 #[test]
-fn the_kernels_for_older_cards_are_right() {
+fn the_kernels_for_older_gpus_are_right() {
     let rig = Rig::portable();
     check::<f16>(&rig, Case { lengths: [70, 90], is_causal: true, ..SMALL });
     check::<bf16>(&rig, Case { size: 256, lengths: [20, 40], ..SMALL });
@@ -190,7 +190,7 @@ fn a_masked_value_that_is_not_finite_reaches_no_query() {
 }
 
 #[test]
-fn the_kernels_for_older_cards_take_huge_scores_and_masked_values() {
+fn the_kernels_for_older_gpus_take_huge_scores_and_masked_values() {
     let (rig, [queries, keys, values]) = (Rig::portable(), huge_scores());
     check_head::<bf16>(&rig, 64, [&queries, &keys, &values], false, 1e20);
     check_spoilt::<f16>(&rig, 256, [35, 35]);

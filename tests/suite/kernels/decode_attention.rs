@@ -61,7 +61,7 @@ fn every_head_size_with_ragged_lengths() {
 }
 
 #[test]
-fn the_kernels_for_older_cards_are_right() {
+fn the_kernels_for_older_gpus_are_right() {
     check::<bf16>(&Rig::portable(), [8, 2, 300, 128], &[0, 1, 290]);
 }
 

@@ -4,7 +4,7 @@ use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
 use mosaic::profile::{Activity, Profiler, Work};
 use mosaic::runtime::{AsView, AsViewMut, View};
-use mosaic_kernels::{Factor, Half, Real};
+use mosaic_kernels::{Half, Operand, Real};
 
 use super::{Rig, Tolerance, normal, rounded};
 
@@ -23,7 +23,7 @@ fn product([batch, m, n, k]: Sizes, a: &[f64], b: &[f64]) -> Vec<f64> {
     c
 }
 
-/// For standard normal factors, whose sums in `f32` drift with the length of K.
+/// For standard normal operands, whose sums in `f32` drift with the length of K.
 fn tolerance<O: Real>(k: usize) -> Tolerance {
     Tolerance::rounding_to::<O>(2e-6 * k as f64)
 }
@@ -149,14 +149,14 @@ fn sizes_of_zero_and_one_work() {
 }
 
 #[test]
-fn the_kernels_for_older_cards_are_right() {
+fn the_kernels_for_older_gpus_are_right() {
     let rig = Rig::portable();
     check::<bf16, bf16>(&rig, 1, [1, 130, 120, 72], ROWS);
     check::<f16, f32>(&rig, 8, [1, 33, 35, 1100], [Form::Columns, Form::ShiftedRows, Form::Rows]);
 }
 
 #[test]
-fn one_factor_serves_a_batch_and_infinities_spread_only_along_their_line() {
+fn one_operand_serves_a_batch_and_infinities_spread_only_along_their_line() {
     let (rig, sizes) = (Rig::new(), [3, 20, 24, 40]);
     let (mut left, (b, right)) = (rounded::<bf16>(&normal(3 * 20 * 40, 1)), rig.normal::<bf16, 2>([40, 24], 2));
     (left[45], left[900], left[901], left[1700]) = (f64::INFINITY, f64::INFINITY, f64::NEG_INFINITY, f64::NAN);
@@ -169,7 +169,7 @@ fn one_factor_serves_a_batch_and_infinities_spread_only_along_their_line() {
     tolerance::<bf16>(40).check("a stride of zero", &rig.download(&c), &product(sizes, &left, &right));
 }
 
-fn check_scaled<A: Factor + Multiplies<f8e4m3, Sum = f32>>(
+fn check_scaled<A: Operand + Multiplies<f8e4m3, Sum = f32>>(
     rig: &Rig,
     multiprocessors: usize,
     sizes: Sizes,

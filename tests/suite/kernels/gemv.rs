@@ -70,7 +70,7 @@ fn four_bit_weights_in_groups_of_any_size() {
 }
 
 #[test]
-fn the_kernels_for_older_cards_are_right() {
+fn the_kernels_for_older_gpus_are_right() {
     check::<bf16>(&Rig::portable(), [5, 9000], false);
     check_int4::<bf16>(&Rig::portable(), [17, 2304], 128);
 }

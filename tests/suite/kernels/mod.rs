@@ -30,7 +30,7 @@ impl Rig {
         Self::compiling_for(None)
     }
 
-    /// On the device under test, with the kernels of a card that has no clusters, TMA or wgmma.
+    /// On the device under test, with the kernels of a GPU that has no clusters, TMA or wgmma.
     pub fn portable() -> Self {
         Self::compiling_for(Some(Arch::SM_80))
     }

@@ -29,7 +29,7 @@ fn another_allocator_serves_one_stream_during_one_call() {
     assert_eq!([inside[0], inside[1], address(&stream, 10)].map(|address| address == lent), [true, false, false]);
 }
 
-/// Together they need far more than the card has.
+/// Together they need far more than the GPU has.
 #[test]
 #[ignore = "needs a GPU"]
 fn streams_share_their_scratch_memory() {

@@ -1,5 +1,5 @@
 //! The forms that LLVM or the assembler gets wrong stay out of the PTX. `cases/run` and the random programs check the
-//! values, which only a card can get wrong.
+//! values, which only a GPU can get wrong.
 
 use super::{check_threads, thread_kernel};
 use crate::support::{self, ptx};

@@ -79,15 +79,15 @@ fn a_tool_reads_the_default_names_and_changed_ones() {
             ]
         };
         assert_eq!(tools.log(), told(["mosaic cuda:0 (Fake H100)", "mosaic context on cuda:0", "mosaic stream 1"]));
-        device.set_name("left card");
+        device.set_name("left GPU");
         device.set_context_name("train\0ing");
         stream.set_name("uploads");
-        assert_eq!(tools.log(), told(["left card", "train\u{fffd}ing", "uploads"]));
+        assert_eq!(tools.log(), told(["left GPU", "train\u{fffd}ing", "uploads"]));
 
         let again = Device::cuda(0).unwrap();
         // SAFETY: `stream` outlives it.
         let borrowed = unsafe { again.borrow_stream(handle) }.unwrap();
-        assert_eq!([again.name(), again.context_name(), borrowed.name()], ["left card", "train\0ing", "uploads"]);
+        assert_eq!([again.name(), again.context_name(), borrowed.name()], ["left GPU", "train\0ing", "uploads"]);
         assert_eq!(tools.log(), [""; 0]);
     });
 }

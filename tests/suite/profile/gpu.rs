@@ -124,7 +124,7 @@ fn cupti_reads_back_names_and_ranges() {
     let (device, range) = (f.stream.device(), profile::range("mine"));
     f.assert_a_launch_works();
     drop(range);
-    device.set_name("left card");
+    device.set_name("left GPU");
     device.set_context_name("training");
     f.stream.set_name("uploads");
     assert_eq!(cupti!(library, "cuptiActivityFlushAll"(1 => u32)), 0);
@@ -136,7 +136,7 @@ fn cupti_reads_back_names_and_ranges() {
     let others = [
         "context: mosaic context on cuda:0",
         "stream: mosaic stream 1",
-        "device: left card",
+        "device: left GPU",
         "context: training",
         "stream: uploads",
     ];
@@ -176,7 +176,7 @@ fn measure_leaves_out_the_host_and_falls_back_when_cupti_is_held() {
 }
 
 #[test]
-#[ignore = "needs a Hopper card and CUPTI"]
+#[ignore = "needs a Hopper GPU and CUPTI"]
 fn the_gemms_producer_works_while_its_consumers_multiply() {
     alone(|| {
         let device = Device::cuda(0).unwrap();

@@ -72,7 +72,7 @@ fn it_loads_what_was_compiled_for_it_up_to_its_own_architecture() {
 }
 
 #[test]
-fn it_refuses_what_the_card_refuses() {
+fn it_refuses_what_the_gpu_refuses() {
     let cases = [
         (Grid::new(1, [32, 33]), Status::INVALID_VALUE, "limit of 1024"),
         (Grid::new(1, [1, 1, 65]), Status::INVALID_VALUE, "limit is 64"),

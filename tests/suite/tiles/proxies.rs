@@ -15,7 +15,7 @@ fn a_stage_is_overwritten_only_after_it_has_been_read() -> anyhow::Result<()> {
     let (source, stream) = (Source::new("pipeline.mlir", include_str!("pipeline.mlir")), support::stream());
     assert!(has_in_order(&ptx(&source), &["ld.shared", "fence.proxy.async.shared::cta", "mbarrier.arrive"]));
 
-    // A card shows the race only now and then, and only when it is full.
+    // A GPU shows the race only now and then, and only when it is full.
     let [blocks, steps, runs] = if stream.device().is_simulator() { [1, 5, 1] } else { [528, 16, 20] };
     let (kernel, shape) = (support::load(&stream, &source)?.kernel("copy")?, [blocks * steps * 64, 64]);
     let values: Vec<f32> = (0..shape[0] * 64).map(|at| (at % 1_000_003) as f32).collect();

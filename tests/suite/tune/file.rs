@@ -1,4 +1,4 @@
-//! Storing choices. The fake driver is the card: there, a launch takes longer the more shared memory it asks for.
+//! Storing choices. The fake driver is the GPU: there, a launch takes longer the more shared memory it asks for.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -13,7 +13,7 @@ use super::{Flaw, Rig, SOUND, counted};
 use crate::driver_failures::fake::with_driver;
 use crate::{heap, support};
 
-fn on_fake_card() -> Rig {
+fn on_fake_gpu() -> Rig {
     Rig::on(Device::cuda(0).unwrap().stream().unwrap())
 }
 
@@ -31,7 +31,7 @@ fn launch(rig: &mut Rig, path: &Path, configs: &[(Flaw, usize)], class: usize) -
 #[test]
 fn a_choice_holds_until_the_candidates_or_the_options_change() {
     with_driver(&[], |_| {
-        let (mut rig, folder) = (on_fake_card(), tempfile::tempdir().unwrap());
+        let (mut rig, folder) = (on_fake_gpu(), tempfile::tempdir().unwrap());
         let path = &folder.path().join("new folder/tuning.json");
         assert_eq!([launch(&mut rig, path, &SOUND, 0), launch(&mut rig, path, &SOUND, 0)], [(4, true), (4, false)]);
         assert_eq!(launch(&mut rig, path, &SOUND, 1), (4, true));
@@ -62,7 +62,7 @@ fn a_choice_holds_until_the_candidates_or_the_options_change() {
 #[test]
 fn a_file_that_cannot_be_used_costs_a_tuning_run_and_loses_nothing() {
     with_driver(&[], |_| {
-        let (mut rig, folder) = (on_fake_card(), tempfile::tempdir().unwrap());
+        let (mut rig, folder) = (on_fake_gpu(), tempfile::tempdir().unwrap());
         let path = &folder.path().join("tuning.json");
         let mut expect = |path: &Path, second_tunes, warning: &str| {
             assert_eq!(
@@ -100,7 +100,7 @@ fn processes_that_store_at_once_keep_each_others_choices() {
     const SHARED: &str = "MOSAIC_TEST_SHARED_TUNING_FILE";
     with_driver(&[], |_| {
         if let Some(path) = std::env::var_os(SHARED) {
-            let mut rig = on_fake_card();
+            let mut rig = on_fake_gpu();
             let tuner = rig.tuner(&SOUND[..1]).file(Some(path.into()));
             for class in 0..25 {
                 let class = [std::process::id() as usize, class];

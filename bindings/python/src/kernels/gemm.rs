@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
 use mosaic::runtime::View;
-use mosaic_kernels::{Factor, Fused, Library, Real};
+use mosaic_kernels::{Fused, Library, Real};
 
 use super::call::{Operand, optional_view, with_type};
 use crate::error::{Failure, Result};
@@ -113,18 +113,18 @@ pub fn along(scale: Operand, side: Side) -> Result<Operand> {
     scale.flattened(0)
 }
 
-/// Fails unless `factor` is one matrix, or has the batch of `out`. Once the axes are merged, only the counts are left.
-pub fn check_batch(factor: &Operand, out: &Operand) -> Result<()> {
+/// Fails unless `operand` is one matrix, or has the batch of `out`. Once the axes are merged, only the counts are left.
+pub fn check_batch(operand: &Operand, out: &Operand) -> Result<()> {
     // Broadcasting adds axes of size 1 only at the front.
     fn batch(operand: &Operand) -> impl Iterator<Item = &usize> {
         let axes = &operand.shape[..operand.shape.len().saturating_sub(2)];
         axes.iter().skip_while(|&&size| size == 1)
     }
-    if batch(factor).next().is_none() || batch(factor).eq(batch(out)) {
+    if batch(operand).next().is_none() || batch(operand).eq(batch(out)) {
         return Ok(());
     }
-    let (own, result) = (&factor.shape, &out.shape);
-    Err(factor
+    let (own, result) = (&operand.shape, &out.shape);
+    Err(operand
         .refusal(format_args!("has the shape {own:?}, and must be one matrix or have the batch of `out`, {result:?}")))
 }
 
@@ -154,7 +154,11 @@ impl Product {
         }
     }
 
-    fn typed<A: Factor + Multiplies<B, Sum = f32>, B: Factor + Multiplies<A, Sum = f32>, O: Real>(
+    fn typed<
+        A: mosaic_kernels::Operand + Multiplies<B, Sum = f32>,
+        B: mosaic_kernels::Operand + Multiplies<A, Sum = f32>,
+        O: Real,
+    >(
         &self,
         library: &Library,
         stream: &Stream,

@@ -43,7 +43,7 @@ impl Kernels {
         let (a, b, out) = (call.read("a", a)?, call.read("b", b)?, call.result("out", out)?);
         let mut vector = |name, object, side| call.read_optional(name, object)?.map(|it| along(it, side)).transpose();
         let scales = [vector("a_scale", a_scale, Side::Rows)?, vector("b_scale", b_scale, Side::Columns)?];
-        [&a, &b].into_iter().try_for_each(|factor| check_batch(factor, &out))?;
+        [&a, &b].into_iter().try_for_each(|operand| check_batch(operand, &out))?;
         let row = &out.shape[out.shape.len().saturating_sub(1)..];
         let bias = call.read_optional("bias", bias)?.map(|bias| bias.having(row)).transpose()?;
         let residual = call.read_optional("residual", residual)?;

@@ -33,6 +33,13 @@ use crate::dialect::{self, ASSERT, HARMLESS, POLL};
 use crate::ir::{Block, Cx, Op, append_params, rebuild_call};
 use crate::unit::Unit;
 
+/// A loop looks whether its launch is abandoned once in this many rounds.
+const POLL_PERIOD: i64 = 1 << 16;
+/// How many rounds one try at an mbarrier, or one cluster barrier, counts for.
+const SLOW_ROUND: i64 = 1 << 6;
+/// The most slow rounds that a thread makes once its launch is abandoned.
+const MOST_SLOW_ROUNDS: i64 = POLL_PERIOD / SLOW_ROUND;
+
 /// What a function does about failures.
 #[derive(Clone, Copy, Default)]
 struct Policy {
@@ -158,7 +165,7 @@ impl Lowering<'_> {
             let end = finish::kernel(&mut self.routines, function, &state, added, policy, needs)?;
             (state, end)
         } else {
-            let state = State::received(added);
+            let state = State::received(function, added);
             let end = finish::helper(cx, function, &state);
             (state, end)
         };

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 
 use mosaic_abi::fault::{FaultRecord, MAX_VALUES};
 
-use super::state::MOST_SLOW_ROUNDS;
+use super::MOST_SLOW_ROUNDS;
 use crate::Result;
 use crate::dialect::POLL;
 use crate::ir::{Builder, Cx, Op, Value};
@@ -15,6 +15,8 @@ use crate::ir::{Builder, Cx, Op, Value};
 pub(super) enum Routine {
     /// Claims the fault slot and fills it in.
     Report,
+    /// The same, never inlined. A kernel that has calls anyway loses nothing by it, and has far less code.
+    CalledReport,
     /// Says that this launch's loops are to end.
     Abandon,
     /// The same, and again once the launch's first thread has surely been through `Resume`.
@@ -117,7 +119,7 @@ impl Routine {
     fn text(self) -> (String, bool, String) {
         let none = String::new;
         match self {
-            Self::Report => report(),
+            Self::Report | Self::CalledReport => report(),
             Self::Abandon => (
                 none(),
                 false,
@@ -463,8 +465,9 @@ impl<'c> Routines<'c> {
         let variables: String =
             variables.iter().filter(is_used).map(|it| format!("llvm.mlir.global internal {it}\n")).collect();
         let text = format!(
-            "module {{ {variables} llvm.func internal @{symbol}({params}){} attributes {{always_inline}} {{\n{body}\n}} }}",
-            if answers { " -> i1" } else { "" }
+            "module {{ {variables} llvm.func internal @{symbol}({params}){} attributes {{{}}} {{\n{body}\n}} }}",
+            if answers { " -> i1" } else { "" },
+            if matches!(routine, Routine::CalledReport) { "no_inline" } else { "always_inline" }
         );
         for parsed in self.cx.parse("routine", text.as_bytes())?.children() {
             self.symbols.entry(parsed.symbol()).or_insert_with(|| {

@@ -3,16 +3,10 @@
 use mosaic_abi::fault::MAX_VALUES;
 
 use super::routines::{Routine, Routines};
+use super::{POLL_PERIOD, SLOW_ROUND};
 use crate::Result;
 use crate::dialect::HARMLESS;
-use crate::ir::{Block, Builder, Cx, Op, Value};
-
-/// A loop looks whether its launch is abandoned once in this many rounds.
-const POLL_PERIOD: i64 = 1 << 16;
-/// How many rounds one try at an mbarrier, or one cluster barrier, counts for.
-const SLOW_ROUND: i64 = 1 << 6;
-/// The most slow rounds that a thread makes once its launch is abandoned.
-pub(super) const MOST_SLOW_ROUNDS: i64 = POLL_PERIOD / SLOW_ROUND;
+use crate::ir::{Attr, Block, Builder, Cx, Op, Value};
 
 /// The offsets of the fields. Once the helpers are inlined, LLVM keeps each in a register or folds it away.
 const SLOT: usize = 0;
@@ -32,14 +26,14 @@ pub(super) enum Flag {
     Arrived,
 }
 
-/// The address of a thread's state, which a kernel hands down to its helpers.
-pub(super) struct State(Value);
+/// The address of a thread's state, which a kernel hands down to its helpers, and how a function reports.
+pub(super) struct State(Value, Routine);
 
 impl State {
     /// `hidden` is the parameter that starts with the slot's address and the kernel's key.
     pub fn create(cx: &Cx, kernel: Op, hidden: Value) -> Self {
         let b = cx.at_start(kernel.body().expect("the kernel has a body"), kernel.loc());
-        let state = Self(b.alloca(cx.ty("!llvm.struct<(ptr, i64, i32, array<4 x i8>)>")));
+        let state = Self(b.alloca(cx.ty("!llvm.struct<(ptr, i64, i32, array<4 x i8>)>")), Routine::Report);
         let (slot, key) = (b.extract(hidden, &[0], cx.ty("!llvm.ptr")), b.extract(hidden, &[1], cx.ty("i64")));
         for (field, value) in [(SLOT, slot), (KEY, key), (ROUNDS, b.i32(0))] {
             b.store(value, b.offset(state.0, field));
@@ -50,8 +44,11 @@ impl State {
         state
     }
 
-    pub fn received(address: Value) -> Self {
-        Self(address)
+    pub fn received(helper: Op, address: Value) -> Self {
+        let hints = helper.attr("passthrough").and_then(Attr::elements).unwrap_or_default();
+        let is_called =
+            helper.has_attr("no_inline") || hints.into_iter().filter_map(Attr::string).any(|it| it == "noinline");
+        Self(address, if is_called { Routine::CalledReport } else { Routine::Report })
     }
 
     pub fn address(&self) -> Value {
@@ -73,7 +70,7 @@ impl State {
     /// `details` are the site and the values.
     fn report(&self, routines: &mut Routines<'_>, b: Builder<'_>, details: &[Value]) -> Result<()> {
         let slot = [self.read(b, SLOT, "!llvm.ptr"), self.read(b, KEY, "i64")];
-        routines.call(b, Routine::Report, &[&slot, details].concat())?;
+        routines.call(b, self.1, &[&slot, details].concat())?;
         self.set(b, Flag::Failed, true);
         Ok(())
     }

@@ -77,10 +77,10 @@ impl<'c> Lowerer<'_, 'c> {
                 None => Window::of(b, op).bounds[axis].covers(b, self.views[&op.operand(0)].ty.shape[axis]),
             };
             let line = reduction.loc().position().map(|at| format!(" on line {}", at.line)).unwrap_or_default();
-            let what = if reduction.is(Opcode::Mma) { "product" } else { "reduction" };
+            let what = if reduction.is(Opcode::Mma) { "matrix multiplication" } else { "reduction" };
             let message = format!(
                 "this tile reaches past its tensor's edge, and the {what}{line} would count the padding, since no mask \
-                 follows it through shared memory or a product; `select` the elements that count before that {what}"
+                 follows it through shared memory or an MMA; `select` the elements that count before that {what}"
             );
             self.check(b, is_whole, &message, &[]);
         }

@@ -8,8 +8,8 @@ use mosaic_layout::{Bit, COLUMN, Layout, ROW};
 
 use super::Lowerer;
 use super::mask::{Mask, Span};
+use super::mma::pin;
 use super::tile::{Bounds, Extent, Tile, bytes_of, pack, register_type, to_register, unpack};
-use super::wgmma::pin;
 use crate::Result;
 use crate::ir::{Builder, Op, Value};
 use crate::tiles::int_attr;

@@ -8,7 +8,7 @@ use mosaic_layout::{COLUMN, Layout, ROW};
 use super::tile::{Tile, unpack};
 use crate::ir::{Builder, Type};
 
-/// `words` and `layout` are those of a first factor of `mma`, so each thread has the word of each of its elements.
+/// `words` and `layout` are those of a first operand of `mma`, so each thread has the word of each of its elements.
 pub(super) fn unpack_words(b: Builder<'_>, words: &Tile, layout: &Layout, element: Type) -> Tile {
     let (pair, twice) = (b.cx.vector_type(element, 2), |half: i64| b.i32(half * 0x1_0001));
     // 128 as a bf16, and 1024 as an f16.

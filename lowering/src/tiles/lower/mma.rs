@@ -145,7 +145,14 @@ impl<'c> Lowerer<'_, 'c> {
         }
         let Some(&result) = op.results().first() else { return Ok(()) };
         let tile = self.operand(b, op, 0)?;
-        let registers = if is_running { super::wgmma::pin(b, &tile.registers) } else { tile.registers };
+        let registers = if is_running { pin(b, &tile.registers) } else { tile.registers };
         self.define(b, result, Tile::new(&tile.layout, registers))
     }
+}
+
+/// The same values, which LLVM can neither compute later nor use earlier than here. It knows nothing of registers that
+/// an instruction still uses after it has been issued.
+pub(super) fn pin(b: Builder<'_>, values: &[Value]) -> Vec<Value> {
+    let types: Vec<Type> = values.iter().map(|value| value.ty()).collect();
+    b.op(Opcode::Pin.name()).operands(values).results(&types).build().results()
 }

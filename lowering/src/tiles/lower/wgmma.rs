@@ -6,19 +6,12 @@ use mosaic_dialect::Opcode;
 use mosaic_layout::{COLUMN, ROW, Swizzle};
 
 use super::Lowerer;
-use super::mma::{Left, Product, Stored};
+use super::mma::{Left, Product, Stored, pin};
 use super::tile::Tile;
 use crate::Result;
-use crate::ir::{Builder, Op, Type, Value};
+use crate::ir::{Builder, Op, Value};
 use crate::tiles::is_zero;
 use crate::tiles::ptx::IN_RUN;
-
-/// The same values, which LLVM can neither compute later nor use earlier than here. It knows nothing of registers that
-/// an instruction still uses after it has been issued.
-pub(super) fn pin(b: Builder<'_>, values: &[Value]) -> Vec<Value> {
-    let types: Vec<Type> = values.iter().map(|value| value.ty()).collect();
-    b.op(Opcode::Pin.name()).operands(values).results(&types).build().results()
-}
 
 /// A matrix descriptor. Its low half has the address, so a step within the tile is one 32-bit addition.
 struct Descriptor<'a> {

@@ -158,6 +158,11 @@ impl Facts {
         factors.iter().any(|&tile| pads(tile)) && factors.iter().all(|&tile| pads(tile) || is_splat(tile))
     }
 
+    /// Whether the accumulator `tile` starts from tiles that have no position.
+    pub fn is_seeded(&self, tile: Value, recurrences: &Recurrences) -> bool {
+        recurrences.seeds(tile).all(|seed| self.of(seed).is_neutral())
+    }
+
     /// Says whether it learnt anything.
     fn visit(&mut self, op: Op, recurrences: &Recurrences) -> bool {
         let mut has_learnt = false;
@@ -243,7 +248,7 @@ impl Facts {
                     let is_sum = folds_like(op, own).is_some_and(|join| join.starts_with("arith.add"));
                     // Only a sum that starts from zeros is absent just where all its terms are.
                     fact.pads_with_zero =
-                        is_sum && one.pads_with_zero && other.pads_with_zero && recurrences.is_seeded(result, self);
+                        is_sum && one.pads_with_zero && other.pads_with_zero && self.is_seeded(result, recurrences);
                     for axis in (0..2).filter(|&axis| other.is_ragged[axis] && other.places[axis] == Place::Nowhere) {
                         fact.places[axis] = Place::Unknown;
                     }

@@ -215,7 +215,7 @@ impl Masks {
             return None;
         }
         if let Some(own) = recurrences.accumulator_of(op) {
-            let is_seeded = recurrences.is_seeded(op.result(0), &self.facts);
+            let is_seeded = self.facts.is_seeded(op.result(0), recurrences);
             return Some((Meeting::Accumulate { own, is_seeded }, apart(own)))
                 .filter(|_| !self.sides(op, own)[1].is_neutral());
         }
@@ -224,7 +224,7 @@ impl Masks {
         }
         let is_placed = |own: usize| self.sides(op, own)[1].is_ragged != [false; 2];
         if let Some(own) = (0..operands.len()).find(|&at| recurrences.runs_around(operands[at], op) && is_placed(at)) {
-            let is_seeded = recurrences.is_seeded(operands[own], &self.facts);
+            let is_seeded = self.facts.is_seeded(operands[own], recurrences);
             return Some((if is_seeded { Meeting::Except { own } } else { Meeting::Covered { own } }, apart(own)));
         }
         if is_comparison(op) {

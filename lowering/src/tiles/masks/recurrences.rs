@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 
-use super::facts::Facts;
 use super::{handovers, is_splat, passes_masks, tiles_among};
 use crate::ir::{Op, Value};
 use crate::tiles::{is_elementwise, tile_type};
@@ -116,8 +115,8 @@ impl Recurrences {
         cycle.is_some_and(|cycle| op.ancestors().any(|outer| cycle.loops.contains(&outer)))
     }
 
-    /// Whether the accumulator `tile` starts from tiles that have no position.
-    pub fn is_seeded(&self, tile: Value, facts: &Facts) -> bool {
-        self.cycles[self.accumulators[&tile]].seeds.iter().all(|&seed| facts.of(seed).is_neutral())
+    /// The tiles that the accumulator `tile` starts from.
+    pub fn seeds(&self, tile: Value) -> impl Iterator<Item = Value> {
+        self.cycles[self.accumulators[&tile]].seeds.iter().copied()
     }
 }

@@ -34,7 +34,7 @@ fn span(name: &str, warp: usize, [start, duration, cycles]: [u64; 3]) -> RegionS
     }
 }
 
-/// One block of the example GEMM, as a card ran it.
+/// One block of the example GEMM, as a GPU ran it.
 fn gemm() -> Profile {
     let read = |line: &str| {
         let fields: Vec<&str> = line.splitn(5, ' ').collect();

@@ -9,10 +9,10 @@ use mosaic_abi::artifact::{Param, ParamType};
 use mosaic_profiler::{Measurement, Method, measure};
 use mosaic_runtime::{self as runtime, Arg, Grid, Kernel, Stream};
 
-use super::stand_in::StandIn;
-use super::tuner::{Grids, Tuner, is_refusal};
-use super::{Outcome, Progress, Report, Step, TuneError, agree};
+use super::{Grids, Tuner, is_refusal};
 use crate::Result;
+use crate::tune::stand_in::StandIn;
+use crate::tune::{Outcome, Progress, Report, Step, TuneError, agree};
 
 /// Every candidate is timed this often. After that, only those that may still win are.
 const FIRST_ROUNDS: usize = 3;
@@ -193,7 +193,7 @@ impl Trial<'_> {
         Ok(passed)
     }
 
-    /// The candidates take turns, since a card slows down as it warms. Each launch starts from the user's values, so
+    /// The candidates take turns, since a GPU slows down as it warms. Each launch starts from the user's values, so
     /// that a kernel that accumulates never sees others, and with none of them in the L2 cache.
     fn time(&mut self, runners: &mut Vec<Runner>) -> Result<()> {
         let mut flush = self.stream.zeros::<u32, 1>([self.stream.device().info().l2_bytes / 2])?;

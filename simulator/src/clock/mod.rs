@@ -7,11 +7,13 @@
 //! Other clusters get no slots, or clocks would grow with the grid. All that a clock knows of them is a horizon: the
 //! time of the latest release to global memory that it has acquired. That orders too much, and never too little.
 
+mod proxies;
+
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use super::proxies::{Fence, Fences};
+pub(crate) use self::proxies::{Fence, Fences, Reach};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Clock {

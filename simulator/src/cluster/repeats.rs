@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use mosaic_abi::Result;
 
-use super::access::Place;
-use super::cluster::Cluster;
-use super::report;
-use super::shadow::Stamp;
+use super::Cluster;
+use crate::place::Place;
+use crate::report;
+use crate::shadow::Stamp;
 
 pub(crate) struct Repeat {
     store: Stamp,

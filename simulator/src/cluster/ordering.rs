@@ -5,21 +5,12 @@
 
 use std::rc::Rc;
 
-use super::access::{Home, Place};
-use super::clock::Clock;
-use super::cluster::Cluster;
+use super::Cluster;
+use crate::clock::Clock;
+use crate::place::{Home, Ordering, Place};
 
 /// How many flags a cluster tells apart. Two that share a bucket order more than they should.
 const FLAGS: u64 = 251;
-
-/// The semantics and the scope of a fence or of an atomic access.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Ordering {
-    pub acquires: bool,
-    pub releases: bool,
-    /// Whether its scope is no wider than a cluster.
-    pub is_narrow: bool,
-}
 
 /// A thread's half-made patterns. Each pair is for its own cluster, and for the whole device.
 #[derive(Default)]

@@ -1,5 +1,7 @@
 //! Choosing a candidate: from memory, from the file, or by a trial.
 
+mod trial;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock, RwLock};
@@ -10,7 +12,7 @@ use mosaic_runtime::process::{self, Turn};
 use mosaic_runtime::{self as runtime, Arg, Grid, Stream};
 use sha2::{Digest, Sha256};
 
-use super::{Choice, Class, Outcome, Progress, Report, Step, Tolerance, TuneError, TuningFile, report, trial};
+use super::{Choice, Class, Outcome, Progress, Report, Step, Tolerance, TuneError, TuningFile, report};
 use crate::{Engine, Error, Result};
 
 /// The candidates to try, by their indices, until one takes the arguments.
@@ -163,22 +165,22 @@ impl Tuner {
         }
     }
 
-    /// The file, unless this is the simulator, whose choices say nothing of a card.
-    fn file_of_card(&self) -> Option<&TuningFile> {
+    /// The file, unless this is the simulator, whose choices say nothing of a GPU.
+    fn file_of_gpu(&self) -> Option<&TuningFile> {
         self.file.as_ref().filter(|_| !self.engine.device().is_simulator())
     }
 
     /// A choice with no ranking yet.
     fn blank_choice(&self, class: &Class) -> Choice {
         let info = self.engine.device().info();
-        let card = format!("{} ({}, {} multiprocessors)", info.name, info.arch, info.multiprocessors);
-        Choice::new(self.name.clone(), card, class.to_string(), self.fingerprint.clone())
+        let gpu = format!("{} ({}, {} multiprocessors)", info.name, info.arch, info.multiprocessors);
+        Choice::new(self.name.clone(), gpu, class.to_string(), self.fingerprint.clone())
     }
 
     fn stored(&self, class: &Class) -> Option<Ranking> {
         let wanted = self.blank_choice(class);
         // Whatever is wrong with the file is said when it is next written.
-        let ranking = self.file_of_card()?.choices().ok()?.into_iter().rfind(|choice| choice.answers(&wanted))?.ranking;
+        let ranking = self.file_of_gpu()?.choices().ok()?.into_iter().rfind(|choice| choice.answers(&wanted))?.ranking;
         (!ranking.is_empty() && ranking.iter().all(|&index| index < self.candidates.len())).then(|| ranking.into())
     }
 
@@ -191,7 +193,7 @@ impl Tuner {
                 self.warn(format_args!("the candidate {label} is left out, since it failed: {error}"));
             }
         }
-        if let Some(file) = self.file_of_card() {
+        if let Some(file) = self.file_of_gpu() {
             let mut choice = self.blank_choice(&class);
             let (label, outcome) = &report.outcomes[report.best()];
             (choice.best, choice.ranking) = (label.clone(), report.ranking.clone());

@@ -7,9 +7,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{MutexGuard, PoisonError, TryLockError};
 
-use super::cluster::Cluster;
-use super::memory::{Region, Shadow};
-use super::shadow::{GlobalPage, PAGE};
+use super::Cluster;
+use crate::memory::{Region, Shadow};
+use crate::shadow::{GlobalPage, PAGE};
 
 const KEPT: usize = 4;
 

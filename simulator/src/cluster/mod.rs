@@ -1,5 +1,10 @@
 //! The state of a running cluster. Threads are numbered through all its blocks.
 
+mod held;
+mod ordering;
+mod repeats;
+mod tally;
+
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
@@ -8,19 +13,19 @@ use std::sync::Arc;
 
 use mosaic_abi::{Error, Result};
 
-use super::access::Local;
-use super::clock::{Clock, Meeting, Memo, Timeline};
-use super::fiber::Handle;
-use super::held::Held;
-use super::launch::Launch;
-use super::memory::{GARBAGE, Region};
-use super::ops::{self, ClusterBarrier, Gathering, InFlight, Mbarrier, NamedBarrier};
-use super::ordering::Patterns;
-use super::patterns::Tally;
-use super::proxies::Fences;
-use super::repeats::Repeat;
-use super::report;
-use super::shadow::{PAGE, SharedPage, Stamp};
+use self::held::Held;
+use self::ordering::Patterns;
+use self::repeats::Repeat;
+use self::tally::Tally;
+use crate::clock::Fences;
+use crate::clock::{Clock, Meeting, Memo, Timeline};
+use crate::fiber::Handle;
+use crate::launch::Launch;
+use crate::memory::{GARBAGE, Region};
+use crate::ops::{self, ClusterBarrier, Gathering, InFlight, Mbarrier, NamedBarrier};
+use crate::place::Local;
+use crate::report;
+use crate::shadow::{PAGE, SharedPage, Stamp};
 
 /// How many different polls a thread remembers.
 const POLLS_KEPT: usize = 1024;

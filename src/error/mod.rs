@@ -1,3 +1,6 @@
+#[cfg(feature = "jit")]
+pub(crate) mod tune;
+
 use mosaic_abi::ErrorKind;
 use mosaic_abi::artifact::Location;
 
@@ -21,7 +24,7 @@ pub enum Error {
     /// An autotuner's candidates disagree, or none of them works.
     #[cfg(feature = "jit")]
     #[error(transparent)]
-    Tune(#[from] crate::tune::TuneError),
+    Tune(#[from] tune::TuneError),
 }
 
 impl Error {

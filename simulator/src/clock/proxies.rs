@@ -7,7 +7,7 @@
 
 use std::rc::Rc;
 
-use super::clock::Clock;
+use super::Clock;
 
 /// The state spaces that a fence is for.
 #[derive(Clone, Copy)]
