@@ -11,10 +11,10 @@ mod sealed {
 pub trait Real: Float + sealed::Sealed {}
 
 /// `bf16` or `f16`.
-pub trait Half: Real + Operand + Multiplies<Self, Sum = f32> {}
+pub trait Half: Real + GemmElement + Multiplies<Self, Sum = f32> {}
 
 /// What a matrix product takes: `bf16`, `f16`, `f8e4m3` or `f8e5m2`.
-pub trait Operand: Storable + sealed::Sealed {}
+pub trait GemmElement: Storable + sealed::Sealed {}
 
 macro_rules! members {
     ($($Trait:path: $($T:ty)*;)*) => {$($(impl $Trait for $T {})*)*};
@@ -24,5 +24,5 @@ members! {
     sealed::Sealed: bf16 f16 f32 f8e4m3 f8e5m2;
     Real: bf16 f16 f32;
     Half: bf16 f16;
-    Operand: bf16 f16 f8e4m3 f8e5m2;
+    GemmElement: bf16 f16 f8e4m3 f8e5m2;
 }

@@ -15,7 +15,7 @@ mod rows;
 
 pub use attention::AttentionOptions;
 pub use decode::DecodeOptions;
-pub use element::{Half, Operand, Real};
+pub use element::{GemmElement, Half, Real};
 pub use error::{Error, Result};
 pub use gemm::{Fused, Place};
 pub use library::Library;

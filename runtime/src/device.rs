@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
 use mosaic_abi::{Status, Target};
+use mosaic_dialect::Feature;
 
 use crate::backend::Backend;
 use crate::cuda::Cuda;
@@ -174,7 +175,7 @@ impl Device {
     pub fn max_cluster_blocks(&self) -> Result<usize> {
         let blocks = match (self.0.max_cluster_blocks.load(Relaxed), self.as_cuda()) {
             (known @ 1.., _) => return Ok(known),
-            _ if self.info().capability < (9, 0) => 1,
+            _ if !self.info().has(Feature::Clusters) => 1,
             (_, Some(cuda)) => cuda.max_cluster_blocks()?,
             (_, None) => mosaic_simulator::MAX_CLUSTER_BLOCKS,
         };

@@ -34,3 +34,9 @@ pub struct Multiprocessor {
     /// Its highest clock rate.
     pub kilohertz: usize,
 }
+
+impl DeviceInfo {
+    pub(crate) fn has(&self, feature: mosaic_dialect::Feature) -> bool {
+        mosaic_dialect::Features::of(self.arch).has(feature)
+    }
+}

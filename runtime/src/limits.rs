@@ -2,6 +2,7 @@
 
 use mosaic_abi::backend::TensorMapSpec;
 use mosaic_abi::{ErrorKind, Status};
+use mosaic_dialect::Feature;
 
 use crate::backend::Function;
 use crate::{DeviceInfo, Dim3, Error, Grid, Result};
@@ -68,7 +69,7 @@ fn check_cluster(
     blocks: Dim3,
     cluster: Dim3,
 ) -> Result<()> {
-    if device.capability < (9, 0) {
+    if !device.has(Feature::Clusters) {
         return Err(Error::new(Status::NOT_SUPPORTED, format!("clusters need sm_90, and this is {}", device.arch)));
     }
     if (0..3).any(|axis| blocks.0[axis].checked_rem(cluster.0[axis]) != Some(0)) {
@@ -88,7 +89,7 @@ fn check_cluster(
 /// Fails, with the status that the driver gives, if `device` would refuse this tensor map.
 pub(crate) fn check_tensor_map(device: &DeviceInfo, spec: &TensorMapSpec) -> Result<()> {
     let refuse = |message: String| Err(Error::new(Status::INVALID_VALUE, format!("bad tensor map: {message}")));
-    if device.capability < (9, 0) {
+    if !device.has(Feature::Tma) {
         return Err(Error::new(Status::NOT_SUPPORTED, format!("TMA needs sm_90, and this is {}", device.arch)));
     }
     let (rank, size) = (spec.shape.len(), spec.dtype.size());

@@ -240,7 +240,7 @@ impl Rewriter {
         let (position, span) = (self.position(first), syn::spanned::Spanned::span(first));
         let is_trusted = position.map_or_else(|| is_a_function(first), |at| is_trusted(&self.names[at]));
         let is_trusted = is_trusted && matches!(expr, Expr::Call(_));
-        position.filter(|_| is_trusted).into_iter().for_each(|at| self.note_closure_call(at, span));
+        position.filter(|_| is_trusted).into_iter().for_each(|at| self.note_closure_call(at, span, Usage::Operand));
         self.uses.next = Some(if is_trusted { Usage::Noted } else { usage });
         visit_mut::visit_expr_mut(self, expr);
     }

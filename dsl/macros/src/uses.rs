@@ -258,6 +258,10 @@ impl Rewriter {
         }
         let mut check = None;
         match (name.binding, &name.ledger) {
+            (Binding::Closure, _) if usage == (Usage::Taken { moves: true }) => {
+                self.note_closure_call(position, span, usage);
+                return None;
+            }
             (Binding::Var | Binding::Borrowed | Binding::Closure, _) => return None,
             (_, Some(ledger)) => {
                 let checked = quote_spanned!(span=> #ledger.check(&#root));
@@ -298,25 +302,30 @@ impl Rewriter {
             (Binding::Shared, _) | (_, Usage::Shared) => false,
             (binding, _) => binding == Binding::Mutable || !reads,
         };
-        let may_be_shared = match usage {
-            Usage::Receiver { reads, consumes } => reads != Some(Reading::Measures) && !consumes,
-            Usage::Shared => parts.len() == 1,
-            _ => false,
-        };
         let is_unchanging = !matches!(name.binding, Binding::OwnSelf | Binding::Mutable);
-        if self.uses.frame.is_in_call && (name.binding == Binding::Shared || (may_be_shared && is_unchanging)) {
-            let private = code!(span, api => #api::Private::of(&#root).reach());
+        let private = match usage {
+            _ if name.binding == Binding::Shared => Some(code!(span, api => #api::Private::of(&#root).reach())),
+            Usage::Receiver { reads: Some(Reading::Measures), .. } | Usage::Receiver { consumes: true, .. } => None,
+            // An element's owner stays borrowed.
+            Usage::Receiver { .. } if !is_whole => Some(code!(span, api => #api::Private::of(&&#whole).reach())),
+            Usage::Receiver { .. } => Some(code!(span, api => #api::Private::of(&#root).reach())),
+            // Its type may not be known yet, so no method can be looked up.
+            Usage::Shared if parts.len() == 1 => Some(code!(span, api => #api::bytes_of_local(&#root))),
+            Usage::Shared => Some(code!(span, api => #api::bytes_of(&#whole))),
+            _ => None,
+        };
+        if let Some(private) = private.filter(|_| self.uses.frame.is_in_call && is_unchanging) {
             self.add_watch(watch(span, private, site.clone()), position, None);
         }
         self.add_watch(watch(span, reach, site), position, is_mutable.then_some(name.birth.level));
         check
     }
 
-    /// Notes a call of the closure with this position. One that is a parameter may be host code.
-    pub fn note_closure_call(&mut self, position: usize, span: Span) {
+    /// Notes that the closure with this position is called, here or by another. One that is a parameter may be host code.
+    pub fn note_closure_call(&mut self, position: usize, span: Span, usage: Usage) {
         let Name { ident, birth, .. } = self.names[position].clone();
         if birth.is_parameter && birth.level < self.level {
-            let (mut name, site) = (ident.clone(), self.site(&ident, &birth, Usage::Operand));
+            let (mut name, site) = (ident.clone(), self.site(&ident, &birth, usage));
             name.set_span(ident.span().located_at(span));
             let reach = code!(span, api => #api::Private::of(&#name).reach_closure());
             self.add_watch(watch(span, reach, site), position, None);

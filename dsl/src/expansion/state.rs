@@ -24,10 +24,20 @@ pub struct Look {
     pub(super) shows_a_lock: bool,
 }
 
-/// Whether a value of this type may hold state that neither its name nor its `Debug` shows.
-pub(super) fn is_opaque(name: &str) -> bool {
-    let mut words = name.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter));
-    !name.starts_with('&') && words.find(|word| *word == "dyn" || word.contains("::")).is_some_and(is_foreign)
+/// The paths in the name of a type.
+fn paths(name: &str) -> impl Iterator<Item = &str> {
+    let words = name.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter));
+    words.filter(|word| *word == "dyn" || word.contains("::"))
+}
+
+/// Whether a value of this type may lead to state that its name does not show, other than through a `&mut`.
+pub(super) fn hides_something(name: &str) -> bool {
+    !name.starts_with("&mut ") && paths(name).any(is_foreign)
+}
+
+/// Whether its own bytes may be such state, and not the bookkeeping of a container.
+fn is_opaque(name: &str) -> bool {
+    !name.starts_with('&') && paths(name).find(|&path| path != "core::option::Option").is_some_and(is_foreign)
 }
 
 /// A copy of some memory, with its padding.

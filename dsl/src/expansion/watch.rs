@@ -14,7 +14,7 @@ use std::ops::Deref;
 use std::panic::Location;
 
 use super::destructors::may_drop_with_effects;
-use super::state::{Eye, Look, State, bytes_at, has_a_cell, is_opaque, reaches_out};
+use super::state::{Eye, Look, State, bytes_at, has_a_cell, hides_something, reaches_out};
 use crate::Traced;
 use crate::flow::scope::Birthplace;
 use crate::ir::trace::Trace;
@@ -39,6 +39,21 @@ impl Site {
         trace.fail(format!(
             "`{}` is comptime, so it cannot change under a run-time condition or loop, or after a run-time \
              jump; keep run-time state in a plain `let mut` or a `Var`",
+            self.name
+        ));
+    }
+
+    fn refuse_change_at(self, at: At) {
+        with(|trace| {
+            trace.at = at;
+            self.refuse_change(trace);
+        });
+    }
+
+    fn refuse_lock(self, trace: &mut Trace) {
+        trace.fail(format!(
+            "`{0}` holds a lock, and what this changes in it under a run-time condition or loop cannot be followed; call it \
+             outside, or through a reference, as after `let {0} = &{0};`",
             self.name
         ));
     }
@@ -108,24 +123,30 @@ impl<'a, T: ?Sized> Reach<'a, T> {
     /// As for [`ByState::watch`].
     #[track_caller]
     pub(super) unsafe fn start(&self, eye: Eye<T>, site: Site) -> Watch<'a, T> {
-        let (mut watch, name) = (Watch { watched: None, borrow: PhantomData }, type_name::<T>());
+        let (mut watch, name) = (Watch { watched: None, bytes: None, borrow: PhantomData }, type_name::<T>());
         with(|trace| (self.check)(site, trace));
         let Some((pointer, access)) = self.target else { return watch };
-        let is_private = matches!(access, Access::SharedPrivately | Access::OwnedPrivately);
-        if is_private && (eye.is_exact || !is_opaque(name) || with(|trace| site.birthplace.is_here(trace))) {
-            return watch;
+        if matches!(access, Access::SharedPrivately | Access::OwnedPrivately) {
+            let is_moved = access == Access::OwnedPrivately && site.moves && name.contains("{{closure}}");
+            if eye.is_exact || is_moved || !hides_something(name) || with(|trace| site.birthplace.is_here(trace)) {
+                return watch;
+            }
         }
         // SAFETY: it has just been reached through its name, and `Reach::to` is given only aligned pointers.
-        let (before, size) = unsafe { (eye.snapshot(&*pointer), size_of_val(&*pointer)) };
-        let at = Location::caller();
-        if is_private {
-            if access == Access::OwnedPrivately && before.shows_a_lock && !site.reads {
-                with(|trace| site.refuse_unseen(trace, name));
+        let (before, at) = (eye.snapshot(unsafe { &*pointer }), Location::caller());
+        match access {
+            Access::OwnedPrivately => {
+                if before.shows_a_lock && !site.reads {
+                    with(|trace| site.refuse_lock(trace));
+                }
+                // SAFETY: as above, and the caller's promise.
+                return unsafe { Bytes(pointer, PhantomData).watch(site) };
             }
-            // SAFETY: as above.
-            let bytes = (access == Access::OwnedPrivately).then(|| unsafe { bytes_at(pointer.cast(), size) });
-            watch.watched = Some(Watched { pointer, access, eye, before, bytes, site, is_conditional: true, at });
-            return watch;
+            Access::SharedPrivately => {
+                watch.watched = Some(Watched { pointer, access, eye, before, site, is_conditional: true, at });
+                return watch;
+            }
+            _ => {}
         }
         let is_closure = name.ends_with("{{closure}}");
         let is_excused = |ty: &str| match access {
@@ -155,9 +176,34 @@ impl<'a, T: ?Sized> Reach<'a, T> {
             is_conditional
         });
         if access != Access::Owned {
-            watch.watched = Some(Watched { pointer, access, eye, before, bytes: None, site, is_conditional, at });
+            watch.watched = Some(Watched { pointer, access, eye, before, site, is_conditional, at });
         }
         watch
+    }
+}
+
+/// A value of which only the bytes are watched.
+pub struct Bytes<'a, T: ?Sized>(*const T, PhantomData<&'a ()>);
+
+pub fn bytes_of<T: ?Sized>(value: &T) -> Bytes<'_, T> {
+    Bytes(value, PhantomData)
+}
+
+/// A local variable need not stay borrowed.
+pub fn bytes_of_local<T>(value: &T) -> Bytes<'static, T> {
+    Bytes(value, PhantomData)
+}
+
+impl<'a, T: ?Sized> Bytes<'a, T> {
+    /// # Safety
+    /// As for [`ByState::watch`].
+    #[track_caller]
+    pub unsafe fn watch(self, site: Site) -> Watch<'a, T> {
+        let (start, at) = (self.0.cast(), Location::caller());
+        let is_wanted = hides_something(type_name::<T>()) && !with(|trace| site.birthplace.is_here(trace));
+        // SAFETY: the caller's promise.
+        let bytes = is_wanted.then(|| (start, unsafe { bytes_at(start, size_of_val(&*self.0)) }, site, at));
+        Watch { watched: None, bytes, borrow: PhantomData }
     }
 }
 
@@ -166,7 +212,6 @@ struct Watched<T: ?Sized> {
     access: Access,
     eye: Eye<T>,
     before: Look,
-    bytes: Option<Vec<u8>>,
     site: Site,
     is_conditional: bool,
     at: At,
@@ -175,12 +220,19 @@ struct Watched<T: ?Sized> {
 /// A snapshot from before a call. It keeps what it watches borrowed.
 pub struct Watch<'a, T: ?Sized> {
     watched: Option<Watched<T>>,
+    bytes: Option<(*const u8, Vec<u8>, Site, At)>,
     borrow: PhantomData<&'a ()>,
 }
 
 impl<T: ?Sized> Watch<'_, T> {
     /// Ends it after the call that gave `result`.
     pub fn after<R>(self, result: R) -> R {
+        // SAFETY: it is still borrowed, or is a local variable, whose memory lasts even if its value has been moved.
+        if let Some((start, before, site, at)) = self.bytes
+            && unsafe { bytes_at(start, before.len()) } != before
+        {
+            site.refuse_change_at(at);
+        }
         if let Some(watched) = self.watched {
             if watched.is_conditional && may_drop_with_effects::<R>() && watched.can_change() {
                 with(|trace| {
@@ -223,28 +275,14 @@ impl<T: ?Sized> Watched<T> {
         }
     }
 
-    fn refuse(&self) {
-        with(|trace| {
-            trace.at = self.at;
-            self.site.refuse_change(trace);
-        });
-    }
-
     fn compare(self) {
-        if let Some(bytes) = &self.bytes {
-            // SAFETY: a local variable's memory lasts until the end of its block, even if its value has been moved.
-            if unsafe { bytes_at(self.pointer.cast(), bytes.len()) } != *bytes {
-                self.refuse();
-            }
-            return;
-        }
         // SAFETY: an owned value is never watched, and any other is still there, as `Reach::to` explains.
         let (before, now) = (&self.before, self.eye.snapshot(unsafe { &*self.pointer }));
         let can_join = self.access == Access::Mutable && before.values.len() == now.values.len();
         let is_comptime_change =
             before.comptime.finish() != now.comptime.finish() || (!can_join && before.values != now.values);
         if is_comptime_change && self.is_conditional {
-            self.refuse();
+            self.site.refuse_change_at(self.at);
         }
         if is_comptime_change || before.values == now.values {
             return;

@@ -13,7 +13,7 @@ use crate::ir::{Op, Value};
 mod sealed {
     pub trait Pair<B> {}
 
-    pub trait Operand: Copy {
+    pub trait MmaOperand: Copy {
         const IS_TRANSPOSED: bool;
 
         fn untyped(self) -> crate::ir::Value;
@@ -52,7 +52,7 @@ pairs! {
 
 /// A [`Tile`], a [`SharedTile`] or a [`Transposed`] one.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a tile in registers or in shared memory")]
-pub trait Operand: sealed::Operand {
+pub trait MmaOperand: sealed::MmaOperand {
     /// The type of its elements.
     type Element;
 }
@@ -62,15 +62,15 @@ pub trait Operand: sealed::Operand {
     message = "the second operand of `mma` must be in shared memory, and this is a `{Self}`",
     note = "store it in a `SharedTile` first"
 )]
-pub trait SharedOperand: Operand {}
+pub trait SharedOperand: MmaOperand {}
 
 macro_rules! operands {
     ($(($Type:ident $is_transposed:literal $($field:tt)?)),*) => {$(
-        impl<T: Storable> Operand for $Type<T> {
+        impl<T: Storable> MmaOperand for $Type<T> {
             type Element = T;
         }
 
-        impl<T: Storable> sealed::Operand for $Type<T> {
+        impl<T: Storable> sealed::MmaOperand for $Type<T> {
             const IS_TRANSPOSED: bool = $is_transposed;
 
             fn untyped(self) -> Value {
@@ -110,13 +110,13 @@ impl<T: Number> Accumulator<T> {
     #[track_caller]
     pub fn mma<A, B>(self, a: A, b: B) -> Self
     where
-        A: Operand<Element: Multiplies<B::Element, Sum = T>>,
+        A: MmaOperand<Element: Multiplies<B::Element, Sum = T>>,
         B: SharedOperand,
     {
         Self::new(Tile::made_by(self.product(a, b), self.sums.shape))
     }
 
-    fn product<A: Operand, B: Operand>(self, a: A, b: B) -> Op {
+    fn product<A: MmaOperand, B: MmaOperand>(self, a: A, b: B) -> Op {
         let op = Op::trusted(Opcode::Mma).operands([a.untyped(), b.untyped(), self.sums.value]);
         let flags = [("transpose_a", A::IS_TRANSPOSED), ("transpose_b", B::IS_TRANSPOSED)];
         flags.into_iter().filter(|&(_, is_set)| is_set).fold(op, |op, (name, _)| op.attribute(name, ""))
@@ -139,7 +139,7 @@ impl<T: Number> Accumulator<T> {
 impl Accumulator<f32> {
     /// [`mma`](Self::mma) of `f32` on the tensor cores, which keep only 10 bits of each operand's fraction.
     #[track_caller]
-    pub fn mma_tf32(self, a: impl Operand<Element = f32>, b: impl SharedOperand<Element = f32>) -> Self {
+    pub fn mma_tf32(self, a: impl MmaOperand<Element = f32>, b: impl SharedOperand<Element = f32>) -> Self {
         Self::new(Tile::made_by(self.product(a, b).attribute("tf32", ""), self.sums.shape))
     }
 }

@@ -11,7 +11,7 @@ use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
 use super::epilogue::{Finish, Place};
-use super::{Operand, Product};
+use super::{GemmElement, Product};
 use crate::check::Check;
 use crate::{Library, Real, Result};
 
@@ -43,8 +43,8 @@ impl Library {
 impl<P: Param + 'static> Fused<P> {
     /// `c = epilogue(a · b)`, where `extras` has an argument for each of `P`. The rest is as for [`Library::gemm`].
     pub fn gemm<
-        A: Operand + Multiplies<B, Sum = f32>,
-        B: Operand + Multiplies<A, Sum = f32>,
+        A: GemmElement + Multiplies<B, Sum = f32>,
+        B: GemmElement + Multiplies<A, Sum = f32>,
         O: Real,
         const I: usize,
         const J: usize,

@@ -29,7 +29,7 @@ use self::kernel::gemm;
 use self::main_loop::Matrices;
 use self::plan::{Plan, Problem};
 use crate::check::{Check, VECTOR_BYTES, is_copyable};
-use crate::{Library, Operand, Real, Result};
+use crate::{GemmElement, Library, Real, Result};
 
 /// The most that M, N, K or the batch may be. TMA's coordinates have 32 bits.
 const MOST: usize = 1 << 30;
@@ -47,8 +47,8 @@ impl Library {
     /// last two strides is 1 and its lines start at multiples of 16 bytes; an 8-bit one, if that stride is K's. Others
     /// are first copied to the stream's scratch memory.
     pub fn gemm<
-        A: Operand + Multiplies<B, Sum = f32>,
-        B: Operand + Multiplies<A, Sum = f32>,
+        A: GemmElement + Multiplies<B, Sum = f32>,
+        B: GemmElement + Multiplies<A, Sum = f32>,
         O: Real,
         const I: usize,
         const J: usize,
@@ -68,8 +68,8 @@ impl Library {
     /// `c[i, j] = a_scales[i] · b_scales[j] · (a · b)[i, j]`, as 8-bit operands need it. Scales with one element hold for
     /// every row or column. The rest is as for [`Library::gemm`].
     pub fn gemm_scaled<
-        A: Operand + Multiplies<B, Sum = f32>,
-        B: Operand + Multiplies<A, Sum = f32>,
+        A: GemmElement + Multiplies<B, Sum = f32>,
+        B: GemmElement + Multiplies<A, Sum = f32>,
         O: Real,
         const I: usize,
         const J: usize,
@@ -129,8 +129,8 @@ struct Product<'a, P: Param + 'static> {
 
 impl<P: Param + 'static> Product<'_, P> {
     fn submit<
-        A: Operand + Multiplies<B, Sum = f32>,
-        B: Operand + Multiplies<A, Sum = f32>,
+        A: GemmElement + Multiplies<B, Sum = f32>,
+        B: GemmElement + Multiplies<A, Sum = f32>,
         O: Real,
         const I: usize,
         const J: usize,
@@ -194,7 +194,7 @@ impl<P: Param + 'static> Product<'_, P> {
         }
     }
 
-    fn load<A: Operand + Multiplies<B, Sum = f32>, B: Operand + Multiplies<A, Sum = f32>, O: Real>(
+    fn load<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multiplies<A, Sum = f32>, O: Real>(
         &self,
         Plan { config, splits, grid }: Plan,
     ) -> Result<Loaded<A, B, O, P>> {
@@ -242,7 +242,7 @@ struct Loaded<A: 'static, B: 'static, O: 'static, P> {
     splits: u32,
 }
 
-impl<A: Operand, B: Operand, O: Real, P> Loaded<A, B, O, P> {
+impl<A: GemmElement, B: GemmElement, O: Real, P> Loaded<A, B, O, P> {
     fn launch(
         &self,
         stream: &Stream,

@@ -22,7 +22,7 @@ const LLVM_OPS: &str = "add addrspacecast alloca and ashr atomicrmw bitcast br c
 
 /// LLVM's intrinsics for both sides. Each stands for itself, and for those whose names go on after a dot.
 const INTRINSICS: &str = "abs acos annotation arithmetic.fence asin assume atan atan2 bitreverse bswap ceil clmul \
-    convert copysign cos cosh ctlz ctpop cttz dbg debugtrap donothing exp exp10 exp2 expect experimental.noalias \
+    convert copysign cos cosh ctlz ctpop cttz dbg debugtrap donothing exp exp10 exp2 expect experimental.cttz experimental.noalias \
     experimental.vp fabs fake.use floor fma fmuladd fptosi.sat fptoui.sat frexp fshl fshr get.active.lane.mask invariant \
     is launder ldexp lifetime log log10 log2 masked matrix maximum maximumnum maxnum memcpy memmove memset minimum \
     minimumnum minnum nearbyint objectsize pow powi prefetch ptr.annotation ptrmask readcyclecounter readsteadycounter \
@@ -42,7 +42,8 @@ const REMEDIES: &[(&[&str], &str)] = &[
     (&["llvm.mlir.global_"], "nothing runs by itself when a program loads or unloads"),
     (&["llvm.linker_options"], "a program is not linked with any other"),
     (&["gpu.binary"], "give the `gpu.module`, from before `gpu-module-to-binary`"),
-    (&["tensor.", "bufferization.", "linalg."], "bufferize the program, and lower it to loops or to kernels"),
+    (&["tensor.", "linalg."], "bufferize the program, and lower it to loops or to kernels"),
+    (&["bufferization."], "run `one-shot-bufferize` and `convert-bufferization-to-memref`"),
 ];
 
 pub(super) fn check_op(op: Op) -> Result<()> {

@@ -6,6 +6,7 @@ use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUjit_option::*;
 use mosaic_abi::artifact::{GpuModule, KernelInfo};
 use mosaic_abi::{Artifact, Status};
+use mosaic_dialect::Feature;
 
 use super::api::{Api, out};
 use crate::backend::{Function, Handle};
@@ -88,7 +89,7 @@ pub(super) fn prepare_function(
     // Only a ceiling: occupancy follows what each launch asks for.
     let dynamic = device.max_shared_bytes.saturating_sub(static_shared_bytes);
     set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic as c_int)?;
-    if device.capability >= (9, 0) {
+    if device.has(Feature::Clusters) {
         set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
     }
     let max_threads = get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;

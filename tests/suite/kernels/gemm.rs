@@ -4,7 +4,7 @@ use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
 use mosaic::profile::{Activity, Profiler, Work};
 use mosaic::runtime::{AsView, AsViewMut, View};
-use mosaic_kernels::{Half, Operand, Real};
+use mosaic_kernels::{GemmElement, Half, Real};
 
 use super::{Rig, Tolerance, normal, rounded};
 
@@ -169,7 +169,7 @@ fn one_operand_serves_a_batch_and_infinities_spread_only_along_their_line() {
     tolerance::<bf16>(40).check("a stride of zero", &rig.download(&c), &product(sizes, &left, &right));
 }
 
-fn check_scaled<A: Operand + Multiplies<f8e4m3, Sum = f32>>(
+fn check_scaled<A: GemmElement + Multiplies<f8e4m3, Sum = f32>>(
     rig: &Rig,
     multiprocessors: usize,
     sizes: Sizes,

@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
 use mosaic::runtime::View;
-use mosaic_kernels::{Fused, Library, Real};
+use mosaic_kernels::{Fused, GemmElement, Library, Real};
 
 use super::call::{Operand, optional_view, with_type};
 use crate::error::{Failure, Result};
@@ -154,11 +154,7 @@ impl Product {
         }
     }
 
-    fn typed<
-        A: mosaic_kernels::Operand + Multiplies<B, Sum = f32>,
-        B: mosaic_kernels::Operand + Multiplies<A, Sum = f32>,
-        O: Real,
-    >(
+    fn typed<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multiplies<A, Sum = f32>, O: Real>(
         &self,
         library: &Library,
         stream: &Stream,
