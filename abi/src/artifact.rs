@@ -106,6 +106,8 @@ pub struct KernelInfo {
     pub waits_for_previous: bool,
     /// The block size that it was compiled for, if it was promised one.
     pub threads: Option<[usize; 3]>,
+    /// The threads that the compiler has added to load tiles ahead. Each block gets them along x, on top of what it asks for.
+    pub producer_threads: usize,
     /// The grid size that it was compiled for, if it was promised one.
     pub blocks: Option<[usize; 3]>,
     /// The cluster size that it was compiled for, if it was promised one.
@@ -144,11 +146,15 @@ pub struct TensorMapInfo {
     pub swizzle: usize,
     /// Whether the kernel stores through it.
     pub is_written: bool,
+    /// Whether the kernel does without it where TMA cannot take the view, which it tests by itself.
+    pub is_optional: bool,
 }
 
 impl TensorMapInfo {
     /// The most elements along an axis. Coordinates have 32 bits, and a kernel uses this one to mean "outside".
     pub const MAX_EXTENT: usize = (1 << 31) - (1 << 21);
+    /// Its strides are fewer bytes than this.
+    pub const STRIDE_LIMIT: usize = 1 << 40;
 }
 
 /// What a kernel takes from the hardware.

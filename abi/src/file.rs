@@ -7,7 +7,7 @@ use crate::{Arch, Artifact, Target};
 
 const MAGIC: &[u8; 8] = b"\x89MOSAIC\n";
 /// The newest format that this release reads, and the one that it writes.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// Why bytes are not an artifact file that this release can open.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,7 +70,7 @@ impl Bundle {
         let cut_short = || FileError::Damaged("it is cut short".into());
         let (version, rest) =
             bytes.strip_prefix(MAGIC).ok_or(FileError::NotAnArtifact)?.split_first_chunk().ok_or_else(cut_short)?;
-        if let newer @ (0 | 2..) = u32::from_le_bytes(*version) {
+        if let newer @ (0 | 3..) = u32::from_le_bytes(*version) {
             return Err(if newer == 0 {
                 FileError::Damaged("its version is 0".into())
             } else {
@@ -144,7 +144,7 @@ mod tests {
             changed[at] ^= 1;
             assert!(Bundle::from_bytes(&changed).is_err() && Bundle::from_bytes(&bytes[..at]).is_err(), "{at}");
         }
-        assert_eq!(Bundle::from_bytes(&[&MAGIC[..], &[2, 0, 0, 0]].concat()), Err(FileError::TooNew(2)));
+        assert_eq!(Bundle::from_bytes(&[&MAGIC[..], &[3, 0, 0, 0]].concat()), Err(FileError::TooNew(3)));
     }
 
     #[test]

@@ -37,6 +37,10 @@ pub enum Role {
     A,
     /// Its second.
     B,
+    /// The same two, as register tiles.
+    Left,
+    /// The second of those.
+    Right,
     /// What it adds to.
     Accumulator,
     /// What must hold.
@@ -53,7 +57,7 @@ impl Role {
     /// What such an operand may be.
     pub const fn kind(self) -> Kind {
         match self {
-            Self::Tile | Self::Positions | Self::Accumulator => Kind::Tile,
+            Self::Tile | Self::Left | Self::Right | Self::Positions | Self::Accumulator => Kind::Tile,
             Self::Value | Self::Fill => Kind::Scalar,
             Self::Memref => Kind::Memref,
             Self::Origin | Self::Index | Self::Row | Self::Column | Self::Rank => Kind::Index,

@@ -219,19 +219,36 @@ pub(crate) fn mma(op: &Instance) -> Check {
     require(k == b_k && accumulator.shape == [m, n], || {
         format!("cannot add {m}x{k} times {b_k}x{n} to {accumulator}; check `transpose_a` and `transpose_b`")
     })?;
+    multiplies([a, b, accumulator, result], [n, k], has("tf32"))
+}
+
+pub(crate) fn dot(op: &Instance) -> Check {
+    let &[a, b, accumulator, result] = &op.tiles()[..] else { return Ok(()) };
+    let ([m, k], [b_k, n]) = (a.shape, b.shape);
+    require(k == b_k && accumulator.shape == [m, n], || {
+        format!("cannot add {m}x{k} times {b_k}x{n} to {accumulator}")
+    })?;
+    require(a.scope == accumulator.scope && b.scope == a.scope, || "needs three tiles of one scope".into())?;
+    require(m % 16 == 0 || m % 8 == 0 && n % 16 == 0, || {
+        format!("has no instruction for M = {m} and N = {n}: both are multiples of 8, and one of 16; pad the tiles")
+    })?;
+    multiplies([a, b, accumulator, result], [n, k], op.attribute("precision").is_some())
+}
+
+fn multiplies([a, b, accumulator, result]: [TileType; 4], [n, k]: [usize; 2], is_tf32: bool) -> Check {
     let elements = [a, b, accumulator].map(|tile| tile.element);
     let fits = match elements {
-        [DType::I8, DType::I8, DType::I32] => true,
+        [DType::I8, DType::I8, DType::I32] | [DType::F64, DType::F64, DType::F64] => true,
         [a @ (DType::F16 | DType::BF16 | DType::F32), b, DType::F32] => a == b,
         [a, b, sum] => sum == DType::F32 && is_fp8(a) && is_fp8(b),
     };
     let [left, right, sum] = elements.map(DType::mlir_name);
     require(fits, || {
         format!(
-            "has no instruction for {left} times {right} into {sum}; use f16, bf16, f32 or fp8 into f32, or i8 into i32"
+            "has no instruction for {left} times {right} into {sum}; use f16, bf16, f32 or fp8 into f32, f64 into f64, or i8 into i32"
         )
     })?;
-    require(a.element == DType::F32 || !has("tf32"), || format!("takes `tf32` only for f32, not {left}"))?;
+    require(a.element == DType::F32 || !is_tf32, || format!("takes `tf32` only for f32, not {left}"))?;
     let step = 256 / a.element.bits();
     require(n % 8 == 0 && k % step == 0, || {
         format!("has no instruction for N = {n} and K = {k}: N must be a multiple of 8, and K of {step}; pad the tiles")

@@ -29,6 +29,7 @@ const fn writes(operand: Role, proxy: Proxy) -> Effect {
 const AXIS: Attribute = required("axis", Int(0, 1));
 const SCOPE: Attribute = required("scope", Text(&["warp", "warpgroup", "block"]));
 const PENDING: Attribute = optional("pending", Int(0, 63));
+const FALLBACK: Attribute = optional("fallback", Unit);
 const KIND: Attribute = required(
     "kind",
     Text(&[
@@ -165,16 +166,20 @@ ops! {
 
     /// Starts a copy into the tile, with zeros outside the memref.
     TmaLoad "tma_load" = op(Tma, &[Shared, Barriers, Index, Memref, Origin])
-        .with(&[SCOPE, optional("multicast", Text(&["x", "y", "z"]))])
+        .with(&[SCOPE, optional("multicast", Text(&["x", "y", "z"])), FALLBACK, optional("padded", Unit)])
         .does(&[reads(Memref, Async), writes(Shared, Async)]).run_by(Named).checked_by(rules::window);
     /// Synchronises the scope, then starts a copy out of the tile.
     TmaStore "tma_store" = op(Tma, &[Shared, Memref, Origin])
-        .with(&[SCOPE, optional("reduce", Text(&["add", "min", "max", "and", "or", "xor"]))])
+        .with(&[SCOPE, optional("reduce", Text(&["add", "min", "max", "and", "or", "xor"])), FALLBACK])
         .does(&[reads(Shared, Async), writes(Memref, Async)]).synchronising().run_by(Named).checked_by(rules::window);
-    /// Waits until at most `pending` (0) of the scope's stores still read shared memory. If the kernel uses their memref in
-    /// another way too, it waits until they have landed.
-    TmaStoreWait "tma_store_wait" = op(Tma, &[]).with(&[SCOPE, PENDING]).synchronising().run_by(Named);
+    /// Waits until at most `pending` (0) of the scope's stores still read shared memory. With `landed`, or if the kernel
+    /// uses their memref in another way too, it waits until they have landed.
+    TmaStoreWait "tma_store_wait" = op(Tma, &[]).with(&[SCOPE, PENDING, optional("landed", Unit)]).synchronising().run_by(Named);
 
+    /// Accumulator + left·right, of register tiles. The compiler picks the memory of each, and [pipelines](#pipelining) the
+    /// loops around it.
+    Dot "dot" = op(Products, &[Left, Right, Accumulator]).gives(Kind::Tile)
+        .with(&[optional("precision", Text(&["tf32", "tf32x3"]))]).checked_by(rules::dot);
     /// Accumulator + A·B, pending. A is a register tile or a shared one, and B is shared.
     Mma "mma" = op(Products, &[A, B, Accumulator]).gives(Kind::Tile)
         .with(&[optional("transpose_a", Unit), optional("transpose_b", Unit), optional("tf32", Unit)])

@@ -242,6 +242,14 @@ pub mod require {
         unsafe { ir::kernel_attribute("nvvm.minctasm", format!("{blocks} : i32")) };
     }
 
+    /// How many rounds' tiles a pipelined loop keeps in shared memory. Without it the compiler chooses, and with 0 it does
+    /// not pipeline.
+    #[track_caller]
+    pub fn stages(count: usize) {
+        // SAFETY: it changes only when tiles are loaded.
+        unsafe { ir::kernel_attribute("mosaic.stages", format!("{count} : i64")) };
+    }
+
     /// The size of a cluster, which a launch then need not give. Needs sm_90.
     #[track_caller]
     pub fn cluster(blocks: impl Sizes) {

@@ -39,7 +39,7 @@ pub use scopes::{block, cluster, grid, thread, warp, warpgroup};
 pub use tile::mma::{self, Accumulator};
 pub use tile::{
     Barrier, Barriers, Masked, NamedBarrier, Operand, Origin, Reduction, Scope, Shape, SharedTile, Stages, Storable,
-    Swizzle, Tile, TileElement, TileIndex, Transposed, masked, tma,
+    Swizzle, Tile, TileElement, TileIndex, Transposed, dot, dot_scaled, dot_tf32, dot_tf32x3, masked, tma,
 };
 pub use traced::{IntoTraced, Traced};
 pub use val::scalar::{Bits, Float, Int, Number, Scalar, Signed};
@@ -54,7 +54,8 @@ pub mod prelude {
     pub use crate::{
         Accumulator, Aligned, Barrier, Barriers, Float, Int, IntoVal, Layout, NamedBarrier, Number, Pipeline,
         Reduction, Scheduler, Scope, Shape, Shared, SharedTile, Stages, Storable, Swizzle, Tensor, Tile, UnitStride,
-        Val, Var, block, cluster, comptime, device, grid, kernel, masked, mma, thread, tma, val, warp, warpgroup,
+        Val, Var, block, cluster, comptime, device, dot, dot_scaled, dot_tf32, dot_tf32x3, grid, kernel, masked, mma,
+        thread, tma, val, warp, warpgroup,
     };
 }
 

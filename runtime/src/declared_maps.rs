@@ -41,6 +41,20 @@ pub(crate) unsafe fn with_maps(
     launch(all.as_mut_ptr())
 }
 
+/// Whether TMA can take a view. A kernel with an optional map makes the same test.
+fn suits(map: &TensorMapInfo, address: u64, shape: &[usize], strides: &[isize], size: usize) -> bool {
+    let (Some((&1, outer)), Some(columns)) = (strides.split_last(), shape.last()) else { return false };
+    let is_whole = |bytes: usize| bytes.is_multiple_of(16);
+    let fits = |(&stride, &extent): (&isize, &usize)| {
+        extent == 1
+            || (1..TensorMapInfo::STRIDE_LIMIT / size).contains(&(stride as usize)) && is_whole(stride as usize * size)
+    };
+    is_whole(address as usize)
+        && outer.iter().zip(shape).all(fits)
+        && shape.iter().all(|&extent| extent <= TensorMapInfo::MAX_EXTENT)
+        && (!map.is_written || is_whole(columns * size))
+}
+
 /// # Safety
 /// As for [`with_maps`].
 unsafe fn encode(
@@ -61,6 +75,9 @@ unsafe fn encode(
     let mut address = field(1).wrapping_add(field(2).wrapping_mul(size as u64));
     let mut shape: SmallVec<[usize; 5]> = (0..rank).map(|axis| field(3 + axis) as usize).collect();
     let mut strides: SmallVec<[isize; 5]> = (0..rank).map(|axis| field(3 + rank + axis) as isize).collect();
+    if map.is_optional && !suits(map, address, &shape, &strides, size) {
+        shape.fill(0);
+    }
     if let Some(&extent) = shape.iter().find(|&&extent| extent > TensorMapInfo::MAX_EXTENT) {
         return Err(Error::invalid(format!(
             "an axis has {extent} elements, and TMA reaches {}",

@@ -49,8 +49,12 @@ pub fn kernel(options: TokenStream, ItemFn { attrs, vis, mut sig, block }: ItemF
     }
     let mut demands = TokenStream::new();
     let option = syn::meta::parser(|option| {
-        let name = option.path.get_ident().filter(|&name| name == "threads" || name == "cluster" || name == "resident");
-        let name = name.ok_or_else(|| option.error("a kernel's options are `threads`, `cluster` and `resident`"))?;
+        let name = option
+            .path
+            .get_ident()
+            .filter(|&name| ["threads", "cluster", "resident", "stages"].iter().any(|own| name == own));
+        let name =
+            name.ok_or_else(|| option.error("a kernel's options are `threads`, `cluster`, `resident` and `stages`"))?;
         let sizes: Expr = option.value()?.parse()?;
         demands.extend(code!(name.span(), api => #api::require::#name(#sizes);));
         Ok(())

@@ -22,7 +22,7 @@ use proc_macro::TokenStream;
 ///
 /// The function then takes only its `#[comptime]` parameters, and returns the traced `KernelDef`. The options
 /// `threads = ..` and `cluster = ..` fix the sizes of a block and of a cluster, and `resident = ..` budgets
-/// registers for that many blocks on a multiprocessor. They may use those parameters.
+/// registers for that many blocks on an SM. `stages = ..` sets the depth of its pipelined loops. They may use those parameters.
 #[proc_macro_attribute]
 pub fn kernel(options: TokenStream, item: TokenStream) -> TokenStream {
     expand(item, |item| items::kernel(options.into(), syn::parse2(item)?))

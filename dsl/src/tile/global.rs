@@ -10,20 +10,23 @@ impl<T: Storable, const N: usize, L: Layout> Tensor<T, N, L> {
     /// The tile whose first element is at `origin`. What lies outside the tensor is absent: it is zero, and reductions
     /// leave it out.
     #[track_caller]
-    pub fn load_tile(&self, shape: Shape, origin: impl Origin<N>) -> Tile<T> {
+    pub fn load_tile(&self, shape: impl Into<Shape>, origin: impl Origin<N>) -> Tile<T> {
+        let shape = shape.into();
         Tile::made_by(self.tile_load(origin, T::zeroed()), shape)
     }
 
     /// The tile with the scalar `fill` outside the tensor, which counts like any other element.
     #[track_caller]
-    pub fn load_tile_or(&self, shape: Shape, origin: impl Origin<N>, fill: impl Operand<T>) -> Tile<T> {
+    pub fn load_tile_or(&self, shape: impl Into<Shape>, origin: impl Origin<N>, fill: impl Operand<T>) -> Tile<T> {
+        let shape = shape.into();
         Tile::made_by(self.tile_load(origin, fill).attribute("padded", ""), shape)
     }
 
     /// [`load_tile_or`](Self::load_tile_or), for a fill that changes no result, as -inf in a softmax. Beside a mask, that
     /// spares reductions their tests.
     #[track_caller]
-    pub fn load_tile_padded(&self, shape: Shape, origin: impl Origin<N>, fill: impl Operand<T>) -> Tile<T> {
+    pub fn load_tile_padded(&self, shape: impl Into<Shape>, origin: impl Origin<N>, fill: impl Operand<T>) -> Tile<T> {
+        let shape = shape.into();
         self.load_tile_or(shape, origin, fill)
     }
 
@@ -72,7 +75,8 @@ macro_rules! packed {
             #[doc = concat!("Loads 4-bit integers, ", $range, ", with zeros outside the tensor.")]
             /// Each byte gives two columns, its low half first. `origin` counts bytes.
             #[track_caller]
-            pub fn load_int4_tile(&self, shape: Shape, origin: impl Origin<N>) -> Tile<$T> {
+            pub fn load_int4_tile(&self, shape: impl Into<Shape>, origin: impl Origin<N>) -> Tile<$T> {
+let shape = shape.into();
                 let op = Op::trusted(Opcode::LoadInt4).operand(self.memref).operands(origin.indices_in(self.memref, 0));
                 Tile::made_by(op$(.attribute($flag, ""))?, shape)
             }

@@ -20,10 +20,10 @@ mod sealed {
     }
 }
 
-/// A type whose matrices the tensor cores multiply by those of `B`, or `f32`.
+/// A type whose matrices the tensor cores multiply by those of `B`, or `f32` or `f64`.
 #[diagnostic::on_unimplemented(
     message = "the tensor cores cannot multiply `{Self}` by `{B}`",
-    note = "both operands are `f16`, `bf16`, `f32`, `i8` or 8-bit floats"
+    note = "both operands are `f16`, `bf16`, `f32`, `f64`, `i8` or 8-bit floats"
 )]
 pub trait Multiplies<B>: sealed::Pair<B> {
     /// What the products are added up in.
@@ -43,6 +43,7 @@ pairs! {
     f16, f16 => f32;
     bf16, bf16 => f32;
     f32, f32 => f32;
+    f64, f64 => f64;
     f8e4m3, f8e4m3 => f32;
     f8e4m3, f8e5m2 => f32;
     f8e5m2, f8e4m3 => f32;

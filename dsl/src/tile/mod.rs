@@ -4,6 +4,7 @@
 //! shared memory wrap around.
 
 mod barrier;
+mod dot;
 mod element;
 mod elementwise;
 pub(crate) mod gather;
@@ -20,6 +21,7 @@ pub mod tma;
 use std::marker::PhantomData;
 
 pub use barrier::{Barrier, Barriers, NamedBarrier};
+pub use dot::{dot, dot_scaled, dot_tf32, dot_tf32x3};
 pub use element::{Storable, TileElement};
 pub use index::{Masked, Origin, TileIndex, masked};
 use mma::Accumulator;
@@ -95,7 +97,8 @@ impl<T: TileElement> Tile<T> {
 
     /// `value` in every element. A tile is repeated along its axes of size 1.
     #[track_caller]
-    pub fn full(shape: Shape, value: impl Operand<T>) -> Self {
+    pub fn full(shape: impl Into<Shape>, value: impl Operand<T>) -> Self {
+        let shape = shape.into();
         let value = value.untyped();
         if let Some((own, _)) = Shape::of(value)
             && own.joined(shape) != shape
@@ -141,7 +144,8 @@ impl<T: TileElement> Tile<T> {
 impl<T: Storable> Tile<T> {
     /// Zero in every element.
     #[track_caller]
-    pub fn zeros(shape: Shape) -> Self {
+    pub fn zeros(shape: impl Into<Shape>) -> Self {
+        let shape = shape.into();
         Self::full(shape, T::zeroed())
     }
 }
@@ -149,7 +153,8 @@ impl<T: Storable> Tile<T> {
 impl<T: Int> Tile<T> {
     /// Each element's index along `axis`: its row for 0, and its column for 1.
     #[track_caller]
-    pub fn iota(shape: Shape, axis: usize) -> Self {
+    pub fn iota(shape: impl Into<Shape>, axis: usize) -> Self {
+        let shape = shape.into();
         Self::made_by(along(Op::trusted(Opcode::Iota), axis), shape)
     }
 }

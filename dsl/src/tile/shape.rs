@@ -120,3 +120,11 @@ pub(super) fn refuse_empty(sizes: &[usize]) {
         ir::error(format!("a tile cannot be empty, and this one is {sizes:?}"));
     }
 }
+
+/// Sizes alone are those of a block's tile.
+impl From<[usize; 2]> for Shape {
+    #[track_caller]
+    fn from(sizes: [usize; 2]) -> Self {
+        Scope::Block.tile(sizes)
+    }
+}

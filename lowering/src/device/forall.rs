@@ -154,11 +154,6 @@ struct Share {
 
 /// Arithmetic on `index`, in which the tile passes can see which threads agree.
 impl Builder<'_> {
-    fn index(self, value: i64) -> Value {
-        let ty = self.cx.ty("index");
-        self.op("arith.constant").attr("value", self.cx.int_attr(ty, value)).value(ty)
-    }
-
     fn is_below(self, left: Value, right: Value) -> Value {
         self.op("arith.cmpi").operands(&[left, right]).attr_text("predicate", "6 : i64").value(self.cx.ty("i1"))
     }

@@ -52,6 +52,11 @@ impl<'c> Builder<'c> {
         OpSpec { builder: self, name, operands, results, attrs, successors, regions: 0 }
     }
 
+    /// The same place, with another location.
+    pub fn at(self, loc: Loc) -> Self {
+        Self { loc, ..self }
+    }
+
     /// An op with one result and no attributes.
     pub fn value(self, name: &'c str, operands: &[Value], ty: Type) -> Value {
         self.op(name).operands(operands).value(ty)

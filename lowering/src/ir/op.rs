@@ -187,6 +187,11 @@ impl Op {
         self.get().next_in_block().map(Self::new)
     }
 
+    /// It, or the op around it, that lies directly in `block`.
+    pub fn within(self, block: Block) -> Option<Self> {
+        successors(Some(self), |op| op.parent()).take_while(|op| op.parent().is_some()).find(|op| op.block() == block)
+    }
+
     /// A deep copy that is in no program yet. It uses the same values from outside.
     pub fn duplicate(self) -> Self {
         Self::new(Limbo::block().get().append_operation((*self.get()).clone()))

@@ -3,12 +3,25 @@
 use super::{Builder, Type, Value};
 
 impl Builder<'_> {
+    /// A constant of the type `index`.
+    pub fn index(self, value: i64) -> Value {
+        let ty = self.cx.ty("index");
+        self.op("arith.constant").attr("value", self.cx.int_attr(ty, value)).value(ty)
+    }
+
     /// Runs `body` where `condition` holds.
     pub fn when(self, condition: Value, body: impl FnOnce(Self)) {
         let op = self.op("scf.if").operands(&[condition]).regions(2).build();
         let inside = self.cx.at_end(op.regions()[0].append_block(&[], self.loc), self.loc);
         body(inside);
         inside.op("scf.yield").build();
+    }
+
+    /// A branch with no results, and a builder for each of its arms.
+    pub fn arms(self, condition: Value) -> [Self; 2] {
+        let op = self.op("scf.if").operands(&[condition]).regions(2).build();
+        let arm = |at: usize| self.cx.at_end(op.regions()[at].append_block(&[], self.loc), self.loc);
+        [0, 1].map(|at| self.cx.before(arm(at).op("scf.yield").build()))
     }
 
     /// What `yes` gives where `condition` holds, and else what `no` gives.

@@ -176,7 +176,7 @@ impl Solver<'_> {
                         Layout::mma(
                             ty.shape,
                             self.warps(ty),
-                            if op.role(at) == Some(Role::Accumulator) { 2 } else { 4 / ty.element_bytes() },
+                            if op.role(at) == Some(Role::Accumulator) { 2 } else { (4 / ty.element_bytes()).max(1) },
                         ),
                     );
                 }

@@ -10,6 +10,7 @@ mod lower;
 mod masks;
 mod padding;
 mod pending;
+pub(crate) mod pipeline;
 mod proxies;
 pub(crate) mod ptx;
 mod registers;
@@ -26,18 +27,27 @@ use crate::dialect::{self, Scope, TileType, is_tile_op};
 use crate::ir::{Attr, Op, Value};
 use crate::unit::Unit;
 
+/// A kernel's attribute: how many warps each block gets after those that a launch asks for. They are no part of the scope `block`.
+const PRODUCER_WARPS: &str = "mosaic.producer_warps";
+
 /// What is known about a kernel's launch.
 #[derive(Clone)]
 struct Launch {
+    /// With the producer warps.
     block: Vec<i64>,
+    /// Those of the scope `block`.
     warps: usize,
+    /// With the producer warps, which follow them.
+    all_warps: usize,
+    /// How many blocks an SM must hold.
+    resident: usize,
     cluster: [usize; 3],
 }
 
 impl Launch {
     fn of(kernel: Op) -> Result<Self> {
         let sizes = |name: &str| kernel.attr(name).or_else(|| kernel.attr(&format!("gpu.{name}"))).and_then(Attr::ints);
-        let Some(block) = sizes("known_block_size") else {
+        let Some(mut block) = sizes("known_block_size") else {
             let error =
                 kernel.invalid(format!("`@{}` uses tiles, so its block size must be a constant", kernel.symbol()));
             return Err(
@@ -52,9 +62,20 @@ impl Launch {
             )));
         }
         let cluster = sizes("known_cluster_size").unwrap_or_default();
+        let producers = int_attr(kernel, PRODUCER_WARPS);
+        if producers > 0
+            && (block[0] as usize != threads || producers > (threads / 32).min(32 - threads.min(1024) / 32))
+        {
+            let rule =
+                "it follows a block that has only an x axis and as many warps or more, and 32 warps are the most";
+            return Err(kernel.invalid(format!("`{PRODUCER_WARPS}` cannot be {producers}: {rule}")));
+        }
+        block[0] += 32 * producers as i64;
         Ok(Self {
             block,
             warps: threads / 32,
+            all_warps: threads / 32 + producers,
+            resident: int_attr(kernel, "nvvm.minctasm").max(1),
             cluster: [0, 1, 2].map(|axis| cluster.get(axis).map_or(1, |&size| size as usize)),
         })
     }
@@ -120,6 +141,16 @@ fn holds_tiles(op: Op) -> bool {
 }
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    for_each_kernel(unit, root, lower_kernel)
+}
+
+/// Inlines the helpers that use tiles, and visits the kernels that do. Each comes with the position of its module in the
+/// program, and its own in that.
+fn for_each_kernel(
+    unit: &mut Unit<'_>,
+    root: Op,
+    visit: fn(&mut Unit<'_>, Op, [usize; 2], &Callees) -> Result<()>,
+) -> Result<()> {
     if holds_tiles(root) && root.walk().iter().any(|op| op.dialect() == "affine") {
         unit.cx.run_passes(root, "lower-affine")?;
     }
@@ -131,7 +162,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         let callees = Callees::new(&[module]);
         for (kernel_index, kernel) in module.children().into_iter().filter(|&op| is_kernel(op)).enumerate() {
             if holds_tiles(kernel) {
-                lower_kernel(unit, kernel, [module_index, kernel_index], &callees)?;
+                visit(unit, kernel, [module_index, kernel_index], &callees)?;
             }
         }
         inline::remove_helpers(module)?;
@@ -139,8 +170,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     Ok(())
 }
 
-/// `position` is that of the kernel's module in the program, and of the kernel in it.
-fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: &Callees) -> Result<()> {
+/// Checks a kernel's ops, alone and together, and removes those that are dead.
+fn check_kernel(unit: &Unit<'_>, kernel: Op) -> Result<(Launch, uniformity::Uniformity)> {
     let launch = Launch::of(kernel)?;
     dialect::verify(unit.cx, kernel)?;
     for op in kernel.walk() {
@@ -152,6 +183,11 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: 
     inline::remove_dead_tiles(kernel);
     let uniformity = uniformity::Uniformity::analyse(kernel, &launch);
     uniformity.check_scopes(kernel)?;
+    Ok((launch, uniformity))
+}
+
+fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: &Callees) -> Result<()> {
+    let (launch, uniformity) = check_kernel(unit, kernel)?;
     let together = regions::marks(kernel).into_iter().filter(|&mark| uniformity.keeps_warps_whole(kernel, mark));
     together.for_each(|mark| mark.set_attr(regions::WHOLE_WARPS, unit.cx.attr("unit")));
     roles::check_whole_warpgroups(kernel, &launch, &uniformity)?;
@@ -165,5 +201,12 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: 
         proxies: proxies::Proxies::find(kernel, callees),
         ..infer::infer(unit.cx, kernel, &launch)?
     };
-    lower::kernel(unit, kernel, position, &launch, &plan, &registers)
+    lower::kernel(unit, kernel, position, &launch, &plan, &registers)?;
+    if launch.all_warps > launch.warps {
+        unit.modules[position[0]].kernels[position[1]].producer_threads = 32 * (launch.all_warps - launch.warps);
+        let whole = unit.cx.i32_array_attr(&[32 * launch.all_warps as i32, 1, 1]);
+        let names = ["known_block_size", "gpu.known_block_size", "nvvm.reqntid", "nvvm.maxntid"];
+        names.into_iter().filter(|name| kernel.has_attr(name)).for_each(|name| kernel.set_attr(name, whole));
+    }
+    Ok(())
 }

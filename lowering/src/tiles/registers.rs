@@ -20,9 +20,9 @@ fn hull(first: Range, second: Range) -> Range {
     (first.0.min(second.0), first.1.max(second.1))
 }
 
-/// The registers that each thread starts with when one block has a multiprocessor to itself.
-fn initial_registers(launch: &Launch) -> usize {
-    (65_536 / (32 * launch.warps) / 8 * 8).min(256)
+/// The registers that each thread starts with.
+pub(super) fn initial_registers(launch: &Launch) -> usize {
+    (65_536 / (32 * launch.all_warps * launch.resident) / 8 * 8).min(256)
 }
 
 pub(super) struct Registers {
@@ -76,7 +76,7 @@ impl Registers {
         check_budget(kernel, launch, uniformity)?;
         let (initial, mut before) = (initial_registers(launch), HashMap::new());
         if Features::of(arch).has(Feature::Wgmma) && !kernel.walk_named(SET).is_empty() {
-            for thread in (0..launch.warps / 4).map(|group| 128 * group) {
+            for thread in (0..launch.all_warps / 4).map(|group| 128 * group) {
                 let mut walk =
                     Walk { thread, uniformity, before: &mut before, heads: HashMap::new(), has_widened: true };
                 while std::mem::take(&mut walk.has_widened) {
@@ -121,7 +121,7 @@ fn check_budget(kernel: Op, launch: &Launch, uniformity: &Uniformity) -> Result<
             .max()
             .unwrap_or(initial)
     };
-    let counts: Vec<usize> = (0..launch.warps / 4).map(of_warpgroup).collect();
+    let counts: Vec<usize> = (0..launch.all_warps / 4).map(of_warpgroup).collect();
     let (wanted, available) = (counts.iter().sum::<usize>(), initial * counts.len());
     if wanted <= available {
         return Ok(());
@@ -132,4 +132,16 @@ fn check_budget(kernel: Op, launch: &Launch, uniformity: &Uniformity) -> Result<
     Err(largest
         .error(ErrorKind::Limit, message)
         .with_help("lower a count, or have a warpgroup that needs few give some up"))
+}
+
+/// The registers of the threads of a producer warpgroup that follows this block.
+pub(super) fn producer_registers(launch: &Launch) -> usize {
+    if launch.warps > 8 { 32 } else { 40 }
+}
+
+/// What that leaves to each of the block's own.
+pub(super) fn consumer_registers(launch: &Launch) -> usize {
+    let (groups, whole) = ((launch.warps / 4).max(1), Launch { all_warps: launch.warps + 4, ..launch.clone() });
+    let all = initial_registers(&whole) * (groups + 1);
+    (all.saturating_sub(producer_registers(launch)) / groups / 8 * 8).clamp(initial_registers(&whole), 256)
 }

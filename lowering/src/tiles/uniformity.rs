@@ -48,6 +48,8 @@ pub(super) struct Uniformity {
     facts: HashMap<Value, Fact>,
     block: Vec<i64>,
     threads: usize,
+    /// Those of the scope `block`.
+    warps: usize,
 }
 
 /// What to call an operand of a tile op that is not a tile.
@@ -63,7 +65,12 @@ pub(super) fn role_of(op: Op, at: usize) -> &'static str {
 
 impl Uniformity {
     pub fn analyse(kernel: Op, launch: &Launch) -> Self {
-        let mut this = Self { facts: HashMap::new(), block: launch.block.clone(), threads: 32 * launch.warps };
+        let mut this = Self {
+            facts: HashMap::new(),
+            block: launch.block.clone(),
+            threads: 32 * launch.all_warps,
+            warps: launch.warps,
+        };
         let ops = kernel.walk();
         // Values that come round a loop start out as uniform, and only ever get worse.
         while ops.iter().filter(|&&op| this.visit(op)).count() > 0 {}
@@ -75,9 +82,7 @@ impl Uniformity {
             None => Some(Scope::Block),
             Some(Fact::Agrees(scope)) => *scope,
             Some(Fact::Known(values)) => [Scope::Block, Scope::Warpgroup, Scope::Warp].into_iter().find(|scope| {
-                values
-                    .chunks(32 * scope.warps(self.threads / 32))
-                    .all(|chunk| chunk.iter().all(|&value| value == chunk[0]))
+                values.chunks(32 * scope.warps(self.warps)).all(|chunk| chunk.iter().all(|&value| value == chunk[0]))
             }),
         }
     }
@@ -210,7 +215,7 @@ impl Uniformity {
             for (at, operand) in
                 op.operands().into_iter().enumerate().filter(|&(_, it)| self.agreement(it) < Some(scope))
             {
-                let size = 32 * scope.warps(self.threads / 32);
+                let size = 32 * scope.warps(self.warps);
                 let always_runs = op
                     .ancestors()
                     .take_while(|&outer| outer != kernel)

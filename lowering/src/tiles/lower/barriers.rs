@@ -119,7 +119,7 @@ impl<'c> Lowerer<'_, 'c> {
             }
             Some(Opcode::Sync) => self.sync(b, op.named_scope()),
             Some(Opcode::NamedBarrier) => {
-                let (warps, in_block) = (int_attr(op, "warps"), self.launch.warps);
+                let (warps, in_block) = (int_attr(op, "warps"), self.launch.all_warps);
                 if warps > in_block {
                     return Err(
                         op.invalid(format!("this barrier waits for {warps} warps, and the block has {in_block}"))
@@ -167,6 +167,8 @@ impl<'c> Lowerer<'_, 'c> {
         }
         if reaches_peers {
             cluster_sync(self.prologue, false);
+        } else if self.launch.all_warps > self.launch.warps {
+            self.prologue.op("nvvm.barrier0").build();
         } else if !self.barriers.is_empty() {
             self.sync(self.prologue, Scope::Block);
         }

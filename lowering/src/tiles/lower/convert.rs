@@ -63,7 +63,7 @@ impl<'c> Lowerer<'_, 'c> {
 
     pub(super) fn finish_scratch(&mut self) {
         let Some(Scratch { global, stride, bytes_per_warp, .. }) = self.scratch else { return };
-        let (cx, bytes) = (self.unit.cx, bytes_per_warp * self.launch.warps);
+        let (cx, bytes) = (self.unit.cx, bytes_per_warp * self.launch.all_warps);
         global.set_attr("global_type", cx.type_attr(cx.ty(&format!("!llvm.array<{bytes} x i8>"))));
         stride.replace_uses_with(cx.before(stride.definer().unwrap_or(global)).i32(bytes_per_warp as i64));
         self.buffers.push((bytes, self.kernel));

@@ -17,15 +17,20 @@ impl<'c> Lowerer<'_, 'c> {
     /// A loop goes along K. Registers have no run-time index, so with A in them it goes over the lanes of a quad, and each
     /// round takes every fourth column.
     pub(super) fn exact_product(&self, b: Builder<'c>, product: &Product, accumulator: &Tile) -> Tile {
-        let (layout, single) = (&accumulator.layout, b.cx.ty("f32"));
+        let (layout, float) = (&accumulator.layout, product.elements[0]);
         let rounds = if matches!(product.a, Left::Registers(_)) { QUAD } else { product.depth };
         let origin = self.origin(b, layout);
         let sums = b.count(b.i32(0), b.i32(rounds as i64), &accumulator.registers, |b, round, sums| {
             let read = |operand: &Stored, axis: usize, k: usize| -> HashMap<usize, Value> {
                 let start = if operand.is_k_major { [origin[axis], round] } else { [round, origin[axis]] };
                 let anchor = operand.view.anchor(b, start);
-                let load =
-                    |at: usize| b.load_aligned(operand.view.address(b, anchor, operand.position(at, k)), single, 4);
+                let load = |at: usize| {
+                    b.load_aligned(
+                        operand.view.address(b, anchor, operand.position(at, k)),
+                        float,
+                        operand.view.swizzle.element,
+                    )
+                };
                 layout.offsets(axis).into_iter().map(|at| (at, load(at))).collect()
             };
             (0..product.depth).step_by(rounds).fold(sums.to_vec(), |sums, k| {
@@ -40,7 +45,7 @@ impl<'c> Lowerer<'_, 'c> {
                 };
                 let right = read(&product.b, COLUMN, k);
                 let add = |([row, column], sum): ([usize; 2], Value)| {
-                    b.value("llvm.intr.fma", &[left[&row], right[&column], sum], single)
+                    b.value("llvm.intr.fma", &[left[&row], right[&column], sum], float)
                 };
                 layout.registers().into_iter().zip(sums).map(add).collect()
             })

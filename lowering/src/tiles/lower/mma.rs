@@ -67,7 +67,8 @@ impl Product {
 impl<'c> Lowerer<'_, 'c> {
     /// The fastest kind of product that can add to this accumulator.
     fn fastest_kind(&self, accumulator: TileType) -> MmaKind {
-        let fits = |kind: &MmaKind| *kind != MmaKind::Warpgroup || self.warps(accumulator.scope).is_multiple_of(4);
+        let fills = crate::tiles::pipeline::fills_warpgroups(accumulator.shape[ROW], self.warps(accumulator.scope));
+        let fits = |kind: &MmaKind| *kind != MmaKind::Warpgroup || fills;
         self.unit.features().mma_kinds().find(fits).unwrap_or(MmaKind::Scalar)
     }
 
@@ -75,16 +76,16 @@ impl<'c> Lowerer<'_, 'c> {
         if self.is_exact(mma) { MmaKind::Scalar } else { self.fastest_kind(tile_type(mma.result(0))) }
     }
 
-    /// Whether it multiplies `f32` as it is, which the tensor cores cannot.
+    /// Whether it multiplies `f32` or `f64` as it is, which the tensor cores cannot.
     fn is_exact(&self, mma: Op) -> bool {
         let right = TileType::of_shared(self.unit.cx, mma.the(Role::B).ty());
-        right.is_some_and(|ty| ty.element.float_width() == Some(32)) && !mma.has_attr("tf32")
+        right.is_some_and(|ty| ty.element.float_width() >= Some(32)) && !mma.has_attr("tf32")
     }
 
     pub(super) fn mma(&mut self, b: Builder<'c>, op: Op) -> Result<Tile> {
         let (ty, layout) = (tile_type(op.result(0)), &self.plan.made_in[&op.result(0)]);
         let ([rows, _], warps, registers) = (ty.shape, self.warps(ty.scope), layout.registers().len());
-        if rows % (16 * warps) != 0 {
+        if rows % (16 * warps) != 0 && !op.has_attr(crate::tiles::pipeline::FROM_DOT) {
             let message = format!(
                 "`{}` has no instruction for M = {rows} over {warps} warps: each warp takes a multiple of 16 rows",
                 op.name()
@@ -92,6 +93,10 @@ impl<'c> Lowerer<'_, 'c> {
             return Err(op
                 .invalid(message)
                 .with_help(format!("use a multiple of {} rows, or a smaller scope", 16 * warps)));
+        }
+        let registers = registers * ty.element_bytes() / 4;
+        if ty.element_bytes() == 8 && op.operand(0).ty().is_tensor() {
+            return Err(op.unsupported(format!("`{}` on f64 takes A from shared memory", op.name())));
         }
         let budget = self.registers.most_at(op).min(255);
         if registers + SPARE_REGISTERS > budget {

@@ -224,6 +224,7 @@ impl<'c> Lowerer<'_, 'c> {
                 self.tma_store_wait(b, op);
                 Ok(())
             }
+            Dot => Err(op.invalid(format!("`{code}` is for the pass `mosaic-pipeline`, which has not run"))),
             Mma => self.give(b, op, |this, _| this.mma(b, op)),
             MmaWait => self.mma_wait(b, op),
             BarrierAlloc => self.barrier_alloc(op),

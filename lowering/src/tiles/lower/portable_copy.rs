@@ -1,13 +1,13 @@
-//! What TMA ops become on targets without TMA: the scope's threads share out the tile's 16-byte pieces.
+//! What TMA ops become where there is no TMA, or it cannot take the view: the scope's threads share out the tile's 16-byte pieces.
 
-use mosaic_dialect::Role;
+use mosaic_dialect::{Feature, Role};
 use mosaic_layout::{COLUMN, ROW};
 
 use super::Lowerer;
 use super::global::{ROLLED, Window};
 use super::shared::View;
-use super::tile::{packed_type, register_type, unpack};
-use crate::ir::{Builder, Op, Value};
+use super::tile::{pack, packed_type, register_type, unpack};
+use crate::ir::{Block, Builder, Op, Value};
 
 const PIECE: usize = 16;
 
@@ -22,11 +22,24 @@ fn position(b: Builder<'_>, view: &View, piece: Value, run: usize) -> [Value; 2]
 impl<'c> Lowerer<'_, 'c> {
     /// Calls `body` with the memref as seen from each of this thread's pieces, and that piece's shared address.
     fn for_each_piece(&self, b: Builder<'c>, op: Op, view: &View, body: impl Fn(Builder<'c>, Window, Value)) {
-        let (window, warps) = (Window::of(b, op).contiguous(b), self.warps(op.named_scope()));
+        self.for_each_piece_of(b, op, Window::of(b, op).contiguous(b), view, body);
+    }
+
+    /// The same in any window. It gives the loop.
+    fn for_each_piece_of(
+        &self,
+        b: Builder<'c>,
+        op: Op,
+        window: Window,
+        view: &View,
+        body: impl Fn(Builder<'c>, Window, Value),
+    ) -> Option<Op> {
+        let (warps, mut rounds) = (self.warps(op.named_scope()), None);
         let (run, thread) = (PIECE / view.swizzle.element, self.thread_in(b, warps));
         let [rows, columns] = view.ty.shape;
         let pieces = rows * columns / run;
         b.count(b.i32(0), b.i32(pieces.div_ceil(32 * warps) as i64), &[], |b, round, _| {
+            rounds = round.owner().and_then(Block::parent);
             let piece = b.binary("llvm.add", b.mul(round, 32 * warps), thread);
             b.when(b.compare("ult", piece, b.i32(pieces as i64)), |b| {
                 let at = position(b, view, piece, run);
@@ -34,6 +47,21 @@ impl<'c> Lowerer<'_, 'c> {
             });
             Vec::new()
         });
+        rounds
+    }
+
+    /// For any strides and any alignment. Each thread has all loads of a piece in flight at once.
+    pub(super) fn load_by_element(&self, b: Builder<'c>, op: Op, view: &View) {
+        let (register, size) = (register_type(b.cx, view.ty.element), view.swizzle.element);
+        let rounds = self.for_each_piece_of(b, op, Window::of(b, op), view, |b, from, to| {
+            let element = |column: usize| {
+                let load = |b: Builder<'c>| vec![b.load_aligned(from.address(b, [0, column]), register, size)];
+                b.choose(from.contains(b, [0, column]), &[register], load, |b| vec![b.zero(register)])[0]
+            };
+            b.store_aligned(pack(b, &(0..PIECE / size).map(element).collect::<Vec<_>>()), to, PIECE);
+        });
+        rounds.into_iter().for_each(|rounds| rounds.set_attr("loop_annotation", b.cx.attr(ROLLED)));
+        self.fence_proxies(b, &[op.the(Role::Shared)], true);
     }
 
     pub(super) fn load_with_threads(&self, b: Builder<'c>, op: Op, view: &View, barrier: Value) {
@@ -80,10 +108,11 @@ impl<'c> Lowerer<'_, 'c> {
 
     /// The same in little code, for where TMA stores most tiles. When it has ended, it is ordered with later copies.
     pub(super) fn store_by_element(&self, b: Builder<'c>, op: Op, view: &View, reduce: Option<&str>) {
-        let (scope, [rows, columns], window) = (op.named_scope(), view.ty.shape, Window::of(b, op).contiguous(b));
+        let (scope, [rows, columns], window) = (op.named_scope(), view.ty.shape, Window::of(b, op));
         let (threads, register) = (32 * self.warps(scope), register_type(b.cx, view.ty.element));
         // Earlier stores may be on their way to the same elements.
-        b.op("nvvm.cp.async.bulk.wait_group").attr_text("group", "0 : i32").build();
+        let has_tma = self.unit.has(Feature::Tma);
+        has_tma.then(|| b.op("nvvm.cp.async.bulk.wait_group").attr_text("group", "0 : i32").build());
         self.sync(b, scope);
         let bounds = [self.thread_in(b, threads / 32), b.i32((rows * columns) as i64), b.i32(threads as i64)];
         let rolled = b.op("scf.for").operands(&bounds).attr_text("loop_annotation", ROLLED).regions(1).build();
@@ -96,7 +125,7 @@ impl<'c> Lowerer<'_, 'c> {
             update(b, to.address(b, [0, 0]), value, reduce);
         });
         inside.op("scf.yield").build();
-        b.op("nvvm.fence.proxy").attr_text("kind", "#nvvm.proxy_kind<async>").build();
+        has_tma.then(|| b.op("nvvm.fence.proxy").attr_text("kind", "#nvvm.proxy_kind<async>").build());
         self.sync(b, scope);
     }
 }

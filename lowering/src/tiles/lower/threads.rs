@@ -22,12 +22,17 @@ pub(super) fn apply_linear(b: Builder<'_>, number: Value, images: &[usize]) -> V
 }
 
 impl Lowerer<'_, '_> {
+    /// Whether a scope of this many warps can only be the block's first.
+    fn starts_at_zero(&self, warps: usize) -> bool {
+        warps == self.launch.all_warps || warps == self.launch.warps && warps != 1 && warps != 4
+    }
+
     pub(super) fn thread_in(&self, b: Builder<'_>, warps: usize) -> Value {
-        if warps == self.launch.warps { self.thread } else { b.rem(self.thread, 32 * warps) }
+        if self.starts_at_zero(warps) { self.thread } else { b.rem(self.thread, 32 * warps) }
     }
 
     pub(super) fn warp_in(&self, b: Builder<'_>, warps: usize) -> Value {
-        if warps == self.launch.warps { self.warp } else { b.rem(self.warp, warps) }
+        if self.starts_at_zero(warps) { self.warp } else { b.rem(self.warp, warps) }
     }
 
     /// Whether this bit of the thread's number is set.
@@ -82,9 +87,12 @@ impl Lowerer<'_, '_> {
     pub(super) fn sync(&self, b: Builder<'_>, scope: Scope) {
         let op = match self.warps(scope) {
             1 => b.op("nvvm.bar.warp.sync").operands(&[b.i32(-1)]),
-            warps if warps == self.launch.warps => b.op("nvvm.barrier0"),
+            warps if warps == self.launch.all_warps => b.op("nvvm.barrier0"),
             warps => {
-                let id = b.binary("llvm.sub", b.i32(LAST_BARRIER), b.div(self.warp, warps));
+                let id = match self.starts_at_zero(warps) {
+                    true => b.i32(0),
+                    false => b.binary("llvm.sub", b.i32(LAST_BARRIER), b.div(self.warp, warps)),
+                };
                 b.op("nvvm.barrier").operand_groups(&[&[id], &[b.i32(32 * warps as i64)], &[]])
             }
         };

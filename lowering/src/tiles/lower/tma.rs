@@ -127,6 +127,11 @@ impl<'c> Lowerer<'_, 'c> {
                 op.invalid(format!("`{}` takes a tile of this block, and a memref with at most 5 axes", op.name()))
             );
         }
+        let (last, step) = (indices[indices.len() - 1], 16 / view.swizzle.element);
+        if op.has_attr("fallback") {
+            let column = if known_factor(last, 12) >= step { b.int("i64", 0) } else { b.index_to("i64", last) };
+            return Ok((position, suits(b, op, column)));
+        }
         let last_stride = memref.ty().strides_and_offset().and_then(|(strides, _)| *strides.last()?);
         if let Some(stride) = last_stride.filter(|&stride| stride != 1) {
             return Err(op.invalid(format!("`{}` needs a memref whose last stride is 1, not {stride}", op.name())));
@@ -134,7 +139,6 @@ impl<'c> Lowerer<'_, 'c> {
         if !self.copied_params.contains(&position) {
             self.copied_params.push(position);
         }
-        let (last, step) = (indices[indices.len() - 1], 16 / view.swizzle.element);
         if known_factor(last, 12) >= step {
             return Ok((position, b.int("i1", 1)));
         }
@@ -155,6 +159,7 @@ impl<'c> Lowerer<'_, 'c> {
         let (b, types) = (self.prologue, param_types(self.kernel));
         let mut info = TensorMapInfo::default();
         (info.param, info.swizzle, info.is_written) = (param, view.swizzle.span, op.is(Opcode::TmaStore));
+        info.is_optional = op.has_attr("fallback");
         info.first_scalar = types[..param].iter().map(|&ty| split_count(ty)).sum();
         info.tile = [vec![1; rank], boxes.shape.to_vec()].concat().split_off(2);
         if let Some((_, map)) = self.tensor_maps.iter().find(|(known, _)| *known == info) {
@@ -216,6 +221,15 @@ impl<'c> Lowerer<'_, 'c> {
             self.require_cluster(op)?;
         }
         self.check_whole(b, op, None);
+        let (mut b, mut usable) = (b, usable);
+        if op.has_attr("fallback") {
+            if parts > 1 {
+                return Err(op.invalid(format!("`{}` takes `multicast` or `fallback`, not both", op.name())));
+            }
+            let [quick, slow] = b.arms(usable);
+            self.load_by_element(slow, op, &view);
+            (b, usable) = (quick, quick.int("i1", 1));
+        }
         if !self.unit.has(Feature::Tma) {
             self.load_with_threads(b, op, &view, barrier);
             return Ok(());
@@ -281,8 +295,11 @@ impl<'c> Lowerer<'_, 'c> {
             return Err(op.unsupported(format!("TMA cannot reduce {element} with \"{}\"", reduce.unwrap_or_default())));
         }
         self.sync(b, scope);
+        let is_unsuited = op.has_attr("fallback").then(|| b.compare("eq", usable, b.int("i1", 0)));
         if !self.unit.has(Feature::Tma) {
-            self.store_with_threads(b, op, &view, reduce.as_deref());
+            let [slow, quick] = b.arms(is_unsuited.unwrap_or_else(|| b.int("i1", 0)));
+            is_unsuited.into_iter().for_each(|_| self.store_by_element(slow, op, &view, reduce.as_deref()));
+            self.store_with_threads(quick, op, &view, reduce.as_deref());
             return Ok(());
         }
         let first = self.coordinates(b, op, usable);
@@ -291,7 +308,7 @@ impl<'c> Lowerer<'_, 'c> {
         let (indices, zero) = (op.all(Role::Origin), b.int("i64", 0));
         let own = indices.iter().rev().take(2).filter(|&&index| !is_natural(index, 12));
         let tests = own.map(|&index| b.compare("slt", b.index_to("i64", index), zero));
-        if let Some(starts_before) = tests.reduce(|any, test| b.binary("llvm.or", any, test)) {
+        if let Some(starts_before) = tests.chain(is_unsuited).reduce(|any, test| b.binary("llvm.or", any, test)) {
             b.when(starts_before, |b| self.store_by_element(b, op, &view, reduce.as_deref()));
         }
         self.as_leader(b, scope, |b| {
@@ -318,7 +335,12 @@ impl<'c> Lowerer<'_, 'c> {
         if self.unit.has(Feature::Tma) {
             let pending = b.cx.int_attr(b.cx.ty("i32"), int_attr(op, "pending") as i64);
             let wait = b.op("nvvm.cp.async.bulk.wait_group").attr("group", pending);
-            if self.plan.proxies.rereads_stores { wait } else { wait.attr_text("read", "unit") }.build();
+            if self.plan.proxies.rereads_stores || op.has_attr("landed") {
+                wait
+            } else {
+                wait.attr_text("read", "unit")
+            }
+            .build();
         }
         self.sync(b, op.named_scope());
     }
@@ -329,6 +351,28 @@ impl<'c> Lowerer<'_, 'c> {
             b.op("nvvm.fence.proxy").attr_text("kind", "#nvvm.proxy_kind<async.global>").build();
         }
     }
+}
+
+/// Whether TMA can take the memref of `op`, from this column. The runtime makes the same test before it builds the map.
+fn suits(b: Builder<'_>, op: Op, column: Value) -> Value {
+    let (memref, word) = (op.the(Role::Memref), |value: usize| b.int("i64", value as i64));
+    let (parts, size) = (b.memref_parts(memref), super::tile::bytes_of(memref.ty().element()));
+    let is_whole = |elements: Value| b.compare("eq", b.rem(elements, 16 / size), word(0));
+    let (start, last) = (b.to_word(b.advance(parts.data, b.mul(parts.offset, size))), parts.sizes.len() - 1);
+    let mut tests = vec![b.compare("eq", b.rem(start, 16), word(0)), is_whole(column)];
+    tests.push(b.compare("eq", parts.strides[last], word(1)));
+    tests.extend(op.is(Opcode::TmaStore).then(|| is_whole(parts.sizes[last])));
+    tests.extend(parts.sizes.iter().map(|&extent| b.compare("ule", extent, word(TensorMapInfo::MAX_EXTENT))));
+    for (&stride, &extent) in parts.strides.iter().zip(&parts.sizes).take(last) {
+        let is_near =
+            b.compare("ult", b.binary("llvm.sub", stride, word(1)), word(TensorMapInfo::STRIDE_LIMIT / size - 1));
+        tests.push(b.binary(
+            "llvm.or",
+            b.binary("llvm.and", is_near, is_whole(stride)),
+            b.compare("eq", extent, word(1)),
+        ));
+    }
+    tests.into_iter().fold(b.int("i1", 1), |all, test| b.binary("llvm.and", all, test))
 }
 
 /// The coordinates of the box at `at` in the tile.

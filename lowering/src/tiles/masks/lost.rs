@@ -129,6 +129,9 @@ fn trace(start: Lead, paths: &Paths<'_>) -> Option<Vec<(Op, usize)>> {
             };
             found.extend(Some((op, axis)).filter(|_| is_ragged && !(has_zeros && ignores_zeros)));
         };
+        if writers.get(&value).into_iter().flatten().any(|op| op.has_attr("padded")) {
+            return None;
+        }
         writers.get(&value).into_iter().flatten().for_each(|&op| drops(op, &mut open));
         open.extend(inflows.get(&value).into_iter().flatten().map(|&from| (from, axis, ignores_zeros)));
         let Some(op) = value.definer().filter(|op| op.regions().is_empty()) else { continue };

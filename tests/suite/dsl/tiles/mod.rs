@@ -1,5 +1,6 @@
 //! Tiles, from Rust source to answers.
 
+mod dot;
 mod elements;
 mod elementwise;
 pub mod examples;

@@ -1,0 +1,76 @@
+//! Gives the rings as many stages as are of use, out of the shared memory that all else leaves.
+
+use mosaic_dialect::Opcode;
+use mosaic_layout::Staging;
+
+use super::remark;
+use super::rings::{Ring, Rings};
+use crate::Result;
+use crate::dialect::TileType;
+use crate::ir::Op;
+use crate::tiles::{Launch, infer, tile_type};
+use crate::unit::Unit;
+
+/// So much in flight hides the latency of memory. Beyond it, a loop gets no more than the usual number of stages.
+const ENOUGH_BYTES: usize = 128 << 10;
+const USUAL_STAGES: usize = 4;
+const MOST_STAGES: usize = 8;
+/// What the system takes of each block's shared memory.
+const RESERVED_BYTES: usize = 1024;
+/// For barriers, and the gaps that align buffers.
+const SLACK_BYTES: usize = 2048;
+
+/// `wanted` is for the innermost loops. The rings of outer loops get two stages where those fit.
+pub(super) fn choose(unit: &Unit<'_>, kernel: Op, rings: &Rings, wanted: Option<usize>) -> Result<()> {
+    let Some(deepest) = rings.rings.iter().map(|ring| ring.depth).max() else { return Ok(()) };
+    let launch = Launch::of(kernel)?;
+    let share = (unit.features().shared_bytes() + RESERVED_BYTES) / launch.resident;
+    // Each ring has one stage so far.
+    let mut free = share.saturating_sub(RESERVED_BYTES + SLACK_BYTES + taken(unit, kernel, &launch)?);
+    let (inner, outer): (Vec<&Ring>, Vec<&Ring>) =
+        rings.rings.iter().partition(|ring| ring.depth == deepest && deepest > 0);
+    let each = inner.iter().map(|ring| ring.bytes()).sum::<usize>().max(1);
+    let useful = (ENOUGH_BYTES / each).clamp(USUAL_STAGES, MOST_STAGES);
+    let least = 1 + usize::from(inner.iter().any(|ring| ring.is_overlapped));
+    let stages = wanted.unwrap_or((1 + free / each).clamp(least, useful));
+    inner.iter().for_each(|ring| ring.set_stages(unit.cx, stages));
+    free = free.saturating_sub((stages - 1) * each);
+    for ring in outer {
+        let is_doubled = ring.is_overlapped || ring.depth > 0 && ring.bytes() <= free && wanted != Some(1);
+        free = free.saturating_sub(if is_doubled { ring.bytes() } else { 0 });
+        ring.set_stages(unit.cx, 1 + usize::from(is_doubled));
+    }
+    let producers = launch.all_warps - launch.warps;
+    remark(
+        unit,
+        kernel,
+        format!("`{}` is pipelined, with {stages} stages and {producers} producer warps", kernel.symbol()),
+    );
+    Ok(())
+}
+
+/// The shared memory of the kernel's buffers, and about what its conversions and reductions will take.
+fn taken(unit: &Unit<'_>, kernel: Op, launch: &Launch) -> Result<usize> {
+    let (plan, ops) = (infer::infer(unit.cx, kernel, launch)?, kernel.walk());
+    let tiles = ops
+        .iter()
+        .filter(|op| op.is(Opcode::SharedAlloc))
+        .filter_map(|op| TileType::of_shared(unit.cx, op.result(0).ty()));
+    let is_allocation = |op: &&Op| op.operands().is_empty() || **op == kernel;
+    let memrefs =
+        ops.iter().chain([&kernel]).filter(is_allocation).flat_map(|op| op.defined_values()).map(|it| it.ty());
+    let memrefs = memrefs.filter(|ty| ty.is_memref() && ty.address_space() == Some(3));
+    let conversions = plan.needed.iter().filter_map(|(&(op, at), to)| {
+        let (from, ty) = (plan.made_in.get(&op.operand(at)).filter(|&from| from != to)?, tile_type(op.operand(at)));
+        Some(Staging::new(from, to, ty.element_bytes()).bytes.div_ceil(ty.scope.warps(launch.warps)))
+    });
+    let reductions = ops.iter().filter(|op| op.is(Opcode::Reduce) || op.is(Opcode::Scan)).map(|op| {
+        let (layout, ty) = (plan.needed.get(&(*op, 0)), tile_type(op.result(0)));
+        let axis = if op.is(Opcode::Scan) { 1 } else { crate::tiles::int_attr(*op, "axis") };
+        let is_across_warps = layout.is_some_and(|it| it.threads()[5..].iter().flatten().any(|bit| bit.axis == axis));
+        usize::from(is_across_warps) * ty.shape[1 - axis] * ty.element_bytes()
+    });
+    Ok(tiles.map(|ty| ty.bytes().next_multiple_of(128) * ty.stages.unwrap_or(1)).sum::<usize>()
+        + memrefs.map(|ty| (ty.lanes() * ty.element().stored_bytes().unwrap_or(0)) as usize).sum::<usize>()
+        + conversions.chain(reductions).max().unwrap_or(0) * launch.all_warps)
+}

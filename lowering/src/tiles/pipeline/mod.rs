@@ -1,0 +1,91 @@
+//! Turns `mosaic.dot`, and the loads that feed it, into the explicit ops that an expert would write.
+//!
+//! 1. [`expand`] leaves only the dots that one run of instructions can do.
+//! 2. [`rotate`] schedules: it moves a loop's last dot into the next round, beside the first.
+//! 3. [`operands`] chooses each operand's memory: registers, a buffer, or a [ring](rings) that is loaded ahead.
+//! 4. [`split`] adds producer warps, which run the [slice] of the kernel that leads to those loads.
+//! 5. [`waits`] starts the MMAs, and places the waits and the releases as late and as early as they can be.
+//! 6. [`stores`] sends results out through TMA, and [`depth`] gives the rings the shared memory that is left.
+
+mod build;
+mod carry;
+mod depth;
+mod expand;
+mod operands;
+mod rings;
+mod rotate;
+mod slice;
+mod split;
+mod stores;
+mod waits;
+
+use mosaic_dialect::Opcode;
+
+use self::operands::Operands;
+use self::rings::Rings;
+use self::slice::Slicer;
+use super::{check_kernel, inline};
+use crate::device::effects::Callees;
+use crate::ir::{Attr, Op};
+use crate::unit::Unit;
+use crate::{Diagnostic, Result, Severity};
+
+/// Marks an `mma` that may leave warps with copies of each other's rows.
+pub(super) const FROM_DOT: &str = "mosaic.from_dot";
+/// A kernel's attribute: the depth of the rings of its innermost loops.
+const STAGES: &str = "mosaic.stages";
+const MOST_STAGES: i64 = 64;
+
+/// Whether an accumulator with so many rows gives each of these warps its own, as `wgmma` needs.
+pub(super) fn fills_warpgroups(rows: usize, warps: usize) -> bool {
+    warps.is_multiple_of(4) && rows.is_multiple_of(16 * warps)
+}
+
+pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    if dots(root).is_empty() { Ok(()) } else { super::for_each_kernel(unit, root, pipeline) }
+}
+
+fn dots(op: Op) -> Vec<Op> {
+    op.walk_named(Opcode::Dot.name())
+}
+
+fn remark(unit: &Unit<'_>, op: Op, message: String) {
+    let note = Diagnostic::new(Severity::Note, op.loc().position(), message);
+    let diagnostics = &mut unit.trace.records().diagnostics;
+    if !diagnostics.iter().any(|known| (&known.location, &known.message) == (&note.location, &note.message)) {
+        diagnostics.push(note);
+    }
+}
+
+fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -> Result<()> {
+    if dots(kernel).is_empty() {
+        return Ok(());
+    }
+    let (cx, (launch, uniformity)) = (unit.cx, check_kernel(unit, kernel)?);
+    uniformity.check_operands(kernel)?;
+    let stages = kernel.attr(STAGES).map(|attr| Attr::int(attr).filter(|count| (0..=MOST_STAGES).contains(count)));
+    let refusal = || kernel.invalid(format!("a pipeline has 0 to {MOST_STAGES} stages"));
+    let stages = stages.map(|count| count.map(|count| count as usize).ok_or_else(refusal)).transpose()?;
+    let obstacle =
+        if stages == Some(0) { Some("`stages` is 0".into()) } else { split::obstacle(unit, kernel, &launch) };
+
+    expand::run(unit, kernel, &launch);
+    if obstacle.is_none() && stages != Some(1) {
+        rotate::run(unit, kernel, &launch, callees);
+    }
+    inline::remove_dead_tiles(kernel);
+    let mut slicer = Slicer::new(kernel, callees);
+    let mut operands = Operands::choose(unit, kernel, &launch, &mut slicer, obstacle.as_deref());
+    let mut rings = Rings::new(cx, kernel, &launch, &operands.loads);
+    if !operands.loads.is_empty() {
+        split::run(unit, kernel, &launch, slicer, &rings);
+    }
+    operands.make_buffers(cx, kernel, &launch);
+    waits::place(cx, kernel, &operands, &mut rings, stages != Some(1));
+    if !operands.loads.is_empty() {
+        stores::run(unit, kernel, callees);
+    }
+    rings.counters().for_each(|counter| carry::promote(cx, counter));
+    inline::remove_dead_tiles(kernel);
+    depth::choose(unit, kernel, &rings, stages)
+}
