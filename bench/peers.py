@@ -1,6 +1,7 @@
 """Measures Mosaic against its peers on a Hopper GPU, in one run: `python3 bench/peers.py --json FILE`.
 
-FILE gets a list of rows {"group", "case", "unit", "ours", "peers": {name: value}}. Each value is a median over rounds in
+FILE gets a list of rows {"group", "case", "unit", "ours", "peers": {name: value}}. A port's also has "lines".
+Each value is a median over rounds in
 which the contestants take turns. The package `mosaic`, PyTorch, Triton and JAX must be installed.
 """
 
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import chart
 
-GROUPS = ["launch", "compile", "gemm", "attention", "rows", "decode", "extra"]
+GROUPS = ["launch", "compile", "gemm", "attention", "rows", "decode", "extra", "ports"]
 
 
 def main() -> int:

@@ -19,6 +19,7 @@ collect() {
 rm -rf pack
 mkdir -p pack/bin
 collect build --workspace --bins --test suite
+collect build --workspace --example ports
 cargo build --workspace --test cli
 strip -o pack/bin/libmosaic_c.so "${CARGO_TARGET_DIR:-target}/debug/deps/libmosaic_c.so"
 [ -n "${MOSAIC_PACK_SKIP_BENCH:-}" ] || collect build --release --package mosaic-bench

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -13,6 +13,8 @@ class Row:
     unit: str
     ours: float
     peers: dict[str, float]
+    # Of kernel code, for a port.
+    lines: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass

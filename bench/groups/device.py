@@ -83,6 +83,8 @@ def race(
         result = call(sets[0])
         if not name.startswith("copy"):
             check(name, result, reference, tolerance)
+            # The next contestant may write to the same tensor.
+            result.zero_()
     torch.cuda.synchronize()
     laps = math.ceil(REPLAY_SECONDS / (_replayer(next(iter(contestants.values())), sets, 1)() * len(sets)))
     turns = deque((name, _replayer(call, sets, laps)) for name, call in contestants.items())

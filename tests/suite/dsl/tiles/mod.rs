@@ -8,6 +8,7 @@ mod gather;
 mod int4;
 mod masks;
 mod mistakes;
+mod ports;
 mod products;
 mod registers;
 mod roles;

@@ -1,0 +1,34 @@
+"""The kernels of `examples/ports`, against their twins in Triton.
+
+Each port is a module whose `measure` yields its rows. Both sides get a few configurations, and the time of their best.
+`MOSAIC_PORTS` may name some of the ports, with commas between them.
+"""
+
+import importlib
+import os
+from statistics import geometric_mean
+
+from .. import AtLeast, AtMost, Results, Target
+from .own import count_lines
+
+PORTS = [
+    "matmul",
+    "persistent_matmul",
+    "attention",
+]
+
+
+def measure() -> Results:
+    names = os.environ["MOSAIC_PORTS"].split(",") if "MOSAIC_PORTS" in os.environ else PORTS
+    speeds, lengths = [], []
+    for name in names:
+        results, lines = list(importlib.import_module(f"{__name__}.{name}").measure()), count_lines(name)
+        speeds.append(geometric_mean(row.ours / row.peers["triton"] for row, _ in results))
+        lengths.append(lines["ours"] / lines["triton"])
+        overall: list[Target] = [AtLeast(f"{name} / triton", speeds[-1], 0.90, 1.00)]
+        if name == names[-1]:
+            overall.append(AtLeast("geometric mean of all ports / triton", geometric_mean(speeds), 1.00, 1.15))
+            overall.append(AtMost("geometric mean of their lines / triton", geometric_mean(lengths), 1.2))
+        for row, targets in results:
+            row.lines = lines
+            yield row, [*targets, *(overall if row is results[-1][0] else [])]

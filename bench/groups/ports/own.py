@@ -1,0 +1,41 @@
+"""Mosaic's side of the ports: the kernels that the example emits, and their length."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import mosaic
+
+ROOT = Path(__file__).parents[3]
+
+
+@cache
+def emitted() -> dict[tuple[str, str], str]:
+    """The MLIR of each port and label. The example is on `PATH` in a pack, and is built otherwise."""
+    program = ["ports"] if shutil.which("ports") else ["cargo", "run", "--quiet", "--example", "ports", "--"]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([*program, "--emit", folder], cwd=ROOT, check=True)
+        return {(file.parent.name, file.stem): file.read_text() for file in sorted(Path(folder).glob("*/*.mlir"))}
+
+
+def variants(port: str, kernel: str, **fixed: int) -> list[tuple[dict[str, int], mosaic.Kernel]]:
+    """The configurations of a port's kernel that have these values, each with all its values."""
+    found = []
+    for (own, label), text in emitted().items():
+        name, *pairs = label.split(",")
+        values = {key: int(value) for key, value in (pair.split("=") for pair in pairs)}
+        if (own, name) == (port, kernel) and fixed.items() <= values.items():
+            found.append((values, text))
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda it: (it[0], mosaic.compile(it[1], device="cuda").kernel(kernel)), found))
+
+
+def count_lines(port: str) -> dict[str, int]:
+    """Formatted lines of each side's kernels and helpers, without imports, comments and blank lines."""
+    files = {"ours": ROOT / "examples/ports" / port / "kernel.rs", "triton": Path(__file__).parent / f"twins/{port}.py"}
+    is_not_code = re.compile(r"\s*(//|#(?!\[)|use |import |from |$)").match
+    return {side: sum(not is_not_code(line) for line in file.read_text().splitlines()) for side, file in files.items()}
