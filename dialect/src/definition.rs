@@ -19,6 +19,10 @@ pub enum Role {
     Origin,
     /// A tile of integers for each axis of that.
     Positions,
+    /// A column of signed integers, which pick rows of that.
+    Rows,
+    /// A tile of `i1`, which says what elements take part.
+    Predicate,
     /// The shared tile, or the stages, that the op works on.
     Shared,
     /// An array of mbarriers.
@@ -58,6 +62,7 @@ impl Role {
     pub const fn kind(self) -> Kind {
         match self {
             Self::Tile | Self::Left | Self::Right | Self::Positions | Self::Accumulator => Kind::Tile,
+            Self::Rows | Self::Predicate => Kind::Tile,
             Self::Value | Self::Fill => Kind::Scalar,
             Self::Memref => Kind::Memref,
             Self::Origin | Self::Index | Self::Row | Self::Column | Self::Rank => Kind::Index,

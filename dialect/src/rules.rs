@@ -45,7 +45,7 @@ fn fits_kind(op: &Instance) -> Check {
     let Some(AttributeValue::Text(kind)) = op.attribute("kind").or_else(|| op.attribute("reduce")) else {
         return Ok(());
     };
-    let (element, is_for_any) = (ends(op)[0].element, ["add", "mul", "min", "max"].contains(&kind.as_str()));
+    let (element, is_for_any) = (ends(op)[0].element, ["add", "mul", "min", "max", "swap"].contains(&kind.as_str()));
     let fits = (is_for_any || element.is_float() == kind.ends_with('f')) && !is_fp8(element);
     require(fits, || format!("cannot use \"{kind}\" on {}", element.mlir_name()))
 }
@@ -62,7 +62,8 @@ fn is_integer(element: DType) -> bool {
 fn memref(op: &Instance) -> (&str, usize, &str, usize) {
     let mut rest = op.operands.iter().skip_while(|(ty, _)| !matches!(ty, Type::Memref { .. }));
     let Some((Type::Memref { element, rank }, spelling)) = rest.next() else { return Default::default() };
-    (element, *rank, spelling, rest.filter(|(ty, name)| name == "index" || matches!(ty, Type::Tile(_))).count())
+    let picks = |ty: &Type| matches!(ty, Type::Tile(tile) if tile.element != DType::Bool);
+    (element, *rank, spelling, rest.filter(|(ty, name)| name == "index" || picks(ty)).count())
 }
 
 fn holds_elements(op: &Instance, tile: TileType) -> Check {
@@ -77,7 +78,10 @@ pub(crate) fn indexed(op: &Instance) -> Check {
 
 /// A tile, and the place in a memref that it is moved to or from.
 pub(crate) fn window(op: &Instance) -> Check {
-    let tile = ends(op)[0];
+    window_of(op, ends(op)[0])
+}
+
+fn window_of(op: &Instance, tile: TileType) -> Check {
     fits_kind(op).and_then(|()| indexed(op)).and_then(|()| holds_elements(op, tile))?;
     require(memref(op).1 > 1 || tile.shape[0] == 1, || {
         format!("on a memref with one axis needs a tile with one row, not {tile}")
@@ -169,14 +173,80 @@ pub(crate) fn load_int4(op: &Instance) -> Check {
 }
 
 pub(crate) fn load_elements(op: &Instance) -> Check {
-    let (tiles, result) = (op.tiles(), ends(op)[1]);
-    indexed(op).and_then(|()| holds_elements(op, result))?;
-    tiles[..tiles.len() - 1].iter().try_for_each(|&positions| {
-        let fits = is_integer(positions.element) && TileType { element: result.element, ..positions } == result;
-        require(fits, || {
-            format!("needs tiles of integers with the shape and the scope of {result}, and has {positions}")
-        })
+    positioned(op, ends(op)[1], 0)
+}
+
+pub(crate) fn store_elements(op: &Instance) -> Check {
+    positioned(op, ends(op)[0], 1)
+}
+
+/// The op's tile operands from `first` on are the positions of `tile`.
+fn positioned(op: &Instance, tile: TileType, first: usize) -> Check {
+    op.tiles()[first..op.tiles().len() - op.results.len()].iter().try_for_each(|&positions| {
+        let fits = is_integer(positions.element) && TileType { element: tile.element, ..positions } == tile;
+        require(fits, || format!("needs tiles of integers with the shape and the scope of {tile}, and has {positions}"))
+    })?;
+    indexed(op).and_then(|()| holds_elements(op, tile))
+}
+
+fn predicated(tile: TileType, predicate: TileType) -> Check {
+    require(predicate == TileType { element: DType::Bool, ..tile }, || {
+        format!("needs a tile of i1 with the shape and the scope of {tile}, and has {predicate}")
     })
+}
+
+pub(crate) fn only_where(op: &Instance) -> Check {
+    predicated(op.tiles()[0], op.tiles()[1]).and(same_type(op))
+}
+
+pub(crate) fn load_if(op: &Instance) -> Check {
+    let ([predicate, tile], (_, fill)) = (ends(op), &op.operands[1]);
+    require(fill == tile.element.mlir_name(), || format!("gives {tile}, and its fill is {fill}"))?;
+    predicated(tile, predicate).and_then(|()| window_of(op, tile))
+}
+
+pub(crate) fn store_if(op: &Instance) -> Check {
+    let [tile, predicate] = ends(op);
+    predicated(tile, predicate).and_then(|()| window(op))
+}
+
+fn picked(op: &Instance, tile: TileType, rows: TileType) -> Check {
+    let ((_, rank, spelling, _), indices) = (memref(op), op.operands.iter().filter(|it| it.1 == "index").count());
+    let fits = is_integer(rows.element) && rows.shape == [tile.shape[0], 1] && rows.scope == tile.scope;
+    require(fits, || format!("needs one column of integers with the rows and the scope of {tile}, and has {rows}"))?;
+    require(rank > 1, || format!("needs a memref with at least two axes, not {spelling}"))?;
+    require(indices + 1 == rank, || {
+        format!("needs an index for each axis of {spelling} but the rows', and has {indices}")
+    })?;
+    holds_elements(op, tile)
+}
+
+pub(crate) fn load_rows(op: &Instance) -> Check {
+    picked(op, ends(op)[1], ends(op)[0])
+}
+
+pub(crate) fn store_rows(op: &Instance) -> Check {
+    picked(op, ends(op)[0], ends(op)[1])
+}
+
+fn has_atomics(op: &Instance) -> Check {
+    let element = ends(op)[0].element;
+    require(element.bits() >= if element.is_float() { 16 } else { 32 }, || {
+        format!("has no instruction for {}; use a float, or an integer of 32 or 64 bits", element.mlir_name())
+    })?;
+    fits_kind(op)
+}
+
+pub(crate) fn atomic(op: &Instance) -> Check {
+    has_atomics(op).and_then(|()| window(op))
+}
+
+pub(crate) fn atomic_rows(op: &Instance) -> Check {
+    has_atomics(op).and_then(|()| store_rows(op))
+}
+
+pub(crate) fn atomic_elements(op: &Instance) -> Check {
+    has_atomics(op).and_then(|()| store_elements(op)).and_then(|()| same_type(op))
 }
 
 pub(crate) fn shared_alloc(op: &Instance) -> Check {

@@ -37,6 +37,11 @@ const KIND: Attribute = required(
         "xor",
     ]),
 );
+const ATOMIC: Attribute = required(
+    "kind",
+    Text(&["add", "maxnumf", "minnumf", "maxsi", "minsi", "maxui", "minui", "and", "or", "xor", "swap"]),
+);
+const UPDATES: &[Effect] = &[reads(Memref, Generic), writes(Memref, Generic)];
 const REGION: &[Attribute] = &[required("name", Text(&[])), optional("warpgroup", Unit)];
 
 macro_rules! ops {
@@ -120,6 +125,8 @@ ops! {
     /// The same tile, pinned to a [layout](#layouts).
     Convert "convert" = op(Registers, &[Tile]).gives(Kind::Tile).with(&[required("layout", Text(&[]))])
         .masking(Passes).checked_by(rules::same_type);
+    /// The same tile, with its elements [absent](#masks) where the predicate does not hold.
+    OnlyWhere "only_where" = op(Registers, &[Tile, Predicate]).gives(Kind::Tile).masking(Passes).checked_by(rules::only_where);
     /// From each warp's N×1 tile, an N×W tile with the columns of all W warps of the cluster, which must all reach it.
     /// Elements have 32 or 64 bits.
     Gather "gather" = op(Registers, &[Tile]).gives(Kind::Tile)
@@ -134,6 +141,13 @@ ops! {
     /// The tile whose first element is at the origin. If it is `padded`, no element is [absent](#masks).
     Load "load" = op(Registers, &[Memref, Fill, Origin]).gives(Kind::Tile).with(&[optional("padded", Unit)])
         .does(&[reads(Memref, Generic)]).masking(Loads).checked_by(rules::load);
+    /// The same where the predicate holds. It reads no other element: those have the fill, and are absent unless `padded`.
+    LoadIf "load_if" = op(Registers, &[Memref, Fill, Predicate, Origin]).gives(Kind::Tile).with(&[optional("padded", Unit)])
+        .does(&[reads(Memref, Generic)]).masking(Obeys).checked_by(rules::load_if);
+    /// The rows that an M×1 tile of signed integers picks. The origin has no index for that axis. A row outside the memref
+    /// fails a check, unless its number is absent: then it is absent too, and zeros.
+    LoadRows "load_rows" = op(Registers, &[Memref, Rows, Origin]).gives(Kind::Tile)
+        .does(&[reads(Memref, Generic)]).laid_out(Derived).masking(Obeys).checked_by(rules::load_rows);
     /// From a memref of `i8`, an `i8` tile with two columns for each byte, the low half first. The origin counts bytes.
     LoadInt4 "load_int4" = op(Registers, &[Memref, Origin]).gives(Kind::Tile).with(&[optional("signed", Unit)])
         .does(&[reads(Memref, Generic)]).masking(Loads).checked_by(rules::load_int4);
@@ -146,6 +160,24 @@ ops! {
         .run_by(Named).checked_by(rules::indexed);
     /// Writes the tile, with its first element at the origin.
     Store "store" = op(Registers, &[Tile, Memref, Origin]).does(&[writes(Memref, Generic)]).checked_by(rules::window);
+    /// The same where the predicate holds.
+    StoreIf "store_if" = op(Registers, &[Tile, Memref, Predicate, Origin])
+        .does(&[writes(Memref, Generic)]).masking(Obeys).checked_by(rules::store_if);
+    /// Writes each row to the one that its number picks, checked as in `load_rows`.
+    StoreRows "store_rows" = op(Registers, &[Tile, Memref, Rows, Origin])
+        .does(&[writes(Memref, Generic)]).laid_out(Derived).masking(Obeys).checked_by(rules::store_rows);
+    /// Writes each element to its position, checked as in `load_elements`.
+    StoreElements "store_elements" = op(Registers, &[Tile, Memref, Positions])
+        .does(&[writes(Memref, Generic)]).masking(Obeys).checked_by(rules::store_elements);
+    /// Joins each element atomically with the one that `store` would replace.
+    Atomic "atomic" = op(Registers, &[Tile, Memref, Origin]).with(&[ATOMIC])
+        .does(UPDATES).masking(Obeys).checked_by(rules::atomic);
+    /// The same for `store_rows`.
+    AtomicRows "atomic_rows" = op(Registers, &[Tile, Memref, Rows, Origin]).with(&[ATOMIC])
+        .does(UPDATES).laid_out(Derived).masking(Obeys).checked_by(rules::atomic_rows);
+    /// The same for `store_elements`. It gives the old values.
+    AtomicElements "atomic_elements" = op(Registers, &[Tile, Memref, Positions]).gives(Kind::Tile).with(&[ATOMIC])
+        .does(UPDATES).masking(Obeys).checked_by(rules::atomic_elements);
 
     /// A shared tile, or stages of one. Its contents are undefined.
     SharedAlloc "shared_alloc" = op(Group::Shared, &[]).gives(Kind::Shared).with(&[optional("swizzle", Int(0, 128))])
@@ -220,6 +252,8 @@ ops! {
     WgmmaRs "wgmma_rs" = op(Private, &[Any, Any, Anything]).gives(Kind::Any);
     /// `st.async`: the address, the value, and the barrier.
     StoreAsync "store_async" = op(Private, &[Any, Any, Any]);
+    /// `red.add` on adjacent floats in global memory: the address, and a vector of 4, 8 or 16 bytes.
+    AddVector "add_vector" = op(Private, &[Any, Any]);
     /// `(value & mask) | bits`, as one `lop3`.
     AndOr "and_or" = op(Private, &[Anything]).gives(Kind::Any);
     /// Its operands, which the optimiser can neither compute later nor use earlier than here.

@@ -38,8 +38,8 @@ pub use report::{Show, check, print};
 pub use scopes::{block, cluster, grid, thread, warp, warpgroup};
 pub use tile::mma::{self, Accumulator};
 pub use tile::{
-    Barrier, Barriers, Masked, NamedBarrier, Operand, Origin, Reduction, Scope, Shape, SharedTile, Stages, Storable,
-    Swizzle, Tile, TileElement, TileIndex, Transposed, dot, dot_scaled, dot_tf32, dot_tf32x3, masked, tma,
+    Barrier, Barriers, Masked, NamedBarrier, Operand, Origin, Reduction, RowOrigin, Scope, Shape, SharedTile, Stages,
+    Storable, Swizzle, Tile, TileElement, TileIndex, Transposed, dot, dot_scaled, dot_tf32, dot_tf32x3, masked, tma,
 };
 pub use traced::{IntoTraced, Traced};
 pub use val::scalar::{Bits, Float, Int, Number, Scalar, Signed};

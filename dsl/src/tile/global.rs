@@ -2,9 +2,18 @@
 
 use mosaic_dialect::Opcode;
 
-use super::{Operand, Origin, Scope, Shape, Storable, Tile};
-use crate::ir::{self, Op};
-use crate::{Int, Layout, Tensor};
+use super::{Operand, Origin, Scope, Shape, Storable, Tile, lift};
+use crate::ir::{self, Op, Value};
+use crate::{Layout, Tensor};
+
+#[track_caller]
+fn scalar_fill<T>(fill: impl Operand<T>) -> Value {
+    let fill = fill.untyped();
+    if Shape::of(fill).is_some() {
+        ir::error("the fill of a load is a scalar, and this is a tile");
+    }
+    fill
+}
 
 impl<T: Storable, const N: usize, L: Layout> Tensor<T, N, L> {
     /// The tile whose first element is at `origin`. What lies outside the tensor is absent: it is zero, and reductions
@@ -30,24 +39,31 @@ impl<T: Storable, const N: usize, L: Layout> Tensor<T, N, L> {
         self.load_tile_or(shape, origin, fill)
     }
 
-    /// The elements at these positions: a tile of integers for each axis, which are broadcast against each other. A position
-    /// outside the tensor fails a check, unless it is absent.
+    /// The tile of the condition's shape at `origin`. It reads only where `condition` holds, and the rest is absent.
     #[track_caller]
-    pub fn load_elements<I: Int + Storable>(&self, positions: [Tile<I>; N]) -> Tile<T> {
-        const { assert!(N > 0, "a tensor with no axis has no positions") };
-        let positions = positions.map(Tile::cast::<i64>);
-        let shape = positions.iter().fold(positions[0].shape, |shape, tile| shape.joined(tile.shape));
-        let positions = positions.map(|tile| super::lift::stretched(tile.value, shape));
-        Tile::made_by(Op::trusted(Opcode::LoadElements).operand(self.memref).operands(positions), shape)
+    pub fn load_tile_if(&self, condition: Tile<bool>, origin: impl Origin<N>) -> Tile<T> {
+        let op = Op::trusted(Opcode::LoadIf).operands([self.memref, scalar_fill(T::zeroed()), condition.value]);
+        Tile::made_by(op.operands(origin.indices_in(self.memref, 0)), condition.shape())
+    }
+
+    /// The same with the scalar `fill` in the rest, which counts like any other element.
+    #[track_caller]
+    pub fn load_tile_if_or(&self, condition: Tile<bool>, origin: impl Origin<N>, fill: impl Operand<T>) -> Tile<T> {
+        let op = Op::trusted(Opcode::LoadIf).operands([self.memref, scalar_fill(fill), condition.value]);
+        Tile::made_by(op.operands(origin.indices_in(self.memref, 0)).attribute("padded", ""), condition.shape())
+    }
+
+    /// [`store_tile`](Self::store_tile), only where `condition` holds. That and the tile are broadcast against each other.
+    #[track_caller]
+    pub fn store_tile_if(&mut self, condition: Tile<bool>, origin: impl Origin<N>, tile: impl Operand<T>) {
+        let ([tile, condition], _) = lift::broadcast([tile.untyped(), condition.value]);
+        let op = Op::trusted(Opcode::StoreIf).operands([tile, self.memref, condition]);
+        op.operands(origin.indices_in(self.memref, 0)).record();
     }
 
     #[track_caller]
     fn tile_load(&self, origin: impl Origin<N>, fill: impl Operand<T>) -> Op {
-        let fill = fill.untyped();
-        if Shape::of(fill).is_some() {
-            ir::error("the fill of a load is a scalar, and this is a tile");
-        }
-        Op::trusted(Opcode::Load).operands([self.memref, fill]).operands(origin.indices_in(self.memref, 0))
+        Op::trusted(Opcode::Load).operands([self.memref, scalar_fill(fill)]).operands(origin.indices_in(self.memref, 0))
     }
 
     /// Starts to bring `count` elements of a row into the L2 cache, from `origin` on. It is only a hint: it leaves out

@@ -113,3 +113,42 @@ tuples! {
     4: A 0 B 1 C 2 D 3;
     5: A 0 B 1 C 2 D 3 E 4;
 }
+
+pub trait RowIndices<const N: usize>: Copy {
+    #[track_caller]
+    fn indices_around_rows(self, tensor: Value) -> Vec<Value>;
+}
+
+/// An [`Origin`] without its row, for an op that picks rows by their numbers: the first column, after an index for each of
+/// the axes before the rows.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the origin of picked rows in a tensor of rank {N}",
+    label = "expected one integer for each axis but the rows'"
+)]
+pub trait RowOrigin<const N: usize>: RowIndices<N> {}
+
+#[diagnostic::do_not_recommend]
+impl<I: TileIndex> RowOrigin<2> for I {}
+impl<I: TileIndex> RowIndices<2> for I {
+    fn indices_around_rows(self, tensor: Value) -> Vec<Value> {
+        self.indices_in(tensor, 1).to_vec()
+    }
+}
+
+macro_rules! row_tuples {
+    ($($N:literal: $($I:ident $index:tt)*, $column:tt;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$($I: TileIndex,)* Z: TileIndex> RowOrigin<$N> for ($($I,)* Z) {}
+        impl<$($I: TileIndex,)* Z: TileIndex> RowIndices<$N> for ($($I,)* Z) {
+            fn indices_around_rows(self, tensor: Value) -> Vec<Value> {
+                vec![$(self.$index.indices()[0],)* self.$column.indices_in(tensor, $N - 1)[0]]
+            }
+        }
+    )*};
+}
+
+row_tuples! {
+    3: A 0, 1;
+    4: A 0 B 1, 2;
+    5: A 0 B 1 C 2, 3;
+}

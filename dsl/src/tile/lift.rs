@@ -13,18 +13,31 @@ use crate::ir::{Op, Value};
 /// Records an op on scalars, or on each element if an operand is a tile.
 #[track_caller]
 pub(crate) fn record(mut op: Op, result: DType) -> Value {
+    let Some(shape) = stretch_all(&mut op.operands) else { return op.result(result) };
+    op.result(shape.ty(result.mlir_name()))
+}
+
+/// If any of the values is a tile, gives them all one shape.
+#[track_caller]
+pub(crate) fn stretch_all(values: &mut [Value]) -> Option<Shape> {
     let mut common: Option<Shape> = None;
-    for &operand in &op.operands {
-        common = match (common, Shape::of(operand)) {
+    for &value in &*values {
+        common = match (common, Shape::of(value)) {
             (Some(common), Some((shape, _))) => Some(common.joined(shape)),
             (common, own) => common.or(own.map(|(shape, _)| shape)),
         };
     }
-    let Some(shape) = common else { return op.result(result) };
-    for operand in &mut op.operands {
-        *operand = stretched(*operand, shape);
+    for value in values {
+        *value = stretched(*value, common?);
     }
-    op.result(shape.ty(result.mlir_name()))
+    common
+}
+
+/// Values of which one is a tile, with the shape that they all stretch to.
+#[track_caller]
+pub(super) fn broadcast<A: AsMut<[Value]>>(mut values: A) -> (A, Shape) {
+    let shape = stretch_all(values.as_mut());
+    (values, shape.unwrap_or([1, 1].into()))
 }
 
 /// A scalar or a tile, repeated to fill `shape`.

@@ -10,6 +10,7 @@ mod elementwise;
 pub(crate) mod gather;
 mod global;
 mod index;
+mod indexed;
 mod int4;
 pub(crate) mod lift;
 pub mod mma;
@@ -23,7 +24,7 @@ use std::marker::PhantomData;
 pub use barrier::{Barrier, Barriers, NamedBarrier};
 pub use dot::{dot, dot_scaled, dot_tf32, dot_tf32x3};
 pub use element::{Storable, TileElement};
-pub use index::{Masked, Origin, TileIndex, masked};
+pub use index::{Masked, Origin, RowOrigin, TileIndex, masked};
 use mma::Accumulator;
 pub use reduce::Reduction;
 pub use shape::{Scope, Shape};
@@ -134,6 +135,14 @@ impl<T: TileElement> Tile<T> {
     #[track_caller]
     pub fn with_layout(self, layout: &str) -> Self {
         Self::made_by(self.op(Opcode::Convert).attribute("layout", ir::string(layout)), self.shape)
+    }
+
+    /// The same tile, with its elements absent where `condition` does not hold. Reductions, scans and atomics leave those
+    /// out, and an absent position is neither checked nor accessed.
+    #[track_caller]
+    pub fn only_where(self, condition: Tile<bool>) -> Self {
+        let (operands, shape) = lift::broadcast([self.value, condition.value]);
+        Self::made_by(Op::trusted(Opcode::OnlyWhere).operands(operands), shape)
     }
 
     fn op(self, code: Opcode) -> Op {

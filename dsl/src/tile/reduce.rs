@@ -31,7 +31,7 @@ pub enum Reduction {
 impl Reduction {
     /// Gives `op` its `kind`, for elements of the type `T`.
     #[track_caller]
-    fn applied<T: Scalar>(self, op: Op) -> Op {
+    pub(super) fn applied<T: Scalar>(self, op: Op) -> Op {
         if T::KIND.is_float() && matches!(self, Self::And | Self::Or | Self::Xor) {
             ir::error(format!("`Reduction::{self:?}` joins integers or `bool`, and this tile holds {}", T::KIND));
         }

@@ -2,7 +2,7 @@
 //! It also gives orderings one meaning in the PTX and on the simulator.
 
 use crate::Result;
-use crate::ir::{Attr, Builder, Cx, Op};
+use crate::ir::{Attr, Builder, Cx, Op, Value};
 use crate::unit::Unit;
 
 /// The values of `memref.atomic_rmw`'s kind that LLVM has no `atomicrmw` for, and the op that each stands for.
@@ -54,6 +54,30 @@ pub(crate) fn spell_out_ordering(cx: &Cx, op: Op) {
 /// ordering that the instruction lacks, and a fence on each side would make a histogram many times slower.
 pub(crate) fn relax(cx: &Cx, op: Op) {
     op.set_attr("ordering", cx.int_attr(cx.ty("i64"), MONOTONIC));
+}
+
+/// A relaxed `llvm.atomicrmw` for a `kind` of the tile ops. It gives the old value.
+pub(crate) fn update(b: Builder<'_>, kind: &str, address: Value, value: Value) -> Value {
+    let number = match kind {
+        "swap" => 0,
+        "add" if value.ty().float_width().is_some() => 11,
+        "add" => 1,
+        "and" => 3,
+        "or" => 5,
+        "xor" => 6,
+        "maxsi" => 7,
+        "minsi" => 8,
+        "maxui" => 9,
+        "minui" => 10,
+        "maxnumf" => 13,
+        _ => 14,
+    };
+    let [number, ordering] = [number, MONOTONIC].map(|it| b.cx.int_attr(b.cx.ty("i64"), it));
+    b.op("llvm.atomicrmw")
+        .operands(&[address, value])
+        .attr("bin_op", number)
+        .attr("ordering", ordering)
+        .value(value.ty())
 }
 
 pub(crate) fn is_on_device(op: Op) -> bool {

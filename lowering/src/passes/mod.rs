@@ -1,6 +1,6 @@
 //! Passes and helpers that serve host and device code alike.
 
-mod atomics;
+pub(crate) mod atomics;
 mod attributes;
 pub(crate) mod c_library;
 pub(crate) mod check_access;

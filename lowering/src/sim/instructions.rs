@@ -12,6 +12,7 @@ use crate::Result;
 use crate::describe::is_kernel;
 use crate::dialect::{self, ASSERT, POLL};
 use crate::ir::{Attr, Op, Value};
+use crate::passes::atomics;
 use crate::passes::intrinsics::called_intrinsic;
 
 /// Hints, which mean nothing here or would let LLVM drop a check.
@@ -84,6 +85,15 @@ pub(super) fn rewrite(
             "llvm.unreachable" => drop(emitter.execute(at, site_at(op, "llvm.unreachable"), &[], &[])),
             "llvm.inline_asm" if accumulators::is_identity(op) => forward(emitter, op),
             accumulators::PIN => op.replace_with(&op.operands()),
+            _ if op.is(Opcode::AddVector) => {
+                let (address, vector) = (op.operand(0), op.operand(1));
+                for lane in 0..vector.ty().lanes() {
+                    let element = at.offset(address, lane as usize * values::stored_bytes(vector.ty().element()));
+                    let add = atomics::update(at, "add", element, at.lane(vector, lane)).definer();
+                    add.into_iter().for_each(|add| _ = memory::rewrite(emitter, add, add.name()));
+                }
+                op.erase();
+            }
             _ if op.is(Opcode::AndOr) => {
                 op.replace_with(&[at.binary(
                     "llvm.or",

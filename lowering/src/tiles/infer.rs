@@ -94,6 +94,12 @@ pub(super) fn allocation_of(view: Value) -> Option<Op> {
     if op.is(Opcode::SharedAlloc) { Some(op) } else { allocation_of(*op.operands().first()?) }
 }
 
+/// Whether `op` accesses neighbouring elements of a memref.
+fn moves_runs(op: Op) -> bool {
+    use Opcode::*;
+    matches!(op.opcode(), Some(Load | LoadIf | LoadRows | Store | StoreIf | StoreRows | Atomic | AtomicRows))
+}
+
 /// How many neighbours in a row one access of a warp covers.
 fn covered(layout: &Layout, most: usize) -> usize {
     let lanes = &layout.threads()[..LANE_BITS];
@@ -156,6 +162,7 @@ impl Solver<'_> {
             self.uses.push((op, at, node));
             own.get_or_insert(node);
             match (op.opcode(), result) {
+                _ if op.role(at) == Some(Role::Rows) => self.reshapes.extend(own.map(|tile| (op, node, tile))),
                 (_, Some(result)) if layouts == Some(Layouts::Derived) => self.reshapes.push((op, node, result)),
                 (Some(Opcode::Gather), Some(result)) => {
                     // Each lane has all the warp's own numbers, and gets those of some of the warps.
@@ -190,7 +197,7 @@ impl Solver<'_> {
         let ty = self.nodes[node].ty;
         let (run, warps) = (16 / ty.element_bytes(), self.warps(ty));
         match op.opcode() {
-            Some(Opcode::Load | Opcode::Store) => self.nodes[node].run = Some(run),
+            _ if moves_runs(op) => self.nodes[node].run = Some(run),
             Some(Opcode::LoadInt4) => self.nodes[node].run = Some(2 * run),
             Some(Opcode::SharedLoad | Opcode::SharedStore) => {
                 let alloc = allocation_of(op.the(Role::Shared));
@@ -274,6 +281,7 @@ impl Solver<'_> {
             (Some(Opcode::Broadcast | Opcode::Slice), None, Some(layout)) => {
                 self.suggest(from, layout.resized(from_shape))
             }
+            (_, None, Some(layout)) if !op.all(Role::Rows).is_empty() => self.suggest(from, layout.resized(from_shape)),
             _ => false,
         }
     }
@@ -306,7 +314,7 @@ impl Solver<'_> {
             best = best.map(ty.shape, |_, bit| bit.filter(|&bit| bit != Bit { axis: COLUMN, step: 1 }));
         }
         // The L1 cache keeps the other half of a sector for the next load, but each store goes on to L2.
-        let least = if op.is(Opcode::Load) { SECTOR / 2 } else { SECTOR };
+        let least = if moves_runs(op) && !op.results().is_empty() { SECTOR / 2 } else { SECTOR };
         let enough = covered(&best, run).min(least * per_byte / ty.element_bytes());
         if covered(&layout, run) >= enough && layout.run(per_byte) == per_byte { layout } else { best }
     }
@@ -314,8 +322,7 @@ impl Solver<'_> {
     fn write(&self, plan: &mut Plan) {
         let layout_of = |node: usize| self.layout(node).cloned().expect("every class has a layout");
         for (&value, &node) in &self.values {
-            let load =
-                value.definer().filter(|op| op.definition().is_some_and(|it| it.masks == mosaic_dialect::Masks::Loads));
+            let load = value.definer().filter(|&op| moves_runs(op) || op.is(Opcode::LoadInt4));
             let layout = load
                 .map_or_else(|| layout_of(node), |op| self.for_global_access(op, tile_type(value), layout_of(node)));
             plan.made_in.insert(value, layout);
@@ -323,7 +330,13 @@ impl Solver<'_> {
         for &(op, at, node) in &self.uses {
             let ty = tile_type(op.operand(at));
             let layout = match op.opcode() {
-                Some(Opcode::Store) => self.for_global_access(op, ty, layout_of(node)),
+                // Row numbers and predicates follow the tile that is moved.
+                _ if moves_runs(op) && op.role(at) != Some(Role::Tile) => op
+                    .results()
+                    .first()
+                    .map_or_else(|| &plan.needed[&(op, 0)], |it| &plan.made_in[it])
+                    .resized(ty.shape),
+                _ if moves_runs(op) => self.for_global_access(op, ty, layout_of(node)),
                 Some(Opcode::Broadcast) => plan.made_in[&op.result(0)].resized(ty.shape),
                 Some(Opcode::Slice) => layout_of(node).sliceable(slice_of(op).0, slice_of(op).1),
                 Some(Opcode::Scan) if layout_of(node).group_step().is_some_and(|(axis, _)| axis == COLUMN) => {

@@ -31,6 +31,10 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 store_async(b, op);
                 op.erase();
             }
+            Some(Opcode::AddVector) => {
+                add_vector(b, op);
+                op.erase();
+            }
             // With two constants, LLVM and the assembler would take two instructions.
             Some(Opcode::AndOr) => {
                 let lop3 = assembly(b, "lop3.b32 $0, $1, $2, $3, 0xea;", "=r,r,r,r");
@@ -55,6 +59,27 @@ fn store_async(b: Builder<'_>, op: Op) {
     let text = format!("st.async.shared::cluster.mbarrier::complete_tx::bytes.b{bits} [$0], $1, [$2];");
     let store = assembly(b, &text, &format!("r,{class},r,~{{memory}}")).operands(&[to, op.operand(1), barrier]);
     store.attr_text("has_side_effects", "unit").build();
+}
+
+fn add_vector(b: Builder<'_>, op: Op) {
+    let (mut address, vector, global) = (op.operand(0), op.operand(1), b.cx.ty("!llvm.ptr<1>"));
+    if address.ty() != global {
+        address = b.value("llvm.addrspacecast", &[address], global);
+    }
+    let (element, lanes) = (vector.ty().element(), vector.ty().lanes());
+    let (count, rounding, ty) = match element.width() {
+        Some(16) => (lanes / 2, ".noftz", format!("{element}x2")),
+        _ => (lanes, "", element.to_string()),
+    };
+    let words = b.bitcast(vector, b.cx.vector_type(b.cx.ty("i32"), count as usize));
+    let names = (1..=count).map(|at| format!("${at}")).collect::<Vec<_>>().join(", ");
+    let text = match count {
+        1 => format!("red.global.add{rounding}.{ty} [$0], $1;"),
+        _ => format!("red.global.add{rounding}.v{count}.{ty} [$0], {{{names}}};"),
+    };
+    let operands: Vec<Value> = [b.to_word(address)].into_iter().chain((0..count).map(|at| b.lane(words, at))).collect();
+    let add = assembly(b, &text, &format!("l,{}~{{memory}}", "r,".repeat(count as usize))).operands(&operands);
+    add.attr_text("has_side_effects", "unit").build();
 }
 
 /// Puts a branch's condition on the arrival that it leads to. After a branch that splits a warp, ptxas keeps a loop's

@@ -1,5 +1,7 @@
 //! Keeps a thread whose check has failed from doing harm as it goes on.
 
+use mosaic_dialect::Opcode;
+
 use super::state::{Flag, State};
 use crate::ir::{Block, Cx, Op, Value};
 
@@ -21,6 +23,7 @@ pub(super) fn protect(cx: &Cx, state: &State, op: Op) {
         name if name.starts_with("llvm.intr.mem") || name.starts_with("llvm.intr.masked.") => {
             skip_after_failure(cx, state, op)
         }
+        _ if op.is(Opcode::AddVector) => skip_after_failure(cx, state, op),
         // TMA checks its own bounds, but a plain bulk copy does not.
         name if name.starts_with("nvvm.cp.async.bulk.shared") || name.starts_with("nvvm.cp.async.bulk.global") => {
             skip_after_failure(cx, state, op);

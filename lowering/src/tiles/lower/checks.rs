@@ -19,7 +19,7 @@ impl<'c> Lowerer<'_, 'c> {
     /// A tile may hang over an edge, but an index on one of the axes before its own names a matrix that must exist.
     pub(super) fn check_leading_indices(&self, b: Builder<'c>, op: Op) {
         let (memref, indices) = (op.the(Role::Memref), op.all(Role::Origin));
-        let leading = indices.iter().enumerate().take(indices.len().saturating_sub(2));
+        let leading = indices.iter().enumerate().take(memref.ty().shape().len().saturating_sub(2));
         for (axis, &index) in leading.filter(|(_, index)| !index.definer().is_some_and(|it| it.is(Opcode::MaskedIndex)))
         {
             let (index, size) = (b.index_to("i64", index), b.memref_parts(memref).sizes[axis]);

@@ -96,13 +96,16 @@ impl<'c> Lowerer<'_, 'c> {
                     b.select(is_set, tile.at(picked.map_or(at, |bit| bit.flip(at))), tile.at(at))
                 })
             }),
-            None => {
-                let plan = Staging::new(&tile.layout, to, bytes_of(tile.registers[0].ty()));
-                self.with_scratch(b, scope, plan.bytes, |this, scratch| this.stage(b, tile, to, scope, &plan, scratch))
-            }
+            None => self.through_scratch(b, tile, to, scope),
         };
         let bits = tile.mask.map_bits(|bits| self.convert(b, bits, to, scope));
         converted.with_mask(Mask { spans: tile.mask.spans, bits })
+    }
+
+    /// The values of the elements' owners, in the layout `to`.
+    pub(super) fn through_scratch(&mut self, b: Builder<'c>, tile: &Tile, to: &Layout, scope: Scope) -> Tile {
+        let plan = Staging::new(&tile.layout, to, bytes_of(tile.registers[0].ty()));
+        self.with_scratch(b, scope, plan.bytes, |this, scratch| this.stage(b, tile, to, scope, &plan, scratch))
     }
 
     fn stage(&self, b: Builder<'c>, tile: &Tile, to: &Layout, scope: Scope, plan: &Staging, scratch: Value) -> Tile {

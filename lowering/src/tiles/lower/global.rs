@@ -3,12 +3,15 @@
 //! Each has two versions, and a test that all threads agree on picks one. Where the runs of the layout are aligned and
 //! none straddles the edge, each is one access. Otherwise each element is.
 
+use std::rc::Rc;
+
 use mosaic_dialect::{Feature, Opcode, Role};
 use mosaic_layout::{Bit, COLUMN, Layout, ROW};
 
 use super::Lowerer;
 use super::mask::{Mask, Span};
 use super::mma::pin;
+use super::selection::Selection;
 use super::tile::{Bounds, Extent, Tile, bytes_of, pack, register_type, to_register, unpack};
 use crate::Result;
 use crate::ir::{Builder, Op, Value};
@@ -20,6 +23,7 @@ const MANY: usize = 8;
 pub(super) const ROLLED: &str = "#llvm.loop_annotation<unroll = <disable = true>>";
 
 /// The place in a memref that an op's indices name. All its numbers are `i64`.
+#[derive(Clone)]
 pub(super) struct Window {
     /// The address of the element at the indices, which may lie outside the memref.
     start: Value,
@@ -29,11 +33,19 @@ pub(super) struct Window {
     pub extents: [Extent; 2],
     pub bounds: [Bounds; 2],
     pub element_bytes: usize,
+    /// The rows that the thread picks, and the elements that it accesses, if not all.
+    pub selection: Option<Rc<Selection>>,
+    /// Which element of each run is meant, if not the first.
+    within_run: Option<Value>,
 }
 
 impl Window {
+    /// For an op that picks rows, it starts at row 0.
     pub fn of(b: Builder<'_>, op: Op) -> Self {
-        let (memref, indices) = (op.the(Role::Memref), op.all(Role::Origin));
+        let (memref, mut indices) = (op.the(Role::Memref), op.all(Role::Origin));
+        if !op.all(Role::Rows).is_empty() {
+            indices.insert(indices.len() - 1, b.index(0));
+        }
         let (parts, element_bytes) = (b.memref_parts(memref), bytes_of(memref.ty().element()));
         let mut axes: Vec<(Extent, Value)> = indices
             .into_iter()
@@ -57,11 +69,22 @@ impl Window {
             extents,
             bounds: extents.map(|own| own.bounds(b)),
             element_bytes,
+            selection: None,
+            within_run: None,
         }
     }
 
+    /// The bytes from row 0 to this one.
+    pub fn row_offset(&self, b: Builder<'_>, row: Value) -> Value {
+        b.mul(b.binary("llvm.mul", row, self.strides[ROW]), self.element_bytes)
+    }
+
+    fn picks_rows(&self) -> bool {
+        self.selection.as_ref().is_some_and(|selection| !selection.rows.is_empty())
+    }
+
     /// The same, with nothing past a tile of this shape.
-    fn cut_to(self, b: Builder<'_>, shape: Option<&[usize; 2]>) -> Self {
+    pub fn cut_to(self, b: Builder<'_>, shape: Option<&[usize; 2]>) -> Self {
         let Some(shape) = shape else { return self };
         let extents = [ROW, COLUMN].map(|axis| {
             let Extent { start, size } = self.extents[axis];
@@ -73,6 +96,7 @@ impl Window {
 
     /// The same memref, seen from this position in the window.
     pub fn moved(&self, b: Builder<'_>, by: [Value; 2]) -> Self {
+        let by = if self.picks_rows() { [b.i32(0), by[COLUMN]] } else { by };
         let by = by.map(|steps| b.resize(steps, b.cx.ty("i64"), "llvm.zext"));
         let [down, right] = [ROW, COLUMN].map(|axis| b.binary("llvm.mul", by[axis], self.strides[axis]));
         let start = b.advance(self.start, b.mul(b.binary("llvm.add", down, right), self.element_bytes));
@@ -80,23 +104,26 @@ impl Window {
             start: b.binary("llvm.add", self.extents[axis].start, by[axis]),
             ..self.extents[axis]
         });
-        Self { start, extents, bounds: extents.map(|own| own.bounds(b)), ..*self }
+        Self { start, extents, bounds: extents.map(|own| own.bounds(b)), ..self.clone() }
     }
 
     /// The same, once it is known that neighbours in a row are neighbours in memory.
     pub fn contiguous(&self, b: Builder<'_>) -> Self {
-        Self { strides: [self.strides[ROW], b.int("i64", 1)], ..*self }
+        Self { strides: [self.strides[ROW], b.int("i64", 1)], ..self.clone() }
     }
 
     pub fn address(&self, b: Builder<'_>, at: [usize; 2]) -> Value {
         let step =
             |address: Value, axis: usize| b.advance(address, b.mul(self.strides[axis], at[axis] * self.element_bytes));
-        [ROW, COLUMN].into_iter().filter(|&axis| at[axis] > 0).fold(self.start, step)
+        let picked = self.selection.as_ref().and_then(|selection| selection.rows.get(&at[ROW]));
+        let (start, axes) = picked.map_or((self.start, ROW..2), |&offset| (b.advance(self.start, offset), COLUMN..2));
+        axes.filter(|&axis| at[axis] > 0).fold(start, step)
     }
 
     pub fn contains(&self, b: Builder<'_>, at: [usize; 2]) -> Value {
         let [row, column] = [ROW, COLUMN].map(|axis| self.bounds[axis].contains(b, at[axis]));
-        b.binary("llvm.and", row, column)
+        let inside = if self.picks_rows() { column } else { b.binary("llvm.and", row, column) };
+        self.selection.as_ref().map_or(inside, |it| b.binary("llvm.and", inside, it.has(b, at, self.within_run)))
     }
 
     /// Goes through the columns of all a thread's runs at once. This is a loop, because it is the rare case, and unrolled
@@ -116,7 +143,7 @@ impl Window {
         let integers: Vec<Value> =
             runs.iter().map(|&packed| b.bitcast(packed, b.cx.ty(&format!("i{}", bits * run)))).collect();
         let last = b.count(b.i32(0), b.i32(run as i64), &integers, |b, column, integers| {
-            let own = first.moved(b, [b.i32(0), column]);
+            let own = Self { within_run: Some(column), ..first.moved(b, [b.i32(0), column]) };
             let next = |(index, &integer): (usize, &Value)| {
                 let rest = b.binary("llvm.lshr", integer, b.int_like(integer.ty(), bits as i64));
                 visit(b, &own, index, integer).map_or(rest, |top| b.binary("llvm.or", rest, top))
@@ -130,6 +157,9 @@ impl Window {
 
     /// Whether all of a tile of this shape lies inside.
     fn holds(&self, b: Builder<'_>, shape: [usize; 2]) -> Value {
+        if self.selection.is_some() {
+            return b.int("i1", 0);
+        }
         b.binary("llvm.and", self.contains(b, [0, 0]), self.contains(b, shape.map(|size| size - 1)))
     }
 
@@ -144,7 +174,8 @@ impl Window {
         );
         let no_ragged_start = b.binary("llvm.or", divides(run, start), b.compare("sge", start, b.int("i64", 0)));
         let mut tests = vec![no_ragged_end, no_ragged_start, b.compare("eq", self.strides[COLUMN], b.int("i64", 1))];
-        tests.extend((rows > 1).then(|| divides(run, self.strides[ROW])));
+        tests.extend((rows > 1 || self.picks_rows()).then(|| divides(run, self.strides[ROW])));
+        tests.extend(self.selection.as_ref().map(|selection| selection.has_whole_runs));
         tests
             .into_iter()
             .fold(divides(run * self.element_bytes, b.to_word(self.start)), |all, test| b.binary("llvm.and", all, test))
@@ -196,7 +227,7 @@ impl<'c> Lowerer<'_, 'c> {
         .with_mask(mask)
     }
 
-    fn load_window(&self, b: Builder<'c>, window: &Window, layout: &Layout, fill: Value) -> Vec<Value> {
+    pub(super) fn load_window(&self, b: Builder<'c>, window: &Window, layout: &Layout, fill: Value) -> Vec<Value> {
         let (register, run) = (register_type(b.cx, fill.ty()), layout.run(16 / window.element_bytes));
         let (starts, origin, bits) = (run_starts(layout, run), self.origin(b, layout), 8 * window.element_bytes);
         let read = |b: Builder<'c>, own: &Window, at: [usize; 2], fill: Value, run: usize| {
@@ -254,13 +285,25 @@ impl<'c> Lowerer<'_, 'c> {
     pub(super) fn store(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
         let (tile, window) =
             (self.operand(b, op, 0)?, Window::of(b, op).cut_to(b, self.plan.real_shapes.get(&op.operand(0))));
+        self.write_window(b, &window, &tile, |b, value, address, bytes| b.store_aligned(value, address, bytes));
+        Ok(())
+    }
+
+    /// `access` takes packed elements, their address, and their bytes.
+    pub(super) fn write_window(
+        &self,
+        b: Builder<'c>,
+        window: &Window,
+        tile: &Tile,
+        access: impl Fn(Builder<'c>, Value, Value, usize),
+    ) {
         let (layout, origin, run) =
             (&tile.layout, self.origin(b, &tile.layout), tile.layout.run(16 / window.element_bytes));
         let starts = run_starts(layout, run);
         let runs: Vec<Value> = starts.iter().map(|&at| pack(b, &tile.run(at, run))).collect();
         let write = |b: Builder<'c>, own: &Window, index: usize, value: Value, run: usize| {
             b.when(own.contains(b, starts[index]), |b| {
-                b.store_aligned(value, own.address(b, starts[index]), run * own.element_bytes)
+                access(b, value, own.address(b, starts[index]), run * own.element_bytes)
             });
         };
         let by_run = |b: Builder<'c>, own: Window| {
@@ -280,7 +323,7 @@ impl<'c> Lowerer<'_, 'c> {
                 let own = window.moved(b, origin);
                 let all = |b: Builder<'c>| {
                     let elements = runs.iter().zip(&starts);
-                    elements.for_each(|(&value, &at)| b.store_aligned(value, own.address(b, at), own.element_bytes));
+                    elements.for_each(|(&value, &at)| access(b, value, own.address(b, at), own.element_bytes));
                     Vec::new()
                 };
                 b.choose(window.holds(b, layout.shape()), &[], all, |b| by_run(b, window.moved(b, origin)))
@@ -290,6 +333,5 @@ impl<'c> Lowerer<'_, 'c> {
                 b.choose(window.allows_runs(b, layout.shape(), run), &[], aligned, by_element)
             };
         });
-        Ok(())
     }
 }

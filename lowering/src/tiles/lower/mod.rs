@@ -1,5 +1,6 @@
 //! Replaces each tile by the scalars that one thread holds, in one walk over the kernel.
 
+mod atomics;
 mod barriers;
 mod checks;
 mod control;
@@ -16,6 +17,7 @@ mod mma;
 mod mma_sync;
 mod portable_copy;
 mod reduce;
+mod selection;
 mod shared;
 mod shared_access;
 mod threads;
@@ -189,6 +191,7 @@ impl<'c> Lowerer<'_, 'c> {
             Slice => self.give(b, op, |this, _| Ok(this.operand(b, op, 0)?.slice(b, super::infer::slice_of(op)))),
             Transpose => self.give(b, op, |this, _| Ok(this.operand(b, op, 0)?.transposed())),
             Convert => self.give(b, op, |this, _| this.operand(b, op, 0)),
+            OnlyWhere => self.give(b, op, |this, _| this.only_where(b, op)),
             Gather => self.give(b, op, |this, layout| this.gather(b, op, layout)),
             UnpackInt4 => self.give(b, op, |this, layout| {
                 Ok(int4::unpack_words(b, &this.operand(b, op, 0)?, layout, op.result(0).ty().element()))
@@ -204,11 +207,18 @@ impl<'c> Lowerer<'_, 'c> {
             LoadElements => {
                 self.give(b, op, |this, layout| this.apart_from_stores(b, op, |this| this.load_elements(b, op, layout)))
             }
+            LoadIf | LoadRows => {
+                self.give(b, op, |this, layout| this.apart_from_stores(b, op, |this| this.load_selected(b, op, layout)))
+            }
             Prefetch => {
                 self.prefetch(b, op);
                 Ok(())
             }
             Store => self.store(b, op),
+            StoreIf | StoreRows => self.store_selected(b, op),
+            StoreElements => self.store_elements(b, op),
+            Atomic | AtomicRows => self.atomic(b, op),
+            AtomicElements => self.give(b, op, |this, _| this.atomic_elements(b, op)),
             SharedAlloc | SharedStage | SharedSlice | SharedRemote => self.define_view(b, op),
             SharedLoad => self.give(b, op, |this, layout| {
                 let shared = op.the(Role::Shared);
@@ -231,7 +241,7 @@ impl<'c> Lowerer<'_, 'c> {
             BarrierArrive => self.barrier_arrive(b, op),
             BarrierWait => self.barrier_wait(b, op),
             Sync | NamedBarrier | SetRegisters => self.lower_role_op(b, op),
-            Assert | RegionBegin | RegionEnd | Poll | WgmmaRs | StoreAsync | AndOr | Pin => {
+            Assert | RegionBegin | RegionEnd | Poll | WgmmaRs | StoreAsync | AddVector | AndOr | Pin => {
                 Err(op.invalid(format!("`{code}` cannot take or give a tile")))
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use mosaic_dialect::Opcode;
+use mosaic_dialect::{Opcode, Role};
 
 use super::recurrences::Recurrences;
 use super::{Axes, Rule, axis_of, either, folds_like, handovers, is_splat, passes_masks, rule_of, tiles_among};
@@ -199,7 +199,15 @@ impl Facts {
         let (operands, result) = (op.operands(), op.result(0));
         let mut fact = operands.first().map(|&first| self.of(first)).unwrap_or_default();
         match op.opcode() {
-            Some(Opcode::Load | Opcode::LoadInt4) => {
+            Some(Opcode::LoadRows) => {
+                let column = Place::At(self.numbering.value(operands[operands.len() - 1], 32));
+                let (places, sources) = ([self.of(op.the(Role::Rows)).places[0], column], vec![memory_of(operands[0])]);
+                fact = Fact { places, is_ragged: [true; 2], pads_with_zero: true, sources };
+            }
+            Some(Opcode::OnlyWhere) => {
+                fact = Fact { is_ragged: [true; 2], pads_with_zero: false, ..self.together(&operands) }
+            }
+            Some(Opcode::Load | Opcode::LoadIf | Opcode::LoadInt4) => {
                 let indices = operands.iter().rev().take(operands[0].ty().shape().len().min(2));
                 for (axis, &index) in [1, 0].into_iter().zip(indices) {
                     fact.places[axis] = Place::At(self.numbering.value(index, 32));
@@ -210,6 +218,7 @@ impl Facts {
                 }
                 fact.pads_with_zero = op.is(Opcode::LoadInt4) || is_zero(operands[1]);
                 fact.sources = vec![memory_of(operands[0])];
+                fact.is_ragged[0] |= op.is(Opcode::LoadIf) && fact.is_ragged[1];
             }
             _ if rule_of(op) == Some(Rule::Neutral) || op.name() == "arith.constant" => {
                 fact.pads_with_zero = is_zero(result)

@@ -139,7 +139,7 @@ fn trace(start: Lead, paths: &Paths<'_>) -> Option<Vec<(Op, usize)>> {
             |at: usize, flag: &str| (memory_of(op.operand(at)), axis ^ usize::from(op.has_attr(flag)), ignores_zeros);
         match op.opcode() {
             None if is_comparison(op) && paths.finds_edge(op, axis) => return None,
-            Some(Opcode::Load) if op.has_attr("padded") => return None,
+            Some(Opcode::Load | Opcode::LoadIf) if op.has_attr("padded") => return None,
             Some(Opcode::SharedLoad) => open.push(stored(0, "")),
             Some(Opcode::Mma) => {
                 open.push((op.the(Role::Accumulator), axis, ignores_zeros));

@@ -13,7 +13,7 @@ mod recurrences;
 use std::collections::HashMap;
 
 use mosaic_dialect::Masks as Rule;
-use mosaic_dialect::Opcode;
+use mosaic_dialect::{Opcode, Role};
 
 use self::facts::{Fact, Facts, Place};
 use self::recurrences::Recurrences;
@@ -114,6 +114,17 @@ fn passes_masks(op: Op) -> bool {
     is_elementwise(op) || matches!(rule_of(op), Some(Rule::Passes | Rule::Obeys))
 }
 
+/// Whether `op` makes elements absent by a predicate.
+fn has_predicate(op: Op) -> bool {
+    !op.all(Role::Predicate).is_empty()
+}
+
+/// The operands for whose absent elements `op` does nothing. A store writes a value whether or not that is absent.
+fn obeyed(op: Op) -> impl Iterator<Item = Value> {
+    let is_store = matches!(op.opcode(), Some(Opcode::StoreIf | Opcode::StoreRows | Opcode::StoreElements));
+    tiles_among(op.operands()).skip(is_store.into()).filter(move |_| rule_of(op) == Some(Rule::Obeys))
+}
+
 fn rule_of(op: Op) -> Option<Rule> {
     op.definition().map(|it| it.masks)
 }
@@ -141,7 +152,8 @@ fn either(one: Axes, other: Axes) -> Axes {
 impl Masks {
     pub fn analyse(kernel: Op) -> Self {
         let ops = kernel.walk();
-        if !ops.iter().any(|&op| rule_of(op) == Some(Rule::Loads) || op.is(Opcode::TmaLoad)) {
+        let has_edges = |op: Op| rule_of(op) == Some(Rule::Loads) || op.is(Opcode::TmaLoad) || op.is(Opcode::LoadRows);
+        if !ops.iter().any(|&op| has_edges(op) || has_predicate(op)) {
             return Self::default();
         }
         let recurrences = Recurrences::find(&ops);
@@ -321,11 +333,11 @@ impl Masks {
                     axes = either(axes, apart)
                 }
                 _ if is_reduction(op) && self.matters_to(op) => axes[axis_of(op)] = true,
-                _ if rule_of(op) == Some(Rule::Obeys) => axes = either(axes, self.facts.of(op.result(0)).is_ragged),
                 _ => {}
             }
             asked.extend(tiles_among(op.operands()).map(|operand| (operand, axes)));
         }
+        asked.extend(obeyed(op).map(|tile| (tile, self.facts.of(tile).is_ragged)));
         for &(axis, _) in self.lost.get(&op).into_iter().flatten().filter(|_| op.operand(0).ty().is_tensor()) {
             asked.push((op.operand(0), [axis == 0, axis == 1]));
         }
@@ -340,7 +352,9 @@ impl Masks {
             self.meeting(op).0,
             Meeting::Select | Meeting::Fold { .. } | Meeting::Contest { .. } | Meeting::Accumulate { .. }
         );
-        if passes_masks(op) && (scatters || op.operands().into_iter().any(|operand| self.is_scattered(operand))) {
+        if passes_masks(op)
+            && (scatters || has_predicate(op) || op.operands().into_iter().any(|operand| self.is_scattered(operand)))
+        {
             found.extend(op.results());
         }
         found.into_iter().filter(|&tile| self.read(tile) != [false; 2] && self.scattered.insert(tile)).count() > 0

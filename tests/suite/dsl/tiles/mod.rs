@@ -5,6 +5,7 @@ mod elements;
 mod elementwise;
 pub mod examples;
 mod gather;
+mod indexed;
 mod int4;
 mod masks;
 mod mistakes;
@@ -20,6 +21,10 @@ use mosaic::prelude::*;
 type Matrix<T> = Tensor<T, 2>;
 /// A reduction, on the host.
 type Join = fn(i32, i32) -> i32;
+
+/// Scopes, each with the threads of a block that is one of them.
+const SCOPES: [(Scope, usize); 4] =
+    [(Scope::Warp, 32), (Scope::Warpgroup, 128), (Scope::Block, 64), (Scope::Block, 96)];
 
 /// The elements of a matrix, row by row.
 fn table<T>([rows, columns]: [usize; 2], element: impl Fn(usize, usize) -> T) -> Vec<T> {
