@@ -1,7 +1,7 @@
 //! What a launch takes for each type of parameter.
 
 use mosaic_abi::{Element, bf16, f16};
-use mosaic_dsl::Tensor;
+use mosaic_dsl::{GridBarrier, Tensor};
 use mosaic_runtime::{Arg, AsView, AsViewMut, Result, Scalar, Stream, View, ViewMut};
 use smallvec::SmallVec;
 
@@ -74,6 +74,21 @@ arguments! {
         &'v mut V => &mut Tensor<T, N, L>, ViewMut<'v, T, N>, |view| view.as_view_mut(), view.raw();
     ['v, T: Element, const N: usize, L]
         ViewMut<'v, T, N> => &mut Tensor<T, N, L>, Self, |view| view, view.raw();
+}
+
+/// The counter is cleared for each launch, since one that fails may leave it at any value.
+#[diagnostic::do_not_recommend]
+impl<'v, V: AsViewMut<u32, 1>> Argument<&mut GridBarrier> for &'v mut V {
+    type Held = ViewMut<'v, u32, 1>;
+
+    fn hold(self, stream: &Stream) -> Result<Self::Held> {
+        stream.fill(self, 0)?;
+        Ok(self.as_view_mut())
+    }
+
+    fn push<'a>(counter: &'a mut Self::Held, list: &mut ArgList<'a>) {
+        list.push(counter.raw());
+    }
 }
 
 impl<P, A: Argument<P>, const N: usize> Argument<[P; N]> for [A; N] {

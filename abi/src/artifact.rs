@@ -104,6 +104,8 @@ pub struct KernelInfo {
     pub checked: bool,
     /// Whether it waits for the kernel ahead of it before it touches global memory, so that it may start early.
     pub waits_for_previous: bool,
+    /// Whether its blocks all wait for each other, so that only a cooperative grid can run it.
+    pub cooperative: bool,
     /// The block size that it was compiled for, if it was promised one.
     pub threads: Option<[usize; 3]>,
     /// The threads that the compiler has added to load tiles ahead. Each block gets them along x, on top of what it asks for.

@@ -29,8 +29,11 @@ mod var;
 pub use definition::{IntoKernelDef, KernelDef, Param, Signature, require};
 pub use error::TraceError;
 pub use flow::steps::Steps;
-pub use library::{Consumer, Pipeline, Producer, Scheduler, Slot};
-pub use memory::{Aligned, Atomic, Coordinates, Layout, Shared, Strided, Tensor, UnitStride};
+pub use library::{Consumer, Philox, Pipeline, Positions, Producer, Scheduler, Slot};
+pub use memory::{
+    Aligned, Atomic, AtomicRef, Coordinates, GridBarrier, Layout, MemoryOrder, MemoryScope, Shared, Strided, Tensor,
+    UnitStride,
+};
 pub use mosaic_dsl_macros::{device, kernel};
 pub use ptx::{PtxOutputs, inline_ptx};
 pub use region::Region;
@@ -51,6 +54,8 @@ pub mod prelude {
     pub use mosaic_abi::{bf16, f8e4m3, f8e5m2, f16};
 
     pub use crate::cluster::Axis;
+    pub use crate::library::Philox;
+    pub use crate::memory::{GridBarrier, MemoryOrder, MemoryScope};
     pub use crate::{
         Accumulator, Aligned, Barrier, Barriers, Float, Int, IntoVal, Layout, NamedBarrier, Number, Pipeline,
         Reduction, Scheduler, Scope, Shape, Shared, SharedTile, Stages, Storable, Swizzle, Tensor, Tile, UnitStride,

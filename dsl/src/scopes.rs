@@ -3,7 +3,7 @@
 use mosaic_dialect::Opcode;
 
 use crate::ir::{Op, Type};
-use crate::{IntoVal, Number, Region, Scalar, Scope, Shape, Val};
+use crate::{Int, IntoVal, Number, Region, Scalar, Scope, Shape, Val};
 
 #[track_caller]
 fn along(op: &str, axis: &str) -> Val<usize> {
@@ -149,6 +149,15 @@ pub mod warp {
     #[track_caller]
     pub fn all(condition: impl IntoVal<bool>) -> Val<bool> {
         vote("all", condition.into_val())
+    }
+
+    /// A bit for each lane whose `value` equals this thread's. Its own is always set.
+    #[track_caller]
+    pub fn match_any<T: Int>(value: impl IntoVal<T>) -> Val<u32> {
+        let value = value.into_val();
+        let value = if size_of::<T>() < 4 { value.cast::<u32>().value } else { value.value };
+        let op = Op::trusted("nvvm.match.sync").operand(all_lanes()).operand(value);
+        Val::of(op.attribute("kind", "#nvvm<match_sync_kind any>"))
     }
 
     reductions!({ Op::trusted("gpu.subgroup_reduce") } "warp");

@@ -62,6 +62,7 @@ fn gpu_module(unit: &Unit<'_>, op: Op) -> Result<GpuModule> {
         };
         kernel.threads = sizes(&["known_block_size", "gpu.known_block_size", "nvvm.reqntid"]);
         kernel.blocks = sizes(&["known_grid_size", "gpu.known_grid_size"]);
+        kernel.cooperative = function.has_attr("mosaic.cooperative");
         kernel.cluster = sizes(&["known_cluster_size", "gpu.known_cluster_size", "nvvm.cluster_dim"]);
         module.kernels.push(kernel);
     }

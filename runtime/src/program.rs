@@ -186,6 +186,10 @@ impl LoadedKernel {
     /// The compiler has built in the sizes that the kernel declares, so any other would give wrong results.
     #[inline]
     fn check_promises(&self, grid: &Grid) -> Result<()> {
+        if self.info.cooperative && !grid.cooperative {
+            let error = Error::invalid("it has a barrier for the whole grid, and this launch is not cooperative");
+            return Err(error.with_remedy("use `Grid::cooperative`, with no more blocks than the GPU holds at once"));
+        }
         let promises_nothing = self.info.threads.is_none() && self.info.blocks.is_none() && grid.cluster.is_none();
         if promises_nothing { Ok(()) } else { self.check_sizes(grid) }
     }

@@ -126,6 +126,12 @@ impl Judge for Check<'_> {
     }
 
     #[inline]
+    fn shares_scope(&self, earlier: Stamp) -> bool {
+        let was_narrow = || self.launch.module.accesses[self.packing.site(earlier) as usize].ordering.is_narrow;
+        self.packing.cluster(earlier) == self.cluster || !(self.access.ordering.is_narrow || was_narrow())
+    }
+
+    #[inline]
     fn reads_unwritten(&mut self, offset: usize) {
         if self.access.uses && matches!(self.home, Home::Shared(_)) {
             self.uninitialized.get_or_insert(offset);

@@ -194,6 +194,8 @@ pub(crate) fn race(cluster: &Cluster<'_>, later: Stamp, earlier: Stamp, place: P
     let is_bulk_store = earlier & (ASYNC | WRITE) == ASYNC | WRITE && matches!(place.home, Home::Global(_));
     let remedy = if is_bulk_store {
         "wait for the store's bulk group without `read`, and order this access after that wait"
+    } else if later & earlier & ATOMIC != 0 {
+        "give both atomics a scope that holds both threads, such as the device's"
     } else if block(later).0 != block(earlier).0 {
         "give each block its own part of the memory, or use atomics, with a fence before a flag is set and after it is seen"
     } else if earlier & ASYNC != 0 {

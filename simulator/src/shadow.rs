@@ -81,6 +81,8 @@ pub(crate) trait Judge {
     fn follows(&self, earlier: Stamp) -> bool;
     /// The same, with the proxy fence that the two need if one of them writes.
     fn may_follow(&self, earlier: Stamp) -> bool;
+    /// Whether this access and an earlier one, both atomic, are each in the other's scope.
+    fn shares_scope(&self, earlier: Stamp) -> bool;
     /// Hears that nothing has written the memory at `offset`.
     fn reads_unwritten(&mut self, offset: usize);
     /// Whether it is a store that may race with this plain one, so long as it leaves these bytes as they are.
@@ -210,7 +212,8 @@ impl<const N: usize, const CROWDS: bool> Page<N, CROWDS> {
             return Ok(());
         }
         let (stamp, cell) = (judge.stamp(), &mut self.cells[index]);
-        let conflicts = |other: Stamp| (stamp | other) & WRITE != 0 && stamp & other & ATOMIC == 0;
+        let are_atomic = |other: Stamp| stamp & other & ATOMIC != 0 && judge.shares_scope(other);
+        let conflicts = |other: Stamp| (stamp | other) & WRITE != 0 && !are_atomic(other);
         let races = |other: Stamp| conflicts(other) && !judge.may_follow(other);
         let mut free = None;
         for (slot, &other) in cell.iter().enumerate().skip(1) {

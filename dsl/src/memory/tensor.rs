@@ -111,17 +111,26 @@ impl<T: Element, const N: usize, L: Layout> Tensor<T, N, L> {
     /// can be loaded and stored with the widest accesses. `at` need not be in bounds.
     #[track_caller]
     pub fn misalignment(&self, at: impl Coordinates<N>) -> Val<usize> {
-        let ty = self.memref.ty();
-        let space = if ty.as_str().contains("workgroup") { ", #gpu.address_space<workgroup>" } else { "" };
+        let (base, offset) = self.address(at);
+        (base / size_of::<T>() + offset) % (VECTOR_BYTES / size_of::<T>())
+    }
+
+    #[track_caller]
+    pub(super) fn is_shared(&self) -> bool {
+        self.memref.ty().as_str().contains("workgroup")
+    }
+
+    /// The address of its memory, and how many elements past that the one at `at` lies.
+    #[track_caller]
+    pub(super) fn address(&self, at: impl Coordinates<N>) -> (Val<usize>, Val<usize>) {
+        let space = if self.is_shared() { ", #gpu.address_space<workgroup>" } else { "" };
         let base = Type::new(format!("memref<{}{space}>", T::DTYPE.mlir_name()));
         let types = std::iter::once(base).chain(std::iter::repeat_n(Type::index(), 1 + 2 * N));
         let parts = Op::trusted("memref.extract_strided_metadata").operand(self.memref).results(types);
-        let start = Val::of_index(Op::trusted("memref.extract_aligned_pointer_as_index").operand(self.memref));
-        let mut element = start / size_of::<T>();
-        for (index, &stride) in at.coordinates().into_iter().zip(&parts[2 + N..]) {
-            element += index * Val::<usize>::of(Op::trusted("arith.index_cast").operand(stride));
-        }
-        element % (VECTOR_BYTES / size_of::<T>())
+        let number = |part: Value| Val::<usize>::of(Op::trusted("arith.index_cast").operand(part));
+        let steps = at.coordinates().into_iter().zip(&parts[2 + N..]).map(|(index, &stride)| index * number(stride));
+        let offset = steps.fold(number(parts[1]), |sum, step| sum + step);
+        (Val::of_index(Op::trusted("memref.extract_aligned_pointer_as_index").operand(self.memref)), offset)
     }
 
     /// Whether it has no elements.

@@ -1,11 +1,13 @@
 //! The thread-level DSL, from Rust source to answers.
 
+mod atomics;
 mod checks;
 mod control;
 pub mod examples;
 mod memory;
 mod numbers;
 mod origins;
+mod philox;
 mod random;
 mod threads;
 pub mod tiles;

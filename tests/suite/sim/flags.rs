@@ -83,8 +83,9 @@ fn the_last_block_sees_the_others_only_through_a_release_and_an_acquire_of_the_d
         (device, "monotonic", block),
         (acquire, "monotonic", acquire),
         (release, "monotonic", release),
-        (device, "syncscope(\"block\") monotonic", device),
     ] {
         assert_finds(last_block(before, ordering, after), Status::DATA_RACE, &["use atomics"]);
     }
+    let narrow = last_block(device, "syncscope(\"block\") monotonic", device);
+    assert_finds(narrow, Status::DATA_RACE, &["a scope that holds both threads"]);
 }
