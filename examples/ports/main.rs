@@ -3,8 +3,12 @@
 //! With `--emit DIR`, this writes the MLIR of each configuration instead, for `bench/peers.py --group ports`.
 
 mod attention;
+mod cross_entropy;
+mod dropout;
+mod layer_norm;
 mod matmul;
 mod persistent_matmul;
+mod radix_sort;
 mod support;
 
 use std::path::Path;
@@ -30,6 +34,10 @@ pub(crate) const PORTS: &[Port] = ports! {
     matmul,
     persistent_matmul,
     attention,
+    layer_norm,
+    dropout,
+    cross_entropy,
+    radix_sort,
 };
 
 fn emit(port: &Port, folder: &Path) -> anyhow::Result<()> {

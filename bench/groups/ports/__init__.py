@@ -15,6 +15,10 @@ PORTS = [
     "matmul",
     "persistent_matmul",
     "attention",
+    "layer_norm",
+    "dropout",
+    "cross_entropy",
+    "radix_sort",
 ]
 
 
