@@ -23,6 +23,10 @@ pub enum Role {
     Rows,
     /// A tile of `i1`, which says what elements take part.
     Predicate,
+    /// A tile of signed integers, which pick elements of another along an axis.
+    Indices,
+    /// Any number of register tiles of one type.
+    Tiles,
     /// The shared tile, or the stages, that the op works on.
     Shared,
     /// An array of mbarriers.
@@ -62,7 +66,7 @@ impl Role {
     pub const fn kind(self) -> Kind {
         match self {
             Self::Tile | Self::Left | Self::Right | Self::Positions | Self::Accumulator => Kind::Tile,
-            Self::Rows | Self::Predicate => Kind::Tile,
+            Self::Rows | Self::Predicate | Self::Indices | Self::Tiles => Kind::Tile,
             Self::Value | Self::Fill => Kind::Scalar,
             Self::Memref => Kind::Memref,
             Self::Origin | Self::Index | Self::Row | Self::Column | Self::Rank => Kind::Index,
@@ -77,7 +81,7 @@ impl Role {
 
     /// Whether it stands for any number of operands. Such a role comes last.
     pub const fn is_variadic(self) -> bool {
-        matches!(self, Self::Origin | Self::Positions | Self::Values | Self::Anything)
+        matches!(self, Self::Origin | Self::Positions | Self::Tiles | Self::Values | Self::Anything)
     }
 }
 
@@ -136,6 +140,8 @@ pub enum Masks {
     Passes,
     /// The same, and it does nothing for an absent element.
     Obeys,
+    /// Its result's elements come from other positions, and each brings its own part of the mask.
+    Moves,
 }
 
 /// The part of the reference in which an op stands.
@@ -191,6 +197,10 @@ pub struct Definition {
     pub ends_optionally: bool,
     /// What it gives.
     pub result: Option<Kind>,
+    /// Whether a tile of indices follows that.
+    pub gives_indices: bool,
+    /// Whether it has a result for each operand, and a region that joins two lists of their elements into one.
+    pub has_function: bool,
     /// Its attributes.
     pub attributes: &'static [Attribute],
     /// The memory that it reads and writes.
@@ -217,6 +227,8 @@ pub(crate) const fn op(group: Group, operands: &'static [Role]) -> Definition {
         operands,
         ends_optionally: false,
         result: None,
+        gives_indices: false,
+        has_function: false,
         attributes: &[],
         effects: &[],
         synchronises: false,
@@ -242,6 +254,8 @@ impl Definition {
     setters! {
         last_optional() ends_optionally = true;
         gives(kind: Kind) result = Some(kind);
+        and_indices() gives_indices = true;
+        with_function() has_function = true;
         with(attributes: &'static [Attribute]) attributes = attributes;
         does(effects: &'static [Effect]) effects = effects;
         synchronising() synchronises = true;

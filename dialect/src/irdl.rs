@@ -25,9 +25,11 @@ pub fn irdl() -> String {
             .iter()
             .enumerate()
             .map(|(at, role)| (format!("{role:?}{at}").to_lowercase(), role.kind(), role.is_variadic()));
-        let results = definition.result.map(|kind| ("result".to_owned(), kind, kind == Kind::Any));
-        for (list, entries) in [("operands", operands.collect::<Vec<_>>()), ("results", results.into_iter().collect())]
-        {
+        let results =
+            definition.result.map(|kind| ("result".to_owned(), kind, kind == Kind::Any || definition.has_function));
+        let results =
+            results.into_iter().chain(definition.gives_indices.then(|| ("order".to_owned(), Kind::Tile, false)));
+        for (list, entries) in [("operands", operands.collect::<Vec<_>>()), ("results", results.collect())] {
             let mut names = Vec::new();
             for (index, (name, kind, is_variadic)) in entries.iter().enumerate() {
                 let constraint = match kind {
@@ -53,6 +55,9 @@ pub fn irdl() -> String {
                 "%string = irdl.base \"#builtin.string\"\nirdl.attributes {{\"{}\" = %string}}",
                 attribute.name
             );
+        }
+        if definition.has_function {
+            text += "%function = irdl.region\nirdl.regions(function: %function)\n";
         }
         text += "}\n";
     }

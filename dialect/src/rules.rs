@@ -1,6 +1,7 @@
 //! How the types and the attributes of each op must fit together.
 
 use mosaic_abi::DType;
+use mosaic_abi::fault::MAX_VALUES;
 
 use crate::{AttributeValue, Instance, Scope, TileType, Type};
 
@@ -120,6 +121,92 @@ pub(crate) fn reduce(op: &Instance) -> Check {
 
 pub(crate) fn scan(op: &Instance) -> Check {
     fits_kind(op).and(same_type(op))
+}
+
+fn axis_of(op: &Instance) -> usize {
+    usize::from(op.attribute("axis") != Some(&AttributeValue::Int(0)))
+}
+
+/// `tile` with this size along the op's axis.
+fn with_size(op: &Instance, mut tile: TileType, size: usize) -> TileType {
+    tile.shape[axis_of(op)] = size;
+    tile
+}
+
+fn are_alike(tiles: &[TileType]) -> Check {
+    let first = *tiles.first().ok_or("needs at least one tile")?;
+    let other = tiles.iter().find(|tile| (tile.shape, tile.scope) != (first.shape, first.scope));
+    other.map_or(Ok(()), |other| Err(format!("needs tiles of one shape and scope, not {first} and {other}")))
+}
+
+/// The op has a result for each operand, whose type `change` gives.
+fn maps_each(op: &Instance, change: impl Fn(TileType) -> TileType) -> Check {
+    let tiles = op.tiles();
+    let (operands, results) = tiles.split_at(op.operands.len());
+    are_alike(operands)?;
+    require(operands.len() == results.len(), || format!("gives a result for each of its {} tiles", operands.len()))?;
+    operands.iter().zip(results).try_for_each(|(&tile, &result)| {
+        require(result == change(tile), || format!("of {tile} gives {}, and its result is {result}", change(tile)))
+    })
+}
+
+pub(crate) fn reduce_with(op: &Instance) -> Check {
+    maps_each(op, |tile| with_size(op, tile, 1))
+}
+
+pub(crate) fn scan_with(op: &Instance) -> Check {
+    maps_each(op, |tile| tile)
+}
+
+pub(crate) fn sort(op: &Instance) -> Check {
+    let &[tile, sorted, indices] = &op.tiles()[..] else { return Err("gives the elements and their indices".into()) };
+    let expected = with_size(op, tile, sorted.shape[axis_of(op)].min(tile.shape[axis_of(op)]));
+    let positions = TileType { element: DType::I32, ..expected };
+    require([sorted, indices] == [expected, positions], || {
+        format!("of {tile} gives {expected} and {positions}, and its results are {sorted} and {indices}")
+    })
+}
+
+pub(crate) fn histogram(op: &Instance) -> Check {
+    let [tile, counts] = ends(op);
+    require(is_integer(tile.element), || format!("counts integers, not {}", tile.element.mlir_name()))?;
+    gives(op, TileType { shape: [1, counts.shape[1]], element: DType::I32, ..tile })
+}
+
+pub(crate) fn take(op: &Instance) -> Check {
+    let &[tile, indices, _] = &op.tiles()[..] else { return Ok(()) };
+    let expected = with_size(op, tile, indices.shape[axis_of(op)]);
+    require(is_integer(indices.element) && indices == TileType { element: indices.element, ..expected }, || {
+        format!("needs integers with the scope of {tile} and its size across the axis, and has {indices}")
+    })?;
+    gives(op, expected)
+}
+
+pub(crate) fn reshape(op: &Instance) -> Check {
+    let [from, to] = ends(op);
+    let [count, new_count] = [from, to].map(|tile| tile.shape[0] * tile.shape[1]);
+    require(count == new_count, || format!("cannot make {to} of the {count} elements of {from}"))?;
+    shaped(op, to.shape)
+}
+
+pub(crate) fn concat(op: &Instance) -> Check {
+    let (&[left, right, _], axis) = (&op.tiles()[..], axis_of(op)) else { return Ok(()) };
+    require(right == with_size(op, left, right.shape[axis]), || {
+        format!("needs tiles that differ only along axis {axis}, not {left} and {right}")
+    })?;
+    gives(op, with_size(op, left, left.shape[axis] + right.shape[axis]))
+}
+
+pub(crate) fn assert_all(op: &Instance) -> Check {
+    let tiles = op.tiles();
+    let fits = tiles[0].element == DType::Bool && tiles[1..].iter().all(|tile| tile.element == DType::I64);
+    require(fits && tiles.len() <= 1 + MAX_VALUES, || format!("takes a tile of i1, and up to {MAX_VALUES} of i64"))?;
+    are_alike(&tiles)
+}
+
+pub(crate) fn print(op: &Instance) -> Check {
+    let fits = op.tiles().iter().all(|tile| matches!(tile.element, DType::I32 | DType::I64 | DType::F64));
+    require(fits, || "takes tiles of i32, i64 or f64; extend the others".into()).and(are_alike(&op.tiles()))
 }
 
 pub(crate) fn slice(op: &Instance) -> Check {

@@ -3,7 +3,7 @@
 use crate::AttributeKind::{Int, Pair, Text, Unit};
 use crate::Group::{self, Checks, Private, Products, Regions, Registers, Synchronisation, Tma};
 use crate::Layouts::{Derived, Fixed, Like};
-use crate::Masks::{Loads, Neutral, Obeys, Passes};
+use crate::Masks::{Loads, Moves, Neutral, Obeys, Passes};
 use crate::Proxy::{Async, Generic};
 use crate::Role::*;
 use crate::Together::{AtLeast, Named};
@@ -27,6 +27,7 @@ const fn writes(operand: Role, proxy: Proxy) -> Effect {
 }
 
 const AXIS: Attribute = required("axis", Int(0, 1));
+const REVERSE: Attribute = optional("reverse", Unit);
 const SCOPE: Attribute = required("scope", Text(&["warp", "warpgroup", "block"]));
 const PENDING: Attribute = optional("pending", Int(0, 63));
 const FALLBACK: Attribute = optional("fallback", Unit);
@@ -114,8 +115,32 @@ ops! {
     /// The tile with that axis reduced to size 1.
     Reduce "reduce" = op(Registers, &[Tile]).gives(Kind::Tile).with(&[KIND, AXIS])
         .laid_out(Derived).masking(Passes).checked_by(rules::reduce);
-    /// The inclusive running reduction along each row.
-    Scan "scan" = op(Registers, &[Tile]).gives(Kind::Tile).with(&[KIND]).masking(Passes).checked_by(rules::scan);
+    /// The inclusive running reduction along the axis (1), from its end if `reverse`.
+    Scan "scan" = op(Registers, &[Tile]).gives(Kind::Tile).with(&[KIND, optional("axis", Int(0, 1)), REVERSE])
+        .masking(Passes).checked_by(rules::scan);
+    /// `reduce` of several tiles of one type at once, by the [function](#functions) in its region.
+    ReduceWith "reduce_with" = op(Registers, &[Tiles]).gives(Kind::Tile).with_function()
+        .with(&[AXIS, optional("commutative", Unit)]).laid_out(Derived).masking(Passes).checked_by(rules::reduce_with);
+    /// The same for `scan`.
+    ScanWith "scan_with" = op(Registers, &[Tiles]).gives(Kind::Tile).with_function()
+        .with(&[AXIS, REVERSE]).masking(Passes).checked_by(rules::scan_with);
+    /// Sorts each line along the axis, stably. It gives as many of the first elements as fit its results, and their old
+    /// indices as `i32`. Floats are in IEEE 754's total order. Absent elements come last, as zeros.
+    Sort "sort" = op(Registers, &[Tile]).gives(Kind::Tile).and_indices()
+        .with(&[AXIS, optional("descending", Unit), optional("unsigned", Unit)])
+        .laid_out(Derived).masking(Moves).checked_by(rules::sort);
+    /// A row of `i32` that counts how many of the tile's signed integers are 0, 1 and so on. Any other fails a check, unless
+    /// it is absent.
+    Histogram "histogram" = op(Registers, &[Tile]).gives(Kind::Tile)
+        .laid_out(Derived).masking(Obeys).checked_by(rules::histogram);
+    /// The elements of each line along the axis that the indices pick. One outside the tile fails a check, unless it is absent.
+    Take "take" = op(Registers, &[Tile, Indices]).gives(Kind::Tile).with(&[AXIS])
+        .laid_out(Like(Indices)).masking(Moves).checked_by(rules::take);
+    /// The same elements in the result's shape, row by row.
+    Reshape "reshape" = op(Registers, &[Tile]).gives(Kind::Tile).laid_out(Derived).masking(Moves).checked_by(rules::reshape);
+    /// One tile after the other along the axis.
+    Concat "concat" = op(Registers, &[Left, Right]).gives(Kind::Tile).with(&[AXIS])
+        .laid_out(Derived).masking(Moves).checked_by(rules::concat);
     /// The part that has the result's shape, at the offsets `array<i64: row, column>`.
     Slice "slice" = op(Registers, &[Tile]).gives(Kind::Tile).with(&[required("offsets", Pair)])
         .laid_out(Derived).masking(Passes).checked_by(rules::slice);
@@ -178,6 +203,12 @@ ops! {
     /// The same for `store_elements`. It gives the old values.
     AtomicElements "atomic_elements" = op(Registers, &[Tile, Memref, Positions]).gives(Kind::Tile).with(&[ATOMIC])
         .does(UPDATES).masking(Obeys).checked_by(rules::atomic_elements);
+    /// `assert` for each element that is present. The values are tiles of `i64`.
+    AssertAll "assert_all" = op(Registers, &[Predicate, Tiles]).with(&[required("message", Text(&[]))])
+        .masking(Obeys).checked_by(rules::assert_all);
+    /// `gpu.printf` for each element that is present, after its row and its column. The tiles have one type: `i32`, `f64`, or
+    /// `i64`, whose bits a conversion such as `%g` reads as an `f64`.
+    Print "print" = op(Registers, &[Tiles]).with(&[required("format", Text(&[]))]).masking(Obeys).checked_by(rules::print);
 
     /// A shared tile, or stages of one. Its contents are undefined.
     SharedAlloc "shared_alloc" = op(Group::Shared, &[]).gives(Kind::Shared).with(&[optional("swizzle", Int(0, 128))])

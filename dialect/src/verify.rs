@@ -10,7 +10,8 @@ pub fn verify(code: Opcode, op: &Instance) -> Result<(), String> {
         .iter()
         .enumerate()
         .filter_map(|(at, ty)| Some((format!("operand {at}"), ty, definition.role(at)?.kind())));
-    let results = op.results.iter().zip(definition.result).map(|(ty, kind)| ("the result".to_owned(), ty, kind));
+    let results =
+        op.results.iter().zip(definition.result.iter().cycle()).map(|(ty, &kind)| ("the result".to_owned(), ty, kind));
     for (what, (ty, spelling), kind) in operands.chain(results) {
         if let (false, wanted) = kind.admits(ty) {
             return Err(format!("{what} of `{code}` must be {wanted}, and is {spelling}"));

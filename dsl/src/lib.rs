@@ -37,12 +37,13 @@ pub use memory::{
 pub use mosaic_dsl_macros::{device, kernel};
 pub use ptx::{PtxOutputs, inline_ptx};
 pub use region::Region;
-pub use report::{Show, check, print};
+pub use report::{Assertion, Show, check, print};
 pub use scopes::{block, cluster, grid, thread, warp, warpgroup};
 pub use tile::mma::{self, Accumulator};
 pub use tile::{
     Barrier, Barriers, Masked, NamedBarrier, Operand, Origin, Reduction, RowOrigin, Scope, Shape, SharedTile, Stages,
-    Storable, Swizzle, Tile, TileElement, TileIndex, Transposed, dot, dot_scaled, dot_tf32, dot_tf32x3, masked, tma,
+    Storable, Swizzle, Tile, TileElement, TileIndex, Transposed, dot, dot_scaled, dot_tf32, dot_tf32x3, masked,
+    reduce_commutative, reduce_with, scan_reversed_with, scan_with, tma,
 };
 pub use traced::{IntoTraced, Traced};
 pub use val::scalar::{Bits, Float, Int, Number, Scalar, Signed};
@@ -60,7 +61,7 @@ pub mod prelude {
         Accumulator, Aligned, Barrier, Barriers, Float, Int, IntoVal, Layout, NamedBarrier, Number, Pipeline,
         Reduction, Scheduler, Scope, Shape, Shared, SharedTile, Stages, Storable, Swizzle, Tensor, Tile, UnitStride,
         Val, Var, block, cluster, comptime, device, dot, dot_scaled, dot_tf32, dot_tf32x3, grid, kernel, masked, mma,
-        thread, tma, val, warp, warpgroup,
+        reduce_commutative, reduce_with, scan_reversed_with, scan_with, thread, tma, val, warp, warpgroup,
     };
 }
 

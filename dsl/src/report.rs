@@ -7,12 +7,13 @@ use mosaic_abi::fault::MAX_VALUES;
 use mosaic_dialect::Opcode;
 
 use crate::ir::{self, Op, Value, with};
-use crate::{IntoVal, Scalar, Val};
+use crate::tile::lift;
+use crate::{IntoVal, Scalar, Tile, Val};
 
 /// The most values that the device's `printf` takes.
 const MAX_PRINTED: usize = 32;
 
-/// Something in a message: a [`Val`], or anything with [`Display`], which is formatted while tracing.
+/// Something in a message: a [`Val`], a [`Tile`], or anything with [`Display`], which is formatted while tracing.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a run-time number, and does not implement `Display`")]
 pub trait Show {
     #[doc(hidden)]
@@ -35,6 +36,52 @@ impl<T: Display> Show for T {
 impl<T: Scalar> Show for Val<T> {
     fn shown(&self) -> Shown<'_> {
         Shown::Value(self.value, T::KIND)
+    }
+}
+
+impl<T: Scalar> Show for Tile<T> {
+    fn shown(&self) -> Shown<'_> {
+        Shown::Value((*self).into(), T::KIND)
+    }
+}
+
+/// What can be asserted: a `bool`, a `Val<bool>`, or a `Tile<bool>`, which must hold in each element that is present.
+#[diagnostic::on_unimplemented(message = "mismatched types: expected `bool` or a tile of it, found `{Self}`")]
+pub trait Assertion: Copy {
+    #[doc(hidden)]
+    type Verdict;
+
+    /// Whether one thread can tell that it holds, and so that the message is not needed.
+    #[doc(hidden)]
+    fn is_known_to_hold(self) -> Self::Verdict;
+
+    #[doc(hidden)]
+    #[track_caller]
+    fn asserted(self) -> Value;
+}
+
+#[diagnostic::do_not_recommend]
+impl<C: IntoVal<bool>> Assertion for C {
+    type Verdict = Self;
+
+    fn is_known_to_hold(self) -> Self {
+        self
+    }
+
+    fn asserted(self) -> Value {
+        self.into_val().value
+    }
+}
+
+impl Assertion for Tile<bool> {
+    type Verdict = bool;
+
+    fn is_known_to_hold(self) -> bool {
+        false
+    }
+
+    fn asserted(self) -> Value {
+        self.into()
     }
 }
 
@@ -79,18 +126,19 @@ fn pieces(template: &str, arguments: &[&dyn Show]) -> Vec<Piece> {
 
 #[track_caller]
 fn convert(op: &str, value: Value, from: DType, to: DType) -> Value {
-    if from.signless() == to { value } else { Op::trusted(op).operand(value).result(to) }
+    if from.signless() == to { value } else { lift::record(Op::trusted(op).operand(value), to) }
 }
 
-/// `assert!(condition, template, arguments..)`. The message can show three run-time values.
+/// `assert!(condition, template, arguments..)`. The message can show three run-time values. With a tile among them, or
+/// as the condition, it is checked for each element that is present.
 ///
 /// When it fails, the stream's next synchronisation or launch returns an error with the message and this line. The
 /// thread goes on, so that no barrier waits for it in vain, but touches no more memory. If it is sure to fail in every
 /// thread, the trace fails instead.
 #[track_caller]
-pub fn check(condition: impl IntoVal<bool>, template: &str, arguments: &[&dyn Show]) {
-    let condition = condition.into_val();
-    let known = condition.value.constant();
+pub fn check(condition: impl Assertion, template: &str, arguments: &[&dyn Show]) {
+    let condition = condition.asserted();
+    let known = condition.constant();
     if known == Some(1) {
         return;
     }
@@ -116,10 +164,14 @@ pub fn check(condition: impl IntoVal<bool>, template: &str, arguments: &[&dyn Sh
     if known == Some(0) && values.is_empty() && with(|trace| trace.region() == 0) {
         ir::error(&message);
     }
-    Op::trusted(Opcode::Assert).operand(condition).operands(values).attribute("message", ir::string(&message)).record();
+    values.insert(0, condition);
+    let code = if lift::stretch_all(&mut values).is_some() { Opcode::AssertAll } else { Opcode::Assert };
+    Op::trusted(code).operands(values).attribute("message", ir::string(&message)).record();
 }
 
 /// `print!(template, arguments..)`, from each thread that gets here. It appears when the stream is synchronised.
+///
+/// With a tile among the arguments, it prints once for each element that is present, after its row and its column.
 #[track_caller]
 pub fn print(template: &str, arguments: &[&dyn Show]) {
     let (mut format, mut values) = (String::new(), Vec::new());
@@ -138,8 +190,19 @@ pub fn print(template: &str, arguments: &[&dyn Show]) {
             }
         }
     }
-    if values.len() > MAX_PRINTED {
-        ir::error(format!("this prints {} run-time values, and can print at most {MAX_PRINTED}", values.len()));
+    let (name, most) = match lift::stretch_all(&mut values) {
+        Some(_) => {
+            // The op takes tiles of one type.
+            values = values
+                .into_iter()
+                .map(|value| lift::record(Op::trusted("arith.bitcast").operand(value), DType::I64))
+                .collect();
+            (Opcode::Print.name(), MAX_PRINTED - 2)
+        }
+        None => ("gpu.printf", MAX_PRINTED),
+    };
+    if values.len() > most {
+        ir::error(format!("this prints {} run-time values, and can print at most {most}", values.len()));
     }
-    Op::trusted("gpu.printf").operands(values).attribute("format", ir::string(&format)).record();
+    Op::trusted(name).operands(values).attribute("format", ir::string(&format)).record();
 }

@@ -10,6 +10,7 @@ mod matmul;
 mod persistent_matmul;
 mod radix_sort;
 mod support;
+mod top_k_sampling;
 
 use std::path::Path;
 
@@ -38,6 +39,7 @@ pub(crate) const PORTS: &[Port] = ports! {
     dropout,
     cross_entropy,
     radix_sort,
+    top_k_sampling,
 };
 
 fn emit(port: &Port, folder: &Path) -> anyhow::Result<()> {

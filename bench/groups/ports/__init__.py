@@ -19,6 +19,7 @@ PORTS = [
     "dropout",
     "cross_entropy",
     "radix_sort",
+    "top_k_sampling",
 ]
 
 

@@ -90,3 +90,23 @@ fn a_seed_must_be_a_number() {
     Ran::from(scratch.command("run strided.mlir --device sim").env("MOSAIC_SIM_SEED", "x"))
         .fails(1, &["MOSAIC_SIM_SEED"]);
 }
+
+#[test]
+fn a_tile_prints_each_present_element_once() {
+    let program = r#"!T = tensor<2x2xi64>
+        gpu.module @m { gpu.func @k() kernel attributes {known_block_size = array<i32: 64, 1, 1>} {
+          %row = "mosaic.iota"() {axis = 0} : () -> !T
+          %column = "mosaic.iota"() {axis = 1} : () -> !T
+          %is_lower = arith.cmpi uge, %row, %column : !T
+          %lower = "mosaic.only_where"(%row, %is_lower) : (!T, tensor<2x2xi1>) -> !T
+          %half = arith.constant dense<0x3FE0000000000000> : !T
+          "mosaic.print"(%lower, %half) {format = "%lld %g\n"} : (!T, !T) -> ()
+          gpu.return
+        } }"#;
+    let scratch = Scratch::new();
+    scratch.write("print.mlir", program);
+    let printed = scratch.run("run print.mlir --device sim --kernel k --grid 1 --block 64").text();
+    let mut lines: Vec<&str> = printed.lines().collect();
+    lines.sort();
+    assert_eq!(lines, ["[0, 0] 0 0.5", "[1, 0] 1 0.5", "[1, 1] 1 0.5"]);
+}

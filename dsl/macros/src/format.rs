@@ -95,9 +95,10 @@ impl Message {
         if self.arguments.iter().all(|argument| matches!(argument, Expr::Path(_))) {
             check(condition)
         } else {
-            // As in Rust, the arguments are computed only on failure.
-            let failure = check(quote!(false));
-            parse_quote_spanned!(span=> if !(#condition) #failure)
+            // As in Rust, the arguments are computed only on failure. Those for a tile's elements always are.
+            let (failure, trusted) =
+                (check(quote!(__mosaic_holds)), code!(span, api => #api::Assertion::is_known_to_hold));
+            parse_quote_spanned!(span=> { let __mosaic_holds = #condition; if !#trusted(__mosaic_holds) #failure })
         }
     }
 }

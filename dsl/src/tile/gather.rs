@@ -12,7 +12,7 @@ use crate::{IntoVal, Number, Scope, Val, cluster, warp};
 #[track_caller]
 pub fn gather<T: Number>(column: Tile<T>) -> Tile<T> {
     let warps = Scope::Block.warps() * cluster::size();
-    Tile::made_by(column.op(Opcode::Gather), warp::tile([column.shape.rows, warps]))
+    Tile::made_by(column.op(Opcode::Gather), warp::tile([column.shape().rows, warps]))
 }
 
 macro_rules! reductions {

@@ -14,7 +14,7 @@ impl Tile<u32> {
     /// `mma` with three instructions for two elements, and with no exchange between threads.
     #[track_caller]
     pub fn unpack_int4<T: Float>(self) -> Tile<T> {
-        let sizes = [self.shape.rows, self.shape.columns.saturating_mul(8)];
-        Tile::made_by(Op::trusted(Opcode::UnpackInt4).operand(self), self.shape.scope.tile(sizes))
+        let sizes = [self.shape().rows, self.shape().columns.saturating_mul(8)];
+        Tile::made_by(Op::trusted(Opcode::UnpackInt4).operand(self), self.shape().scope.tile(sizes))
     }
 }

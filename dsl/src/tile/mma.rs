@@ -114,7 +114,7 @@ impl<T: Number> Accumulator<T> {
         A: MmaOperand<Element: Multiplies<B::Element, Sum = T>>,
         B: SharedOperand,
     {
-        Self::new(Tile::made_by(self.product(a, b), self.sums.shape))
+        Self::new(Tile::made_by(self.product(a, b), self.sums.shape()))
     }
 
     fn product<A: MmaOperand, B: MmaOperand>(self, a: A, b: B) -> Op {
@@ -133,7 +133,7 @@ impl<T: Number> Accumulator<T> {
     /// accumulator's own, in the same run-time branch or loop body.
     #[track_caller]
     pub fn wait_leaving(self, pending: usize) -> Tile<T> {
-        Tile::made_by(self.sums.op(Opcode::MmaWait).attribute("pending", pending), self.sums.shape)
+        Tile::made_by(self.sums.op(Opcode::MmaWait).attribute("pending", pending), self.sums.shape())
     }
 }
 
@@ -141,7 +141,7 @@ impl Accumulator<f32> {
     /// [`mma`](Self::mma) of `f32` on the tensor cores, which keep only 10 bits of each operand's fraction.
     #[track_caller]
     pub fn mma_tf32(self, a: impl MmaOperand<Element = f32>, b: impl SharedOperand<Element = f32>) -> Self {
-        Self::new(Tile::made_by(self.product(a, b).attribute("tf32", ""), self.sums.shape))
+        Self::new(Tile::made_by(self.product(a, b).attribute("tf32", ""), self.sums.shape()))
     }
 }
 

@@ -7,6 +7,7 @@ mod barrier;
 mod dot;
 mod element;
 mod elementwise;
+mod function;
 pub(crate) mod gather;
 mod global;
 mod index;
@@ -14,9 +15,11 @@ mod indexed;
 mod int4;
 pub(crate) mod lift;
 pub mod mma;
+mod rearrange;
 mod reduce;
 mod shape;
 mod shared;
+mod sort;
 pub mod tma;
 
 use std::marker::PhantomData;
@@ -24,6 +27,7 @@ use std::marker::PhantomData;
 pub use barrier::{Barrier, Barriers, NamedBarrier};
 pub use dot::{dot, dot_scaled, dot_tf32, dot_tf32x3};
 pub use element::{Storable, TileElement};
+pub use function::{reduce_commutative, reduce_with, scan_reversed_with, scan_with};
 pub use index::{Masked, Origin, RowOrigin, TileIndex, masked};
 use mma::Accumulator;
 pub use reduce::Reduction;
@@ -43,7 +47,6 @@ use crate::{Int, IntoTraced, Scalar, Traced, Val};
 #[derive(Clone, Copy, Debug)]
 pub struct Tile<T> {
     value: Value,
-    shape: Shape,
     element: PhantomData<T>,
 }
 
@@ -83,17 +86,15 @@ operands! {
 }
 
 impl<T: TileElement> Tile<T> {
-    /// A value that is no tile is met only in a trace that has failed.
-    #[track_caller]
+    /// The value is a scalar in the function of a reduction or a scan, and in a trace that has failed.
     fn wrap(value: Value) -> Self {
-        let shape = Shape::of(value).map_or(Scope::Block.tile([1, 1]), |(shape, _)| shape);
-        Self { value, shape, element: PhantomData }
+        Self { value, element: PhantomData }
     }
 
     /// Records `op`, whose result has this shape.
     #[track_caller]
     fn made_by(op: Op, shape: Shape) -> Self {
-        Self { value: op.result(shape.ty(T::TYPE.mlir_name())), shape, element: PhantomData }
+        Self::wrap(op.result(shape.ty(T::TYPE.mlir_name())))
     }
 
     /// `value` in every element. A tile is repeated along its axes of size 1.
@@ -111,30 +112,31 @@ impl<T: TileElement> Tile<T> {
 
     /// Its sizes and its scope.
     pub fn shape(self) -> Shape {
-        self.shape
+        let ty = ir::with(|trace| trace.info(self.value).map(|info| info.ty.clone()));
+        ty.and_then(|ty| Shape::of_type(&ty)).map_or(Scope::Block.tile([1, 1]), |(shape, _)| shape)
     }
 
     /// The part of these sizes whose first element is at `offsets`.
     #[track_caller]
     pub fn slice(self, sizes: [usize; 2], offsets: [usize; 2]) -> Self {
-        let whole = self.shape.sizes();
+        let whole = self.shape().sizes();
         if (0..2).any(|axis| offsets[axis].saturating_add(sizes[axis]) > whole[axis]) {
             ir::error(format!("a slice of {sizes:?} at {offsets:?} does not lie inside a tile of {whole:?}"));
         }
         let offsets = format!("array<i64: {}, {}>", offsets[0], offsets[1]);
-        Self::made_by(self.op(Opcode::Slice).attribute("offsets", offsets), self.shape.scope.tile(sizes))
+        Self::made_by(self.op(Opcode::Slice).attribute("offsets", offsets), self.shape().scope.tile(sizes))
     }
 
     /// Its transpose. No data moves until something demands a layout of it.
     #[track_caller]
     pub fn transpose(self) -> Self {
-        Self::made_by(self.op(Opcode::Transpose), self.shape.scope.tile([self.shape.columns, self.shape.rows]))
+        Self::made_by(self.op(Opcode::Transpose), self.shape().scope.tile([self.shape().columns, self.shape().rows]))
     }
 
     /// The same tile, pinned to a layout: `"rows"`, `"columns"`, `"mma"`, or bits as the dialect spells them.
     #[track_caller]
     pub fn with_layout(self, layout: &str) -> Self {
-        Self::made_by(self.op(Opcode::Convert).attribute("layout", ir::string(layout)), self.shape)
+        Self::made_by(self.op(Opcode::Convert).attribute("layout", ir::string(layout)), self.shape())
     }
 
     /// The same tile, with its elements absent where `condition` does not hold. Reductions, scans and atomics leave those
@@ -177,8 +179,11 @@ impl<T: Scalar> Tile<T> {
     /// The element of a 1×1 tile, in every thread of its scope.
     #[track_caller]
     pub fn to_scalar(self) -> Val<T> {
-        if self.shape.sizes() != [1, 1] {
-            ir::error(format!("only a 1x1 tile is a scalar, and this is {:?}; reduce or slice it", self.shape.sizes()));
+        if self.shape().sizes() != [1, 1] {
+            ir::error(format!(
+                "only a 1x1 tile is a scalar, and this is {:?}; reduce or slice it",
+                self.shape().sizes()
+            ));
         }
         Val::wrap(self.op(Opcode::ToScalar).result(T::KIND))
     }

@@ -56,14 +56,25 @@ impl<T: Scalar> Tile<T> {
     /// It leaves out the elements that are absent, because they lay outside their tensor.
     #[track_caller]
     pub fn reduce(self, reduction: Reduction, axis: usize) -> Self {
-        let sizes = if axis == 0 { [1, self.shape.columns] } else { [self.shape.rows, 1] };
-        Self::made_by(along(reduction.applied::<T>(self.op(Opcode::Reduce)), axis), self.shape.scope.tile(sizes))
+        Self::made_by(along(reduction.applied::<T>(self.op(Opcode::Reduce)), axis), self.shape().with_size(axis, 1))
     }
 
     /// Joins each element with all those before it in its row that are not absent.
     #[track_caller]
     pub fn scan(self, reduction: Reduction) -> Self {
-        Self::made_by(reduction.applied::<T>(self.op(Opcode::Scan)), self.shape)
+        Self::made_by(reduction.applied::<T>(self.op(Opcode::Scan)), self.shape())
+    }
+
+    /// [`scan`](Self::scan) along either axis.
+    #[track_caller]
+    pub fn scan_along(self, reduction: Reduction, axis: usize) -> Self {
+        Self::made_by(along(reduction.applied::<T>(self.op(Opcode::Scan)), axis), self.shape())
+    }
+
+    /// Joins each element with all those after it along `axis` that are not absent.
+    #[track_caller]
+    pub fn scan_reversed(self, reduction: Reduction, axis: usize) -> Self {
+        Self::made_by(along(reduction.applied::<T>(self.op(Opcode::Scan)), axis).attribute("reverse", ""), self.shape())
     }
 }
 
@@ -82,5 +93,25 @@ impl<T: Number> Tile<T> {
         row_sum Add "sum";
         row_min Min "least element";
         row_max Max "greatest element";
+    }
+
+    /// The index of the first greatest element along `axis`, which is left with size 1. It leaves out absent elements, and
+    /// NaNs unless there is nothing else.
+    #[track_caller]
+    pub fn argmax(self, axis: usize) -> Tile<u32> {
+        self.find(Reduction::Max, axis)
+    }
+
+    /// The same for the least.
+    #[track_caller]
+    pub fn argmin(self, axis: usize) -> Tile<u32> {
+        self.find(Reduction::Min, axis)
+    }
+
+    #[track_caller]
+    fn find(self, extreme: Reduction, axis: usize) -> Tile<u32> {
+        let best = self.reduce(extreme, axis);
+        let is_best = if T::KIND.is_float() { self.eq(best) | best.ne(best) } else { self.eq(best) };
+        is_best.select(Tile::<u32>::iota(self.shape(), axis), u32::MAX).reduce(Reduction::Min, axis)
     }
 }

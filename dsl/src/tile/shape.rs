@@ -78,6 +78,16 @@ impl Shape {
         [self.rows, self.columns]
     }
 
+    /// Its size along `axis`. The op that takes the axis refuses one past the second.
+    pub(super) fn size(self, axis: usize) -> usize {
+        self.sizes()[axis.min(1)]
+    }
+
+    /// The same with another size along `axis`.
+    pub(super) fn with_size(self, axis: usize, size: usize) -> Self {
+        if axis == 0 { Self { rows: size, ..self } } else { Self { columns: size, ..self } }
+    }
+
     /// The type of a tile of this shape.
     #[track_caller]
     pub(super) fn ty(self, element: &str) -> Type {
@@ -91,7 +101,10 @@ impl Shape {
     /// The shape of a value that is a tile, and the type of its elements.
     #[track_caller]
     pub(super) fn of(value: Value) -> Option<(Self, String)> {
-        let ty = value.ty();
+        Self::of_type(&value.ty())
+    }
+
+    pub(super) fn of_type(ty: &Type) -> Option<(Self, String)> {
         let inside = ty.as_str().strip_prefix("tensor<")?.strip_suffix('>')?;
         let (inside, holder) = inside.split_once(", #mosaic.").unwrap_or((inside, "block"));
         let scope = [Scope::Warp, Scope::Warpgroup, Scope::Block].into_iter().find(|scope| scope.name() == holder)?;

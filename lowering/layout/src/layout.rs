@@ -198,6 +198,54 @@ impl Layout {
         self.map(shape, |_, bit| bit)
     }
 
+    /// The layout that the elements have if they are put in this shape, row by row, and no data moves. There may be none.
+    pub fn reshaped(&self, shape: [usize; 2]) -> Option<Self> {
+        let distance =
+            |axis: usize, step: usize, shape: [usize; 2]| if axis == ROW { step * shape[COLUMN] } else { step };
+        let bits = [COLUMN, ROW].into_iter().flat_map(|axis| Bit::range(axis, 1, core(shape[axis])));
+        let image = |old: Bit| {
+            bits.clone().find(|new| distance(new.axis, new.step, shape) == distance(old.axis, old.step, self.shape))
+        };
+        let threads = self.threads.iter().map(|bit| bit.map_or(Some(None), |bit| image(bit).map(Some)));
+        // Groups that share out the rows each have an equal part of the elements in order, in any shape.
+        let keeps_groups = self.group_axis.is_none_or(|axis| axis == ROW && shape[ROW].is_multiple_of(self.groups));
+        Some(Self { shape, threads: threads.collect::<Option<_>>()?, ..self.clone() }).filter(|_| keeps_groups)
+    }
+
+    /// The layout of half as many elements, once each pair that differs in `bit` has become one. If threads told the two
+    /// apart, they now hold copies.
+    pub fn without(&self, bit: Bit) -> Self {
+        let mut shape = self.shape;
+        shape[bit.axis] /= 2;
+        let lowered = |own: Bit| {
+            if own.axis == bit.axis && own.step > bit.step { Bit { step: own.step / 2, ..own } } else { own }
+        };
+        self.map(shape, |_, own| own.filter(|&own| own != bit).map(lowered))
+    }
+
+    /// The same threads, with the positions along `axis` so numbered that each has `run` neighbours, in the order of their
+    /// own numbers. No group lies along that axis.
+    pub fn blocked(&self, axis: usize, run: usize) -> Self {
+        let rank = |end: usize| self.threads[..end].iter().flatten().filter(|bit| bit.axis == axis).count();
+        let mut shape = self.shape;
+        shape[axis] = run << rank(self.threads.len());
+        self.map(shape, |index, bit| {
+            bit.map(|bit| if bit.axis == axis { Bit { axis, step: run << rank(index) } } else { bit })
+        })
+    }
+
+    /// The same, with each lane bit that adds nothing given one of `spare`, as long as they last.
+    pub fn with_lanes(&self, mut spare: impl Iterator<Item = Bit>) -> Self {
+        let mut threads = self.threads.clone();
+        threads[..LANE_BITS].iter_mut().for_each(|bit| *bit = bit.or_else(|| spare.next()));
+        Self { threads, ..self.clone() }
+    }
+
+    /// Which bit of the thread number adds `bit`, unless registers do.
+    pub fn thread_bit(&self, bit: Bit) -> Option<usize> {
+        self.threads.iter().position(|&own| own == Some(bit))
+    }
+
     /// The same, with each group holding a copy of the whole tile.
     pub fn ungrouped(&self) -> Self {
         Self { group_axis: None, ..self.clone() }

@@ -25,7 +25,34 @@ pub(crate) fn verify(cx: &Cx, op: Op) -> Result<()> {
     let attributes = op.attrs().into_iter().map(|(name, attr)| (name.to_string(), value_of(attr), attr.to_string()));
     let instance =
         Instance { operands: types(op.operands()), results: types(op.results()), attributes: attributes.collect() };
-    table::verify(code, &instance).map_err(|message| op.invalid(message))
+    table::verify(code, &instance).map_err(|message| op.invalid(message))?;
+    if code.definition().has_function { verify_function(op) } else { Ok(()) }
+}
+
+/// The region takes an element of each tile twice over, and gives one of each.
+fn verify_function(op: Op) -> Result<()> {
+    let types = |values: Vec<Value>| values.into_iter().map(Value::ty).collect::<Vec<_>>();
+    let elements: Vec<Type> = op.result_types().into_iter().map(Type::element).collect();
+    if let Some(inner) = op.walk().into_iter().find(|&inner| is_tile_op(inner)) {
+        return Err(
+            inner.invalid("the function of a reduction or a scan works on single elements, and cannot use a tile")
+        );
+    }
+    if elements.iter().any(|element| element.float_width() == Some(8)) {
+        return Err(op
+            .unsupported(format!("`{}` does not work on fp8", op.name()))
+            .with_help("cast the tile to f16 or f32 first"));
+    }
+    let fits = matches!(op.regions()[0].blocks()[..], [block] if types(block.arguments()) == elements.repeat(2)
+        && block.terminator().is_some_and(|end| end.name() == "gpu.yield" && types(end.operands()) == elements));
+    if fits {
+        return Ok(());
+    }
+    let list = elements.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
+    Err(op.invalid(format!(
+        "the region of `{}` must be one block that takes ({list}, {list}), and gives ({list}) to `gpu.yield`",
+        op.name()
+    )))
 }
 
 fn type_of(cx: &Cx, ty: Type) -> table::Type {

@@ -14,7 +14,7 @@ use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, Swizzle, spread_over_banks};
 
 use super::masks::Masks;
 use super::proxies::Proxies;
-use super::{Launch, flow, is_elementwise, pending, tile_type};
+use super::{Launch, axis_of, flow, is_elementwise, pending, tile_type, with};
 use crate::Result;
 use crate::dialect::{Scope, TileType};
 use crate::ir::{Attr, Cx, Op, Value};
@@ -88,6 +88,12 @@ pub(super) fn slice_of(op: Op) -> ([usize; 2], [usize; 2]) {
     ([offsets[0] as usize, offsets[1] as usize], tile_type(op.result(0)).shape)
 }
 
+/// The nearest layout in which the result of a concatenation is its operands' registers side by side.
+pub(super) fn concatenable(op: Op, layout: &Layout) -> Layout {
+    let ([left, right], axis) = ([0, 1].map(|at| tile_type(op.operand(at)).shape), axis_of(op));
+    layout.sliceable(with([0; 2], axis, left[axis]), right)
+}
+
 /// The allocation that a shared tile is a view of.
 pub(super) fn allocation_of(view: Value) -> Option<Op> {
     let op = view.definer()?;
@@ -138,7 +144,7 @@ impl Solver<'_> {
     fn add_op(&mut self, op: Op) -> Result<()> {
         let tiles = |values: Vec<Value>| values.into_iter().filter(|value| value.ty().is_tensor());
         let shared_node =
-            tiles(op.results()).next().filter(|_| is_elementwise(op)).map(|result| self.node(tile_type(result)));
+            tiles(op.results()).next().filter(|_| !flow::is_structured(op)).map(|result| self.node(tile_type(result)));
         for value in tiles(op.defined_values()) {
             let node = shared_node.unwrap_or_else(|| self.node(tile_type(value)));
             self.values.insert(value, node);
@@ -148,6 +154,7 @@ impl Solver<'_> {
         }
         let (result, targets) = (tiles(op.results()).next().map(|result| self.values[&result]), flow::targets(op));
         let (mut own, layouts) = (result, op.definition().map(|it| it.layouts));
+        let mut all_tiles = None;
         for (at, operand) in op.operands().into_iter().enumerate().filter(|(_, operand)| operand.ty().is_tensor()) {
             let keeps_layout = match layouts {
                 None => is_elementwise(op),
@@ -157,7 +164,10 @@ impl Solver<'_> {
             };
             let node = match targets.iter().find(|&&(position, _)| position == at) {
                 Some((_, target)) => self.values[target],
-                None => result.filter(|_| keeps_layout).unwrap_or_else(|| self.node(tile_type(operand))),
+                None if op.role(at) == Some(Role::Tiles) && !keeps_layout => {
+                    *all_tiles.get_or_insert_with(|| self.node(tile_type(operand)))
+                }
+                None => own.filter(|_| keeps_layout).unwrap_or_else(|| self.node(tile_type(operand))),
             };
             self.uses.push((op, at, node));
             own.get_or_insert(node);
@@ -258,7 +268,9 @@ impl Solver<'_> {
             {}
             let open = (0..self.nodes.len())
                 .filter(|&node| self.nodes[node].parent == node && self.nodes[node].layout.is_none());
-            let Some(largest) = open.rev().max_by_key(|&node| self.nodes[node].ty.shape.iter().product::<usize>())
+            let Some(largest) = open
+                .rev()
+                .max_by_key(|&node| (!self.only_follows(node), self.nodes[node].ty.shape.iter().product::<usize>()))
             else {
                 return;
             };
@@ -266,10 +278,31 @@ impl Solver<'_> {
         }
     }
 
+    /// Whether the class is a step in a rearrangement, with no access to memory that it could suit.
+    fn only_follows(&self, class: usize) -> bool {
+        let rearranges = |&(op, from, to): &(Op, usize, usize)| {
+            (op.is(Opcode::Reshape) || op.is(Opcode::Concat)) && [self.find(from), self.find(to)].contains(&class)
+        };
+        self.nodes[class].run.is_none() && self.reshapes.iter().any(rearranges)
+    }
+
     fn pass_through(&mut self, op: Op, from: usize, to: usize) -> bool {
         let [from_shape, to_shape] = [from, to].map(|node| self.nodes[node].ty.shape);
         match (op.opcode(), self.layout(from), self.layout(to)) {
-            (Some(Opcode::Reduce), Some(layout), None) => self.suggest(to, layout.resized(to_shape)),
+            (Some(Opcode::Reduce | Opcode::ReduceWith), Some(layout), None) => {
+                self.suggest(to, layout.resized(to_shape))
+            }
+            (Some(Opcode::Sort), Some(layout), None) if from_shape == to_shape => self.suggest(to, layout.clone()),
+            (Some(Opcode::Reshape), Some(layout), None) => {
+                layout.reshaped(to_shape).is_some_and(|it| self.suggest(to, it))
+            }
+            (Some(Opcode::Reshape), None, Some(layout)) => {
+                layout.reshaped(from_shape).is_some_and(|it| self.suggest(from, it))
+            }
+            (Some(Opcode::Concat), Some(layout), None) => self.suggest(to, concatenable(op, &layout.resized(to_shape))),
+            (Some(Opcode::Concat), None, Some(layout)) => {
+                self.suggest(from, concatenable(op, layout).resized(from_shape))
+            }
             (Some(Opcode::Slice), Some(layout), None) => {
                 // Where threads would hold many copies, a conversion is cheaper than all that follows in that layout.
                 let part = layout.sliceable(slice_of(op).0, to_shape).resized(to_shape);
@@ -339,7 +372,10 @@ impl Solver<'_> {
                 _ if moves_runs(op) => self.for_global_access(op, ty, layout_of(node)),
                 Some(Opcode::Broadcast) => plan.made_in[&op.result(0)].resized(ty.shape),
                 Some(Opcode::Slice) => layout_of(node).sliceable(slice_of(op).0, slice_of(op).1),
-                Some(Opcode::Scan) if layout_of(node).group_step().is_some_and(|(axis, _)| axis == COLUMN) => {
+                Some(Opcode::Concat) => concatenable(op, &plan.made_in[&op.result(0)]).resized(ty.shape),
+                Some(Opcode::Scan | Opcode::ScanWith | Opcode::ReduceWith | Opcode::Sort)
+                    if layout_of(node).group_step().is_some_and(|(axis, _)| axis == axis_of(op)) =>
+                {
                     layout_of(node).ungrouped()
                 }
                 _ => layout_of(node),

@@ -94,6 +94,17 @@ fn int_attr(op: Op, name: &str) -> usize {
     op.attr(name).and_then(Attr::int).unwrap_or(0) as usize
 }
 
+/// The axis along which an op runs: that of the columns, unless it names one.
+fn axis_of(op: Op) -> usize {
+    if op.has_attr("axis") { int_attr(op, "axis") } else { 1 }
+}
+
+/// A position or a shape, with another value along `axis`.
+fn with(mut at: [usize; 2], axis: usize, value: usize) -> [usize; 2] {
+    at[axis] = value;
+    at
+}
+
 fn is_elementwise(op: Op) -> bool {
     matches!(op.dialect(), "arith" | "math" | "ub")
         && op.results().first().is_some_and(|result| result.ty().is_tensor())

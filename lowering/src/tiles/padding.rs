@@ -76,9 +76,11 @@ pub(super) fn run(cx: &Cx, kernel: Op, launch: &Launch) -> HashMap<Value, [usize
                     .is_some_and(|it| ["rows", "columns"].contains(&it.as_str())) => {}
             Some(
                 Opcode::Convert
+                | Opcode::Concat
                 | Opcode::Gather
                 | Opcode::LoadInt4
                 | Opcode::Mma
+                | Opcode::Reshape
                 | Opcode::SharedSlice
                 | Opcode::TmaLoad
                 | Opcode::TmaStore

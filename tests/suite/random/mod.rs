@@ -4,6 +4,7 @@
 
 mod arithmetic;
 mod numbers;
+mod rearranged;
 mod tiles;
 
 use std::collections::BTreeSet;

@@ -16,13 +16,17 @@ mod meeting;
 mod mma;
 mod mma_sync;
 mod portable_copy;
+mod rearrange;
 mod reduce;
+mod report;
 mod selection;
 mod shared;
 mod shared_access;
+mod sort;
 mod threads;
 mod tile;
 mod tma;
+mod tree;
 mod wgmma;
 
 use std::collections::HashMap;
@@ -188,6 +192,14 @@ impl<'c> Lowerer<'_, 'c> {
             Broadcast => self.give(b, op, |this, layout| Ok(this.operand(b, op, 0)?.broadcast(b, layout))),
             Reduce => self.give(b, op, |this, _| this.reduce(b, op)),
             Scan => self.give(b, op, |this, _| this.scan(b, op)),
+            ReduceWith | ScanWith => self.give_all(b, op, |this, _| this.join_with_function(b, op)),
+            Sort => self.give_all(b, op, |this, layout| this.sort(b, op, layout)),
+            Histogram => self.give(b, op, |this, layout| this.histogram(b, op, layout)),
+            Take => self.give(b, op, |this, _| this.take(b, op)),
+            Reshape => self.give(b, op, |this, layout| this.reshape(b, op, layout)),
+            Concat => self.give(b, op, |this, layout| this.concat(b, op, layout)),
+            AssertAll => self.assert_all(b, op),
+            Print => self.print(b, op),
             Slice => self.give(b, op, |this, _| Ok(this.operand(b, op, 0)?.slice(b, super::infer::slice_of(op)))),
             Transpose => self.give(b, op, |this, _| Ok(this.operand(b, op, 0)?.transposed())),
             Convert => self.give(b, op, |this, _| this.operand(b, op, 0)),
@@ -255,9 +267,25 @@ impl<'c> Lowerer<'_, 'c> {
 
     /// Defines the result of `op` as the tile that `make` gives for its layout.
     fn give(&mut self, b: Builder<'c>, op: Op, make: impl FnOnce(&mut Self, &Layout) -> Result<Tile>) -> Result<()> {
+        self.give_all(b, op, |this, layout| Ok(vec![make(this, layout)?]))
+    }
+
+    fn give_all(
+        &mut self,
+        b: Builder<'c>,
+        op: Op,
+        make: impl FnOnce(&mut Self, &Layout) -> Result<Vec<Tile>>,
+    ) -> Result<()> {
         let layout = self.result_layout(op)?;
-        let tile = make(self, &layout)?;
-        self.define(b, op.result(0), tile)
+        let tiles = make(self, &layout)?;
+        op.results().into_iter().zip(tiles).try_for_each(|(result, tile)| self.define(b, result, tile))
+    }
+
+    /// All the operands of an op that takes only tiles, and the mask of the elements that are present in all.
+    fn all_operands(&mut self, b: Builder<'c>, op: Op) -> Result<(Vec<Tile>, Mask)> {
+        let tiles = (0..op.operands().len()).map(|at| self.operand(b, op, at)).collect::<Result<Vec<_>>>()?;
+        let mask = tiles.iter().fold(Mask::default(), |all, tile| all.intersection(b, &tile.mask));
+        Ok((tiles, mask))
     }
 
     fn lower_elementwise(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
@@ -297,7 +325,7 @@ impl<'c> Lowerer<'_, 'c> {
     fn define(&mut self, b: Builder<'c>, value: Value, mut tile: Tile) -> Result<()> {
         let (read, masks) = (self.plan.masks.read(value), &self.plan.masks);
         tile.mask = tile.mask.along(read);
-        if value.definer().is_some_and(|op| masks.has_unknown_origin(op)) {
+        if read != [false; 2] && masks.has_unknown_origin(value) {
             tile.mask.spans = read.map(|is_read| is_read.then(|| Span::mixed(b)));
         }
         let mut versions = vec![tile];
@@ -330,6 +358,16 @@ impl<'c> Lowerer<'_, 'c> {
     fn real_part(&self, b: Builder<'_>, tile: Value) -> Mask {
         let Some(real) = self.plan.real_shapes.get(&tile) else { return Mask::default() };
         Mask { spans: real.map(|size| Some(Span { bounds: Bounds::first(b, size), ..Span::nowhere(b) })), bits: None }
+    }
+
+    /// For each register of `tile`, which stands for `value`, whether it is present and no padding.
+    fn counted_in(&self, b: Builder<'_>, value: Value, tile: &Tile) -> Vec<Value> {
+        self.present(b, &tile.mask.clone().intersection(b, &self.real_part(b, value)), &tile.layout)
+    }
+
+    /// The shape that the program gave to a tile.
+    fn real_shape(&self, tile: Value) -> [usize; 2] {
+        self.plan.real_shapes.get(&tile).copied().unwrap_or_else(|| tile_type(tile).shape)
     }
 
     /// Like `operand`, or `None` for a scalar.

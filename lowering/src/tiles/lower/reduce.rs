@@ -1,8 +1,6 @@
-//! Reductions and scans. Each bit of the axis is a step: within a thread, by a shuffle, or through scratch memory.
+//! Reductions of a `kind`. Each bit of the axis is a step: within a thread, by a shuffle, or through scratch memory.
 
-use std::collections::HashMap;
-
-use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, ROW, core};
+use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, ROW};
 
 use super::Lowerer;
 use super::mask::Mask;
@@ -11,7 +9,7 @@ use crate::Result;
 use crate::dialect::Scope;
 use crate::ir::{Builder, Op, Type, Value};
 use crate::tiles::masks::joining_op;
-use crate::tiles::{int_attr, tile_type};
+use crate::tiles::{int_attr, tile_type, with};
 
 /// The value that changes nothing when `join` takes it.
 pub(super) fn identity(b: Builder<'_>, join: &str, ty: Type) -> Value {
@@ -49,11 +47,6 @@ fn join_in_thread(b: Builder<'_>, tile: &Tile, axis: usize, join: &str) -> Vec<V
     tile.layout.offsets(1 - axis).into_iter().map(|across| join_all(b, join, &line([across; 2]))).collect()
 }
 
-fn with(mut at: [usize; 2], axis: usize, value: usize) -> [usize; 2] {
-    at[axis] = value;
-    at
-}
-
 impl<'c> Lowerer<'_, 'c> {
     pub(super) fn reduce(&mut self, b: Builder<'c>, op: Op) -> Result<Tile> {
         let (tile, join, axis) = (self.operand(b, op, 0)?, joining_op(op), int_attr(op, "axis"));
@@ -80,15 +73,20 @@ impl<'c> Lowerer<'_, 'c> {
         Ok(self.join_threads(b, &tile.layout, own, axis, &join, scope).with_mask(Mask { spans: mask.spans, bits }))
     }
 
+    /// The sum of each line along `axis`, for a tile of integers with no mask.
+    pub(super) fn sum(&mut self, b: Builder<'c>, tile: &Tile, axis: usize, scope: Scope) -> Tile {
+        self.join_threads(b, &tile.layout, join_in_thread(b, tile, axis, "arith.addi"), axis, "arith.addi", scope)
+    }
+
     /// The elements of its operand that a reduction or a scan along `axis` counts.
-    fn counted(&self, b: Builder<'c>, op: Op, tile: &Tile, axis: usize) -> Mask {
+    pub(super) fn counted(&self, b: Builder<'c>, op: Op, tile: &Tile, axis: usize) -> Mask {
         let axes = [ROW, COLUMN].map(|own| own == axis);
         let real = self.real_part(b, op.operand(0)).along(axes);
         if self.plan.masks.matters_to(op) { real.intersection(b, &tile.mask.along(axes)) } else { real }
     }
 
     /// The tile with the identity of `join` outside `mask`.
-    fn neutralised(&self, b: Builder<'c>, tile: &Tile, mask: &Mask, join: &str) -> Tile {
+    pub(super) fn neutralised(&self, b: Builder<'c>, tile: &Tile, mask: &Mask, join: &str) -> Tile {
         if mask.is_empty() {
             return tile.clone();
         }
@@ -134,50 +132,5 @@ impl<'c> Lowerer<'_, 'c> {
         let gathered = if is_grouped { numbered_by(&lanes).ungrouped() } else { numbered_by(&lanes) };
         let gathered = self.convert(b, &Tile::new(&numbered_by(&warps), registers), &gathered, scope);
         self.join_threads(b, &gathered.layout, join_in_thread(b, &gathered, axis, join), axis, join, scope)
-    }
-
-    /// After the step for a bit, each element has the running result and the total of the aligned span twice that wide.
-    pub(super) fn scan(&mut self, b: Builder<'c>, op: Op) -> Result<Tile> {
-        let (tile, join, scope) = (self.operand(b, op, 0)?, joining_op(op), tile_type(op.operand(0)).scope);
-        let tile = self.neutralised(b, &tile, &self.counted(b, op, &tile, COLUMN), &join).with_mask(tile.mask);
-        let (layout, span) = (tile.layout.clone(), core(tile.layout.shape()[COLUMN]));
-        let start_of = |at: [usize; 2], width: usize| with(at, COLUMN, at[COLUMN] / width * width);
-        let mut totals: HashMap<[usize; 2], Value> =
-            layout.registers().into_iter().zip(tile.registers.iter().copied()).collect();
-        let mut running = tile.clone();
-        for bit in Bit::range(COLUMN, 1, span) {
-            let starts: Vec<[usize; 2]> =
-                layout.registers().into_iter().filter(|at| at[COLUMN] % (2 * bit.step) == 0).collect();
-            let lows: Vec<Value> = starts.iter().map(|at| totals[at]).collect();
-            let index = layout.threads().iter().position(|&own| own == Some(bit));
-            let others = match index {
-                Some(index) => self.exchange(b, &lows, index, scope),
-                None => starts.iter().map(|&at| totals[&bit.flip(at)]).collect(),
-            };
-            let before: HashMap<_, _> =
-                starts.iter().copied().zip(if index.is_some() { &others } else { &lows }.iter().copied()).collect();
-            let is_upper = index.map(|index| self.has_bit(b, index));
-            running = Tile::build(&layout, |at| {
-                let (own, carried) =
-                    (running.at(at), || b.binary(&join, before[&start_of(at, 2 * bit.step)], running.at(at)));
-                is_upper.map_or_else(
-                    || if bit.is_in(at) { carried() } else { own },
-                    |is_upper| b.select(is_upper, carried(), own),
-                )
-            });
-            totals = starts
-                .into_iter()
-                .zip(lows.into_iter().zip(others).map(|(low, other)| b.binary(&join, low, other)))
-                .collect();
-        }
-        // The repeats of a size that is no power of two follow each other in a thread's registers.
-        for at in layout.registers().into_iter().filter(|at| at[COLUMN] % span == 0 && at[COLUMN] > 0) {
-            totals.insert(at, b.binary(&join, totals[&with(at, COLUMN, at[COLUMN] - span)], totals[&at]));
-        }
-        let carried = |at: [usize; 2]| match at[COLUMN].checked_sub(span) {
-            Some(column) => b.binary(&join, totals[&start_of(with(at, COLUMN, column), span)], running.at(at)),
-            None => running.at(at),
-        };
-        Ok(Tile::build(&layout, carried).with_mask(tile.mask))
     }
 }

@@ -8,7 +8,7 @@ use super::recurrences::Recurrences;
 use super::{Axes, Rule, axis_of, either, folds_like, handovers, is_splat, passes_masks, rule_of, tiles_among};
 use crate::ir::{Op, Value};
 use crate::tiles::infer::slice_of;
-use crate::tiles::{is_zero, memory_of, tile_type};
+use crate::tiles::{flow, is_zero, memory_of, tile_type};
 
 /// Where a tile starts along one axis of its tensor.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -148,7 +148,7 @@ impl Facts {
         [self.of(op.operand(own)), other]
     }
 
-    fn together(&self, operands: &[Value]) -> Fact {
+    pub fn together(&self, operands: &[Value]) -> Fact {
         tiles_among(operands.to_vec()).fold(Fact::default(), |all, tile| all.merged(&self.of(tile)))
     }
 
@@ -181,7 +181,7 @@ impl Facts {
             }
             has_learnt |= self.learn(to, fact);
         }
-        if op.regions().is_empty() {
+        if !flow::is_structured(op) {
             for result in tiles_among(op.results()) {
                 let fact = self.made_by(op, recurrences);
                 has_learnt |= self.learn(result, fact);
@@ -238,11 +238,21 @@ impl Facts {
                     }
                 }
             }
-            Some(Opcode::Reduce) => {
+            Some(Opcode::Reduce | Opcode::ReduceWith) => {
+                fact = self.together(&operands);
                 (fact.places[axis_of(op)], fact.is_ragged[axis_of(op)]) = (Place::Nowhere, false);
                 fact.pads_with_zero = false;
             }
-            Some(Opcode::Scan) => fact.pads_with_zero = false,
+            Some(Opcode::Scan | Opcode::ScanWith) => fact = self.together(&operands),
+            Some(Opcode::Histogram) => fact = Fact::default(),
+            _ if rule_of(op) == Some(Rule::Moves) => {
+                fact = self.together(&operands);
+                if !fact.is_neutral() {
+                    // It lies at a place of its own, which only what is computed from it shares.
+                    let places = [Place::At(self.numbering.value(result, 0)); 2];
+                    fact = Fact { places, is_ragged: [fact.is_ragged != [false; 2]; 2], ..Fact::default() };
+                }
+            }
             Some(Opcode::Convert) => {}
             _ if passes_masks(op) => {
                 let name = op.name();

@@ -9,10 +9,10 @@ use mosaic_dialect::{Opcode, Role};
 
 use super::facts::Facts;
 use super::{
-    Axes, Rule, axis_of, handovers, is_comparison, is_reduction, joining_op, passes_masks, rule_of, tiles_among,
+    Axes, Rule, axis_of, counted_axes, handovers, is_comparison, joining_op, passes_masks, rule_of, tiles_among,
 };
 use crate::ir::{Op, Value};
-use crate::tiles::{int_attr, memory_of};
+use crate::tiles::{flow, int_attr, memory_of};
 
 /// A tile or a shared allocation, its axis that ends up reduced, and whether zeros along it change nothing.
 type Lead = (Value, usize, bool);
@@ -60,10 +60,11 @@ pub(super) fn find(ops: &[Op], facts: &Facts, cleared: &HashMap<Op, Axes>) -> Ha
     for &sum in ops.iter().filter(|_| !paths.writers.is_empty()) {
         let found = if sum.is(Opcode::Mma) {
             paths.before_product(sum)
-        } else if is_reduction(sum) && !facts.of(sum.operand(0)).is_ragged[axis_of(sum)] {
-            trace((sum.operand(0), axis_of(sum), joining_op(sum).starts_with("arith.add")), &paths)
         } else {
-            None
+            let axes = counted_axes(sum).into_iter().filter(|&axis| !facts.together(&sum.operands()).is_ragged[axis]);
+            let lines = axes.flat_map(|axis| sum.operands().into_iter().map(move |tile| (tile, axis)));
+            let found = lines.map(|(tile, axis)| trace((tile, axis, joining_op(sum).starts_with("arith.add")), &paths));
+            found.collect::<Option<Vec<_>>>().map(|found| found.concat())
         };
         for (op, axis) in found.unwrap_or_default() {
             let known = lost.entry(op).or_default();
@@ -134,7 +135,7 @@ fn trace(start: Lead, paths: &Paths<'_>) -> Option<Vec<(Op, usize)>> {
         }
         writers.get(&value).into_iter().flatten().for_each(|&op| drops(op, &mut open));
         open.extend(inflows.get(&value).into_iter().flatten().map(|&from| (from, axis, ignores_zeros)));
-        let Some(op) = value.definer().filter(|op| op.regions().is_empty()) else { continue };
+        let Some(op) = value.definer().filter(|&op| !flow::is_structured(op)) else { continue };
         let stored =
             |at: usize, flag: &str| (memory_of(op.operand(at)), axis ^ usize::from(op.has_attr(flag)), ignores_zeros);
         match op.opcode() {
@@ -150,7 +151,9 @@ fn trace(start: Lead, paths: &Paths<'_>) -> Option<Vec<(Op, usize)>> {
                 }
             }
             Some(Opcode::Transpose) => open.push((op.operand(0), 1 - axis, ignores_zeros)),
-            Some(Opcode::Reduce) if axis_of(op) == axis => {}
+            Some(Opcode::Reduce | Opcode::ReduceWith) if axis_of(op) == axis => {}
+            Some(Opcode::Histogram) => {}
+            Some(Opcode::Reshape) => open.extend([0, 1].map(|axis| (op.operand(0), axis, ignores_zeros))),
             Some(Opcode::Broadcast) if op.operand(0).ty().shape()[axis] == Some(1) => {}
             _ if passes_masks(op) || op.is(Opcode::MmaWait) => {
                 const KEEP_ZERO: [&str; 8] = ["add", "sub", "mul", "ext", "trunc", "fma", "neg", "abs"];
@@ -162,7 +165,7 @@ fn trace(start: Lead, paths: &Paths<'_>) -> Option<Vec<(Op, usize)>> {
                     fact.places[axis] == Default::default() && !fact.pads_with_zero
                 };
                 let terms: Vec<Value> = tiles_among(op.operands()).skip(if stem == "fma" { 2 } else { 0 }).collect();
-                let keeps_zero = rule_of(op).is_some_and(|rule| rule != Rule::Obeys)
+                let keeps_zero = rule_of(op).is_some_and(|rule| rule != Rule::Obeys && op.regions().is_empty())
                     || KEEP_ZERO.iter().any(|start| stem.starts_with(start)) && !(is_sum && terms.iter().any(shifts));
                 open.extend(tiles_among(op.operands()).map(|operand| (operand, axis, ignores_zeros && keeps_zero)));
             }

@@ -17,7 +17,7 @@ use mosaic_dialect::{Opcode, Role};
 
 use self::facts::{Fact, Facts, Place};
 use self::recurrences::Recurrences;
-use super::{flow, int_attr, is_elementwise, tile_type};
+use super::{axis_of, flow, is_elementwise, tile_type};
 use crate::ir::{Attr, Op, Value};
 
 /// A flag for the rows, and one for the columns.
@@ -88,7 +88,16 @@ pub(super) fn folds_like(op: Op, at: usize) -> Option<&'static str> {
 }
 
 fn is_reduction(op: Op) -> bool {
-    matches!(op.opcode(), Some(Opcode::Reduce | Opcode::Scan))
+    matches!(op.opcode(), Some(Opcode::Reduce | Opcode::Scan | Opcode::ReduceWith | Opcode::ScanWith))
+}
+
+/// The axes along which padding would change the results of `op`.
+fn counted_axes(op: Op) -> Vec<usize> {
+    match op.opcode() {
+        Some(Opcode::Histogram) => vec![0, 1],
+        _ if is_reduction(op) || op.is(Opcode::Sort) => vec![axis_of(op)],
+        _ => Vec::new(),
+    }
 }
 
 /// Whether the tile repeats one number.
@@ -100,18 +109,13 @@ fn is_comparison(op: Op) -> bool {
     ["arith.cmpf", "arith.cmpi"].contains(&op.name())
 }
 
-/// The axis along which a reduction or a scan runs.
-fn axis_of(op: Op) -> usize {
-    if op.is(Opcode::Scan) { 1 } else { int_attr(op, "axis") }
-}
-
 fn tiles_among(values: Vec<Value>) -> impl Iterator<Item = Value> {
     values.into_iter().filter(|value| value.ty().is_tensor())
 }
 
 /// Whether the results of `op` get their masks from its operands.
 fn passes_masks(op: Op) -> bool {
-    is_elementwise(op) || matches!(rule_of(op), Some(Rule::Passes | Rule::Obeys))
+    is_elementwise(op) || matches!(rule_of(op), Some(Rule::Passes | Rule::Obeys | Rule::Moves))
 }
 
 /// Whether `op` makes elements absent by a predicate.
@@ -121,8 +125,10 @@ fn has_predicate(op: Op) -> bool {
 
 /// The operands for whose absent elements `op` does nothing. A store writes a value whether or not that is absent.
 fn obeyed(op: Op) -> impl Iterator<Item = Value> {
-    let is_store = matches!(op.opcode(), Some(Opcode::StoreIf | Opcode::StoreRows | Opcode::StoreElements));
-    tiles_among(op.operands()).skip(is_store.into()).filter(move |_| rule_of(op) == Some(Rule::Obeys))
+    use Opcode::*;
+    let copies_first = matches!(op.opcode(), Some(StoreIf | StoreRows | StoreElements | Take));
+    let obeys = rule_of(op) == Some(Rule::Obeys) || op.is(Sort) || op.is(Take);
+    tiles_among(op.operands()).skip(copies_first.into()).filter(move |_| obeys)
 }
 
 fn rule_of(op: Op) -> Option<Rule> {
@@ -140,7 +146,8 @@ fn handovers(op: Op) -> impl Iterator<Item = (Value, Value)> {
 fn operand_axes(op: Op, [rows, columns]: Axes) -> Axes {
     match op.opcode() {
         Some(Opcode::Transpose) => [columns, rows],
-        Some(Opcode::Reduce) => [rows && axis_of(op) != 0, columns && axis_of(op) != 1],
+        Some(Opcode::Reduce | Opcode::ReduceWith) => [rows && axis_of(op) != 0, columns && axis_of(op) != 1],
+        _ if rule_of(op) == Some(Rule::Moves) => [rows || columns; 2],
         _ => [rows, columns],
     }
 }
@@ -184,17 +191,18 @@ impl Masks {
         self.scattered.contains(&tile)
     }
 
-    /// Whether `op` gives data whose position is not known: from shared memory, from a product or from other warps.
-    pub fn has_unknown_origin(&self, op: Op) -> bool {
-        self.read(op.result(0)) != [false; 2]
-            && op.regions().is_empty()
-            && !passes_masks(op)
-            && rule_of(op) != Some(Rule::Loads)
+    /// Whether the position of `tile` is not known: it comes from shared memory, from a product or from other warps, or it
+    /// has been rearranged.
+    pub fn has_unknown_origin(&self, tile: Value) -> bool {
+        tile.definer().filter(|&op| !flow::is_structured(op)).is_some_and(|op| match rule_of(op) {
+            Some(Rule::Moves) => !self.facts.of(tile).is_neutral(),
+            rule => !passes_masks(op) && rule != Some(Rule::Loads),
+        })
     }
 
     /// Whether a reduction or a scan has absent elements to leave out.
     pub fn matters_to(&self, op: Op) -> bool {
-        let fact = self.facts.of(op.operand(0));
+        let fact = self.facts.together(&op.operands());
         fact.is_ragged[axis_of(op)] && !(fact.pads_with_zero && joining_op(op).starts_with("arith.add"))
     }
 
@@ -353,7 +361,10 @@ impl Masks {
             Meeting::Select | Meeting::Fold { .. } | Meeting::Contest { .. } | Meeting::Accumulate { .. }
         );
         if passes_masks(op)
-            && (scatters || has_predicate(op) || op.operands().into_iter().any(|operand| self.is_scattered(operand)))
+            && (scatters
+                || has_predicate(op)
+                || rule_of(op) == Some(Rule::Moves)
+                || op.operands().into_iter().any(|operand| self.is_scattered(operand)))
         {
             found.extend(op.results());
         }

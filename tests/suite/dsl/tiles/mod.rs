@@ -4,6 +4,7 @@ mod dot;
 mod elements;
 mod elementwise;
 pub mod examples;
+mod functions;
 mod gather;
 mod indexed;
 mod int4;
@@ -11,9 +12,12 @@ mod masks;
 mod mistakes;
 mod ports;
 mod products;
+mod rearrange;
 mod registers;
+mod report;
 mod roles;
 mod shared;
+mod sort;
 
 use mosaic::dsl::{KernelDef, require};
 use mosaic::prelude::*;
@@ -30,6 +34,53 @@ const SCOPES: [(Scope, usize); 4] =
 fn table<T>([rows, columns]: [usize; 2], element: impl Fn(usize, usize) -> T) -> Vec<T> {
     (0..rows * columns).map(|index| element(index / columns, index % columns)).collect()
 }
+
+/// Numbers from -11 to 11 in no order, many of them equal.
+fn jumbled(row: usize, column: usize) -> i32 {
+    ((label(row, column) as u32).wrapping_mul(2_654_435_761) >> 9) as i32 % 23 - 11
+}
+
+/// Runs `body` on jumbled numbers, and gives each line of its output along `axis`, with the same line of the input.
+#[track_caller]
+fn lines(
+    threads: usize,
+    [from, to]: [[usize; 2]; 2],
+    axis: usize,
+    body: impl FnOnce(&Matrix<i32>, &mut Matrix<i32>),
+) -> Vec<(Vec<i32>, Vec<i32>)> {
+    let got = run([1, threads], (from, jumbled), to, body).unwrap_or_else(|error| panic!("{error}"));
+    let line = |all: &[i32], shape: [usize; 2], at: usize| -> Vec<i32> {
+        (0..shape[axis])
+            .map(|along| all[if axis == 0 { along * shape[1] + at } else { at * shape[1] + along }])
+            .collect()
+    };
+    (0..from[1 - axis]).map(|at| (line(&got, to, at), line(&table(from, jumbled), from, at))).collect()
+}
+
+/// A shape or a position that has these values along `axis` and across it.
+fn oriented(axis: usize, along: usize, across: usize) -> [usize; 2] {
+    if axis == 0 { [along, across] } else { [across, along] }
+}
+
+/// Stores each tile after the one before, along `axis`.
+fn store_in_turn(y: &mut Matrix<i32>, axis: usize, tiles: &[Tile<i32>]) {
+    tiles.iter().fold(0, |start, &tile| {
+        y.store_tile(<(usize, usize)>::from(oriented(axis, start, 0)), tile);
+        start + tile.shape().sizes()[axis]
+    });
+}
+
+/// For each of the `SCOPES` twice: an axis, a tile's sizes along it and across it, and how much of it is present.
+const LINES: [(usize, usize, usize, usize); 8] = [
+    (1, 64, 3, 50),
+    (1, 1024, 1, 1001),
+    (0, 32, 8, 32),
+    (1, 96, 2, 77),
+    (0, 24, 4, 21),
+    (0, 128, 2, 99),
+    (1, 197, 1, 197),
+    (1, 1, 6, 1),
+];
 
 /// Different in every element.
 fn label(row: usize, column: usize) -> i32 {
