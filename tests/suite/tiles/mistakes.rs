@@ -15,7 +15,17 @@ const TILE: &str = "tensor<64x64xf32, #mosaic.warpgroup>";
 
 #[test]
 fn each_names_the_op_the_line_the_numbers_and_the_remedy() {
-    let cases: [(&str, &[&str]); 21] = [
+    let cases: [(&str, &[&str]); 25] = [
+        (
+            r#"%x = "mosaic.scan_with"(%acc) ({ ^join(%p: f32): gpu.yield %p : f32 }) {axis = 1} : (!T) -> !T"#,
+            &["must be one block that takes (f32, f32), and gives (f32)"],
+        ),
+        (r#""mosaic.reduce_with"() ({ gpu.yield }) {axis = 1} : () -> ()"#, &["needs at least one tile"]),
+        (
+            r#"%x:2 = "mosaic.sort"(%acc) {axis = 1} : (!T) -> (!T, !T)"#,
+            &["gives 64x64xf32 and 64x64xi32, and its results are"],
+        ),
+        (r#"%x = "mosaic.only_where"(%acc, %acc) : (!T, !T) -> !T"#, &["needs a tile of i1", "has 64x64xf32"]),
         (
             "%x = arith.addf %running, %acc : !T",
             &["`arith.addf` uses an accumulator before its wait", "tiles.mlir:4:", "mosaic.mma_wait"],

@@ -161,3 +161,24 @@ fn wide_accesses_reach_the_assembler() {
         assert!(ptx.contains(wanted), "no {wanted} in {ptx}");
     }
 }
+
+#[test]
+fn picked_rows_go_through_a_product_and_back() {
+    #[kernel(threads = 128)]
+    fn mix(x: &Tensor<f16, 2>, weights: &Tensor<f16, 2>, numbers: &Tensor<u32>, y: &mut Tensor<f32, 2>) {
+        let (rows, mut sums) = (numbers.load_tile([1, 64], 0).transpose(), Tile::zeros([64, 16]));
+        for k in (0..x.dim(1)).step_by(16) {
+            sums = dot(x.load_rows(rows, 16, k), weights.load_tile([16, 16], (k, 0)), sums);
+        }
+        y.atomic_add_rows(rows, 0, sums);
+    }
+    let (stream, kernel) = crate::dsl::load(mix);
+    let upload =
+        |shape| stream.upload(&table(shape, |r, c| f16::from_f32(jumbled(r, c) as f32))).unwrap().reshape(shape);
+    let numbers = stream.upload(&table([1, 41], |_, at| (at * 5 % 30) as u32)).unwrap();
+    let (x, weights, mut y) = (upload([30, 40]).unwrap(), upload([40, 16]).unwrap(), stream.zeros([30, 16]).unwrap());
+    kernel.launch(&stream, Grid::new(1, 128), (&x, &weights, &numbers, &mut y)).unwrap();
+    let times = |row: usize| (0..41).filter(|at| at * 5 % 30 == row).count() as i32;
+    let product = |row, column| (0..40).map(|k| jumbled(row, k) * jumbled(k, column)).sum::<i32>();
+    assert_eq!(stream.download(&y).unwrap(), table([30, 16], |row, column| (times(row) * product(row, column)) as f32));
+}

@@ -69,3 +69,23 @@ fn a_histogram_counts_what_is_present() {
         run([1, 32], ([1, 9], label), [1, 8], |x, y| y.store_tile((0, 0), x.load_tile([1, 32], (0, 0)).histogram(8)));
     assert!(error.unwrap_err().to_string().contains("8 is outside a histogram of 8 bins"));
 }
+
+#[test]
+fn a_running_top_k_keeps_its_mask_round_a_loop() {
+    #[kernel(threads = 64)]
+    fn greatest(x: &Tensor<i32>, y: &mut Tensor<i32>) {
+        let mut best = x.load_tile([1, 64], 0).top_k(8, 1).0;
+        for start in (64..x.len()).step_by(64) {
+            best = best.concat(x.load_tile([1, 64], start).top_k(8, 1).0, 1).top_k(8, 1).0;
+        }
+        y.store_tile(0, (best - 1).row_sum());
+    }
+    let (stream, kernel) = crate::dsl::load(greatest);
+    for length in [5, 64, 131] {
+        let mut values = table([1, length], |_, at| jumbled(3, at) - 20);
+        let (x, mut y) = (stream.upload(&values).unwrap(), stream.zeros([1]).unwrap());
+        kernel.launch(&stream, Grid::new(1, 64), (&x, &mut y)).unwrap();
+        values.sort();
+        assert_eq!(stream.download(&y).unwrap(), [values.iter().rev().take(8).map(|it| it - 1).sum::<i32>()]);
+    }
+}
