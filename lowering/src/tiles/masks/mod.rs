@@ -202,8 +202,8 @@ impl Masks {
 
     /// Whether a reduction or a scan has absent elements to leave out.
     pub fn matters_to(&self, op: Op) -> bool {
-        let fact = self.facts.together(&op.operands());
-        fact.is_ragged[axis_of(op)] && !(fact.pads_with_zero && joining_op(op).starts_with("arith.add"))
+        let adds_zeros = self.facts.of(op.operand(0)).pads_with_zero && joining_op(op).starts_with("arith.add");
+        self.facts.together(&op.operands()).is_ragged[axis_of(op)] && !adds_zeros
     }
 
     /// What `op` does with masks if any are read there, and the axes on which the origins may differ.
