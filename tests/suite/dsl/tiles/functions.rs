@@ -16,8 +16,11 @@ fn compose(first: Affine, second: Affine) -> Affine {
 
 /// The shift of each running composition.
 fn shifts<'a>(line: impl Iterator<Item = &'a i32>) -> Vec<i32> {
-    line.scan(0i32, |shift, x| Some(*shift = shift.wrapping_mul(2 * x + 3).wrapping_add(x + 1)).map(|()| *shift))
-        .collect()
+    let next = |shift: &mut i32, x: &i32| {
+        *shift = shift.wrapping_mul(2 * x + 3).wrapping_add(x + 1);
+        Some(*shift)
+    };
+    line.scan(0, next).collect()
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn atomics_give_each_element_its_own_ticket() {
         // Each of 21 elements takes a place in one of 3 lists. Many threads hold copies of them.
         let lists = |x: &Matrix<i32>, y: &mut Matrix<i32>| {
             let items = x.load_tile(scope.tile([1, 32]), (0, 0));
-            let ticket = y.atomic_add_elements([items % 3, items * 0], 1);
+            let ticket = y.atomic_add_elements([items % 3, Tile::zeros(items.shape())], 1);
             y.store_elements([items % 3, ticket + 1], items);
         };
         for (list, found) in run([1, threads], ([1, 21], label), [3, 8], lists).unwrap().chunks_mut(8).enumerate() {
