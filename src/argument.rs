@@ -1,7 +1,7 @@
 //! What a launch takes for each type of parameter.
 
 use mosaic_abi::{Element, bf16, f16};
-use mosaic_dsl::{GridBarrier, Tensor};
+use mosaic_dsl::{GridBarrier, Plain, Tensor};
 use mosaic_runtime::{Arg, AsView, AsViewMut, Result, Scalar, Stream, View, ViewMut};
 use smallvec::SmallVec;
 
@@ -14,6 +14,11 @@ impl<'a> ArgList<'a> {
     #[inline]
     pub fn push(&mut self, arg: impl Into<Arg<'a>>) {
         self.0.push(arg.into());
+    }
+
+    /// Adds the arguments for a struct, which is a parameter for each of its numbers.
+    pub fn push_struct<S: Plain>(&mut self, twin: &S::Host) {
+        S::host_to_bits(twin, &mut |dtype, bits| self.push(Arg::Scalar(Scalar::from_bits(dtype, bits))));
     }
 
     #[inline]

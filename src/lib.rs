@@ -30,6 +30,7 @@ mod error;
 mod kernel;
 #[cfg(all(doctest, feature = "jit"))]
 mod manual;
+mod struct_buffer;
 #[cfg(feature = "jit")]
 pub mod tune;
 
@@ -52,12 +53,14 @@ pub use mosaic_dsl::__private;
 pub use mosaic_lowering as compiler;
 pub use mosaic_profiler as profile;
 pub use mosaic_runtime as runtime;
+pub use struct_buffer::StructBuffer;
 
 /// What is needed to write a kernel and to launch it.
 pub mod prelude {
     pub use mosaic_dsl::prelude::*;
     pub use mosaic_runtime::{Buffer, Device, Grid, Stream};
 
+    pub use crate::StructBuffer;
     #[cfg(feature = "jit")]
     pub use crate::{Engine, tune::Autotuner};
 }

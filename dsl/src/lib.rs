@@ -17,6 +17,7 @@ pub mod flow;
 pub mod ir;
 mod library;
 mod memory;
+mod plain;
 mod ptx;
 mod region;
 mod report;
@@ -31,10 +32,11 @@ pub use error::TraceError;
 pub use flow::steps::Steps;
 pub use library::{Consumer, Philox, Pipeline, Positions, Producer, Scheduler, Slot};
 pub use memory::{
-    Aligned, Atomic, AtomicRef, Coordinates, GridBarrier, Layout, MemoryOrder, MemoryScope, Shared, Strided, Tensor,
-    UnitStride,
+    Aligned, Atomic, AtomicRef, Coordinate, Coordinates, GridBarrier, Layout, MemoryOrder, MemoryScope, Shared,
+    Strided, StructTensor, SubTensor, Tensor, UnitStride,
 };
 pub use mosaic_dsl_macros::{device, kernel};
+pub use plain::Plain;
 pub use ptx::{PtxOutputs, inline_ptx};
 pub use region::Region;
 pub use report::{Assertion, Show, check, print};
@@ -56,7 +58,7 @@ pub mod prelude {
 
     pub use crate::cluster::Axis;
     pub use crate::library::Philox;
-    pub use crate::memory::{GridBarrier, MemoryOrder, MemoryScope};
+    pub use crate::memory::{GridBarrier, MemoryOrder, MemoryScope, StructTensor};
     pub use crate::{
         Accumulator, Aligned, Barrier, Barriers, Float, Int, IntoVal, Layout, NamedBarrier, Number, Pipeline,
         Reduction, Scheduler, Scope, Shape, Shared, SharedTile, Stages, Storable, Swizzle, Tensor, Tile, UnitStride,

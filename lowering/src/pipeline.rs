@@ -38,6 +38,7 @@ pub(crate) const DEVICE: &[Step] = &[
     Own("mosaic-free-library-names", passes::library_names::run),
     Own("mosaic-fast-math", passes::options::fast_math),
     Own("mosaic-map-loops", device::forall::run),
+    Own("mosaic-fold-views", passes::views::fold),
     Own("mosaic-pipeline", tiles::pipeline::run),
     Own("mosaic-lower-tiles", tiles::run),
     Own("mosaic-plan-params", device::params::plan),

@@ -14,6 +14,7 @@ use crate::body::{Rewriter, traced};
 use crate::code;
 use crate::control::{block_expr, value_span};
 use crate::names::Binding;
+use crate::twin::twin;
 use crate::types::{Types, is_named, take_comptime};
 
 /// Expansions carry the user's spans, so lints about their style would point at the user's code.
@@ -93,13 +94,19 @@ pub fn kernel(options: TokenStream, ItemFn { attrs, vis, mut sig, block }: ItemF
 }
 
 pub fn device(options: TokenStream, mut item: Item) -> syn::Result<TokenStream> {
-    if !options.is_empty() {
-        return Err(Error::new_spanned(options, "`#[device]` takes no options"));
-    }
+    let mut host = TokenStream::new();
+    let option = syn::meta::parser(|option| match &item {
+        Item::Struct(item) if option.path.is_ident("host") => {
+            host = twin(&option.value()?.parse()?, item)?;
+            Ok(())
+        }
+        _ => Err(option.error("`#[device]` has one option, `host = Name`, which is for a struct")),
+    });
+    option.parse2(options)?;
     let none = Types::default();
     match &mut item {
         Item::Fn(item) => function(&none, &mut item.attrs, &mut item.sig, Some(&mut item.block))?,
-        Item::Struct(item) => return Ok(structure(item)),
+        Item::Struct(item) => return Ok(structure(item).into_iter().chain(host).collect()),
         Item::Impl(block) => {
             let mut types = none.with(&block.generics);
             let reads =

@@ -13,6 +13,7 @@ mod matching;
 mod names;
 mod places;
 mod statements;
+mod twin;
 mod types;
 mod uses;
 
@@ -32,6 +33,8 @@ pub fn kernel(options: TokenStream, item: TokenStream) -> TokenStream {
 ///
 /// A number's type in a signature or a field, such as `f32`, becomes a run-time `Val<f32>` unless it is marked
 /// `#[comptime]`. A function is traced anew wherever it is called.
+///
+/// On a struct, `host = Name` also defines its twin for the host, which a launch can pass for it. That needs the crate `mosaic`.
 #[proc_macro_attribute]
 pub fn device(options: TokenStream, item: TokenStream) -> TokenStream {
     expand(item, |item| items::device(options.into(), syn::parse2(item)?))

@@ -174,7 +174,10 @@ impl Rewriter {
     pub fn call(&mut self, call: &mut Expr, usage: Usage, rewrite: impl FnOnce(&mut Self, &mut Expr)) {
         let watches = self.watches_of(usage, |this| rewrite(this, call));
         if !watches.is_empty() {
-            *call = Expr::Verbatim(watched(watches, call.to_token_stream(), self.uses.frame.is_in_call));
+            let result = watched(watches, call.to_token_stream(), self.uses.frame.is_in_call);
+            // Under a `&`, rustc would infer a watch's result from the reference that is expected, and rule out a coercion.
+            let is_borrowed = matches!(usage, Usage::Shared | Usage::Noted);
+            *call = Expr::Verbatim(if is_borrowed { quote!((#result,).0) } else { result });
         }
     }
 

@@ -27,4 +27,7 @@ pub use crate::flow::looping::{IntoIterate, Iterate, Loop, While};
 pub use crate::flow::reached;
 pub use crate::flow::scope::{Birthplace, Scope};
 pub use crate::ir::Value;
-pub use crate::{Assertion, IntoTraced, IntoVal, KernelDef, Param, Traced, Val, Var, check, print, require, val};
+pub use crate::plain::{PlainField, plain_fields, plain_parameter};
+pub use crate::{
+    Assertion, IntoTraced, IntoVal, KernelDef, Param, Plain, Traced, Val, Var, check, print, require, val,
+};

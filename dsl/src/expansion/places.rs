@@ -4,9 +4,10 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 use std::panic::Location;
 
-use crate::ir::{Op, Value, with};
+use crate::ir::{Op, Value, loans, with};
+use crate::memory::{BorrowedElement, check_index};
 use crate::traced::{rebuilt, values_of};
-use crate::{Coordinates, IntoTraced, Layout, Number, Tensor, Traced, Val, Var, check};
+use crate::{Coordinates, Int, IntoTraced, Layout, Number, Plain, StructTensor, Tensor, Traced, Val, Var};
 
 /// The left side of an assignment that is not a `let mut` itself.
 #[diagnostic::on_unimplemented(
@@ -189,6 +190,40 @@ impl<T: Number, const N: usize, L: Layout, I: Coordinates<N>> Put<I> for Tensor<
     }
 }
 
+impl<S: Plain, const N: usize, I: Coordinates<N>> At<I> for StructTensor<S, N> {
+    type Item<'a> = Loaded<S>;
+
+    fn __at<'a>(&'a self, index: I) -> Loaded<S>
+    where
+        Traces: 'a,
+    {
+        Loaded(self.load(index))
+    }
+}
+
+impl<S: Plain, const N: usize, I: Coordinates<N>> AtMut<I> for StructTensor<S, N> {
+    type Item<'a> = BorrowedElement<'a, S, N>;
+
+    fn __at_mut<'a>(&'a mut self, index: I) -> BorrowedElement<'a, S, N>
+    where
+        Traces: 'a,
+    {
+        self.borrow_element(index)
+    }
+}
+
+impl<S: Plain, const N: usize, I: Coordinates<N>> Put<I> for StructTensor<S, N> {
+    type Held = S;
+
+    fn __put(&mut self, index: I, value: S) {
+        self.store(index, value);
+    }
+
+    fn __update(&mut self, index: I, change: impl FnOnce(&mut S)) {
+        update(&mut *self.borrow_element(index), change);
+    }
+}
+
 impl<C: Index<I, Output = T> + ?Sized, I, T: ?Sized> At<I, ByComptime<T>> for C {
     type Item<'a>
         = &'a T
@@ -242,8 +277,9 @@ fn pick<T: Traced>(index: Val<usize>, position: usize, yes: &T, no: T) -> T {
 }
 
 #[track_caller]
-fn gather<T: Traced>(items: &[T], index: Val<usize>) -> T {
-    check(index.lt(items.len()), "index {} is out of bounds for length {}", &[&index, &items.len()]);
+fn gather<T: Traced, I: Int>(items: &[T], index: Val<I>) -> T {
+    let index = index.cast();
+    check_index((index, I::IS_SIGNED), Val::constant(items.len()), 0, 1);
     let mut chosen = super::reached(items.first()).clone();
     for (position, item) in items.iter().enumerate().skip(1) {
         chosen = pick(index, position, item, chosen);
@@ -280,15 +316,7 @@ impl<T: Traced> Drop for Picked<'_, T> {
         if values_of(&self.item) == self.before {
             return;
         }
-        with(|trace| {
-            if trace.region() != self.region {
-                trace.at = self.at;
-                trace.fail(
-                    "a thread can jump away while this element is borrowed at a run-time index, and would lose what \
-                     was changed in it; end the borrow in a block of its own",
-                );
-            }
-        });
+        loans::refuse_jump_since(self.region, self.at);
         for (position, item) in self.items.iter_mut().enumerate() {
             item.write(pick(self.index, position, &self.item, item.clone()));
         }
@@ -298,32 +326,32 @@ impl<T: Traced> Drop for Picked<'_, T> {
 /// Each has `Index`, so method lookup stops at it, and does not go on to the slice.
 macro_rules! run_time_indices {
     ($([$($generics:tt)*] $C:ty;)*) => {$(
-        impl<T: IntoTraced + Clone, $($generics)*> At<Val<usize>> for $C {
+        impl<T: IntoTraced + Clone, I: Int, $($generics)*> At<Val<I>> for $C {
             type Item<'a> = Loaded<T::Traced> where T: 'a;
 
-            fn __at<'a>(&'a self, index: Val<usize>) -> Loaded<T::Traced> where Traces: 'a {
+            fn __at<'a>(&'a self, index: Val<I>) -> Loaded<T::Traced> where Traces: 'a {
                 Loaded(gather(&self.iter().cloned().map(T::into_traced).collect::<Vec<_>>(), index))
             }
         }
 
-        impl<T: Traced, $($generics)*> AtMut<Val<usize>> for $C {
+        impl<T: Traced, I: Int, $($generics)*> AtMut<Val<I>> for $C {
             type Item<'a> = Picked<'a, T> where T: 'a;
 
-            fn __at_mut<'a>(&'a mut self, index: Val<usize>) -> Picked<'a, T> where Traces: 'a {
+            fn __at_mut<'a>(&'a mut self, index: Val<I>) -> Picked<'a, T> where Traces: 'a {
                 let item = gather(self, index);
                 let (region, at) = (with(|trace| trace.region()), Location::caller());
-                Picked { before: values_of(&item), item, items: self, index, region, at }
+                Picked { before: values_of(&item), item, items: self, index: index.cast(), region, at }
             }
         }
 
-        impl<T: Traced, $($generics)*> Put<Val<usize>> for $C {
+        impl<T: Traced, I: Int, $($generics)*> Put<Val<I>> for $C {
             type Held = T;
 
-            fn __put(&mut self, index: Val<usize>, value: T) {
+            fn __put(&mut self, index: Val<I>, value: T) {
                 AtMut::<_, Traces>::__at_mut(self, index).write(value);
             }
 
-            fn __update(&mut self, index: Val<usize>, change: impl FnOnce(&mut T)) {
+            fn __update(&mut self, index: Val<I>, change: impl FnOnce(&mut T)) {
                 update(&mut *AtMut::<_, Traces>::__at_mut(self, index), change);
             }
         }

@@ -105,6 +105,7 @@ traced! {
     [T: TileElement] Tile<T>;
     [T: TileElement] Accumulator<T>;
     [T: Number, const N: usize] Shared<T, N>;
+    [T: mosaic_abi::Element, const N: usize, L: crate::Layout, const W: bool] crate::SubTensor<'_, T, N, L, W>;
 }
 
 macro_rules! scalars {
@@ -123,6 +124,22 @@ impl<T, const N: usize, L> State for Tensor<T, N, L> {
 
     fn look(&self, look: &mut Look) {
         self.memref.hash(&mut look.comptime);
+    }
+}
+
+impl<S, const N: usize> State for crate::StructTensor<S, N> {
+    const IS_HANDLE: bool = true;
+
+    fn look(&self, look: &mut Look) {
+        self.bytes.look(look);
+    }
+}
+
+impl State for crate::GridBarrier {
+    const IS_HANDLE: bool = true;
+
+    fn look(&self, look: &mut Look) {
+        self.counter.look(look);
     }
 }
 

@@ -128,3 +128,16 @@ impl Trace {
         true
     }
 }
+
+/// Fails unless the trace is still in `region`, where an element was borrowed that is now to be put back.
+pub(crate) fn refuse_jump_since(region: usize, at: super::At) {
+    super::with(|trace| {
+        if trace.region() != region {
+            trace.at = at;
+            trace.fail(
+                "a thread can jump away while this element is borrowed at a run-time index, and would lose what was \
+                 changed in it; end the borrow in a block of its own",
+            );
+        }
+    });
+}

@@ -11,7 +11,7 @@ const PHASE: u32 = 1 << 31;
 /// buffer of one `u32` and clears it. The launch is refused unless its grid is cooperative.
 #[derive(Debug)]
 pub struct GridBarrier {
-    counter: Tensor<u32>,
+    pub(crate) counter: Tensor<u32>,
 }
 
 impl GridBarrier {

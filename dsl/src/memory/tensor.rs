@@ -3,7 +3,7 @@ use std::ops::Deref;
 
 use mosaic_abi::Element;
 
-use super::{Coordinates, VECTOR_BYTES};
+use super::{Coordinates, VECTOR_BYTES, check_index};
 use crate::ir::{self, Op, Type, Value};
 use crate::{IntoVal, Number, Val, check};
 
@@ -68,12 +68,18 @@ impl<T: Element, const N: usize, L: Layout> Tensor<T, N, L> {
     /// Declares a parameter. `access` is `read` or `write`.
     #[track_caller]
     pub(crate) fn parameter(name: &str, access: &str) -> Self {
+        Self::aligned_parameter(name, access, L::IS_ALIGNED.then_some(VECTOR_BYTES))
+    }
+
+    /// The same, where each row starts at a multiple of `align` bytes.
+    #[track_caller]
+    pub(super) fn aligned_parameter(name: &str, access: &str, align: Option<usize>) -> Self {
         let strides: Vec<&str> = (1..=N).map(|axis| if axis == N && L::HAS_UNIT_STRIDE { "1" } else { "?" }).collect();
         let ty = format!("memref<{}{}, strided<[{}]>>", "?x".repeat(N), T::DTYPE.mlir_name(), strides.join(", "));
-        let (access, align) = (ir::string(access), VECTOR_BYTES.to_string());
-        let attributes = [("mosaic.access", access.as_str()), ("mosaic.align", align.as_str())];
+        let (access, bytes) = (ir::string(access), align.unwrap_or(1).to_string());
+        let attributes = [("mosaic.access", access.as_str()), ("mosaic.align", bytes.as_str())];
         // SAFETY: a launch checks the strides, the alignment, and that nothing overlaps what is written.
-        Self::wrap(unsafe { ir::parameter(name, Type::new(ty), &attributes[..1 + usize::from(L::IS_ALIGNED)]) })
+        Self::wrap(unsafe { ir::parameter(name, Type::new(ty), &attributes[..1 + usize::from(align.is_some())]) })
     }
 
     /// Its memref, for [`ir::Op`].
@@ -87,8 +93,13 @@ impl<T: Element, const N: usize, L: Layout> Tensor<T, N, L> {
         if axis >= N {
             ir::error(format!("a tensor of {N} axes has no axis {axis}"));
         }
+        Val::of(Op::trusted("arith.index_cast").operand(self.size_as_index(axis)))
+    }
+
+    #[track_caller]
+    pub(super) fn size_as_index(&self, axis: usize) -> Value {
         let axis = Op::trusted("arith.constant").attribute("value", format!("{axis} : index")).result(Type::index());
-        Val::of_index(Op::trusted("memref.dim").operands([self.memref, axis]))
+        Op::trusted("memref.dim").operands([self.memref, axis]).result(Type::index())
     }
 
     /// The size of each axis.
@@ -120,11 +131,16 @@ impl<T: Element, const N: usize, L: Layout> Tensor<T, N, L> {
         self.memref.ty().as_str().contains("workgroup")
     }
 
+    /// How a memref's type ends, to be in the same kind of memory.
+    #[track_caller]
+    pub(super) fn address_space(&self) -> &'static str {
+        if self.is_shared() { ", #gpu.address_space<workgroup>" } else { "" }
+    }
+
     /// The address of its memory, and how many elements past that the one at `at` lies.
     #[track_caller]
     pub(super) fn address(&self, at: impl Coordinates<N>) -> (Val<usize>, Val<usize>) {
-        let space = if self.is_shared() { ", #gpu.address_space<workgroup>" } else { "" };
-        let base = Type::new(format!("memref<{}{space}>", T::DTYPE.mlir_name()));
+        let base = Type::new(format!("memref<{}{}>", T::DTYPE.mlir_name(), self.address_space()));
         let types = std::iter::once(base).chain(std::iter::repeat_n(Type::index(), 1 + 2 * N));
         let parts = Op::trusted("memref.extract_strided_metadata").operand(self.memref).results(types);
         let number = |part: Value| Val::<usize>::of(Op::trusted("arith.index_cast").operand(part));
@@ -143,12 +159,10 @@ impl<T: Element, const N: usize, L: Layout> Tensor<T, N, L> {
 impl<T: Number, const N: usize, L: Layout> Tensor<T, N, L> {
     /// Checks each index against its axis.
     #[track_caller]
-    pub(super) fn checked(&self, at: impl Coordinates<N>) -> [Val<usize>; N] {
+    pub(super) fn checked<I: Coordinates<N>>(&self, at: I) -> [Val<usize>; N] {
         let at = at.coordinates();
-        for (axis, index) in at.into_iter().enumerate() {
-            let size = self.dim(axis);
-            let bound = if N == 1 { "length".to_owned() } else { format!("axis {axis} of size") };
-            check(index.lt(size), "index {} is out of bounds for {} {}", &[&index, &bound, &size]);
+        for (axis, index) in at.into_iter().zip(I::ARE_SIGNED).enumerate() {
+            check_index(index, self.dim(axis), axis, N);
         }
         at
     }

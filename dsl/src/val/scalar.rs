@@ -22,6 +22,7 @@ pub trait Repr: Sized + UnwindSafe + RefUnwindSafe {
 
     /// Its bits, extended with zeros.
     fn raw_bits(self) -> u64;
+    fn from_raw_bits(bits: u64) -> Self;
     fn widened(self) -> Wide;
     /// What `as` gives.
     fn narrowed(wide: Wide) -> Self;
@@ -73,6 +74,10 @@ impl Repr for bool {
         self.into()
     }
 
+    fn from_raw_bits(bits: u64) -> Self {
+        bits != 0
+    }
+
     fn widened(self) -> Wide {
         Wide::Int(self.into())
     }
@@ -94,6 +99,10 @@ macro_rules! number {
             fn raw_bits(self) -> u64 {
                 let $this = self;
                 $bits as u64 & (u64::MAX >> (64 - 8 * size_of::<Self>()))
+            }
+
+            fn from_raw_bits(bits: u64) -> Self {
+                Self::from_le_bytes(std::array::from_fn(|at| bits.to_le_bytes()[at]))
             }
 
             fn widened(self) -> Wide {

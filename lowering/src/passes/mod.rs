@@ -18,3 +18,4 @@ mod powers;
 pub(crate) mod retype;
 mod supported;
 pub(crate) mod vector;
+pub(crate) mod views;

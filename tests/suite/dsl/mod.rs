@@ -9,9 +9,11 @@ mod numbers;
 mod origins;
 mod philox;
 mod random;
+mod structs;
 mod threads;
 pub mod tiles;
 mod twins;
+mod views;
 
 use mosaic::compiler::{self, Options, Source};
 use mosaic::dsl::{IntoKernelDef, KernelDef};
