@@ -6,6 +6,8 @@ mod attention;
 mod cross_entropy;
 mod dropout;
 mod layer_norm;
+mod attention_backward;
+mod linear_attention;
 mod matmul;
 mod persistent_matmul;
 mod radix_sort;
@@ -40,6 +42,8 @@ pub(crate) const PORTS: &[Port] = ports! {
     cross_entropy,
     radix_sort,
     top_k_sampling,
+    attention_backward,
+    linear_attention,
 };
 
 fn emit(port: &Port, folder: &Path) -> anyhow::Result<()> {

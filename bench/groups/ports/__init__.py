@@ -20,6 +20,8 @@ PORTS = [
     "cross_entropy",
     "radix_sort",
     "top_k_sampling",
+    "attention_backward",
+    "linear_attention",
 ]
 
 

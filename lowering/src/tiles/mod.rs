@@ -17,7 +17,7 @@ mod registers;
 mod roles;
 mod uniformity;
 
-use mosaic_dialect::{Opcode, Role, Together};
+use mosaic_dialect::{Feature, Opcode, Role, Together};
 
 use crate::Result;
 use crate::describe::is_kernel;
@@ -198,7 +198,10 @@ fn check_kernel(unit: &Unit<'_>, kernel: Op) -> Result<(Launch, uniformity::Unif
 }
 
 fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: &Callees) -> Result<()> {
-    let (launch, uniformity) = check_kernel(unit, kernel)?;
+    let (launch, mut uniformity) = check_kernel(unit, kernel)?;
+    if unit.has(Feature::Wgmma) && pending::wait_before_merges(unit.cx, kernel) {
+        uniformity = uniformity::Uniformity::analyse(kernel, &launch);
+    }
     let together = regions::marks(kernel).into_iter().filter(|&mark| uniformity.keeps_warps_whole(kernel, mark));
     together.for_each(|mark| mark.set_attr(regions::WHOLE_WARPS, unit.cx.attr("unit")));
     roles::check_whole_warpgroups(kernel, &launch, &uniformity)?;

@@ -6,7 +6,7 @@ use mosaic_dialect::{Opcode, Role};
 
 use super::{flow, int_attr};
 use crate::Result;
-use crate::ir::{Op, Value};
+use crate::ir::{Builder, Cx, Op, Value};
 
 /// The values that may be the result of an `mma` that has not been waited for, each with such an `mma`.
 pub(super) fn find(kernel: Op) -> HashMap<Value, Op> {
@@ -63,4 +63,44 @@ fn check_covers(wait: Op) -> Result<()> {
     }
     let message = format!("this wait leaves {left} `mma`s running, and only {later} follow its accumulator's own");
     Err(wait.invalid(message).with_help(format!("set `pending` to at most {later}")))
+}
+
+/// Waits for a loop's `mma`s before its way out meets the way round it. ptxas serialises every `wgmma` if it may have to
+/// set an accumulator's first value on a path that leads to their wait. It says whether it changed anything.
+pub(super) fn wait_before_merges(cx: &Cx, kernel: Op) -> bool {
+    let pending = find(kernel);
+    for counted in kernel.walk_named("scf.for").into_iter().filter(|&op| !is_always_entered(op)) {
+        let (b, initial) = (cx.before(counted), counted.operands().split_off(3));
+        let is_started = |at: usize| {
+            let is_awaited = |user: &Op| user.is(Opcode::MmaWait) && int_attr(*user, "pending") == 0;
+            pending.contains_key(&counted.result(at))
+                && !pending.contains_key(&initial[at])
+                && counted.result(at).users().iter().all(is_awaited)
+        };
+        let started: Vec<usize> = (0..initial.len()).filter(|&at| is_started(at)).collect();
+        if started.is_empty() {
+            continue;
+        }
+        let entered = |b: Builder<'_>| {
+            let mut results = b.copy(counted, &mut HashMap::new()).results();
+            for &at in &started {
+                let wait = b.op(Opcode::MmaWait.name()).attr_text("pending", "0 : i64");
+                results[at] = wait.operands(&[results[at]]).value(results[at].ty());
+            }
+            results
+        };
+        counted.replace_with(&b.choose(b.is_entered(counted), &counted.result_types(), entered, |_| initial.clone()));
+        wait_before_merges(cx, kernel);
+        return true;
+    }
+    false
+}
+
+fn is_always_entered(counted: Op) -> bool {
+    let (start, end) = (counted.operand(0), counted.operand(1));
+    let at_least = end.definer().filter(|op| op.name().starts_with("arith.max")).map_or(vec![end], Op::operands);
+    let is_guarded = counted.parent().filter(|op| op.name() == "scf.if" && op.body() == Some(counted.block()));
+    let test = is_guarded.and_then(|branch| branch.operand(0).definer());
+    test.is_some_and(|test| test.name() == "arith.cmpi" && test.operands() == [start, end])
+        || start.constant().is_some_and(|start| at_least.iter().any(|end| end.constant() > Some(start)))
 }

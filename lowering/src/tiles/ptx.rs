@@ -98,7 +98,11 @@ fn predicate_arrival(b: Builder<'_>, branch: Op) {
 /// Assembly that reads and writes `registers`, which are `$0` onwards, and reads `inputs`, which follow them.
 fn update(b: Builder<'_>, text: &str, registers: &[Value], inputs: &[Value], input_classes: &str) -> Vec<Value> {
     let (ty, count) = (registers[0].ty(), registers.len());
-    let output = if ty.float_width().is_some() { "=f" } else { "=r" };
+    let output = match (ty.float_width(), ty.width()) {
+        (Some(_), _) => "=f",
+        (None, Some(64)) => "=l",
+        _ => "=r",
+    };
     let constraints = vec![output.to_owned(); count].into_iter().chain(input_classes.chars().map(String::from));
     let constraints: Vec<String> = constraints.chain((0..count).map(|tied| tied.to_string())).collect();
     let whole = if count == 1 { ty } else { b.cx.struct_type(ty, count) };

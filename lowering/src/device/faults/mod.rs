@@ -82,6 +82,7 @@ fn lower_module(unit: &mut Unit<'_>, module: Op, index: usize) -> Result<()> {
     let mut lowering = Lowering {
         routines: Routines::new(unit.cx, module),
         helpers: helpers.iter().map(|helper| helper.symbol()).collect(),
+        has_wgmma: !module.walk_named("nvvm.wgmma.commit.group.sync.aligned").is_empty(),
     };
     // A helper has one version, so it and all the kernels that call any helper follow one policy.
     let callers: HashSet<Op> = kernels
@@ -145,6 +146,7 @@ struct Lowering<'c> {
     routines: Routines<'c>,
     /// The functions that take a thread's state.
     helpers: HashSet<String>,
+    has_wgmma: bool,
 }
 
 impl Lowering<'_> {
@@ -179,7 +181,7 @@ impl Lowering<'_> {
                     let site = unit.add_site(dialect::assertion_site(op)?);
                     state.lower_assert(&mut self.routines, op, site, failure, policy.polls)?;
                 }
-                POLL if policy.polls => state.lower_poll(&mut self.routines, op, end)?,
+                POLL if policy.polls => state.lower_poll(&mut self.routines, op, end, self.has_wgmma)?,
                 POLL => op.erase(),
                 "llvm.return" if is_kernel => {
                     b.jump(end, &[]);

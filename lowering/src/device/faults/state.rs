@@ -117,7 +117,8 @@ impl State {
         Ok(())
     }
 
-    pub fn lower_poll(&self, routines: &mut Routines<'_>, op: Op, end: Block) -> Result<()> {
+    /// A thread waits for its `wgmma`s before it leaves. Else ptxas would add that wait itself, and serialise them all.
+    pub fn lower_poll(&self, routines: &mut Routines<'_>, op: Op, end: Block, has_wgmma: bool) -> Result<()> {
         let cx = routines.cx;
         let (b, rest) = (cx.before(op), Block::split_after(op));
         let [leave, look] = [(); 2].map(|()| op.block().add_successor_block(&[], op.loc()));
@@ -135,6 +136,7 @@ impl State {
         b.branch(b.binary("llvm.and", goes_on, self.lacks(b, Flag::Muted)), (rest, &[]), (leave, &[]));
 
         let b = cx.at_end(leave, op.loc());
+        has_wgmma.then(|| b.op("nvvm.wgmma.wait.group.sync.aligned").attr_text("group", "0 : i64").build());
         self.set(b, Flag::Failed, true);
         b.jump(end, &[]);
         op.erase();

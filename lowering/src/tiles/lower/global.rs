@@ -107,6 +107,11 @@ impl Window {
         Self { start, extents, bounds: extents.map(|own| own.bounds(b)), ..self.clone() }
     }
 
+    /// The same, with strides that LLVM can work on no earlier than here.
+    pub fn pinned(&self, b: Builder<'_>) -> Self {
+        Self { strides: self.strides.map(|stride| pin(b, &[stride])[0]), ..*self }
+    }
+
     /// The same, once it is known that neighbours in a row are neighbours in memory.
     pub fn contiguous(&self, b: Builder<'_>) -> Self {
         Self { strides: [self.strides[ROW], b.int("i64", 1)], ..self.clone() }

@@ -5,6 +5,7 @@ use mosaic_layout::{COLUMN, ROW};
 
 use super::Lowerer;
 use super::global::{ROLLED, Window};
+use super::mma::pin;
 use super::shared::View;
 use super::tile::{pack, packed_type, register_type, unpack};
 use crate::ir::{Block, Builder, Op, Value};
@@ -22,20 +23,26 @@ fn position(b: Builder<'_>, view: &View, piece: Value, run: usize) -> [Value; 2]
 impl<'c> Lowerer<'_, 'c> {
     /// Calls `body` with the memref as seen from each of this thread's pieces, and that piece's shared address.
     fn for_each_piece(&self, b: Builder<'c>, op: Op, view: &View, body: impl Fn(Builder<'c>, Window, Value)) {
-        self.for_each_piece_of(b, op, Window::of(b, op).contiguous(b), view, body);
+        self.for_each_piece_of(
+            b,
+            op,
+            (Window::of(b, op).contiguous(b), self.thread_in(b, self.warps(op.named_scope()))),
+            view,
+            body,
+        );
     }
 
-    /// The same in any window. It gives the loop.
+    /// The same in any window, as this thread. It gives the loop.
     fn for_each_piece_of(
         &self,
         b: Builder<'c>,
         op: Op,
-        window: Window,
+        (window, thread): (Window, Value),
         view: &View,
         body: impl Fn(Builder<'c>, Window, Value),
     ) -> Option<Op> {
         let (warps, mut rounds) = (self.warps(op.named_scope()), None);
-        let (run, thread) = (PIECE / view.swizzle.element, self.thread_in(b, warps));
+        let run = PIECE / view.swizzle.element;
         let [rows, columns] = view.ty.shape;
         let pieces = rows * columns / run;
         b.count(b.i32(0), b.i32(pieces.div_ceil(32 * warps) as i64), &[], |b, round, _| {
@@ -50,10 +57,15 @@ impl<'c> Lowerer<'_, 'c> {
         rounds
     }
 
+    /// The op's window and the thread's number for rare code, which must not hold registers for the loops around it.
+    fn out_of_the_way(&self, b: Builder<'c>, op: Op) -> (Window, Value) {
+        (Window::of(b, op).pinned(b), pin(b, &[self.thread_in(b, self.warps(op.named_scope()))])[0])
+    }
+
     /// For any strides and any alignment. Each thread has all loads of a piece in flight at once.
     pub(super) fn load_by_element(&self, b: Builder<'c>, op: Op, view: &View) {
         let (register, size) = (register_type(b.cx, view.ty.element), view.swizzle.element);
-        let rounds = self.for_each_piece_of(b, op, Window::of(b, op), view, |b, from, to| {
+        let rounds = self.for_each_piece_of(b, op, self.out_of_the_way(b, op), view, |b, from, to| {
             let element = |column: usize| {
                 let load = |b: Builder<'c>| vec![b.load_aligned(from.address(b, [0, column]), register, size)];
                 b.choose(from.contains(b, [0, column]), &[register], load, |b| vec![b.zero(register)])[0]
@@ -108,13 +120,13 @@ impl<'c> Lowerer<'_, 'c> {
 
     /// The same in little code, for where TMA stores most tiles. When it has ended, it is ordered with later copies.
     pub(super) fn store_by_element(&self, b: Builder<'c>, op: Op, view: &View, reduce: Option<&str>) {
-        let (scope, [rows, columns], window) = (op.named_scope(), view.ty.shape, Window::of(b, op));
+        let (scope, [rows, columns], (window, thread)) = (op.named_scope(), view.ty.shape, self.out_of_the_way(b, op));
         let (threads, register) = (32 * self.warps(scope), register_type(b.cx, view.ty.element));
         // Earlier stores may be on their way to the same elements.
         let has_tma = self.unit.has(Feature::Tma);
         has_tma.then(|| b.op("nvvm.cp.async.bulk.wait_group").attr_text("group", "0 : i32").build());
         self.sync(b, scope);
-        let bounds = [self.thread_in(b, threads / 32), b.i32((rows * columns) as i64), b.i32(threads as i64)];
+        let bounds = [thread, b.i32((rows * columns) as i64), b.i32(threads as i64)];
         let rolled = b.op("scf.for").operands(&bounds).attr_text("loop_annotation", ROLLED).regions(1).build();
         let body = rolled.regions()[0].append_block(&[b.cx.ty("i32")], b.loc);
         let (inside, index) = (b.cx.at_end(body, b.loc), body.arguments()[0]);

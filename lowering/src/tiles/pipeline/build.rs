@@ -33,7 +33,7 @@ impl Builder<'_> {
     }
 
     /// Whether an `scf.for` has any rounds.
-    pub(super) fn is_entered(self, counted: Op) -> Value {
+    pub(in crate::tiles) fn is_entered(self, counted: Op) -> Value {
         self.test(if counted.has_attr("unsignedCmp") { "ult" } else { "slt" }, counted.operand(0), counted.operand(1))
     }
 
@@ -63,7 +63,7 @@ impl Builder<'_> {
     }
 
     /// Inserts a deep copy of `op` that uses what `map` has in place of values from outside, and adds its results to that.
-    pub(super) fn copy(self, op: Op, map: &mut HashMap<Value, Value>) -> Op {
+    pub(in crate::tiles) fn copy(self, op: Op, map: &mut HashMap<Value, Value>) -> Op {
         let copy = op.duplicate();
         for inner in copy.walk().into_iter().chain([copy]) {
             for (at, old) in inner.operands().into_iter().enumerate() {
