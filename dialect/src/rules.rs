@@ -298,7 +298,7 @@ pub(crate) fn store_if(op: &Instance) -> Check {
 }
 
 fn picked(op: &Instance, tile: TileType, rows: TileType) -> Check {
-    let ((_, rank, spelling, _), indices) = (memref(op), op.operands.iter().filter(|it| it.1 == "index").count());
+    let ((_, rank, spelling, _), indices) = (memref(op), memref(op).3 - 1);
     let fits = is_integer(rows.element) && rows.shape == [tile.shape[0], 1] && rows.scope == tile.scope;
     require(fits, || format!("needs one column of integers with the rows and the scope of {tile}, and has {rows}"))?;
     require(rank > 1, || format!("needs a memref with at least two axes, not {spelling}"))?;
@@ -310,6 +310,22 @@ fn picked(op: &Instance, tile: TileType, rows: TileType) -> Check {
 
 pub(crate) fn load_rows(op: &Instance) -> Check {
     picked(op, ends(op)[1], ends(op)[0])
+}
+
+pub(crate) fn copy_rows(op: &Instance) -> Check {
+    let [tile, rows] = ends(op);
+    require((tile.shape[1] * tile.element.bits() as usize).is_multiple_of(128), || {
+        format!("needs rows of a multiple of 16 bytes, and has {tile}")
+    })?;
+    picked(op, TileType { scope: rows.scope, ..tile }, rows)
+}
+
+pub(crate) fn load_staged(op: &Instance) -> Check {
+    let (tile, shared) = (op.tiles()[0], op.tiles()[1]);
+    require(TileType { scope: tile.scope, ..shared } == tile, || {
+        format!("needs tiles of one shape and type, not {tile} and {shared}")
+    })?;
+    same_type(op)
 }
 
 pub(crate) fn store_rows(op: &Instance) -> Check {

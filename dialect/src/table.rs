@@ -210,9 +210,9 @@ ops! {
     /// `i64`, whose bits a conversion such as `%g` reads as an `f64`.
     Print "print" = op(Registers, &[Tiles]).with(&[required("format", Text(&[]))]).masking(Obeys).checked_by(rules::print);
 
-    /// A shared tile, or stages of one. Its contents are undefined.
-    SharedAlloc "shared_alloc" = op(Group::Shared, &[]).gives(Kind::Shared).with(&[optional("swizzle", Int(0, 128))])
-        .checked_by(rules::shared_alloc);
+    /// A shared tile, or stages of one. Its contents are undefined. Those with the same `overlay` start at one address.
+    SharedAlloc "shared_alloc" = op(Group::Shared, &[]).gives(Kind::Shared)
+        .with(&[optional("swizzle", Int(0, 128)), optional("overlay", Int(0, 1023))]).checked_by(rules::shared_alloc);
     /// The stage at the index, modulo their number.
     SharedStage "shared_stage" = op(Group::Shared, &[Shared, Index]).gives(Kind::Shared).checked_by(rules::shared_stage);
     /// A part with the result's shape. The row and the column count such parts, modulo their number.
@@ -223,6 +223,9 @@ ops! {
     /// A register tile of the same shape.
     SharedLoad "shared_load" = op(Group::Shared, &[Shared]).gives(Kind::Tile)
         .does(&[reads(Shared, Generic)]).checked_by(rules::same_elements);
+    /// The same, with the mask of the register tile, which it takes the place of.
+    LoadStaged "load_staged" = op(Group::Shared, &[Tile, Shared]).gives(Kind::Tile)
+        .does(&[reads(Shared, Generic)]).masking(Passes).checked_by(rules::load_staged);
     /// Writes the tile.
     SharedStore "shared_store" = op(Group::Shared, &[Tile, Shared])
         .does(&[writes(Shared, Generic)]).checked_by(rules::same_elements);
@@ -231,6 +234,9 @@ ops! {
     TmaLoad "tma_load" = op(Tma, &[Shared, Barriers, Index, Memref, Origin])
         .with(&[SCOPE, optional("multicast", Text(&["x", "y", "z"])), FALLBACK, optional("padded", Unit)])
         .does(&[reads(Memref, Async), writes(Shared, Async)]).run_by(Named).checked_by(rules::window);
+    /// The same for the rows that `load_rows` would give, with `cp.async`. A row of the tile is a multiple of 16 bytes.
+    CopyRows "copy_rows" = op(Tma, &[Shared, Barriers, Index, Memref, Rows, Origin])
+        .does(&[reads(Memref, Generic), writes(Shared, Generic)]).laid_out(Fixed).masking(Obeys).checked_by(rules::copy_rows);
     /// Synchronises the scope, then starts a copy out of the tile.
     TmaStore "tma_store" = op(Tma, &[Shared, Memref, Origin])
         .with(&[SCOPE, optional("reduce", Text(&["add", "min", "max", "and", "or", "xor"])), FALLBACK])

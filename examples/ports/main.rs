@@ -7,8 +7,10 @@ mod cross_entropy;
 mod dropout;
 mod layer_norm;
 mod attention_backward;
+mod experts;
 mod linear_attention;
 mod matmul;
+mod paged_attention;
 mod persistent_matmul;
 mod radix_sort;
 mod support;
@@ -43,6 +45,8 @@ pub(crate) const PORTS: &[Port] = ports! {
     radix_sort,
     top_k_sampling,
     attention_backward,
+    experts,
+    paged_attention,
     linear_attention,
 };
 

@@ -21,6 +21,8 @@ PORTS = [
     "radix_sort",
     "top_k_sampling",
     "attention_backward",
+    "experts",
+    "paged_attention",
     "linear_attention",
 ]
 

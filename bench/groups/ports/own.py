@@ -8,9 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+import torch
+
 import mosaic
 
 ROOT = Path(__file__).parents[3]
+SMS = torch.cuda.get_device_properties().multi_processor_count
 
 
 @cache

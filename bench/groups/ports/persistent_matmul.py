@@ -10,17 +10,16 @@ import mosaic
 
 from .. import Results
 from ..device import data_sets, normal, race, rates
-from .own import variants
+from .own import SMS, variants
 from .twins.persistent_matmul import linear
 
 SHAPES = [(4096, 14336, 4096), (8192, 3072, 768), (3000, 11008, 4096)]
 # M, N, warps and stages.
 TWINS = [(128, 256, 8, 3), (128, 128, 8, 4), (128, 128, 4, 5), (256, 128, 8, 3)]
-SMS = torch.cuda.get_device_properties().multi_processor_count
 
 
 def ours(tile: dict[str, int], kernel: mosaic.Kernel, data: Any) -> Any:
-    kernel.launch(mosaic.Grid(SMS, 2 * tile["m"]), *data)
+    kernel.launch(mosaic.Grid(SMS * 128 // tile["m"], 2 * tile["m"]), *data)
     return data[3]
 
 

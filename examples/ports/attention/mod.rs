@@ -16,7 +16,7 @@ pub fn variants() -> anyhow::Result<Variants> {
             kernel::attention(([m, n, d], causal)).mlir()?.into(),
         ))
     };
-    let tiles = [[128, 128, 128], [128, 64, 128], [192, 64, 128], [128, 128, 64], [192, 128, 64], [192, 64, 64]];
+    let tiles = [[128, 128, 128], [64, 64, 128], [128, 128, 64], [192, 128, 64], [64, 128, 64]];
     tiles.into_iter().flat_map(|tile| [(tile, false), (tile, true)]).map(variant).collect()
 }
 

@@ -17,7 +17,7 @@ pub fn of_queries(
 ) {
     let (head, row) = (block::index_xyz()[1], (grid::blocks() - 1 - block::index()) * m);
     let [queries, outputs, d_outputs] = [q, out, d_out].map(|tensor| tensor.load_tile([m, d], (head, row, 0)));
-    let (deltas, logs) = ((outputs as f32 * d_outputs as f32).row_sum(), lse.load_tile([1, m], (head, row)));
+    let (deltas, logs) = ((outputs as f32 * d_outputs as f32).row_sum(), lse.load_tile_or([1, m], (head, row), 0.0));
     delta.store_tile((head, row), deltas.transpose());
     let mut sums = Tile::zeros([m, d]);
     for start in (0..k.dim(1).min(row + m)).step_by(n) {

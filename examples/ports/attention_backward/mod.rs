@@ -12,10 +12,13 @@ use super::support::{compare, scattered, sum, upload};
 
 pub fn variants() -> anyhow::Result<Variants> {
     let mut all = Vec::new();
-    for tile @ [m, n, d] in [[128, 128, 128], [128, 64, 128], [128, 128, 64], [192, 64, 64]] {
+    for tile @ [m, n, d] in
+        [[128, 128, 128], [128, 64, 128], [64, 64, 128], [128, 128, 64], [64, 128, 64], [64, 64, 64]]
+    {
         all.push((format!("of_queries,m={m},n={n},d={d}"), kernel::of_queries(tile).mlir()?.into()));
     }
-    for tile @ [m, n, d] in [[128, 64, 128], [128, 32, 128], [128, 64, 64], [192, 32, 64]] {
+    for tile @ [m, n, d] in [[128, 64, 128], [64, 64, 128], [128, 32, 128], [128, 128, 64], [128, 64, 64], [64, 64, 64]]
+    {
         all.push((format!("of_keys,m={m},n={n},d={d}"), kernel::of_keys(tile).mlir()?.into()));
     }
     Ok(all)

@@ -106,6 +106,23 @@ fn moves_runs(op: Op) -> bool {
     matches!(op.opcode(), Some(Load | LoadIf | LoadRows | Store | StoreIf | StoreRows | Atomic | AtomicRows))
 }
 
+/// Whether all of a load's elements come from shared memory instead.
+pub(super) fn is_staged(load: Op) -> bool {
+    load.result(0).users().iter().all(|user| user.is(Opcode::LoadStaged))
+}
+
+/// How the threads share out the 16-byte pieces of the tile of a `copy_rows`.
+pub(super) fn copy_layout(cx: &Cx, copy: Op, launch: &Launch) -> Option<Layout> {
+    let (ty, scope) = (TileType::of_shared(cx, copy.the(Role::Shared).ty())?, tile_type(copy.the(Role::Rows)).scope);
+    // A small tile would get shorter runs.
+    let (rows, run) = (ty.shape[0], 16 / ty.element_bytes());
+    let pieces = Layout::rows([rows, ty.shape[1] / run], scope.warps(launch.warps), 1, 16);
+    Some(
+        pieces
+            .map(ty.shape, |_, bit| bit.map(|bit| if bit.axis == COLUMN { Bit::column(bit.step * run) } else { bit })),
+    )
+}
+
 /// How many neighbours in a row one access of a warp covers.
 fn covered(layout: &Layout, most: usize) -> usize {
     let lanes = &layout.threads()[..LANE_BITS];
@@ -172,6 +189,10 @@ impl Solver<'_> {
             self.uses.push((op, at, node));
             own.get_or_insert(node);
             match (op.opcode(), result) {
+                (Some(Opcode::CopyRows), _) => {
+                    let layout = copy_layout(self.cx, op, self.launch);
+                    layout.map(|layout| self.suggest(node, layout.resized(tile_type(operand).shape)));
+                }
                 _ if op.role(at) == Some(Role::Rows) => self.reshapes.extend(own.map(|tile| (op, node, tile))),
                 (_, Some(result)) if layouts == Some(Layouts::Derived) => self.reshapes.push((op, node, result)),
                 (Some(Opcode::Gather), Some(result)) => {
@@ -209,7 +230,7 @@ impl Solver<'_> {
         match op.opcode() {
             _ if moves_runs(op) => self.nodes[node].run = Some(run),
             Some(Opcode::LoadInt4) => self.nodes[node].run = Some(2 * run),
-            Some(Opcode::SharedLoad | Opcode::SharedStore) => {
+            Some(Opcode::SharedLoad | Opcode::LoadStaged | Opcode::SharedStore) => {
                 let alloc = allocation_of(op.the(Role::Shared));
                 let whole = alloc.and_then(|alloc| Some((alloc, TileType::of_shared(self.cx, alloc.result(0).ty())?)));
                 let swizzle =
@@ -355,7 +376,7 @@ impl Solver<'_> {
     fn write(&self, plan: &mut Plan) {
         let layout_of = |node: usize| self.layout(node).cloned().expect("every class has a layout");
         for (&value, &node) in &self.values {
-            let load = value.definer().filter(|&op| moves_runs(op) || op.is(Opcode::LoadInt4));
+            let load = value.definer().filter(|&op| moves_runs(op) && !is_staged(op) || op.is(Opcode::LoadInt4));
             let layout = load
                 .map_or_else(|| layout_of(node), |op| self.for_global_access(op, tile_type(value), layout_of(node)));
             plan.made_in.insert(value, layout);

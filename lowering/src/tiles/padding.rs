@@ -77,6 +77,7 @@ pub(super) fn run(cx: &Cx, kernel: Op, launch: &Launch) -> HashMap<Value, [usize
             Some(
                 Opcode::Convert
                 | Opcode::Concat
+                | Opcode::CopyRows
                 | Opcode::Gather
                 | Opcode::LoadInt4
                 | Opcode::Mma

@@ -133,15 +133,3 @@ fn check_budget(kernel: Op, launch: &Launch, uniformity: &Uniformity) -> Result<
         .error(ErrorKind::Limit, message)
         .with_help("lower a count, or have a warpgroup that needs few give some up"))
 }
-
-/// The registers of the threads of a producer warpgroup that follows this block.
-pub(super) fn producer_registers(launch: &Launch) -> usize {
-    if launch.warps > 8 { 32 } else { 40 }
-}
-
-/// What that leaves to each of the block's own.
-pub(super) fn consumer_registers(launch: &Launch) -> usize {
-    let (groups, whole) = ((launch.warps / 4).max(1), Launch { all_warps: launch.warps + 4, ..launch.clone() });
-    let all = initial_registers(&whole) * (groups + 1);
-    (all.saturating_sub(producer_registers(launch)) / groups / 8 * 8).clamp(initial_registers(&whole), 256)
-}

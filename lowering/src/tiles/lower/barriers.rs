@@ -5,10 +5,10 @@ use mosaic_dialect::{Feature, Opcode, Role};
 use super::Lowerer;
 use super::shared::wrapped;
 use crate::Result;
-use crate::dialect::Scope;
+use crate::dialect::{ASSERT, Scope};
 use crate::ir::{Attr, Builder, Op, Value};
-use crate::tiles::int_attr;
 use crate::tiles::ptx::PREDICATED;
+use crate::tiles::{int_attr, memory_of, scope_of};
 
 /// How long one try at a barrier may sleep, in nanoseconds.
 pub(super) const PATIENCE: i64 = 10_000_000;
@@ -17,6 +17,14 @@ const NAMED_BARRIERS: usize = 7;
 pub(super) struct Barriers {
     base: Value,
     count: usize,
+}
+
+/// Barriers in shared memory at which scopes meet. A wait there can poll for a failed check, as one in the hardware cannot.
+pub(super) struct Meetings {
+    /// The block's, and then each warpgroup's.
+    base: Value,
+    /// The thread's variables that have the parity of the next phase, for its block and its warpgroup.
+    parities: [Value; 2],
 }
 
 /// Publishing a thread's stores costs a fence across the device, which a kernel's start and end can do without.
@@ -40,17 +48,48 @@ impl<'c> Lowerer<'_, 'c> {
     }
 
     pub(super) fn barrier_alloc(&mut self, op: Op) -> Result<()> {
-        let (b, count) = (self.prologue, int_attr(op, "count"));
-        let (_, base) = self.allocate(op, 8 * count, 8);
-        b.when(b.compare("eq", self.thread, b.i32(0)), |b| {
-            for index in 0..count {
-                b.op("nvvm.mbarrier.init")
-                    .operands(&[b.offset(base, 8 * index), b.i32(int_attr(op, "arrivals") as i64)])
-                    .build();
-            }
-        });
+        let count = int_attr(op, "count");
+        let base = self.set_up(op, &vec![int_attr(op, "arrivals"); count]);
         self.barriers.insert(op.result(0), Barriers { base, count });
         Ok(())
+    }
+
+    /// Gives the address of new barriers, which wait for so many arrivals.
+    fn set_up(&mut self, op: Op, arrivals: &[usize]) -> Value {
+        let (b, (_, base)) = (self.prologue, self.allocate(op, 8 * arrivals.len(), 8));
+        b.when(b.compare("eq", self.thread, b.i32(0)), |b| {
+            for (index, &count) in arrivals.iter().enumerate() {
+                b.op("nvvm.mbarrier.init").operands(&[b.offset(base, 8 * index), b.i32(count as i64)]).build();
+            }
+        });
+        base
+    }
+
+    pub(super) fn prepare_meetings(&mut self) {
+        let (b, launch) = (self.prologue, self.launch);
+        let may_stop = self.kernel.walk().iter().any(|op| [ASSERT, "cf.assert"].contains(&op.name()));
+        let has_parts = launch.all_warps > launch.warps
+            || launch.warps > 4 && self.has(|op| scope_of(op) == Some(Scope::Warpgroup));
+        if may_stop && has_parts && self.unit.has(Feature::Mbarriers) {
+            let base = self.set_up(self.kernel, &[vec![launch.warps], vec![4; launch.all_warps / 4]].concat());
+            let parities = [(); 2].map(|()| b.alloca(b.cx.ty("i32")));
+            parities.iter().for_each(|&parity| _ = b.store(b.i32(0), parity));
+            self.barriers.insert(base, Barriers { base, count: 1 });
+            self.meetings = Some(Meetings { base, parities });
+        }
+    }
+
+    /// Waits for the other warps of the block, or of the warpgroup.
+    pub(super) fn meet_at(&self, b: Builder<'_>, meetings: &Meetings, is_block: bool) {
+        let index = if is_block { b.i32(0) } else { b.add(b.div(self.warp, 4), 1) };
+        let (barrier, variable) = (b.advance(meetings.base, b.mul(index, 8)), meetings.parities[usize::from(is_block)]);
+        let parity = b.load(variable, b.cx.ty("i32"));
+        b.store(b.binary("llvm.xor", parity, b.i32(1)), variable);
+        self.sync(b, Scope::Warp);
+        b.when(b.compare("eq", b.rem(self.thread, 32), b.i32(0)), |b| {
+            b.op("nvvm.mbarrier.arrive").operands(&[barrier]).attr_text(PREDICATED, "unit").value(b.cx.ty("i64"));
+        });
+        self.wait_for_phase(b, barrier, parity, false);
     }
 
     /// The address of the barrier that the operand at `at` and the index after it name.
@@ -83,29 +122,31 @@ impl<'c> Lowerer<'_, 'c> {
         Ok(())
     }
 
-    pub(super) fn barrier_wait(&self, b: Builder<'c>, op: Op) -> Result<()> {
+    pub(super) fn barrier_wait(&self, b: Builder<'c>, op: Op) {
         let (barrier, parity) = (self.barrier(b, op, 0), b.resize(op.operand(2), b.cx.ty("i32"), "llvm.zext"));
         let hears_from_peers = self.has(|other| arrives_at_rank(other) && other.operand(0) == op.operand(0));
-        let attempt = match self.unit.has(Feature::Tma) {
-            false => "nvvm.mbarrier.test.wait %barrier, %parity",
-            _ if hears_from_peers => "nvvm.mbarrier.try_wait %barrier, %parity {scope = #nvvm.mem_scope<cluster>}",
-            _ => {
-                b.op("nvvm.mbarrier.try_wait.parity").operands(&[barrier, parity, b.i32(PATIENCE)]).build();
-                return Ok(());
-            }
+        self.wait_for_phase(b, barrier, parity, hears_from_peers);
+        // The threads that start those copies do not see them end, so the fence falls to their readers.
+        let is_copied = |copy: &&Op| copy.is(Opcode::CopyRows) && copy.the(Role::Barriers) == op.operand(0);
+        let tiles: Vec<Value> =
+            self.plan.tile_ops.iter().filter(is_copied).map(|it| memory_of(it.operand(0))).collect();
+        self.fence_proxies(b, &tiles, true);
+    }
+
+    fn wait_for_phase(&self, b: Builder<'_>, barrier: Value, parity: Value, hears_from_peers: bool) {
+        if self.unit.has(Feature::Tma) && !hears_from_peers {
+            b.op("nvvm.mbarrier.try_wait.parity").operands(&[barrier, parity, b.i32(PATIENCE)]).build();
+            return;
+        }
+        let [test, again] = b.op("scf.while").regions(2).build().regions()[..] else { return };
+        b.cx.at_end(again.append_block(&[], b.loc), b.loc).op("scf.yield").build();
+        let b = b.cx.at_end(test.append_block(&[], b.loc), b.loc);
+        let attempt = match hears_from_peers {
+            true => b.op("nvvm.mbarrier.try_wait").attr_text("scope", "#nvvm.mem_scope<cluster>"),
+            false => b.op("nvvm.mbarrier.test.wait"),
         };
-        let body = format!(
-            "scf.while : () -> () {{
-               %done = {attempt} : !llvm.ptr<3>, i32 -> i1
-               %true = arith.constant true
-               %again = arith.xori %done, %true : i1
-               scf.condition(%again)
-             }} do {{
-               scf.yield
-             }}
-             return"
-        );
-        b.splice(&[("barrier", barrier), ("parity", parity)], &[], &body).map(drop)
+        let is_done = attempt.operands(&[barrier, parity]).value(b.cx.ty("i1"));
+        b.op("scf.condition").operands(&[b.binary("llvm.xor", is_done, b.int("i1", 1))]).build();
     }
 
     pub(super) fn lower_role_op(&mut self, b: Builder<'c>, op: Op) -> Result<()> {

@@ -18,11 +18,23 @@ fn per_register(layout: &Layout, element: Type) -> usize {
     }
 }
 
-fn carried(b: Builder<'_>, tile: Tile) -> Vec<Value> {
+pub(super) fn carried(b: Builder<'_>, tile: Tile) -> Vec<Value> {
     match per_register(&tile.layout, tile.registers[0].ty()) {
         1 => tile.registers,
         count => tile.registers.chunks(count).map(|run| pack(b, run)).collect(),
     }
+}
+
+/// The inverse of [`carried`].
+pub(super) fn uncarried(
+    b: Builder<'_>,
+    layout: &Layout,
+    element: Type,
+    flat: &mut impl Iterator<Item = Value>,
+) -> Tile {
+    let (register, count) = (register_type(b.cx, element), per_register(layout, element));
+    let apart = |word| if count == 1 { vec![word] } else { unpack(b, word, register, count) };
+    Tile::new(layout, flat.take(layout.registers().len() / count).flat_map(apart).collect())
 }
 
 impl<'c> Lowerer<'_, 'c> {
@@ -63,12 +75,9 @@ impl<'c> Lowerer<'_, 'c> {
         for &value in old {
             match self.plan.made_in.get(&value) {
                 Some(layout) => {
-                    let element = tile_type(value).element;
-                    let (register, count) = (register_type(b.cx, element), per_register(layout, element));
-                    let apart = |word| if count == 1 { vec![word] } else { unpack(b, word, register, count) };
-                    let registers = flat.by_ref().take(layout.registers().len() / count).flat_map(apart).collect();
+                    let tile = uncarried(b, layout, tile_type(value).element, &mut flat);
                     let mask = self.carried_mask(self.carrier(value), layout, &mut flat);
-                    self.define(b, value, Tile::new(layout, registers).with_mask(mask))?
+                    self.define(b, value, tile.with_mask(mask))?
                 }
                 None => flat.next().into_iter().for_each(|new| value.replace_uses_with(new)),
             }

@@ -141,7 +141,9 @@ impl Lowerer<'_, '_> {
     /// Makes a signed comparison of an iota, the usual mask, one of constants with `limit - origin`. LLVM would keep the
     /// iota's values outside a loop, in a register each.
     pub(super) fn shift_comparison(&self, b: Builder<'_>, op: Op, operands: &mut [Option<Tile>]) {
-        let iota = || op.operand(0).definer().filter(|iota| iota.is(Opcode::Iota));
+        let source = |op: Op| if op.is(Opcode::Broadcast) { op.operand(0).definer() } else { Some(op) };
+        let varies = |iota: &Op| iota.is(Opcode::Iota) && tile_type(iota.result(0)).shape[int_attr(*iota, "axis")] > 1;
+        let iota = || op.operand(0).definer().and_then(source).filter(varies);
         let is_signed = op.name() == "arith.cmpi" && int_attr(op, "predicate") <= 5;
         let (Some(iota), [Some(indices), Some(limits)]) = (is_signed.then(iota).flatten(), operands) else { return };
         let (axis, ty) = (int_attr(iota, "axis"), tile_type(op.operand(0)).element);

@@ -15,6 +15,7 @@ use super::selection::Selection;
 use super::tile::{Bounds, Extent, Tile, bytes_of, pack, register_type, to_register, unpack};
 use crate::Result;
 use crate::ir::{Builder, Op, Value};
+use crate::tiles::infer::is_staged;
 use crate::tiles::int_attr;
 
 /// With so many single elements in each thread, one test for the whole tile is worth a version with no others.
@@ -109,7 +110,7 @@ impl Window {
 
     /// The same, with strides that LLVM can work on no earlier than here.
     pub fn pinned(&self, b: Builder<'_>) -> Self {
-        Self { strides: self.strides.map(|stride| pin(b, &[stride])[0]), ..*self }
+        Self { strides: self.strides.map(|stride| pin(b, &[stride])[0]), ..self.clone() }
     }
 
     /// The same, once it is known that neighbours in a row are neighbours in memory.
@@ -169,7 +170,7 @@ impl Window {
     }
 
     /// Whether every run of a tile of this shape is aligned, and wholly inside or wholly outside.
-    fn allows_runs(&self, b: Builder<'_>, [rows, columns]: [usize; 2], run: usize) -> Value {
+    pub fn allows_runs(&self, b: Builder<'_>, [rows, columns]: [usize; 2], run: usize) -> Value {
         let divides = |step: usize, value: Value| b.compare("eq", b.rem(value, step), b.int("i64", 0));
         let Extent { start, size } = self.extents[COLUMN];
         let no_ragged_end = b.binary(
@@ -217,6 +218,9 @@ impl<'c> Lowerer<'_, 'c> {
         };
         let spans = [ROW, COLUMN].map(|axis| (read[axis] && rank + axis > 1).then(|| span(axis)));
         let mask = Mask { spans, bits: None };
+        if is_staged(op) {
+            return Tile::unread(b, op, layout).with_mask(mask);
+        }
         if op.is(Opcode::Load) {
             return Tile::new(layout, self.load_window(b, &window, layout, to_register(b, op.operand(1))))
                 .with_mask(mask);
@@ -338,5 +342,12 @@ impl<'c> Lowerer<'_, 'c> {
                 b.choose(window.allows_runs(b, layout.shape(), run), &[], aligned, by_element)
             };
         });
+    }
+}
+
+impl Tile {
+    /// What a load gives whose mask is all that is used.
+    pub(super) fn unread(b: Builder<'_>, load: Op, layout: &Layout) -> Self {
+        Self::new(layout, vec![b.zero(register_type(b.cx, load.result(0).ty().element())); layout.registers().len()])
     }
 }

@@ -3,13 +3,15 @@
 use mosaic_layout::{COLUMN, Layout, ROW};
 
 use super::Lowerer;
+use super::control::{carried, uncarried};
 use super::elementwise::apply;
 use super::mask::{Mask, Span, pairwise};
 use super::reduce::identity;
 use super::tile::{Bounds, Tile};
-use crate::Result;
 use crate::ir::{Builder, Op, Value};
 use crate::tiles::masks::{Axes, Meeting, folds_like};
+use crate::tiles::tile_type;
+use crate::{Diagnostic, Result, Severity};
 
 /// An op, and its operands as [`apply`] takes them.
 struct Site<'l> {
@@ -174,8 +176,24 @@ impl<'c> Lowerer<'_, 'c> {
     pub(super) fn cleared(&self, b: Builder<'c>, op: Op, tile: Tile) -> Tile {
         let Some(&axes) = self.plan.masks.cleared.get(&op) else { return tile };
         let zeros = vec![b.value("llvm.mlir.zero", &[], tile.registers[0].ty()); tile.registers.len()];
-        let registers = choose(b, &self.present(b, &tile.mask.along(axes), &tile.layout), &tile.registers, &zeros);
-        Tile::new(&tile.layout, registers).with_mask(tile.mask)
+        let (mask, layout) = (tile.mask.along(axes), &tile.layout);
+        let clear =
+            |b: Builder<'c>| Tile::new(layout, choose(b, &self.present(b, &mask, layout), &tile.registers, &zeros));
+        if mask.bits.is_some() {
+            let message = "each element is tested here, as the product must leave out absent ones; a fill, as in `load_tile_or`, avoids that";
+            self.unit.trace.records().diagnostics.push(Diagnostic::new(Severity::Note, op.loc().position(), message));
+            return clear(b).with_mask(tile.mask);
+        }
+        let covers = mask
+            .spans
+            .iter()
+            .zip(layout.shape())
+            .filter_map(|(span, size)| Some(span.as_ref()?.bounds.covers(b, size)));
+        let is_whole = covers.fold(b.int("i1", 1), |all, covers| b.binary("llvm.and", all, covers));
+        let whole = carried(b, tile.clone());
+        let types: Vec<_> = whole.iter().map(|word| word.ty()).collect();
+        let words = b.choose(is_whole, &types, |_| whole, |b| carried(b, clear(b)));
+        uncarried(b, layout, tile_type(op.operand(0)).element, &mut words.into_iter()).with_mask(tile.mask)
     }
 
     fn accumulate(

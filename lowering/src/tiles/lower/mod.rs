@@ -5,6 +5,7 @@ mod barriers;
 mod checks;
 mod control;
 mod convert;
+mod copy_rows;
 mod elements;
 mod elementwise;
 mod exact_product;
@@ -36,7 +37,7 @@ use mosaic_abi::artifact::TensorMapInfo;
 use mosaic_dialect::{Opcode, Proxy, Role};
 use mosaic_layout::Layout;
 
-use self::barriers::Barriers;
+use self::barriers::{Barriers, Meetings};
 use self::convert::Scratch;
 use self::mask::{Mask, Span};
 use self::shared::View;
@@ -72,6 +73,8 @@ struct Lowerer<'a, 'c> {
     targets: HashMap<Op, Vec<(usize, Value)>>,
     views: HashMap<Value, View>,
     barriers: HashMap<Value, Barriers>,
+    /// What stands in for the hardware's counted barriers, if anything must.
+    meetings: Option<Meetings>,
     scratch: Option<Scratch>,
     /// The size of each shared buffer, and the op that asked for it.
     buffers: Vec<(usize, Op)>,
@@ -114,6 +117,7 @@ pub(super) fn kernel(
         targets: HashMap::new(),
         views,
         barriers,
+        meetings: None,
         scratch,
         buffers,
         copied_params,
@@ -121,6 +125,7 @@ pub(super) fn kernel(
         dead,
         stale_arguments,
     };
+    lowerer.prepare_meetings();
     lowerer.lower_all(ops)?;
     lowerer.finish_synchronisation();
     lowerer.finish_shared_memory()?;
@@ -239,6 +244,12 @@ impl<'c> Lowerer<'_, 'c> {
                 this.fence_proxies(b, &[shared], false);
                 tile
             }),
+            LoadStaged => self.give(b, op, |this, layout| {
+                let tile = this.load_shared(b, &this.views[&op.the(Role::Shared)], layout, [0, 0]);
+                this.fence_proxies(b, &[op.the(Role::Shared)], false);
+                Ok(tile.with_mask(this.operand(b, op, 0)?.mask))
+            }),
+            CopyRows => self.copy_rows(b, op),
             SharedStore => self.shared_store(b, op),
             TmaLoad => self.tma_load(b, op),
             TmaStore => self.tma_store(b, op),
@@ -251,7 +262,10 @@ impl<'c> Lowerer<'_, 'c> {
             MmaWait => self.mma_wait(b, op),
             BarrierAlloc => self.barrier_alloc(op),
             BarrierArrive => self.barrier_arrive(b, op),
-            BarrierWait => self.barrier_wait(b, op),
+            BarrierWait => {
+                self.barrier_wait(b, op);
+                Ok(())
+            }
             Sync | NamedBarrier | SetRegisters => self.lower_role_op(b, op),
             Assert | RegionBegin | RegionEnd | Poll | WgmmaRs | StoreAsync | AddVector | AndOr | Pin => {
                 Err(op.invalid(format!("`{code}` cannot take or give a tile")))

@@ -10,7 +10,7 @@ use super::shared::View;
 use super::tile::{pack, packed_type, register_type, unpack};
 use crate::ir::{Block, Builder, Op, Value};
 
-const PIECE: usize = 16;
+pub(super) const PIECE: usize = 16;
 
 /// The position of a tile's piece of `run` elements. They count along a panel's row, and then down the panel: that is the
 /// order in shared memory, so no two lanes share a bank.
@@ -77,20 +77,12 @@ impl<'c> Lowerer<'_, 'c> {
     }
 
     pub(super) fn load_with_threads(&self, b: Builder<'c>, op: Op, view: &View, barrier: Value) {
-        let (data, word) = (b.memref_parts(op.the(Role::Memref)).data, b.cx.ty("i32"));
+        let word = b.cx.ty("i32");
         self.for_each_piece(b, op, view, |b, from, to| {
-            // The copy reads as many bytes as it is told, and fills the rest with zeros.
             let (inside, columns) = (from.contains(b, [0, 0]), from.extents[COLUMN]);
             let left = b.mul(b.binary("llvm.sub", columns.size, columns.start), from.element_bytes);
             let bytes = b.resize(b.binary("llvm.intr.umin", left, b.int("i64", PIECE as i64)), word, "llvm.zext");
-            let source = b.select(inside, from.address(b, [0, 0]), data);
-            let global = b.cx.ty("!llvm.ptr<1>");
-            let source = if source.ty() == global { source } else { b.value("llvm.addrspacecast", &[source], global) };
-            b.op("nvvm.cp.async.shared.global")
-                .operands(&[to, source, b.select(inside, bytes, b.i32(0))])
-                .attr("size", b.cx.int_attr(word, PIECE as i64))
-                .attr_text("modifier", "#nvvm<load_cache_modifier cg>")
-                .build();
+            copy_piece(b, from.address(b, [0, 0]), to, b.select(inside, bytes, b.i32(0)));
         });
         // This adds an arrival that the barrier waits for, and makes it when the thread's copies have landed.
         b.op("nvvm.cp.async.mbarrier.arrive").operands(&[barrier]).build();
@@ -140,6 +132,17 @@ impl<'c> Lowerer<'_, 'c> {
         has_tma.then(|| b.op("nvvm.fence.proxy").attr_text("kind", "#nvvm.proxy_kind<async>").build());
         self.sync(b, scope);
     }
+}
+
+/// Starts a copy that reads so many bytes of a piece, and fills the rest with zeros. With none, any address will do.
+pub(super) fn copy_piece(b: Builder<'_>, from: Value, to: Value, bytes: Value) {
+    let global = b.cx.ty("!llvm.ptr<1>");
+    let source = if from.ty() == global { from } else { b.value("llvm.addrspacecast", &[from], global) };
+    b.op("nvvm.cp.async.shared.global")
+        .operands(&[to, source, bytes])
+        .attr("size", b.cx.int_attr(bytes.ty(), PIECE as i64))
+        .attr_text("modifier", "#nvvm<load_cache_modifier cg>")
+        .build();
 }
 
 fn update(b: Builder<'_>, address: Value, value: Value, reduce: Option<&str>) {

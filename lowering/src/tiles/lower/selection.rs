@@ -126,6 +126,9 @@ impl<'c> Lowerer<'_, 'c> {
         };
         let edges = Mask { spans: [has_row_origin.then(|| span(ROW)), Some(span(COLUMN))], bits: None };
         let mask = if op.has_attr("padded") { edges } else { edges.intersection(b, &own) };
+        if crate::tiles::infer::is_staged(op) {
+            return Ok(Tile::unread(b, op, layout).with_mask(mask));
+        }
         Ok(Tile::new(layout, self.load_window(b, &window, layout, fill)).with_mask(mask))
     }
 

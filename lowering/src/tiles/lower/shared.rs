@@ -8,7 +8,7 @@ use super::Lowerer;
 use crate::Result;
 use crate::device::fresh_symbol;
 use crate::dialect::TileType;
-use crate::ir::{Builder, Op, Value};
+use crate::ir::{Attr, Builder, Cx, Op, Value};
 
 /// A shared tile, or stages of one.
 #[derive(Clone)]
@@ -105,8 +105,15 @@ impl<'c> Lowerer<'_, 'c> {
         let view = match (op.opcode(), parent) {
             (_, None) => {
                 let swizzle = Swizzle::new(ty.shape, ty.element_bytes(), ty.swizzle_of(op));
-                let (align, stage_bytes) = ((8 * swizzle.span).max(128), ty.bytes().next_multiple_of(128));
-                let (_, base) = self.allocate(op, stage_bytes.saturating_mul(ty.stages.unwrap_or(1)), align);
+                let (align, stage_bytes) = (needs(b.cx, op)[1], ty.bytes().next_multiple_of(128));
+                let overlay = op.attr("overlay").and_then(Attr::int);
+                let lies_there = |other: &Op| {
+                    *other == op || overlay.is_some() && other.attr("overlay").and_then(Attr::int) == overlay
+                };
+                let all: Vec<Op> = self.plan.tile_ops.iter().copied().filter(lies_there).collect();
+                let base = all.iter().find_map(|other| self.views.get(&other.result(0))).map(|view| view.base);
+                let [bytes, strictest] = [0, 1].map(|at| all.iter().map(|&it| needs(b.cx, it)[at]).max().unwrap_or(0));
+                let base = base.unwrap_or_else(|| self.allocate(op, bytes, strictest).1);
                 // The code for a tile grows with its size, so one that is far too large cannot wait for the sum.
                 if stage_bytes > 4 * self.unit.features().shared_bytes() {
                     self.check_shared_memory()?;
@@ -157,6 +164,13 @@ impl<'c> Lowerer<'_, 'c> {
         let error = self.buffers.iter().take(4).fold(self.buffers[0].1.error(ErrorKind::Limit, message), note);
         Err(error.with_help("use fewer stages, or smaller tiles"))
     }
+}
+
+/// The bytes and the alignment of an allocation.
+fn needs(cx: &Cx, allocation: Op) -> [usize; 2] {
+    let Some(ty) = TileType::of_shared(cx, allocation.result(0).ty()) else { return [0, 128] };
+    let span = Swizzle::new(ty.shape, ty.element_bytes(), ty.swizzle_of(allocation)).span;
+    [ty.bytes().next_multiple_of(128).saturating_mul(ty.stages.unwrap_or(1)), (8 * span).max(128)]
 }
 
 fn slice(b: Builder<'_>, op: Op, parent: View, part: TileType) -> Result<View> {

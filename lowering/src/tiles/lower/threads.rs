@@ -89,6 +89,9 @@ impl Lowerer<'_, '_> {
             1 => b.op("nvvm.bar.warp.sync").operands(&[b.i32(-1)]),
             warps if warps == self.launch.all_warps => b.op("nvvm.barrier0"),
             warps => {
+                if let Some(meetings) = &self.meetings {
+                    return self.meet_at(b, meetings, self.starts_at_zero(warps));
+                }
                 let id = match self.starts_at_zero(warps) {
                     true => b.i32(0),
                     false => b.binary("llvm.sub", b.i32(LAST_BARRIER), b.div(self.warp, warps)),

@@ -254,6 +254,8 @@ impl Facts {
                 }
             }
             Some(Opcode::Convert) => {}
+            Some(Opcode::Scan) => fact.pads_with_zero = false,
+            Some(Opcode::Convert | Opcode::LoadStaged) => {}
             _ if passes_masks(op) => {
                 let name = op.name();
                 const KEEP_ZERO: [&str; 9] =

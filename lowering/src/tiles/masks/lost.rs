@@ -52,7 +52,7 @@ pub(super) fn find(ops: &[Op], facts: &Facts, cleared: &HashMap<Op, Axes>) -> Ha
     let mut paths = Paths { inflows: HashMap::new(), writers: HashMap::new(), facts, cleared };
     for &op in ops {
         handovers(op).for_each(|(from, to)| paths.inflows.entry(to).or_default().push(from));
-        if op.is(Opcode::TmaLoad) || op.is(Opcode::SharedStore) {
+        if matches!(op.opcode(), Some(Opcode::TmaLoad | Opcode::CopyRows | Opcode::SharedStore)) {
             paths.writers.entry(memory_of(op.the(Role::Shared))).or_default().push(op);
         }
     }

@@ -159,7 +159,10 @@ fn either(one: Axes, other: Axes) -> Axes {
 impl Masks {
     pub fn analyse(kernel: Op) -> Self {
         let ops = kernel.walk();
-        let has_edges = |op: Op| rule_of(op) == Some(Rule::Loads) || op.is(Opcode::TmaLoad) || op.is(Opcode::LoadRows);
+        let has_edges = |op: Op| {
+            rule_of(op) == Some(Rule::Loads)
+                || matches!(op.opcode(), Some(Opcode::TmaLoad | Opcode::LoadRows | Opcode::CopyRows))
+        };
         if !ops.iter().any(|&op| has_edges(op) || has_predicate(op)) {
             return Self::default();
         }

@@ -4,6 +4,7 @@ use mosaic_dialect::Opcode;
 use mosaic_layout::Staging;
 
 use super::remark;
+use super::reuse::Reuse;
 use super::rings::{Ring, Rings};
 use crate::Result;
 use crate::dialect::TileType;
@@ -20,19 +21,33 @@ const RESERVED_BYTES: usize = 1024;
 /// For barriers, and the gaps that align buffers.
 const SLACK_BYTES: usize = 2048;
 
-/// `wanted` is for the innermost loops. The rings of outer loops get two stages where those fit.
-pub(super) fn choose(unit: &Unit<'_>, kernel: Op, rings: &Rings, wanted: Option<usize>) -> Result<()> {
-    let Some(deepest) = rings.rings.iter().map(|ring| ring.depth).max() else { return Ok(()) };
-    let launch = Launch::of(kernel)?;
-    let share = (unit.features().shared_bytes() + RESERVED_BYTES) / launch.resident;
-    // Each ring has one stage so far.
-    let mut free = share.saturating_sub(RESERVED_BYTES + SLACK_BYTES + taken(unit, kernel, &launch)?);
+/// `wanted` is for the innermost loops. The rings of outer loops get two stages where those fit. It gives the number of
+/// resident blocks, which is `hoped` if that leaves each two stages.
+pub(super) fn choose(
+    unit: &Unit<'_>,
+    kernel: Op,
+    launch: &Launch,
+    rings: &Rings,
+    wanted: Option<usize>,
+    hoped: usize,
+) -> Result<usize> {
+    let deepest = rings.rings.iter().map(|ring| ring.depth).max().unwrap_or(0);
     let (inner, outer): (Vec<&Ring>, Vec<&Ring>) =
         rings.rings.iter().partition(|ring| ring.depth == deepest && deepest > 0);
     let each = inner.iter().map(|ring| ring.bytes()).sum::<usize>().max(1);
-    let useful = (ENOUGH_BYTES / each).clamp(USUAL_STAGES, MOST_STAGES);
+    // Each ring has one stage so far.
+    let (taken, reuse) = (taken(unit, kernel, launch)?, Reuse::find(unit.cx, kernel, rings));
+    let free = |resident: usize, saved: usize| {
+        let share = (unit.features().shared_bytes() + RESERVED_BYTES) / resident;
+        (share + saved).saturating_sub(RESERVED_BYTES + SLACK_BYTES + taken)
+    };
+    let saved = reuse.as_ref().map_or(0, |reuse| reuse.bytes);
+    let resident = if 1 + free(hoped, saved) / each >= wanted.unwrap_or(2) { hoped } else { launch.resident };
+    let useful = (ENOUGH_BYTES / resident / each).clamp(USUAL_STAGES, MOST_STAGES);
     let least = 1 + usize::from(inner.iter().any(|ring| ring.is_overlapped));
-    let stages = wanted.unwrap_or((1 + free / each).clamp(least, useful));
+    let stages = wanted.unwrap_or((1 + free(resident, saved) / each).clamp(least, useful));
+    let reuse = reuse.filter(|_| 1 + free(resident, 0) / each < stages);
+    let mut free = free(resident, reuse.map_or(0, |reuse| reuse.apply(unit.cx)));
     inner.iter().for_each(|ring| ring.set_stages(unit.cx, stages));
     free = free.saturating_sub((stages - 1) * each);
     for ring in outer {
@@ -40,13 +55,14 @@ pub(super) fn choose(unit: &Unit<'_>, kernel: Op, rings: &Rings, wanted: Option<
         free = free.saturating_sub(if is_doubled { ring.bytes() } else { 0 });
         ring.set_stages(unit.cx, 1 + usize::from(is_doubled));
     }
+    let pairs = if resident > 1 { format!(", for {resident} blocks on each multiprocessor") } else { String::new() };
     let producers = launch.all_warps - launch.warps;
     remark(
         unit,
         kernel,
-        format!("`{}` is pipelined, with {stages} stages and {producers} producer warps", kernel.symbol()),
+        format!("`{}` is pipelined, with {stages} stages and {producers} producer warps{pairs}", kernel.symbol()),
     );
-    Ok(())
+    Ok(resident)
 }
 
 /// The shared memory of the kernel's buffers, and about what its conversions and reductions will take.

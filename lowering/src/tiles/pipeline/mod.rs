@@ -2,16 +2,21 @@
 //!
 //! 1. [`expand`] leaves only the dots that one run of instructions can do.
 //! 2. [`rotate`] schedules: it moves a loop's last dot into the next round, beside the first.
-//! 3. [`operands`] chooses each operand's memory: registers, a buffer, or a [ring](rings) that is loaded ahead.
-//! 4. [`split`] adds producer warps, which run the [slice] of the kernel that leads to those loads.
+//! 3. [`operands`] chooses each operand's memory: registers, a buffer, or a [ring](rings) that is loaded [`ahead`].
+//! 4. [`split`] adds producer warps, which run the [slice] of the kernel that leads to those loads. They get the
+//!    registers that [`occupancy`] leaves them.
 //! 5. [`waits`] starts the MMAs, and places the waits and the releases as late and as early as they can be.
-//! 6. [`stores`] sends results out through TMA, and [`depth`] gives the rings the shared memory that is left.
+//! 6. [`stores`] sends results out through TMA, and [`depth`] gives the rings the shared memory that is left,
+//!    after [`reuse`].
 
+mod ahead;
 mod build;
 mod carry;
 mod depth;
 mod expand;
+mod occupancy;
 mod operands;
+mod reuse;
 mod rings;
 mod rotate;
 mod slice;
@@ -24,7 +29,7 @@ use mosaic_dialect::Opcode;
 use self::operands::Operands;
 use self::rings::Rings;
 use self::slice::Slicer;
-use super::{check_kernel, inline};
+use super::{Launch, check_kernel, inline};
 use crate::device::effects::Callees;
 use crate::ir::{Attr, Op};
 use crate::unit::Unit;
@@ -49,6 +54,11 @@ fn dots(op: Op) -> Vec<Op> {
     op.walk_named(Opcode::Dot.name())
 }
 
+/// The same, or the `mma`s that they have become.
+fn products(op: Op) -> Vec<Op> {
+    op.walk().into_iter().filter(|op| op.is(Opcode::Dot) || op.is(Opcode::Mma)).collect()
+}
+
 fn remark(unit: &Unit<'_>, op: Op, message: String) {
     let note = Diagnostic::new(Severity::Note, op.loc().position(), message);
     let diagnostics = &mut unit.trace.records().diagnostics;
@@ -61,7 +71,7 @@ fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -
     if dots(kernel).is_empty() {
         return Ok(());
     }
-    let (cx, (launch, uniformity)) = (unit.cx, check_kernel(unit, kernel)?);
+    let (cx, (mut launch, uniformity)) = (unit.cx, check_kernel(unit, kernel)?);
     uniformity.check_operands(kernel)?;
     let stages = kernel.attr(STAGES).map(|attr| Attr::int(attr).filter(|count| (0..=MOST_STAGES).contains(count)));
     let refusal = || kernel.invalid(format!("a pipeline has 0 to {MOST_STAGES} stages"));
@@ -69,6 +79,10 @@ fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -
     let obstacle =
         if stages == Some(0) { Some("`stages` is 0".into()) } else { split::obstacle(unit, kernel, &launch) };
 
+    let has_syncs = kernel.walk().iter().any(|op| op.is(Opcode::Sync) || op.name() == "gpu.barrier");
+    if obstacle.is_none() && dots(kernel).into_iter().any(ahead::is_in_main_loop) {
+        launch.resident = occupancy::resident(kernel, &launch);
+    }
     expand::run(unit, kernel, &launch);
     if obstacle.is_none() && stages != Some(1) {
         rotate::run(unit, kernel, &launch, callees);
@@ -77,15 +91,20 @@ fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -
     let mut slicer = Slicer::new(kernel, callees);
     let mut operands = Operands::choose(unit, kernel, &launch, &mut slicer, obstacle.as_deref());
     let mut rings = Rings::new(cx, kernel, &launch, &operands.loads);
-    if !operands.loads.is_empty() {
+    let is_split = !operands.loads.is_empty();
+    if is_split {
         split::run(unit, kernel, &launch, slicer, &rings);
     }
     operands.make_buffers(cx, kernel, &launch);
     waits::place(cx, kernel, &operands, &mut rings, stages != Some(1));
-    if !operands.loads.is_empty() {
-        stores::run(unit, kernel, callees);
+    if is_split {
+        stores::run(unit, kernel, &launch, callees, has_syncs);
     }
     rings.counters().for_each(|counter| carry::promote(cx, counter));
     inline::remove_dead_tiles(kernel);
-    depth::choose(unit, kernel, &rings, stages)
+    let Some(roles) = kernel.children_named("scf.if").pop().filter(|_| is_split) else { return Ok(()) };
+    let mut whole = Launch::of(kernel)?;
+    whole.resident = depth::choose(unit, kernel, &whole, &rings, stages, launch.resident)?;
+    occupancy::apply(unit, kernel, &whole, roles);
+    Ok(())
 }

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use mosaic_dialect::{Feature, Opcode};
 
-use super::build::{Order, is_loop, untransposed};
-use super::slice::{Obstacle, Slicer};
-use super::{dots, fills_warpgroups, remark};
-use crate::dialect::{Scope, TileType};
+use super::ahead::{Ahead, is_load};
+use super::build::{Order, untransposed};
+use super::slice::Slicer;
+use super::{dots, fills_warpgroups};
+use crate::dialect::TileType;
 use crate::ir::{Cx, Op, Value};
 use crate::tiles::{Launch, tile_type};
 use crate::unit::Unit;
@@ -35,56 +36,66 @@ pub(super) struct Buffer {
 pub(super) struct Operands {
     /// For each dot, where its two operands are, and whether they lie there transposed.
     pub homes: HashMap<Op, [(Home, bool); 2]>,
-    /// The loads that producers make, in order, each with its dots.
+    /// The loads that producers make, in order, each with the ops that read its stage.
     pub loads: Vec<(Op, Vec<Op>)>,
     pub buffers: Vec<Buffer>,
+}
+
+/// How the instructions of a dot can read its operands.
+struct Reading {
+    is_exact: bool,
+    is_wgmma: bool,
+}
+
+impl Reading {
+    fn of(unit: &Unit<'_>, dot: Op, launch: &Launch) -> Self {
+        let (sums, element) = (tile_type(dot.result(0)), tile_type(dot.operand(0)).element);
+        let is_exact = element.float_width() >= Some(32) && !dot.has_attr("precision");
+        let fills = fills_warpgroups(sums.shape[0], sums.scope.warps(launch.warps));
+        Self { is_exact, is_wgmma: unit.has(Feature::Wgmma) && !is_exact && fills }
+    }
+
+    /// Whether they can read this operand from shared memory, as it is before its transposes.
+    fn takes(&self, operand: Value, side: usize) -> bool {
+        let (tile, is_transposed) = untransposed(operand);
+        let (ty, is_k_major) = (tile_type(tile), is_transposed == (side == 1));
+        ty.takes_swizzle(32) && (is_k_major || !self.is_wgmma || ty.element_bytes() == 2)
+    }
 }
 
 impl Operands {
     /// `obstacle` is why the kernel cannot have producer warps.
     pub fn choose(unit: &Unit<'_>, kernel: Op, launch: &Launch, slicer: &mut Slicer, obstacle: Option<&str>) -> Self {
-        let mut this = Self::default();
-        let obstacle = obstacle.map(Obstacle::from).or_else(|| slicer.add_launch_waits().err());
-        let has_loop = dots(kernel).iter().any(|dot| dot.ancestors().any(is_loop));
+        let (mut this, mut direct) = (Self::default(), HashMap::new());
+        let mut ahead = Ahead::new(unit, kernel, slicer, obstacle);
+        for (dot, side) in dots(kernel).into_iter().flat_map(|dot| [(dot, 0), (dot, 1)]) {
+            let load = untransposed(dot.operand(side)).0.definer().filter(|&op| is_load(op));
+            let is_readable = Reading::of(unit, dot, launch).takes(dot.operand(side), side);
+            direct.extend(load.filter(|&load| is_readable && ahead.add(load)).map(|load| ((dot, side), load)));
+        }
+        let staged = ahead.stage_the_rest(&direct);
         for dot in dots(kernel) {
-            let (sums, element) = (tile_type(dot.result(0)), tile_type(dot.operand(0)).element);
-            let is_exact = element.float_width() >= Some(32) && !dot.has_attr("precision");
-            let is_wgmma = unit.has(Feature::Wgmma)
-                && !is_exact
-                && fills_warpgroups(sums.shape[0], sums.scope.warps(launch.warps));
+            let reading = Reading::of(unit, dot, launch);
             let homes = [0, 1].map(|side| {
-                let (tile, is_transposed) = untransposed(dot.operand(side));
-                let (ty, is_k_major) = (tile_type(tile), is_transposed == (side == 1));
-                let is_readable = ty.takes_swizzle(32) && (is_k_major || !is_wgmma || ty.element_bytes() == 2);
-                let load = tile.definer().filter(|op| op.is(Opcode::Load));
-                let outcome = load.filter(|_| has_loop).map(|load| match &obstacle {
-                    Some(obstacle) => Err(obstacle.clone()),
-                    None if ty.scope != Scope::Block => {
-                        Err(format!("its tile is a {}'s, and not the block's", ty.scope))
-                    }
-                    None if !is_readable && !is_k_major => {
-                        Err(format!("the tensor cores read {ty} only with K as its last axis; load its transpose"))
-                    }
-                    None if !is_readable => Err(format!("{ty} is not a multiple of 8 rows of 32 bytes")),
-                    None => slicer.add_load(load).map(|()| load),
-                });
-                match (outcome, load) {
-                    (Some(Ok(load)), _) => return (Home::Ring(load), is_transposed),
-                    (Some(Err(why)), Some(load)) => remark(unit, load, format!("this load is not pipelined: {why}")),
-                    _ => explain_work(unit, tile, dot),
+                let ((tile, is_transposed), is_readable) =
+                    (untransposed(dot.operand(side)), reading.takes(dot.operand(side), side));
+                if let Some(&load) = direct.get(&(dot, side)) {
+                    return (Home::Ring(load), is_transposed);
                 }
                 // Registers serve only the left operand, and its transpose would cost a conversion.
-                if side == 0 && !is_exact && !(is_transposed && is_readable) {
+                if side == 0 && !reading.is_exact && !(is_transposed && is_readable) {
                     return (Home::Registers, false);
                 }
-                let is_flipped = !is_readable && !is_k_major;
+                let is_flipped = !is_readable && is_transposed != (side == 1);
                 (Home::Buffer(this.buffer(tile, is_flipped, dot)), is_transposed != is_flipped)
             });
             this.homes.insert(dot, homes);
         }
-        for load in kernel.walk_named(Opcode::Load.name()) {
-            let reads = |dot: &Op| this.homes[dot].iter().any(|&(home, _)| home == Home::Ring(load));
-            let users: Vec<Op> = dots(kernel).into_iter().filter(reads).collect();
+        let ops = kernel.walk();
+        for &load in ops.iter().filter(|&&op| is_load(op)) {
+            let reads =
+                |op: &Op| staged.get(&load) == Some(op) || (0..2).any(|side| direct.get(&(*op, side)) == Some(&load));
+            let users: Vec<Op> = ops.iter().copied().filter(reads).collect();
             this.loads.extend((!users.is_empty()).then_some((load, users)));
         }
         this
@@ -131,17 +142,5 @@ impl Operands {
             b.op(Opcode::SharedStore.name()).operands(&[tile, stage]).build();
             b.scoped(Opcode::Sync, ty.scope, &[]);
         }
-    }
-}
-
-/// Remarks on a load in a loop whose tile is worked on before it gets to `dot`.
-fn explain_work(unit: &Unit<'_>, tile: Value, dot: Op) {
-    let is_full = |value: &Value| TileType::of(value.ty()).is_some_and(|ty| ty.shape == tile_type(tile).shape);
-    let source = |value: &Value| value.definer().filter(|op| !op.is(Opcode::Dot))?.operands().into_iter().find(is_full);
-    let load = std::iter::successors(Some(tile), source).last().and_then(Value::definer);
-    if let Some(load) =
-        load.filter(|op| op.is(Opcode::Load) && op.block() == dot.block() && op.ancestors().any(is_loop))
-    {
-        remark(unit, load, "this load is not pipelined: its tile does not go straight to a `dot`".into());
     }
 }

@@ -8,6 +8,7 @@ use std::cell::RefCell;
 
 use mosaic_dialect::{Opcode, Role};
 
+use super::ahead::SMALL_BYTES;
 use super::build::{Order, is_loop};
 use crate::dialect::{Scope, TileType};
 use crate::ir::{Builder, Cx, Op, Value};
@@ -21,7 +22,7 @@ pub(super) enum Side {
 
 pub(super) struct Batch {
     pub loads: Vec<Op>,
-    /// The first and the last op of the loads' block that holds one of their dots.
+    /// The first and the last op of the loads' block that reads their stages.
     pub users: [Op; 2],
     pub ring: usize,
 }
@@ -47,17 +48,27 @@ pub(super) struct Rings {
 }
 
 impl Rings {
-    /// For these loads, each with its dots.
+    /// For these loads, each with the ops that read its stage.
     pub fn new(cx: &Cx, kernel: Op, launch: &Launch, loads: &[(Op, Vec<Op>)]) -> Self {
-        let scope = if launch.warps.is_multiple_of(4) { Scope::Warpgroup } else { Scope::Warp };
+        let scope = super::occupancy::producers(kernel, launch);
         let (order, mut this) = (Order::of(kernel), Self { batches: Vec::new(), rings: Vec::new(), scope });
-        for (load, dots) in loads {
-            let users = [dots[0], dots[dots.len() - 1]].map(|dot| dot.within(load.block()).unwrap_or(dot));
-            match this.batches.iter_mut().find(|batch| batch.users == users) {
+        let is_small = |load: &Op| tile_type(load.result(0)).bytes() <= SMALL_BYTES;
+        for (load, readers) in
+            [false, true].into_iter().flat_map(|small| loads.iter().filter(move |it| is_small(&it.0) == small))
+        {
+            let users = [readers[0], readers[readers.len() - 1]].map(|op| op.within(load.block()).unwrap_or(op));
+            let covers = |batch: &Batch| {
+                let ([first, last], [from, to]) =
+                    (users.map(|it| order.start(it)), batch.users.map(|it| order.start(it)));
+                batch.loads[0].block() == load.block() && from <= first && last <= to
+            };
+            match this.batches.iter_mut().find(|batch| batch.users == users || is_small(load) && covers(batch)) {
                 Some(batch) => batch.loads.push(*load),
                 None => this.batches.push(Batch { loads: vec![*load], users, ring: 0 }),
             }
         }
+        this.batches.iter_mut().for_each(|batch| batch.loads.sort_by_key(|&load| order.start(load)));
+        this.batches.sort_by_key(|batch| order.start(batch.loads[0]));
         for at in 0..this.batches.len() {
             let (earlier, own) = (&this.batches[..at], &this.batches[at]);
             let (first, tiles): (Op, Vec<_>) =
@@ -91,10 +102,15 @@ impl Rings {
         let ring = &self.rings[batch.ring];
         let count = if at == 0 { ring.wait(b, Side::Producer) } else { ring.count(b, Side::Producer) };
         let mut operands = vec![ring.stage(b, at, count), ring.barriers[Side::Consumer as usize], count];
-        operands.extend([load.the(Role::Memref)].into_iter().chain(load.all(Role::Origin)).map(operand));
-        let copy = b.scoped(Opcode::TmaLoad, self.scope, &operands);
-        copy.set_attr("fallback", b.cx.attr("unit"));
-        load.attr("padded").into_iter().for_each(|padded| copy.set_attr("padded", padded));
+        operands
+            .extend([Role::Memref, Role::Rows, Role::Origin].into_iter().flat_map(|role| load.all(role)).map(operand));
+        if load.is(Opcode::LoadRows) {
+            b.op(Opcode::CopyRows.name()).operands(&operands).build();
+        } else {
+            let copy = b.scoped(Opcode::TmaLoad, self.scope, &operands);
+            copy.set_attr("fallback", b.cx.attr("unit"));
+            load.attr("padded").into_iter().for_each(|padded| copy.set_attr("padded", padded));
+        }
         if at + 1 == batch.loads.len() {
             ring.hand_to(b, Side::Consumer, count);
             ring.advance(b, Side::Producer, count);

@@ -8,16 +8,13 @@ use std::collections::{HashMap, HashSet};
 use mosaic_dialect::{Feature, Opcode, Role};
 
 use super::build::{types_of, untransposed};
+use super::occupancy::{SPARE_REGISTERS, shares};
 use super::slice::Slicer;
 use super::{dots, fills_warpgroups};
 use crate::device::effects::Callees;
 use crate::ir::{Block, Builder, Op, Value};
-use crate::tiles::registers::consumer_registers;
 use crate::tiles::{Launch, is_elementwise, tile_type};
 use crate::unit::Unit;
-
-/// What a thread needs beside the two accumulators and the last dot's left operand.
-const SPARE_REGISTERS: usize = 40;
 
 struct Rotation {
     counted: Op,
@@ -35,7 +32,8 @@ struct Rotation {
 
 pub(super) fn run(unit: &Unit<'_>, kernel: Op, launch: &Launch, callees: &Callees) {
     for counted in kernel.walk_named("scf.for").into_iter().filter(|&op| dots(op).len() == 2).rev() {
-        if let Some(rotation) = Rotation::find(counted, launch).filter(|_| unit.has(Feature::Wgmma))
+        if let Some(rotation) =
+            Rotation::find(counted, launch, shares(kernel, launch)[0]).filter(|_| unit.has(Feature::Wgmma))
             && Slicer::new(kernel, callees).add_load(rotation.load).is_ok()
         {
             rotation.apply(unit.cx.before(counted));
@@ -48,7 +46,7 @@ fn uses(op: Op, test: impl Fn(Value) -> bool) -> bool {
 }
 
 impl Rotation {
-    fn find(counted: Op, launch: &Launch) -> Option<Self> {
+    fn find(counted: Op, launch: &Launch, budget: usize) -> Option<Self> {
         let (body, &[first, last]) = (counted.body()?, &dots(counted)[..]) else { return None };
         let (exit, (source, is_transposed)) = (body.terminator()?, untransposed(last.operand(1)));
         let slot = exit.operands().iter().position(|&value| value == last.result(0))?;
@@ -71,7 +69,7 @@ impl Rotation {
             && last.result(0).users().len() == 1
             && tiles.iter().all(|ty| fills_warpgroups(ty.shape[0], ty.scope.warps(launch.warps)))
             && tiles[2].element_bytes() == 2
-            && registers + SPARE_REGISTERS <= consumer_registers(launch)
+            && registers + SPARE_REGISTERS <= budget
             && dependants(first.result(0)).contains(&left)
             && !late.contains(&left)
             && !left.is(Opcode::Transpose)

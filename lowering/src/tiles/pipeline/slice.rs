@@ -83,14 +83,14 @@ impl Slicer {
 
     /// Adds a tile's load, unless something stands in the way.
     pub fn add_load(&mut self, load: Op) -> Result<(), Obstacle> {
-        if !self.params.contains(&load.the(Role::Memref)) || load.all(Role::Origin).len() > 5 {
+        if !self.params.contains(&load.the(Role::Memref)) || load.the(Role::Memref).ty().shape().len() > 5 {
             return Err("its tensor is no parameter of the kernel with at most 5 axes".into());
         }
-        if !is_zero(load.the(Role::Fill)) {
+        if !load.all(Role::Fill).into_iter().all(is_zero) {
             return Err("its fill is not zero".into());
         }
         self.check_unwritten(load, load.the(Role::Memref)).map_err(|cause| format!("its tensor {cause}"))?;
-        self.try_add(load, load.all(Role::Origin))
+        self.try_add(load, [load.all(Role::Origin), load.all(Role::Rows)].concat())
     }
 
     /// Adds the waits for the kernel before this one, which keep the producers from global memory too.
@@ -148,7 +148,7 @@ impl Slicer {
     /// Whether other warps get the same result from `op`, at an earlier time.
     fn check_repeatable(&self, op: Op) -> Result<(), Obstacle> {
         let memref = match op.opcode() {
-            Some(Opcode::Load) => Some(op.the(Role::Memref)),
+            Some(Opcode::Load | Opcode::LoadIf | Opcode::LoadRows | Opcode::LoadElements) => Some(op.the(Role::Memref)),
             _ => (op.name() == "memref.load").then(|| op.operand(0)),
         };
         if let Some(memref) = memref {
@@ -158,7 +158,10 @@ impl Slicer {
             || UNIFORM.iter().any(|start| op.name().starts_with(start))
                 && !op.operands().iter().any(|it| it.ty().is_pointer())
             || op.definition().is_some_and(|it| it.is_cheap)
-            || matches!(op.opcode(), Some(Opcode::MaskedIndex | Opcode::Reduce | Opcode::Slice | Opcode::ToScalar));
+            || matches!(
+                op.opcode(),
+                Some(Opcode::MaskedIndex | Opcode::OnlyWhere | Opcode::Reduce | Opcode::Slice | Opcode::ToScalar)
+            );
         // Floats may be contracted, or added up, in another way there.
         let is_inexact = op.is(Opcode::Reduce) && op.result(0).ty().element().float_width().is_some()
             || op.attr("fastmath").is_some_and(|flags| flags.case() != "none");

@@ -8,7 +8,6 @@ use super::rings::Rings;
 use super::slice::{Obstacle, Slice, Slicer};
 use crate::dialect::{Scope, TileType};
 use crate::ir::{Attr, Block, Builder, Cx, Op, Type, Value};
-use crate::tiles::registers::{consumer_registers, initial_registers, producer_registers};
 use crate::tiles::{Launch, PRODUCER_WARPS, flow};
 use crate::unit::Unit;
 
@@ -49,19 +48,13 @@ pub(super) fn obstacle(unit: &Unit<'_>, kernel: Op, launch: &Launch) -> Option<O
     Some(format!("the `{}`{} may count on the block having no producer warps", op.name(), line(op)))
 }
 
+/// Afterwards the kernel's only `scf.if` has the consumers in its first arm.
 pub(super) fn run(unit: &Unit<'_>, kernel: Op, launch: &Launch, slicer: Slicer, rings: &Rings) {
     let (cx, mut ops) = (unit.cx, kernel.children());
     let Some(exit) = ops.pop() else { return };
     let b = cx.before(exit).at(kernel.loc());
     let is_consumer = b.test("ult", b.value("gpu.subgroup_id", &[], cx.ty("index")), b.index(launch.warps as i64));
     let [consumers, producers] = b.arms(is_consumer);
-    let whole = Launch { all_warps: launch.warps + rings.scope.warps(0), ..launch.clone() };
-    let counts = [(consumers, consumer_registers(launch)), (producers, producer_registers(launch))];
-    let (initial, is_worth_it) =
-        (initial_registers(&whole), rings.scope == Scope::Warpgroup && unit.has(Feature::Wgmma));
-    for (b, count) in counts.into_iter().filter(|_| is_worth_it && counts[0].1 > initial && initial > counts[1].1) {
-        b.op(Opcode::SetRegisters.name()).attr("count", cx.int_attr(cx.ty("i64"), count as i64)).build();
-    }
     let mut copier = Copier { slice: slicer.slice, rings, map: HashMap::new() };
     ops.iter().for_each(|&op| copier.op(producers, op));
     // Variables stay in the entry block, where LLVM looks for them.

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 
 use mosaic_dialect::Opcode;
 
+use super::FROM_DOT;
 use super::operands::{Home, Operands};
 use super::rings::{Rings, Side};
-use super::{FROM_DOT, dots};
 use crate::ir::{Block, Builder, Cx, Op, Value};
 use crate::tiles::memory_of;
 
@@ -79,7 +79,19 @@ impl Placer<'_> {
             if op.is(Opcode::Dot) {
                 running.iter_mut().for_each(|it| it.is_continued |= it.mma.result(0) == op.operand(2));
                 running.push(Running { mma: self.start(b, op), is_continued: false, releases });
-            } else if !dots(op).is_empty() {
+            } else if op.is(Opcode::LoadStaged) {
+                op.operand(0).definer().into_iter().for_each(|load| op.set_operand(1, self.views[&load]));
+                let shares = |own: &Value| {
+                    own.ty().dialect() == "mosaic"
+                        && releases
+                            .iter()
+                            .any(|&(ring, _)| self.rings.rings[ring].tiles.iter().any(|tile| tile.1 == memory_of(*own)))
+                };
+                match running.iter_mut().rfind(|it| it.mma.operands().iter().any(shares)) {
+                    Some(reader) => reader.releases.extend(releases),
+                    None => self.release(after, releases),
+                }
+            } else if op.walk().iter().any(|op| op.is(Opcode::Dot) || op.is(Opcode::LoadStaged)) {
                 op.regions().into_iter().flat_map(|region| region.blocks()).for_each(|inner| self.block(inner));
                 self.release(after, releases);
                 has_waited = true;

@@ -126,8 +126,9 @@ fn every_type_of_element_is_multiplied() {
         check(config, Arch::SM_90A, &sizes, |value| value as i8);
         check(config, Arch::SM_90A, &sizes, |value| f8e4m3::from_f32(value as f32));
     }
-    let why = remarks(&matmul::<i8, i32>(USUAL));
-    assert!(why.contains("not pipelined: the tensor cores read 32x64xi8 only with K as its last axis"), "{why}");
+    // The tensor cores cannot read this B as it lies, so it goes from its stage through registers.
+    let all = remarks(&matmul::<i8, i32>(USUAL));
+    assert!(all.contains("is pipelined") && !all.contains("not pipelined"), "{all}");
 }
 
 #[test]
@@ -252,7 +253,7 @@ fn producers_follow_branches_loops_and_tables() {
     };
     let mut wanted: Vec<f32> = (0..64 * 32).map(|at| (0..176).map(|k| term(at, k)).sum::<f64>() as f32).collect();
     wanted.extend((0..32).map(|at| f32::from(at == 0)));
-    let remarked = ["is pipelined", "is pipelined", "the `gpu.all_reduce` on line", "does not go straight to a `dot`"];
+    let remarked = ["is pipelined", "is pipelined", "the `gpu.all_reduce` on line", "is pipelined"];
     for (form, remark) in remarked.into_iter().enumerate() {
         let (kernel, mut c) =
             (engine(&stream, Arch::SM_90A).load(paged(form)).unwrap(), stream.zeros([65, 32]).unwrap());
@@ -263,7 +264,7 @@ fn producers_follow_branches_loops_and_tables() {
         assert!(run(&[0, 3, 1]).unwrap_err().to_string().contains("index 3 is outside axis 0"));
         assert!(run(&table).unwrap() == wanted, "{form}");
         let all = remarks(&paged(form));
-        assert!(all.contains(remark) && all.contains("not pipelined") == (form > 1), "{all}");
+        assert!(all.contains(remark) && all.contains("not pipelined") == (form == 2), "{all}");
     }
 }
 
