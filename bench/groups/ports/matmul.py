@@ -28,7 +28,7 @@ def ours(tile: dict[str, int], kernel: mosaic.Kernel, data: Any) -> Any:
 
 
 def twin(m: int, n: int, warps: int, stages: int, data: Any) -> Any:
-    a, b, c = data
+    _, b, c = data
     maps = map(TensorDescriptor.from_tensor, data, [[m, 64], [64, n], [m, n]])
     matmul[(cdiv(len(c), m) * cdiv(c.shape[1], n),)](*maps, *c.shape, len(b), m, n, num_warps=warps, num_stages=stages)
     return c

@@ -227,8 +227,8 @@ pub struct Watch<'a, T: ?Sized> {
 impl<T: ?Sized> Watch<'_, T> {
     /// Ends it after the call that gave `result`.
     pub fn after<R>(self, result: R) -> R {
-        // SAFETY: it is still borrowed, or is a local variable, whose memory lasts even if its value has been moved.
         if let Some((start, before, site, at)) = self.bytes
+            // SAFETY: it is still borrowed, or is a local variable, whose memory lasts even if its value has been moved.
             && unsafe { bytes_at(start, before.len()) } != before
         {
             site.refuse_change_at(at);

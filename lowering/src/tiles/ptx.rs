@@ -10,7 +10,7 @@ use crate::ir::{Attr, Builder, Op, OpSpec, Value};
 use crate::unit::Unit;
 
 /// Marks an arrival that is the only effect of the branch around it.
-pub(super) const PREDICATED: &str = "mosaic.predicated";
+pub(crate) const PREDICATED: &str = "mosaic.predicated";
 /// Marks the `wgmma`s of a product that has one accumulator, so that nothing need run between them.
 pub(super) const IN_RUN: &str = "mosaic.in_run";
 

@@ -50,7 +50,7 @@ pub(super) fn kernel(
 
     let [end, failed, count, last, done] = [(); 5].map(|()| kernel.regions()[0].append_block(&[], kernel.loc()));
     let at = |block: Block| cx.at_end(block, kernel.loc());
-    let is_sound = state.lacks(at(end), Flag::Failed);
+    let is_sound = at(end).binary("llvm.and", state.lacks(at(end), Flag::Failed), state.lacks(at(end), Flag::Muted));
     at(end).branch(is_sound, (count, &[]), (failed, &[]));
 
     if policy.polls {

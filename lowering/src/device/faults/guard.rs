@@ -51,7 +51,7 @@ fn is_own_variable(address: Value) -> bool {
 }
 
 /// Moves `op` into a block that a failed thread jumps over, with zeros for its results.
-fn skip_after_failure(cx: &Cx, state: &State, op: Op) {
+pub(super) fn skip_after_failure(cx: &Cx, state: &State, op: Op) {
     let (start, rest) = (op.block(), Block::split_after(op));
     let guarded = start.add_successor_block(&[], op.loc());
     guarded.insert(op, None);

@@ -15,6 +15,7 @@
 //! All threads end in one place, which [`finish`] builds.
 
 mod finish;
+mod give_up;
 mod guard;
 mod loops;
 mod routines;
@@ -40,6 +41,8 @@ const SLOW_ROUND: i64 = 1 << 6;
 /// The most slow rounds that a thread makes once its launch is abandoned.
 const MOST_SLOW_ROUNDS: i64 = POLL_PERIOD / SLOW_ROUND;
 
+const COMMIT: &str = "nvvm.wgmma.commit.group.sync.aligned";
+
 /// What a function does about failures.
 #[derive(Clone, Copy, Default)]
 struct Policy {
@@ -49,6 +52,8 @@ struct Policy {
     mutes: bool,
     /// Loops look whether the launch has been abandoned.
     polls: bool,
+    /// Waits at mbarriers [give up](give_up) instead.
+    gives_up: bool,
 }
 
 impl Policy {
@@ -61,7 +66,10 @@ impl Policy {
         };
         // A loop around an atomic access could be waiting for another thread's store.
         let polls = stops && ops.iter().any(may_wait) && (!returns || ops.iter().any(|op| op.acts_as_atomic()));
-        Self { returns, mutes: stops && !returns, polls }
+        // What another block or the user's assembly does to a barrier cannot be kept from a muted thread's.
+        let is_foreign = |&op: &Op| arrives_in_cluster(op) || ["llvm.inline_asm", "nvvm.inline_ptx"].contains(&op.name());
+        let gives_up = polls && ops.iter().any(|op| op.name() == COMMIT) && !ops.iter().any(is_foreign);
+        Self { returns, mutes: stops && !returns, polls, gives_up }
     }
 }
 
@@ -82,7 +90,7 @@ fn lower_module(unit: &mut Unit<'_>, module: Op, index: usize) -> Result<()> {
     let mut lowering = Lowering {
         routines: Routines::new(unit.cx, module),
         helpers: helpers.iter().map(|helper| helper.symbol()).collect(),
-        has_wgmma: !module.walk_named("nvvm.wgmma.commit.group.sync.aligned").is_empty(),
+        has_wgmma: !module.walk_named(COMMIT).is_empty(),
     };
     // A helper has one version, so it and all the kernels that call any helper follow one policy.
     let callers: HashSet<Op> = kernels
@@ -157,7 +165,7 @@ impl Lowering<'_> {
     fn lower_function(&mut self, unit: &mut Unit<'_>, function: Op, policy: Policy, needs: Needs) -> Result<()> {
         let (cx, is_kernel) = (unit.cx, is_kernel(function));
         if policy.polls {
-            self.add_polls(cx, function, needs)?;
+            self.add_polls(cx, function, policy, needs)?;
         }
         let ops = function.walk();
         let hidden = cx.ty(if is_kernel { "!llvm.struct<(ptr, i64, i64)>" } else { "!llvm.ptr" });
@@ -199,6 +207,8 @@ impl Lowering<'_> {
                     b.branch(state.lacks(b, Flag::Ended), (rest, &[]), (end, &[]));
                     op.replace_with(&call.results());
                 }
+                loops::HIDDEN_WAIT if policy.gives_up => give_up::lower_wait(&mut self.routines, &state, op)?,
+                _ if policy.gives_up && give_up::silence(cx, &state, op) => {}
                 _ if policy.mutes => guard::protect(cx, &state, op),
                 _ => {}
             }
@@ -207,10 +217,10 @@ impl Lowering<'_> {
     }
 
     /// Gives polls to the waits that have no loop of their own.
-    fn add_polls(&mut self, cx: &Cx, function: Op, needs: Needs) -> Result<()> {
+    fn add_polls(&mut self, cx: &Cx, function: Op, policy: Policy, needs: Needs) -> Result<()> {
         for op in function.walk().into_iter().rev() {
             let b = cx.before(op);
-            if op.name() == loops::HIDDEN_WAIT {
+            if op.name() == loops::HIDDEN_WAIT && !policy.gives_up {
                 loops::open_wait(cx, op);
             } else if needs.keeper && arrives_in_cluster(op) {
                 // This bounds the cluster barriers that a keeper must see through.

@@ -44,9 +44,11 @@ pub(super) enum Routine {
 }
 
 /// How many abandoned launches of one module can run at once.
-const LAUNCHES: usize = 256;
+pub(super) const LAUNCHES: usize = 256;
+/// What keeps the low half of a launch's id from being zero.
+pub(super) const MARK: i64 = 1 << 31;
 /// Far longer than it takes all of a launch's first blocks to start, in nanoseconds.
-const HEAD_START: i64 = 50_000;
+pub(super) const HEAD_START: i64 = 50_000;
 /// The counters of the hardware's 16 barriers come first, and then that of the threads that have ended.
 const BARRIERS: usize = 16;
 pub(super) const COUNTER_BYTES: usize = 4 * (BARRIERS + 1);
@@ -57,11 +59,10 @@ fn launch_id() -> String {
         "%number = nvvm.read.ptx.sreg.gridid : i32
          %wide = llvm.zext %number : i32 to i64
          %two = llvm.mlir.constant(2 : i64) : i64
-         %top = llvm.mlir.constant({} : i64) : i64
+         %top = llvm.mlir.constant({MARK} : i64) : i64
          %shifted = llvm.shl %wide, %two : i64
          %id = llvm.or %shifted, %top : i64
-         %none = llvm.mlir.constant(0 : i64) : i64",
-        1i64 << 40
+         %none = llvm.mlir.constant(0 : i64) : i64"
     )
 }
 
@@ -77,6 +78,7 @@ fn table_entry() -> String {
         launch_id()
     )
 }
+
 
 /// The lock is zero, or `%held` by a launch, which sets it to `%again` to ask for another pass.
 fn spoiling_lock() -> String {
@@ -446,6 +448,12 @@ impl<'c> Routines<'c> {
     pub fn call(&mut self, b: Builder<'_>, routine: Routine, operands: &[Value]) -> Result<Op> {
         let function = self.defined(routine).map_or_else(|| self.define(routine), Ok)?;
         Ok(b.call(Some(&routine.symbol()), operands, function.llvm_result()))
+    }
+
+    /// The address of the table of abandoned launches.
+    pub fn table(&mut self, b: Builder<'_>) -> Result<Value> {
+        self.defined(Routine::Abandon).map_or_else(|| self.define(Routine::Abandon), Ok)?;
+        Ok(b.to_word(b.address_of("__mosaic_abandoned", b.cx.ty("!llvm.ptr<1>"))))
     }
 
     fn define(&mut self, routine: Routine) -> Result<Op> {

@@ -64,7 +64,11 @@ impl State {
     }
 
     pub fn set(&self, b: Builder<'_>, flag: Flag, value: bool) {
-        b.store(b.int("i8", value.into()), b.offset(self.0, FLAGS + flag as usize));
+        self.set_to(b, flag, b.int("i1", value.into()));
+    }
+
+    pub fn set_to(&self, b: Builder<'_>, flag: Flag, value: Value) {
+        b.store(b.resize(value, b.cx.ty("i8"), "llvm.zext"), b.offset(self.0, FLAGS + flag as usize));
     }
 
     /// `details` are the site and the values.
@@ -117,9 +121,11 @@ impl State {
         Ok(())
     }
 
-    /// A thread waits for its `wgmma`s before it leaves. Else ptxas would add that wait itself, and serialise them all.
+    /// With `wgmma`, a warp's lanes decide together, and wait for their MMAs before they leave. Else ptxas would keep
+    /// descriptors out of uniform registers, and serialise the MMAs.
     pub fn lower_poll(&self, routines: &mut Routines<'_>, op: Op, end: Block, has_wgmma: bool) -> Result<()> {
         let cx = routines.cx;
+        let agreed = |b: Builder<'_>, holds: Value| if has_wgmma { b.in_all_running_lanes(holds) } else { holds };
         let (b, rest) = (cx.before(op), Block::split_after(op));
         let [leave, look] = [(); 2].map(|()| op.block().add_successor_block(&[], op.loc()));
         let step = [("now", POLL_PERIOD), ("slow", SLOW_ROUND)]
@@ -128,12 +134,12 @@ impl State {
             .map_or(1, |(_, step)| step);
         let rounds = b.binary("llvm.add", self.read(b, ROUNDS, "i32"), b.i32(step));
         b.store(rounds, b.offset(self.0, ROUNDS));
-        b.branch(b.compare("ult", rounds, b.i32(POLL_PERIOD)), (rest, &[]), (look, &[]));
+        b.branch(agreed(b, b.compare("ult", rounds, b.i32(POLL_PERIOD))), (rest, &[]), (look, &[]));
 
         let b = cx.at_end(look, op.loc());
         b.store(b.i32(0), b.offset(self.0, ROUNDS));
         let goes_on = routines.call(b, Routine::GoesOn, &[])?.result(0);
-        b.branch(b.binary("llvm.and", goes_on, self.lacks(b, Flag::Muted)), (rest, &[]), (leave, &[]));
+        b.branch(agreed(b, b.binary("llvm.and", goes_on, self.lacks(b, Flag::Muted))), (rest, &[]), (leave, &[]));
 
         let b = cx.at_end(leave, op.loc());
         has_wgmma.then(|| b.op("nvvm.wgmma.wait.group.sync.aligned").attr_text("group", "0 : i64").build());
@@ -141,5 +147,13 @@ impl State {
         b.jump(end, &[]);
         op.erase();
         Ok(())
+    }
+}
+
+impl Builder<'_> {
+    fn in_all_running_lanes(self, holds: Value) -> Value {
+        let lanes = self.intrinsic("llvm.nvvm.activemask", &[], self.cx.ty("i32"));
+        let vote = self.op("nvvm.vote.sync").operands(&[lanes, holds]);
+        vote.attr_text("kind", "#nvvm<vote_sync_kind all>").value(holds.ty())
     }
 }

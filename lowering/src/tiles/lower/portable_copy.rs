@@ -118,17 +118,18 @@ impl<'c> Lowerer<'_, 'c> {
         let has_tma = self.unit.has(Feature::Tma);
         has_tma.then(|| b.op("nvvm.cp.async.bulk.wait_group").attr_text("group", "0 : i32").build());
         self.sync(b, scope);
-        let bounds = [thread, b.i32((rows * columns) as i64), b.i32(threads as i64)];
-        let rolled = b.op("scf.for").operands(&bounds).attr_text("loop_annotation", ROLLED).regions(1).build();
-        let body = rolled.regions()[0].append_block(&[b.cx.ty("i32")], b.loc);
-        let (inside, index) = (b.cx.at_end(body, b.loc), body.arguments()[0]);
-        let at = position(inside, view, index, 1);
-        let to = window.moved(inside, at);
-        inside.when(to.contains(inside, [0, 0]), |b| {
-            let value = b.load_aligned(view.address(b, view.anchor(b, at), [0, 0]), register, view.swizzle.element);
-            update(b, to.address(b, [0, 0]), value, reduce);
+        b.count(b.i32(0), b.i32((rows * columns).div_ceil(threads) as i64), &[], |b, round, _| {
+            round.owner().and_then(Block::parent).into_iter().for_each(|it| it.set_attr("loop_annotation", b.cx.attr(ROLLED)));
+            let index = b.binary("llvm.add", b.mul(round, threads), thread);
+            let at = position(b, view, index, 1);
+            let to = window.moved(b, at);
+            let is_own = b.compare("ult", index, b.i32((rows * columns) as i64));
+            b.when(b.binary("llvm.and", is_own, to.contains(b, [0, 0])), |b| {
+                let value = b.load_aligned(view.address(b, view.anchor(b, at), [0, 0]), register, view.swizzle.element);
+                update(b, to.address(b, [0, 0]), value, reduce);
+            });
+            Vec::new()
         });
-        inside.op("scf.yield").build();
         has_tma.then(|| b.op("nvvm.fence.proxy").attr_text("kind", "#nvvm.proxy_kind<async>").build());
         self.sync(b, scope);
     }

@@ -253,8 +253,6 @@ impl Facts {
                     fact = Fact { places, is_ragged: [fact.is_ragged != [false; 2]; 2], ..Fact::default() };
                 }
             }
-            Some(Opcode::Convert) => {}
-            Some(Opcode::Scan) => fact.pads_with_zero = false,
             Some(Opcode::Convert | Opcode::LoadStaged) => {}
             _ if passes_masks(op) => {
                 let name = op.name();
