@@ -3,11 +3,11 @@
 //! With `--emit DIR`, this writes the MLIR of each configuration instead, for `bench/peers.py --group ports`.
 
 mod attention;
+mod attention_backward;
 mod cross_entropy;
 mod dropout;
-mod layer_norm;
-mod attention_backward;
 mod experts;
+mod layer_norm;
 mod linear_attention;
 mod matmul;
 mod paged_attention;

@@ -1,3 +1,5 @@
+use std::f32::consts::LOG2_E;
+
 use mosaic::prelude::*;
 
 type Matrix = Tensor<bf16, 2>;
@@ -9,7 +11,7 @@ pub fn linear(#[comptime] [m, n]: [usize; 2], x: &Matrix, w: &Matrix, bias: &Ten
         for k in (0..x.dim(1)).step_by(64) {
             sums = dot(x.load_tile([m, 64], (row, k)), w.load_tile([n, 64], (column, k)).transpose(), sums);
         }
-        let halves = (sums + bias.load_tile([1, n], column) as f32) * 0.5;
-        y.store_tile((row, column), halves.mul_add(halves.tanh_approx(), halves) as bf16);
+        let sums = sums + bias.load_tile([1, n], column) as f32;
+        y.store_tile((row, column), (sums * (1.0 + (sums * -LOG2_E).exp2_approx()).recip_approx()) as bf16);
     }
 }

@@ -14,6 +14,5 @@ def linear(x, w, bias, y, rows, columns, depth, M: tl.constexpr, N: tl.constexpr
         for k in range(0, depth, 64):
             sums = tl.dot(x.load([row, k]), w.load([column, k]).T, sums)
         own = column + tl.arange(0, N)
-        halves = (sums + tl.load(bias + own, own < columns)[None, :]) * 0.5
-        tanh = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [halves], tl.float32, True, 1)
-        y.store([row, column], (halves * tanh + halves).to(tl.bfloat16))
+        sums += tl.load(bias + own, own < columns)[None, :]
+        y.store([row, column], tl.fdiv(sums, 1 + tl.exp(-sums)).to(tl.bfloat16))

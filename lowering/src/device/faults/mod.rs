@@ -67,7 +67,8 @@ impl Policy {
         // A loop around an atomic access could be waiting for another thread's store.
         let polls = stops && ops.iter().any(may_wait) && (!returns || ops.iter().any(|op| op.acts_as_atomic()));
         // What another block or the user's assembly does to a barrier cannot be kept from a muted thread's.
-        let is_foreign = |&op: &Op| arrives_in_cluster(op) || ["llvm.inline_asm", "nvvm.inline_ptx"].contains(&op.name());
+        let is_foreign =
+            |&op: &Op| arrives_in_cluster(op) || ["llvm.inline_asm", "nvvm.inline_ptx"].contains(&op.name());
         let gives_up = polls && ops.iter().any(|op| op.name() == COMMIT) && !ops.iter().any(is_foreign);
         Self { returns, mutes: stops && !returns, polls, gives_up }
     }

@@ -79,7 +79,6 @@ fn table_entry() -> String {
     )
 }
 
-
 /// The lock is zero, or `%held` by a launch, which sets it to `%again` to ask for another pass.
 fn spoiling_lock() -> String {
     format!(

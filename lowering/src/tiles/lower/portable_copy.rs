@@ -119,7 +119,11 @@ impl<'c> Lowerer<'_, 'c> {
         has_tma.then(|| b.op("nvvm.cp.async.bulk.wait_group").attr_text("group", "0 : i32").build());
         self.sync(b, scope);
         b.count(b.i32(0), b.i32((rows * columns).div_ceil(threads) as i64), &[], |b, round, _| {
-            round.owner().and_then(Block::parent).into_iter().for_each(|it| it.set_attr("loop_annotation", b.cx.attr(ROLLED)));
+            round
+                .owner()
+                .and_then(Block::parent)
+                .into_iter()
+                .for_each(|it| it.set_attr("loop_annotation", b.cx.attr(ROLLED)));
             let index = b.binary("llvm.add", b.mul(round, threads), thread);
             let at = position(b, view, index, 1);
             let to = window.moved(b, at);

@@ -8,7 +8,7 @@ use super::reuse::Reuse;
 use super::rings::{Ring, Rings};
 use crate::Result;
 use crate::dialect::TileType;
-use crate::ir::Op;
+use crate::ir::{Attr, Op, Value};
 use crate::tiles::{Launch, infer, tile_type};
 use crate::unit::Unit;
 
@@ -65,7 +65,7 @@ pub(super) fn choose(
     Ok(resident)
 }
 
-/// The shared memory of the kernel's buffers, and about what its conversions and reductions will take.
+/// The shared memory of the kernel's buffers, and about what the ops that move data between threads will take.
 fn taken(unit: &Unit<'_>, kernel: Op, launch: &Launch) -> Result<usize> {
     let (plan, ops) = (infer::infer(unit.cx, kernel, launch)?, kernel.walk());
     let tiles = ops
@@ -80,13 +80,25 @@ fn taken(unit: &Unit<'_>, kernel: Op, launch: &Launch) -> Result<usize> {
         let (from, ty) = (plan.made_in.get(&op.operand(at)).filter(|&from| from != to)?, tile_type(op.operand(at)));
         Some(Staging::new(from, to, ty.element_bytes()).bytes.div_ceil(ty.scope.warps(launch.warps)))
     });
-    let reductions = ops.iter().filter(|op| op.is(Opcode::Reduce) || op.is(Opcode::Scan)).map(|op| {
-        let (layout, ty) = (plan.needed.get(&(*op, 0)), tile_type(op.result(0)));
-        let axis = if op.is(Opcode::Scan) { 1 } else { crate::tiles::int_attr(*op, "axis") };
-        let is_across_warps = layout.is_some_and(|it| it.threads()[5..].iter().flatten().any(|bit| bit.axis == axis));
-        usize::from(is_across_warps) * ty.shape[1 - axis] * ty.element_bytes()
+    let others = ops.iter().filter_map(|&op| {
+        use Opcode::*;
+        let tiles = |values: Vec<Value>| values.into_iter().filter_map(|it| TileType::of(it.ty()));
+        let bytes = match op.opcode()? {
+            Reduce | Scan | ReduceWith | ScanWith => {
+                let axis = op.attr("axis").and_then(Attr::int).unwrap_or(1) as usize;
+                let spread = plan.needed.get(&(op, 0))?.threads()[5..].iter().flatten().filter(|bit| bit.axis == axis);
+                let lines: usize = tiles(op.operands()).map(|ty| ty.bytes() / ty.shape[axis]).sum();
+                usize::from(spread.count() > 0 || !launch.warps.is_power_of_two()) * lines
+            }
+            Sort | Take | Reshape | Concat | Histogram => {
+                let all = [op.operands(), op.results()].map(|values| tiles(values).map(|ty| ty.bytes()).sum::<usize>());
+                all[0].max(all[1]).div_ceil(tile_type(op.result(0)).scope.warps(launch.warps))
+            }
+            _ => 0,
+        };
+        Some(bytes)
     });
     Ok(tiles.map(|ty| ty.bytes().next_multiple_of(128) * ty.stages.unwrap_or(1)).sum::<usize>()
         + memrefs.map(|ty| (ty.lanes() * ty.element().stored_bytes().unwrap_or(0)) as usize).sum::<usize>()
-        + conversions.chain(reductions).max().unwrap_or(0) * launch.all_warps)
+        + conversions.chain(others).max().unwrap_or(0) * launch.all_warps)
 }
