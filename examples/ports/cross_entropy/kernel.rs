@@ -20,6 +20,6 @@ pub fn cross_entropy(
     gradients.store_tile((row, start), (Tile::iota(shape, 1) == column).select(shares - 1.0, shares) as bf16);
     if part == 0 {
         assert!(start + n * warps * blocks >= logits.dim(1), "a row of {} logits does not fit", logits.dim(1));
-        losses[row] = total.to_scalar() * LN_2 - logits[(row, targets[row] as usize)] as f32;
+        losses[row] = total.to_scalar() * LN_2 - logits[(row, targets[row])] as f32;
     }
 }

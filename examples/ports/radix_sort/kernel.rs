@@ -60,7 +60,7 @@ pub fn histogram(keys: &Keys, counts: &mut Keys) {
     block::sync();
     for start in ((block::index() * 32 + warp::index()) * 512..keys.len()).step_by(grid::threads() * 16) {
         for key in load_rows::<16>(keys, start) {
-            (0..4).for_each(|byte| _ = own.atomic_add((256 * byte + (key >> (8 * byte) & 255) as usize, lane), 1));
+            (0..4).for_each(|byte| _ = own.atomic_add((256 * byte + (key >> (8 * byte) & 255), lane), 1));
         }
     }
     block::sync();
@@ -95,8 +95,8 @@ unsafe fn look_back(states: &mut States, pass: usize, digit: usize) -> u32 {
 /// Sorts by byte `pass`, with `N` keys in each thread, a multiple of 8. The first 256 threads each see to a digit.
 ///
 /// # Safety
-/// `from` has under 2³⁰ keys, sorted by their lower bytes, and `to` is as long. The grid covers them, and `states` is zero but
-/// for what `digit_starts` has made of their histogram.
+/// `pass` is under 4. `from` has under 2³⁰ keys, sorted by their lower bytes, and `to` is as long. The grid just covers them,
+/// and `states` is zero but for what `digit_starts` has made of their histogram.
 #[kernel(threads = threads, resident = resident)]
 pub unsafe fn onesweep<const N: usize>(
     #[comptime] [threads, resident]: [usize; 2],
@@ -106,7 +106,7 @@ pub unsafe fn onesweep<const N: usize>(
     comptime!(assert!(N % 8 == 0 && threads >= 256));
     let (mut counts, mut sorted) = (Shared::<u32>::new([threads / 32 * 256]), Shared::<u32>::new([threads * N]));
     let (mut offsets, start, shift) = (Shared::<u32>::new([256]), first + warp * 32 * N, 8 * pass as u32);
-    let (keys, cell) = (load_rows::<N>(from, start), |digit: u32| (digit & 255 | 256 * warp as u32) as usize);
+    let (keys, cell) = (load_rows::<N>(from, start), |digit: u32| digit & 255 | 256 * warp as u32);
     from.prefetch(Scope::Warp, start + (1 << 20), 32 * N);
     // SAFETY: a digit is under 256, the places in a tile are a permutation, and so are those in `to` by the caller's promise.
     unsafe {
@@ -136,7 +136,7 @@ pub unsafe fn onesweep<const N: usize>(
             let shift = warp::shuffle(shift, 1);
             for &keys in keys.as_chunks::<8>().0 {
                 let places = keys.map(|key| counts.atomic_unchecked(cell(key >> shift), Block).fetch_add(1, Relaxed));
-                (0..8).for_each(|row| sorted.store_unchecked(places[row] as usize, keys[row]));
+                (0..8).for_each(|row| sorted.store_unchecked(places[row], keys[row]));
             }
         } else {
             let shift = warp::shuffle(shift, 2);
@@ -144,7 +144,7 @@ pub unsafe fn onesweep<const N: usize>(
                 let bits = (0..8).map(|bit| (key & val(1 << bit) << shift).ne(0));
                 let peers = bits.fold(val(!0), |peers, bit| peers & (warp::ballot(bit) ^ bit.select(0, !0)));
                 let place = counts.load_unchecked(cell(key >> shift)) + (peers & ((1 << lane) - 1)).count_ones();
-                sorted.store_unchecked(place as usize, key);
+                sorted.store_unchecked(place, key);
                 warp::sync();
                 if peers >> lane == 1 {
                     counts.store_unchecked(cell(key >> shift), place + 1);
@@ -160,7 +160,7 @@ pub unsafe fn onesweep<const N: usize>(
         block::sync();
         let mut write = |at: usize| {
             let key = sorted.load_unchecked(at);
-            to.store_unchecked((offsets.load_unchecked((key >> shift & 255) as usize) + at as u32) as usize, key);
+            to.store_unchecked(offsets.load_unchecked(key >> shift & 255) + at as u32, key);
         };
         if first + threads * N <= from.len() {
             (0..N).for_each(|row| write(thread + row * threads));
