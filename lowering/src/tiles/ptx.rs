@@ -6,7 +6,7 @@ use mosaic_dialect::Opcode;
 
 use crate::Result;
 use crate::device::device_ops;
-use crate::ir::{Attr, Builder, Op, OpSpec, Value};
+use crate::ir::{Attr, Block, Builder, Op, OpSpec, Value};
 use crate::unit::Unit;
 
 /// Marks an arrival that is the only effect of the branch around it.
@@ -85,7 +85,13 @@ fn add_vector(b: Builder<'_>, op: Op) {
 /// Puts a branch's condition on the arrival that it leads to. After a branch that splits a warp, ptxas keeps a loop's
 /// descriptors in ordinary registers, and copies them to uniform ones for every `wgmma`.
 fn predicate_arrival(b: Builder<'_>, branch: Op) {
-    let Some(arrival) = branch.successors()[0].ops().into_iter().find(|op| op.has_attr(PREDICATED)) else { return };
+    let target = branch.successors()[0];
+    let Some(arrival) = target.ops().into_iter().find(|op| op.has_attr(PREDICATED)) else { return };
+    // Folding merges blocks that are alike, and no one branch's condition holds for such a block.
+    let exits = target.region().blocks().into_iter().filter_map(Block::terminator);
+    if exits.filter(|exit| exit.successors().contains(&target)).count() > 1 {
+        return arrival.remove_attr(PREDICATED);
+    }
     let (condition, inside) = (branch.operand(0), b.cx.before(arrival));
     let space = if arrival.results().is_empty() { "cluster" } else { "cta" };
     let address = inside.value("llvm.ptrtoint", &[arrival.operand(0)], b.cx.ty("i32"));
