@@ -11,15 +11,27 @@ use super::facts::Facts;
 use super::{
     Axes, Rule, axis_of, counted_axes, handovers, is_comparison, joining_op, passes_masks, rule_of, tiles_among,
 };
-use crate::ir::{Op, Value};
+use crate::ir::{Attr, Op, Value};
+use crate::tiles::pipeline::TENANT;
 use crate::tiles::{flow, int_attr, memory_of};
 
 /// A tile or a shared allocation, its axis that ends up reduced, and whether zeros along it change nothing.
 type Lead = (Value, usize, bool);
 
+/// What stands for a tile's contents. For a shared one that is its allocation, unless the pipeliner puts several there in turn.
+fn contents_of(tile: Value) -> Value {
+    if tile.ty().is_tensor() {
+        return tile;
+    }
+    let tenant_of = |op: Op| op.attr(TENANT).and_then(Attr::int);
+    let Some(tenant) = tile.definer().and_then(tenant_of) else { return memory_of(tile) };
+    let first = memory_of(tile).users().into_iter().find(|&stage| tenant_of(stage) == Some(tenant));
+    first.map_or(tile, |stage| stage.result(0))
+}
+
 /// The operands of a product, as tiles or as allocations, each with its axis K.
 fn summed(mma: Op) -> [(Value, usize); 2] {
-    let [a, b] = [Role::A, Role::B].map(|role| memory_of(mma.the(role)));
+    let [a, b] = [Role::A, Role::B].map(|role| contents_of(mma.the(role)));
     [(a, usize::from(!mma.has_attr("transpose_a"))), (b, usize::from(mma.has_attr("transpose_b")))]
 }
 
@@ -29,7 +41,7 @@ pub(super) fn cleared(ops: &[Op], facts: &Facts) -> HashMap<Op, Axes> {
     let axes_of = |op: Op| {
         let is_summed = match op.opcode()? {
             Opcode::Mma => [false, true],
-            Opcode::SharedStore => [0, 1].map(|axis| all.contains(&(memory_of(op.the(Role::Shared)), axis))),
+            Opcode::SharedStore => [0, 1].map(|axis| all.contains(&(contents_of(op.the(Role::Shared)), axis))),
             _ => return None,
         };
         let fact = facts.of(op.operand(0));
@@ -53,7 +65,7 @@ pub(super) fn find(ops: &[Op], facts: &Facts, cleared: &HashMap<Op, Axes>) -> Ha
     for &op in ops {
         handovers(op).for_each(|(from, to)| paths.inflows.entry(to).or_default().push(from));
         if matches!(op.opcode(), Some(Opcode::TmaLoad | Opcode::CopyRows | Opcode::SharedStore)) {
-            paths.writers.entry(memory_of(op.the(Role::Shared))).or_default().push(op);
+            paths.writers.entry(contents_of(op.the(Role::Shared))).or_default().push(op);
         }
     }
     let mut lost: HashMap<Op, Vec<(usize, Op)>> = HashMap::new();
@@ -137,7 +149,7 @@ fn trace(start: Lead, paths: &Paths<'_>) -> Option<Vec<(Op, usize)>> {
         open.extend(inflows.get(&value).into_iter().flatten().map(|&from| (from, axis, ignores_zeros)));
         let Some(op) = value.definer().filter(|&op| !flow::is_structured(op)) else { continue };
         let stored =
-            |at: usize, flag: &str| (memory_of(op.operand(at)), axis ^ usize::from(op.has_attr(flag)), ignores_zeros);
+            |at: usize, flag: &str| (contents_of(op.operand(at)), axis ^ usize::from(op.has_attr(flag)), ignores_zeros);
         match op.opcode() {
             None if is_comparison(op) && paths.finds_edge(op, axis) => return None,
             Some(Opcode::Load | Opcode::LoadIf) if op.has_attr("padded") => return None,

@@ -57,6 +57,12 @@ impl Builder<'_> {
         self.value(Opcode::SharedStage.name(), &[stages, index], ty.in_shared(self.cx, None))
     }
 
+    /// The same, for the tile with this number among those that use the allocation.
+    pub(super) fn stage_for(self, tenant: usize, stages: Value, index: Value, ty: TileType) -> Value {
+        let stage = self.op(Opcode::SharedStage.name()).operands(&[stages, index]);
+        stage.attr(super::TENANT, self.cx.int_attr(self.cx.ty("i64"), tenant as i64)).value(ty.in_shared(self.cx, None))
+    }
+
     /// An op that this scope runs together.
     pub(super) fn scoped(self, code: Opcode, scope: Scope, operands: &[Value]) -> Op {
         self.op(code.name()).operands(operands).attr("scope", self.cx.string_attr(&scope.to_string())).build()

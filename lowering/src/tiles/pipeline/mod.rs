@@ -37,6 +37,8 @@ use crate::{Diagnostic, Result, Severity};
 
 /// Marks an `mma` that may leave warps with copies of each other's rows.
 pub(super) const FROM_DOT: &str = "mosaic.from_dot";
+/// Numbers a `shared_stage` by its tile, since tiles that do not live together share an allocation.
+pub(super) const TENANT: &str = "mosaic.tenant";
 /// A kernel's attribute: the depth of the rings of its innermost loops.
 const STAGES: &str = "mosaic.stages";
 const MOST_STAGES: i64 = 64;

@@ -137,7 +137,7 @@ impl Operands {
             });
             pool[at].2 = end;
             let own = b.binary("arith.divui", b.value("gpu.subgroup_id", &[], cx.ty("index")), b.index(warps as i64));
-            let stage = b.shared_stage(pool[at].1, own, ty);
+            let stage = b.stage_for(number, pool[at].1, own, ty);
             buffer.made = Some((stage, b.scoped(Opcode::Sync, ty.scope, &[])));
             b.op(Opcode::SharedStore.name()).operands(&[tile, stage]).build();
             b.scoped(Opcode::Sync, ty.scope, &[]);

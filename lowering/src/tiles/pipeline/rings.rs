@@ -97,11 +97,12 @@ impl Rings {
 
     /// What the producers do in place of `load`, with these operands. Nothing if it is in no batch.
     pub fn produce(&self, b: Builder<'_>, load: Op, operand: impl Fn(Value) -> Value) -> Option<()> {
-        let (batch, at) =
-            self.batches.iter().find_map(|it| Some((it, it.loads.iter().position(|&own| own == load)?)))?;
+        let number = self.batches.iter().position(|it| it.loads.contains(&load))?;
+        let batch = &self.batches[number];
+        let at = batch.loads.iter().position(|&own| own == load)?;
         let ring = &self.rings[batch.ring];
         let count = if at == 0 { ring.wait(b, Side::Producer) } else { ring.count(b, Side::Producer) };
-        let mut operands = vec![ring.stage(b, at, count), ring.barriers[Side::Consumer as usize], count];
+        let mut operands = vec![ring.stage(b, number, at, count), ring.barriers[Side::Consumer as usize], count];
         operands
             .extend([Role::Memref, Role::Rows, Role::Origin].into_iter().flat_map(|role| load.all(role)).map(operand));
         if load.is(Opcode::LoadRows) {
@@ -188,9 +189,9 @@ impl Ring {
         b.op(Opcode::BarrierArrive.name()).operands(&[self.barriers[side as usize], count]).build();
     }
 
-    /// The stage of the batch's tile with this position.
-    pub fn stage(&self, b: Builder<'_>, at: usize, count: Value) -> Value {
-        b.shared_stage(self.tiles[at].1, count, self.tiles[at].0)
+    /// The stage of the tile with this position, in the batch with this number.
+    pub fn stage(&self, b: Builder<'_>, batch: usize, at: usize, count: Value) -> Value {
+        b.stage_for(batch, self.tiles[at].1, count, self.tiles[at].0)
     }
 }
 

@@ -130,7 +130,8 @@ impl Placer<'_> {
             let ring = &self.rings.rings[batch.ring];
             let count = ring.wait(b, Side::Consumer);
             ring.advance(b, Side::Consumer, count);
-            self.views.extend(batch.loads.iter().enumerate().map(|(at, &load)| (load, ring.stage(b, at, count))));
+            self.views
+                .extend(batch.loads.iter().enumerate().map(|(at, &load)| (load, ring.stage(b, number, at, count))));
             self.held.insert(number, (batch.ring, count));
         }
         let ended = self.rings.batches.iter().enumerate().filter(|(_, batch)| batch.users[1] == op);
