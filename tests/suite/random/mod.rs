@@ -4,6 +4,7 @@
 
 mod arithmetic;
 mod numbers;
+mod pipelines;
 mod rearranged;
 mod tiles;
 

@@ -2,6 +2,7 @@
 
 mod mistakes;
 mod mma;
+mod pipelining;
 mod proxies;
 mod registers;
 mod roles;
@@ -14,7 +15,7 @@ use mosaic::compiler::{self, Compiled, Options, Source};
 use mosaic::runtime::{Arg, Buffer, Device, Grid, RawView, SimOptions};
 use mosaic::{Arch, DType, bf16, f16};
 
-/// The device under test. The simulator also counts bank conflicts, and no test here may have one.
+/// The device under test. The simulator also counts bank conflicts, which a test here must allow.
 fn device() -> Device {
     let device = Device::from_env().unwrap();
     if device.is_simulator() { Device::simulator(SimOptions::from_env().unwrap().bank_conflicts(true)) } else { device }
@@ -94,13 +95,25 @@ struct Kernel {
     params: Vec<Matrix>,
     /// How many bytes into its buffer each parameter starts.
     misalignment: usize,
+    /// Whether it copies element by element, which may meet bank conflicts.
+    may_conflict: bool,
     body: String,
     values: usize,
 }
 
 impl Kernel {
     fn new(warps: usize, scope: &'static str) -> Self {
-        Self { warps, cluster: 1, scope, arch: None, params: vec![], misalignment: 0, body: String::new(), values: 0 }
+        Self {
+            warps,
+            cluster: 1,
+            scope,
+            arch: None,
+            params: vec![],
+            misalignment: 0,
+            may_conflict: false,
+            body: String::new(),
+            values: 0,
+        }
     }
 
     fn param(&mut self, matrix: &Matrix) -> Value {
@@ -254,7 +267,7 @@ impl Kernel {
             );
         }
         let conflicts = device.take_access_patterns();
-        assert!(conflicts.is_empty(), "{}\n{text}", conflicts[0]);
+        assert!(self.may_conflict || conflicts.is_empty(), "{}\n{text}", conflicts[0]);
         compiled
     }
 }

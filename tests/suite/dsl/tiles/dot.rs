@@ -48,11 +48,11 @@ fn matmul<T: Storable + Multiplies<T, Sum = S>, S: Number + Storable>(
 }
 
 /// A small whole number, so that every sum is exact.
-fn number(seed: usize, row: usize, column: usize) -> f64 {
+pub(super) fn number(seed: usize, row: usize, column: usize) -> f64 {
     ((row * 31 + column * 17 + seed * 7 + row * column) % 7) as f64 - 3.0
 }
 
-fn upload<T: mosaic::Element>(
+pub(super) fn upload<T: mosaic::Element>(
     stream: &Stream,
     [rows, columns]: [usize; 2],
     at: impl Fn(usize, usize) -> T,
@@ -61,18 +61,18 @@ fn upload<T: mosaic::Element>(
     stream.upload(&all).unwrap().reshape([rows, columns]).unwrap()
 }
 
-fn product([m, n, k]: [usize; 3]) -> Vec<f64> {
+pub(super) fn product([m, n, k]: [usize; 3]) -> Vec<f64> {
     (0..m * n).map(|at| (0..k).map(|k| number(1, at / n, k) * number(2, k, at % n)).sum()).collect()
 }
 
 /// What the compiler remarks on, for sm_90a. It must have no warning.
-fn remarks<S>(kernel: &KernelDef<S>) -> String {
+pub(super) fn remarks<S>(kernel: &KernelDef<S>) -> String {
     let compiled = compiler::compile(&Source::new("kernel", kernel.mlir().unwrap()), &Options::default()).unwrap();
     assert_eq!(compiled.artifact.warnings, [""; 0]);
     compiled.diagnostics.iter().map(|it| format!("{}\n", it.message)).collect()
 }
 
-fn engine(stream: &Stream, arch: Arch) -> Engine {
+pub(super) fn engine(stream: &Stream, arch: Arch) -> Engine {
     let target = if stream.device().is_simulator() { Target::simulated(arch) } else { arch.into() };
     Engine::with_options(stream.device(), Options::new(target))
         .on_warning(|warning| assert!(!warning.contains("wgmma"), "{warning}"))
