@@ -23,7 +23,7 @@ TWINS = [(128, 256, 8, 3), (128, 256, 8, 4), (128, 128, 4, 3), (128, 128, 8, 3)]
 
 def ours(tile: dict[str, int], kernel: mosaic.Kernel, data: Any) -> Any:
     a, b, c = data
-    kernel.launch(mosaic.Grid(cdiv(len(c), tile["m"]) * cdiv(c.shape[1], tile["n"]), 2 * tile["m"]), a, b, c)
+    kernel.launch(mosaic.Grid(2 * cdiv(len(c), 2 * tile["m"]) * cdiv(c.shape[1], tile["n"]), 2 * tile["m"]), a, b, c)
     return c
 
 

@@ -3,7 +3,8 @@ use mosaic::prelude::*;
 /// Blocks take their tiles in bands of this many rows, so that neighbours share the L2 cache.
 const BAND: usize = 8;
 
-#[kernel(threads = 2 * m)]
+/// Two blocks, one above the other, share their loads of `b`.
+#[kernel(threads = 2 * m, cluster = 2)]
 pub fn matmul(#[comptime] [m, n]: [usize; 2], a: &Tensor<bf16, 2>, b: &Tensor<bf16, 2>, c: &mut Tensor<bf16, 2>) {
     let (row, column) = Scheduler::new(c.shape(), [m, n]).in_bands(BAND).origin(val(0));
     let mut sums = Tile::zeros([m, n]);

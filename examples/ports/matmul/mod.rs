@@ -13,9 +13,9 @@ pub fn variants() -> anyhow::Result<Variants> {
 }
 
 pub fn check(engine: &Engine, stream: &Stream) -> anyhow::Result<()> {
-    let ([m, n, k], matmul) = ([150, 136, 200], engine.load(kernel::matmul([128, 128]))?);
+    let ([m, n, k], matmul) = ([300, 136, 200], engine.load(kernel::matmul([128, 128]))?);
     let (a, b, mut c) = (scattered(m * k, 1), scattered(k * n, 2), stream.zeros([m, n])?);
-    let grid = Grid::new(m.div_ceil(128) * n.div_ceil(128), 256);
+    let grid = Grid::new(2 * m.div_ceil(256) * n.div_ceil(128), 256);
     matmul.launch(stream, grid, (&upload(stream, &a, [m, k])?, &upload(stream, &b, [k, n])?, &mut c))?;
     let wanted = Vec::from_iter((0..m * n).map(|at| sum(k, |i| a[at / n * k + i] * b[i * n + at % n])));
     compare("c", stream.download(&c)?, &wanted, 4e-3)

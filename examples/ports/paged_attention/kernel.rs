@@ -16,7 +16,7 @@ pub fn attend(
     let [part, head, sequence] = block::index_xyz();
     let (own, length) = (sequence * k.dim(0) + head, lengths[sequence] as usize);
     let (queries, span) = (q.load_tile([8, d], (own, 0, 0)), length.div_ceil(grid::blocks() * n) * n);
-    let (mut greatest, mut total, mut sums) = (Tile::full([8, 1], f32::MIN), Tile::zeros([8, 1]), Tile::zeros([8, d]));
+    let (mut greatest, mut total, mut sums) = (Tile::full([8, 1], f32::MIN), Tile::zeros([8, n]), Tile::zeros([8, d]));
     for start in (part * span..length.min(part * span + span)).step_by(n) {
         let positions = Tile::iota([n, 1], 0) + start as i32;
         let counts = positions < length as i32;
@@ -25,11 +25,11 @@ pub fn attend(
         let scores = counts.transpose().select(scores * scale, f32::NEG_INFINITY);
         let raised = greatest.max(scores.row_max());
         let (weights, decay) = ((scores - raised).exp2_approx(), (greatest - raised).exp2_approx());
-        (greatest, total) = (raised, total * decay + weights.row_sum());
+        (greatest, total) = (raised, total * decay + weights);
         sums = dot(weights as bf16, v.load_rows(slots, d, (head, 0)), sums * decay);
     }
-    parts.store_tile((own, part, 0, 0), sums / total.max(f32::MIN_POSITIVE));
-    lse.store_tile((own, part, 0, 0), greatest + total.log2_approx());
+    parts.store_tile((own, part, 0, 0), sums * total.row_sum().max(1.0).recip_approx());
+    lse.store_tile((own, part, 0, 0), greatest + total.row_sum().log2_approx());
 }
 
 /// A block joins the parts of one query. Here their axes are the query and then the part.

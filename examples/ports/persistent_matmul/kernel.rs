@@ -4,7 +4,7 @@ use mosaic::prelude::*;
 
 type Matrix = Tensor<bf16, 2>;
 
-#[kernel(threads = 2 * m)]
+#[kernel(threads = 2 * m, cluster = 2)]
 pub fn linear(#[comptime] [m, n]: [usize; 2], x: &Matrix, w: &Matrix, bias: &Tensor<bf16, 1>, y: &mut Matrix) {
     for (row, column) in Scheduler::new(y.shape(), [m, n]).in_bands(8) {
         let mut sums = Tile::zeros([m, n]);

@@ -14,7 +14,7 @@ const PARTIAL: u32 = 1 << 30;
 const COMPLETE: u32 = 1 << 31;
 
 /// The inclusive sums of `x`, `n` in each warp. `states` has a zero for each block. `ahead` is the distance of a prefetch.
-#[kernel(threads = warps * warp::SIZE, resident = 32 / warps)]
+#[kernel(threads = warps * warp::SIZE, resident = (1536 / (n / 32 + 32)) * 4 / 3 / warps)]
 pub fn scan(#[comptime] [n, warps, ahead]: [usize; 3], x: &Keys, y: &mut Keys, states: &mut Tensor<u64>) {
     let (block, lane, mut carry) = (block::index(), warp::lane(), Shared::<u32>::new([1]));
     let start = (block * warps + warp::index()) * n;

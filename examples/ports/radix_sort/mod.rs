@@ -13,7 +13,9 @@ pub fn variants() -> anyhow::Result<Variants> {
         ("histogram".to_owned(), kernel::histogram().mlir()?.into()),
         ("digit_starts".to_owned(), kernel::digit_starts().mlir()?.into()),
     ];
-    for sizes @ [n, warps, ahead] in [[1024, 8, 1 << 20], [1024, 16, 1 << 20], [768, 16, 1 << 20], [1024, 16, 0]] {
+    for sizes @ [n, warps, ahead] in
+        [[1024, 8, 1 << 20], [2048, 4, 0], [2048, 4, 1 << 20], [2048, 8, 0], [1024, 8, 0], [1536, 4, 0], [1536, 8, 0]]
+    {
         all.push((format!("scan,n={n},warps={warps},ahead={ahead}"), kernel::scan(sizes).mlir()?.into()));
     }
     // SAFETY: nothing launches them here.

@@ -10,7 +10,7 @@
 use std::collections::{HashMap, HashSet};
 
 use mosaic_dialect::{Layouts, Opcode, Role};
-use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, Swizzle, spread_over_banks};
+use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, ROW, Swizzle, core, spread_over_banks};
 
 use super::masks::Masks;
 use super::proxies::Proxies;
@@ -123,6 +123,15 @@ pub(super) fn copy_layout(cx: &Cx, copy: Op, launch: &Launch) -> Option<Layout> 
     )
 }
 
+/// That of its row numbers. The lanes that copy pieces of one row each work out another of their warp's rows.
+fn numbers_layout(pieces: &Layout) -> Layout {
+    let rows = pieces.shape()[ROW];
+    let mut own = Bit::range(ROW, 1, core(rows)).filter(|bit| !pieces.threads().contains(&Some(*bit)));
+    let spare = |bit: &Option<Bit>| bit.filter(|bit| bit.axis == ROW).or_else(|| own.next());
+    let lanes: Vec<Option<Bit>> = pieces.threads()[..LANE_BITS].iter().map(spare).collect();
+    pieces.map([rows, 1], |index, bit| lanes.get(index).copied().unwrap_or(bit))
+}
+
 /// How many neighbours in a row one access of a warp covers.
 fn covered(layout: &Layout, most: usize) -> usize {
     let lanes = &layout.threads()[..LANE_BITS];
@@ -190,8 +199,7 @@ impl Solver<'_> {
             own.get_or_insert(node);
             match (op.opcode(), result) {
                 (Some(Opcode::CopyRows), _) => {
-                    let layout = copy_layout(self.cx, op, self.launch);
-                    layout.map(|layout| self.suggest(node, layout.resized(tile_type(operand).shape)));
+                    copy_layout(self.cx, op, self.launch).map(|pieces| self.suggest(node, numbers_layout(&pieces)));
                 }
                 _ if op.role(at) == Some(Role::Rows) => self.reshapes.extend(own.map(|tile| (op, node, tile))),
                 (_, Some(result)) if layouts == Some(Layouts::Derived) => self.reshapes.push((op, node, result)),

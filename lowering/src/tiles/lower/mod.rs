@@ -246,7 +246,9 @@ impl<'c> Lowerer<'_, 'c> {
             }),
             LoadStaged => self.give(b, op, |this, layout| {
                 let tile = this.load_shared(b, &this.views[&op.the(Role::Shared)], layout, [0, 0]);
-                this.fence_proxies(b, &[op.the(Role::Shared)], false);
+                if !this.is_fenced_soon(op) {
+                    this.fence_proxies(b, &[op.the(Role::Shared)], false);
+                }
                 Ok(tile.with_mask(this.operand(b, op, 0)?.mask))
             }),
             CopyRows => self.copy_rows(b, op),

@@ -25,7 +25,7 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    fn new(b: Builder<'_>, rows: HashMap<usize, Value>, wanted: &Tile, run: usize) -> Self {
+    pub fn new(b: Builder<'_>, rows: HashMap<usize, Value>, wanted: &Tile, run: usize) -> Self {
         let (word, mut has_whole_runs) = (b.cx.ty("i32"), b.int("i1", 1));
         let of_run = |at: [usize; 2]| {
             let flags = wanted.run(at, run);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use mosaic_dialect::Feature;
+use mosaic_dialect::{Feature, Opcode, Role};
 use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, ROW, twists};
 
 use super::Lowerer;
@@ -142,6 +142,22 @@ impl<'c> Lowerer<'_, 'c> {
             loaded.extend(registers.into_iter().zip(values));
         }
         self.twist(b, Tile::build(layout, |at| loaded[&at]), &method)
+    }
+
+    /// Whether another op makes the fence that `op` needs, before anyone can hear from this thread.
+    pub(super) fn is_fenced_soon(&self, op: Op) -> bool {
+        let fences = |op: Op| match op.opcode() {
+            Some(Opcode::LoadStaged) => self.plan.proxies.needs_fence(op.the(Role::Shared), false),
+            Some(Opcode::SharedStore) => self.plan.proxies.needs_fence(op.the(Role::Shared), true),
+            _ => false,
+        };
+        let is_quiet = |op: Op| {
+            crate::tiles::is_elementwise(op)
+                || op.dialect() == "arith"
+                || op.definition().is_some_and(|it| it.is_cheap)
+                || op.is(Opcode::SharedStage)
+        };
+        std::iter::successors(op.next(), |op| op.next()).find(|&op| fences(op) || !is_quiet(op)).is_some_and(fences)
     }
 
     pub(super) fn shared_store(&mut self, b: Builder<'c>, op: Op) -> Result<()> {

@@ -223,9 +223,6 @@ impl<'c> Lowerer<'_, 'c> {
         self.check_whole(b, op, None);
         let (mut b, mut usable) = (b, usable);
         if op.has_attr("fallback") {
-            if parts > 1 {
-                return Err(op.invalid(format!("`{}` takes `multicast` or `fallback`, not both", op.name())));
-            }
             let [quick, slow] = b.arms(usable);
             self.load_by_element(slow, op, &view);
             (b, usable) = (quick, quick.int("i1", 1));

@@ -56,6 +56,8 @@ pub(super) fn choose(
         ring.set_stages(unit.cx, 1 + usize::from(is_doubled));
     }
     let pairs = if resident > 1 { format!(", for {resident} blocks on each multiprocessor") } else { String::new() };
+    let shared = kernel.walk().into_iter().filter(|op| op.has_attr("multicast") && op.has_attr("fallback"));
+    shared.for_each(|copy| remark(unit, copy, "this tile is multicast to the cluster".into()));
     let producers = launch.all_warps - launch.warps;
     remark(
         unit,

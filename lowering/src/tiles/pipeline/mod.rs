@@ -2,7 +2,8 @@
 //!
 //! 1. [`expand`] leaves only the dots that one run of instructions can do.
 //! 2. [`rotate`] schedules: it moves a loop's last dot into the next round, beside the first.
-//! 3. [`operands`] chooses each operand's memory: registers, a buffer, or a [ring](rings) that is loaded [`ahead`].
+//! 3. [`operands`] chooses each operand's memory: registers, a buffer, or a [ring](rings) that is loaded [`ahead`],
+//!    perhaps for a whole [`cluster`].
 //! 4. [`split`] adds producer warps, which run the [slice] of the kernel that leads to those loads. They get the
 //!    registers that [`occupancy`] leaves them.
 //! 5. [`waits`] starts the MMAs, and places the waits and the releases as late and as early as they can be.
@@ -12,6 +13,7 @@
 mod ahead;
 mod build;
 mod carry;
+mod cluster;
 mod depth;
 mod expand;
 mod occupancy;
@@ -22,6 +24,7 @@ mod rotate;
 mod slice;
 mod split;
 mod stores;
+mod turns;
 mod waits;
 
 use mosaic_dialect::Opcode;
@@ -92,7 +95,7 @@ fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -
     inline::remove_dead_tiles(kernel);
     let mut slicer = Slicer::new(kernel, callees);
     let mut operands = Operands::choose(unit, kernel, &launch, &mut slicer, obstacle.as_deref());
-    let mut rings = Rings::new(cx, kernel, &launch, &operands.loads);
+    let mut rings = Rings::new(unit, kernel, &launch, &operands.loads, &slicer);
     let is_split = !operands.loads.is_empty();
     if is_split {
         split::run(unit, kernel, &launch, slicer, &rings);
@@ -101,6 +104,9 @@ fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -
     waits::place(cx, kernel, &operands, &mut rings, stages != Some(1));
     if is_split {
         stores::run(unit, kernel, &launch, callees, has_syncs);
+    }
+    if is_split && kernel.has_attr("x.turns") {
+        turns::run(cx, kernel, &launch);
     }
     rings.counters().for_each(|counter| carry::promote(cx, counter));
     inline::remove_dead_tiles(kernel);

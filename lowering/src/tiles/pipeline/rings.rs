@@ -6,13 +6,16 @@
 
 use std::cell::RefCell;
 
-use mosaic_dialect::{Opcode, Role};
+use mosaic_dialect::{Feature, Opcode, Role};
 
-use super::ahead::SMALL_BYTES;
+use super::ahead::{SMALL_BYTES, is_in_main_loop};
 use super::build::{Order, is_loop};
+use super::cluster;
+use super::slice::Slicer;
 use crate::dialect::{Scope, TileType};
 use crate::ir::{Builder, Cx, Op, Value};
 use crate::tiles::{Launch, tile_type};
+use crate::unit::Unit;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Side {
@@ -32,6 +35,8 @@ pub(super) struct Ring {
     /// Those that each side waits at.
     barriers: [Value; 2],
     counters: [Value; 2],
+    /// How many blocks fill each other's stages.
+    blocks: usize,
     /// How many loops are around its deepest loads.
     pub depth: usize,
     /// Whether a stage is still held while the next is awaited.
@@ -45,13 +50,21 @@ pub(super) struct Rings {
     pub rings: Vec<Ring>,
     /// That of the producers.
     pub scope: Scope,
+    /// The loads that are multicast, and the axis of the cluster.
+    common: Vec<Op>,
+    axis: Option<&'static str>,
 }
 
 impl Rings {
     /// For these loads, each with the ops that read its stage.
-    pub fn new(cx: &Cx, kernel: Op, launch: &Launch, loads: &[(Op, Vec<Op>)]) -> Self {
+    pub fn new(unit: &Unit<'_>, kernel: Op, launch: &Launch, loads: &[(Op, Vec<Op>)], slicer: &Slicer) -> Self {
+        let (cx, axis) = (unit.cx, cluster::axis(launch).filter(|_| unit.has(Feature::Clusters)));
+        let is_common =
+            |&load: &Op| axis.is_some() && is_in_main_loop(load) && cluster::is_common(load, launch, slicer);
+        let common: Vec<Op> = loads.iter().map(|it| it.0).filter(is_common).collect();
         let scope = super::occupancy::producers(kernel, launch);
-        let (order, mut this) = (Order::of(kernel), Self { batches: Vec::new(), rings: Vec::new(), scope });
+        let (order, mut this) =
+            (Order::of(kernel), Self { batches: Vec::new(), rings: Vec::new(), scope, common, axis });
         let is_small = |load: &Op| tile_type(load.result(0)).bytes() <= SMALL_BYTES;
         for (load, readers) in
             [false, true].into_iter().flat_map(|small| loads.iter().filter(move |it| is_small(&it.0) == small))
@@ -76,13 +89,20 @@ impl Rings {
             let is_over = |other: &Batch| {
                 other.loads[0].block() != first.block() && order.end(other.users[1]) < order.start(first)
             };
+            let blocks = if own.loads.iter().any(|it| this.common.contains(it)) { launch.cluster_blocks() } else { 1 };
             let is_free = |&number: &usize| {
-                this.rings[number].tiles.iter().map(|tile| tile.0).eq(tiles.iter().copied())
+                this.rings[number].blocks == blocks
+                    && this.rings[number].tiles.iter().map(|tile| tile.0).eq(tiles.iter().copied())
                     && earlier.iter().filter(|other| other.ring == number).all(is_over)
             };
             let number = (0..this.rings.len()).find(is_free).unwrap_or(this.rings.len());
             if let Some(body) = kernel.body().filter(|_| number == this.rings.len()) {
-                this.rings.push(Ring::new(cx.at_start(body, first.loc()), tiles, [launch.warps, scope.warps(0)]));
+                this.rings.push(Ring::new(
+                    cx.at_start(body, first.loc()),
+                    tiles,
+                    [launch.warps, scope.warps(0)],
+                    blocks,
+                ));
             }
             this.rings[number].depth =
                 this.rings[number].depth.max(first.ancestors().filter(|&op| is_loop(op)).count());
@@ -110,6 +130,8 @@ impl Rings {
         } else {
             let copy = b.scoped(Opcode::TmaLoad, self.scope, &operands);
             copy.set_attr("fallback", b.cx.attr("unit"));
+            let axis = self.axis.filter(|_| self.common.contains(&load));
+            axis.into_iter().for_each(|axis| copy.set_attr("multicast", b.cx.string_attr(axis)));
             load.attr("padded").into_iter().for_each(|padded| copy.set_attr("padded", padded));
         }
         if at + 1 == batch.loads.len() {
@@ -122,9 +144,9 @@ impl Rings {
 
 impl Ring {
     /// `arrivals` are the warps of the consumers and of the producers.
-    fn new(b: Builder<'_>, tiles: Vec<TileType>, arrivals: [usize; 2]) -> Self {
+    fn new(b: Builder<'_>, tiles: Vec<TileType>, arrivals: [usize; 2], blocks: usize) -> Self {
         let allocate = |ty: TileType| (ty, b.value(Opcode::SharedAlloc.name(), &[], ty.in_shared(b.cx, Some(1))));
-        let barriers = arrivals.map(|warps| {
+        let barriers = [arrivals[0] * blocks, arrivals[1]].map(|warps| {
             let arrivals = b.cx.int_attr(b.cx.ty("i64"), warps as i64);
             let barriers = b.op(Opcode::BarrierAlloc.name()).attr_text("count", "1 : i64").attr("arrivals", arrivals);
             barriers.value(b.cx.ty("!mosaic.barriers"))
@@ -132,7 +154,7 @@ impl Ring {
         let counters =
             [(); 2].map(|()| b.op("memref.alloca").operand_groups(&[&[], &[]]).value(b.cx.ty("memref<i32>")));
         let (tiles, constants) = (tiles.into_iter().map(allocate).collect(), RefCell::default());
-        Self { tiles, barriers, counters, depth: 0, is_overlapped: false, constants }
+        Self { tiles, barriers, counters, blocks, depth: 0, is_overlapped: false, constants }
     }
 
     pub fn bytes(&self) -> usize {
@@ -186,7 +208,8 @@ impl Ring {
     }
 
     pub fn hand_to(&self, b: Builder<'_>, side: Side, count: Value) {
-        b.op(Opcode::BarrierArrive.name()).operands(&[self.barriers[side as usize], count]).build();
+        let arrive = b.op(Opcode::BarrierArrive.name()).operands(&[self.barriers[side as usize], count]);
+        if side == Side::Producer && self.blocks > 1 { arrive.attr_text("cluster", "unit") } else { arrive }.build();
     }
 
     /// The stage of the tile with this position, in the batch with this number.

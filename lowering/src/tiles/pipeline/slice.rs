@@ -81,6 +81,11 @@ impl Slicer {
         Self { kernel, order: Order::of(kernel), params, sources, writers, checks, slice: Slice::default() }
     }
 
+    /// The values that control flow may hand to this one.
+    pub fn sources_of(&self, value: Value) -> impl Iterator<Item = Value> {
+        self.sources.get(&value).into_iter().flatten().copied()
+    }
+
     /// Adds a tile's load, unless something stands in the way.
     pub fn add_load(&mut self, load: Op) -> Result<(), Obstacle> {
         if !self.params.contains(&load.the(Role::Memref)) || load.the(Role::Memref).ty().shape().len() > 5 {
@@ -112,7 +117,7 @@ impl Slicer {
             }
             let owner = value.definer().or_else(|| value.owner()?.parent()).unwrap_or(self.kernel);
             if flow::is_structured(owner) {
-                open.extend(self.sources.get(&value).into_iter().flatten());
+                open.extend(self.sources_of(value));
                 open.extend(flow::controls(owner));
             } else {
                 self.check_repeatable(owner).map_err(|cause| format!("it depends on {cause}"))?;

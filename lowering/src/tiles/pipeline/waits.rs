@@ -10,6 +10,7 @@ use mosaic_dialect::Opcode;
 use super::FROM_DOT;
 use super::operands::{Home, Operands};
 use super::rings::{Rings, Side};
+use crate::dialect::Scope;
 use crate::ir::{Block, Builder, Cx, Op, Value};
 use crate::tiles::memory_of;
 
@@ -41,6 +42,11 @@ pub(super) fn place(cx: &Cx, kernel: Op, operands: &Operands, rings: &mut Rings,
     kernel.body().into_iter().for_each(|body| placer.block(body));
 }
 
+/// Whether `op` is an MMA on any stage of this one's allocation.
+fn reads(op: Op, stage: Value) -> bool {
+    op.is(Opcode::Mma) && op.operands().iter().any(|&own| memory_of(own) == memory_of(stage))
+}
+
 fn wait(b: Builder<'_>, sums: Option<Value>, pending: usize) {
     let wait = b.op(Opcode::MmaWait.name()).attr("pending", b.cx.int_attr(b.cx.ty("i64"), pending as i64));
     let Some(sums) = sums else {
@@ -58,7 +64,7 @@ impl Placer<'_> {
     }
 
     fn block(&mut self, block: Block) {
-        let (mut running, mut has_waited) = (Vec::<Running>::new(), false);
+        let (mut running, mut has_waited, mut is_synced) = (Vec::<Running>::new(), false, false);
         for op in block.ops() {
             let (b, after) = (self.cx.before(op), self.cx.after(op));
             if Some(op) == block.terminator() && !has_waited && self.run_on(block, &running) {
@@ -75,19 +81,26 @@ impl Placer<'_> {
                 self.release(b, ended.into_iter().flat_map(|it| it.releases));
                 has_waited = true;
             }
+            let started =
+                || block.ops().into_iter().take_while(|&it| it != op).flat_map(|it| it.walk().into_iter().chain([it]));
+            if op.is(Opcode::Sync) && op.named_scope() == Scope::Block {
+                // A buffer is free if a sync has come since its last reader ended.
+                let buffer = self.operands.buffers.iter().find_map(|it| it.made.filter(|&(_, store)| store == op));
+                if buffer.is_some_and(|(stage, _)| is_synced && !started().any(|it| reads(it, stage))) {
+                    op.erase();
+                    continue;
+                }
+                is_synced = true;
+            }
             let releases = self.acquire(b, op);
             if op.is(Opcode::Dot) {
                 running.iter_mut().for_each(|it| it.is_continued |= it.mma.result(0) == op.operand(2));
                 running.push(Running { mma: self.start(b, op), is_continued: false, releases });
             } else if op.is(Opcode::LoadStaged) {
                 op.operand(0).definer().into_iter().for_each(|load| op.set_operand(1, self.views[&load]));
-                let shares = |own: &Value| {
-                    own.ty().dialect() == "mosaic"
-                        && releases
-                            .iter()
-                            .any(|&(ring, _)| self.rings.rings[ring].tiles.iter().any(|tile| tile.1 == memory_of(*own)))
-                };
-                match running.iter_mut().rfind(|it| it.mma.operands().iter().any(shares)) {
+                let tiles = releases.iter().flat_map(|&(ring, _)| &self.rings.rings[ring].tiles).map(|tile| tile.1);
+                let tiles: Vec<Value> = tiles.collect();
+                match running.iter_mut().rfind(|it| tiles.iter().any(|&tile| reads(it.mma, tile))) {
                     Some(reader) => reader.releases.extend(releases),
                     None => self.release(after, releases),
                 }
@@ -116,8 +129,7 @@ impl Placer<'_> {
         }
         let overwritten = self.operands.buffers.iter().find_map(|it| it.made.filter(|&(_, store)| store == op));
         let is_needed = |it: &Running| {
-            let reads = |stage: Value| it.mma.operands().iter().any(|&own| memory_of(own) == memory_of(stage));
-            used.contains(&it.mma.result(0)) || overwritten.is_some_and(|(stage, _)| reads(stage))
+            used.contains(&it.mma.result(0)) || overwritten.is_some_and(|(stage, _)| reads(it.mma, stage))
         };
         // Only the end of a chain has a result to wait for.
         let last = running.iter().rposition(is_needed)?;
