@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=${CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER:-$PWD/scripts/link-shared.sh}
 library=$(scripts/link-shared.sh --library)
-[ ! "$library" -nt "$library.xz" ] || xz --keep --force "$library"
+[ ! "$library" -nt "$library.xz" ] || xz --keep --force --x86 --lzma2 "$library"
 
 # Copies the programs that a cargo command builds into `pack/bin`, without their symbols.
 collect() {
@@ -19,7 +19,8 @@ collect() {
 rm -rf pack
 mkdir -p pack/bin
 collect build --workspace --bins --test suite
-collect build --workspace --example ports
+cargo build --workspace --example ports
+"${CARGO_TARGET_DIR:-target}/debug/examples/ports" --emit pack/bin/ports
 cargo build --workspace --test cli
 strip -o pack/bin/libmosaic_c.so "${CARGO_TARGET_DIR:-target}/debug/deps/libmosaic_c.so"
 [ -n "${MOSAIC_PACK_SKIP_BENCH:-}" ] || collect build --release --package mosaic-bench
@@ -27,7 +28,7 @@ if [ -z "${MOSAIC_PACK_SKIP_PYTHON:-}" ]; then
     cargo build --release --package mosaic-python
     strip -o pack/bin/_native.abi3.so "${CARGO_TARGET_DIR:-target}/release/lib_native.so"
 fi
-XZ_OPT="--lzma2=preset=1,dict=32MiB" tar --create --xz --file pack/bin.tar.xz --directory pack --remove-files bin
+XZ_OPT="--x86 --lzma2=preset=4,dict=32MiB" tar --create --xz --file pack/bin.tar.xz --directory pack --remove-files bin
 cp "$library.xz" pack/
 cat >pack/activate <<'END'
 pack=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -42,6 +43,6 @@ if [ -f "$unpacked/_native.abi3.so" ]; then
     export PYTHONPATH=$unpacked${PYTHONPATH:+:$PYTHONPATH}
 fi
 export PATH=$unpacked:$PATH LD_LIBRARY_PATH=$unpacked${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-export MOSAIC_TESTS_DIR=$pack/../tests MOSAIC_DEVICE=cuda
+export MOSAIC_TESTS_DIR=$pack/../tests MOSAIC_PORTS_DIR=$unpacked/ports MOSAIC_DEVICE=cuda
 END
 du -sh pack

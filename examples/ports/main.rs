@@ -39,15 +39,15 @@ pub(crate) const PORTS: &[Port] = ports! {
     matmul,
     persistent_matmul,
     attention,
+    attention_backward,
     layer_norm,
     dropout,
     cross_entropy,
-    radix_sort,
-    top_k_sampling,
-    attention_backward,
     experts,
     paged_attention,
     linear_attention,
+    top_k_sampling,
+    radix_sort,
 };
 
 fn emit(port: &Port, folder: &Path) -> anyhow::Result<()> {

@@ -91,7 +91,19 @@ fn with_parsed<T>(
     let choices = (simulated, passes, trace.options.level(), fast_math, regions);
     let source_hash = stable_hash(&[format!("{arch} {choices:?} {}", source.name()).as_bytes(), source.bytes()]);
     let (modules, entries, sites) = Default::default();
-    let result = work(&mut Unit { cx: &cx, trace, arch: *arch, source_hash, modules, entries, sites }, root)?;
+    let result = work(
+        &mut Unit {
+            cx: &cx,
+            trace,
+            arch: *arch,
+            source_hash,
+            modules,
+            entries,
+            sites,
+            steady_kernels: Default::default(),
+        },
+        root,
+    )?;
     Ok((result, cx.park()))
 }
 

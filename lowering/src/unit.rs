@@ -1,5 +1,7 @@
 //! What the passes of one compile share.
 
+use std::collections::HashSet;
+
 use mosaic_abi::Arch;
 use mosaic_abi::artifact::{EntryInfo, GpuModule, Site};
 use mosaic_dialect::{Feature, Features};
@@ -24,6 +26,8 @@ pub(crate) struct Unit<'c> {
     pub modules: Vec<GpuModule>,
     pub entries: Vec<EntryInfo>,
     pub sites: Vec<Site>,
+    /// The kernels in which a failed check keeps no thread waiting, by the positions of their modules and their own.
+    pub steady_kernels: HashSet<[usize; 2]>,
 }
 
 impl Unit<'_> {

@@ -28,7 +28,7 @@ def scale(q: Any) -> float:
 
 def ours(tile: dict[str, int], kernel: mosaic.Kernel, data: Any) -> Any:
     heads, length, _ = data[0].shape
-    kernel.launch(mosaic.Grid((cdiv(length, tile["m"]), heads), 2 * tile["m"]), *data, scale(data[0]))
+    kernel.launch(mosaic.Grid((2 * cdiv(length, 2 * tile["m"]), heads), 2 * tile["m"]), *data, scale(data[0]))
     return data[3]
 
 

@@ -19,7 +19,10 @@ from .twins import attention_backward as twins
 SHAPES = [(64, 4096, 128), (32, 8192, 128), (96, 3000, 64)]
 # For each kernel: its arguments, and M, N, warps and stages of its twins.
 KERNELS = {
-    "of_queries": ("q k v out d_out lse delta d_q", [(128, 128, 8, 2), (128, 64, 8, 3), (128, 32, 4, 5), (64, 64, 4, 3)]),
+    "of_queries": (
+        "q k v out d_out lse delta d_q",
+        [(128, 128, 8, 2), (128, 64, 8, 3), (128, 32, 4, 5), (64, 64, 4, 3)],
+    ),
     "of_keys": ("q k v d_out lse delta d_k d_v", [(128, 64, 8, 2), (128, 64, 8, 3), (128, 32, 8, 4), (64, 64, 4, 2)]),
 }
 # The tensors that each kernel's loop goes through.
@@ -60,7 +63,10 @@ def gradients(data: Any) -> Any:
 
 def measure() -> Results:
     for heads, length, d in SHAPES:
-        sets, seconds = data_sets(partial(make, heads, length, d), 16 * heads * length * d), {"ours": 0.0, "triton": 0.0}
+        sets, seconds = (
+            data_sets(partial(make, heads, length, d), 16 * heads * length * d),
+            {"ours": 0.0, "triton": 0.0},
+        )
         d_q, d_k, d_v = gradients(sets[0])
         for name, reference in zip(KERNELS, [d_q, d_v], strict=True):
             own = variants("attention_backward", name, d=d)

@@ -11,7 +11,7 @@ import mosaic
 
 from .. import Results
 from ..device import data_sets, normal, race, rates
-from .own import SMS, variants
+from .own import SMS, cost_of_checks, variants
 from .twins.experts import experts
 
 # Tokens, experts, the choices of a token, N and K: those of Mixtral, of Qwen3-30B-A3B, and of Mixtral over four GPUs.
@@ -58,9 +58,12 @@ def reference(chosen: Any, x: Any, w: Any, gates: Any) -> Any:
 def measure() -> Results:
     for tokens, count, top, n, k in SHAPES:
         contestants = {f"ours/{it[0]}": partial(ours, *it) for it in variants("experts", "experts", top=top)}
+        unchecked = variants("experts", "experts", checks=False, top=top, m=128, n=256)
+        contestants |= {f"unchecked/{it[0]}": partial(ours, *it) for it in unchecked}
         contestants |= {f"triton/{it}": partial(twin, *it) for it in TWINS}
         chosen = torch.rand(tokens, count, device="cuda").topk(top).indices
         sets = data_sets(partial(make, chosen, count, n, k), 2 * count * n * k)
         seconds = race(contestants, sets, reference(chosen, *sets[0][:3]), 4e-3)
         case = f"experts {tokens}x{n}x{k}, {top} of {count}"
-        yield rates("ports", case, "TFLOP/s", 2e-12 * tokens * top * n * k, seconds), []
+        row = rates("ports", case, "TFLOP/s", 2e-12 * tokens * top * n * k, seconds)
+        yield row, cost_of_checks(row)

@@ -10,7 +10,7 @@ import mosaic
 
 from .. import Results
 from ..device import data_sets, normal, race, rates
-from .own import variants
+from .own import cost_of_checks, variants
 from .twins.linear_attention import retention
 
 # Heads of the whole batch, the length and head_dim.
@@ -45,7 +45,10 @@ def reference(q: Any, k: Any, v: Any, rate: Any) -> Any:
 def measure() -> Results:
     for heads, length, d in SHAPES:
         contestants = {f"ours/{it[0]}": partial(ours, *it) for it in variants("linear_attention", "retention", d=d)}
+        unchecked = variants("linear_attention", "retention", checks=False, n=64, d=d, w=64)
+        contestants |= {f"unchecked/{it[0]}": partial(ours, *it) for it in unchecked}
         contestants |= {f"triton/{it}": partial(twin, *it) for it in TWINS}
         sets = data_sets(partial(make, heads, length, d), moved := 8 * heads * length * d)
         seconds = race(contestants, sets, torch.stack(list(map(reference, *sets[0][:4]))), 2e-2)
-        yield rates("ports", f"linear attention {heads}x{length}x{d}", "GB/s", moved / 1e9, seconds), []
+        row = rates("ports", f"linear attention {heads}x{length}x{d}", "GB/s", moved / 1e9, seconds)
+        yield row, cost_of_checks(row)

@@ -10,7 +10,7 @@ import mosaic
 
 from .. import Results
 from ..device import data_sets, normal, race, rates
-from .own import variants
+from .own import cost_of_checks, variants
 from .twins.paged_attention import attend, join
 
 D, PAGE = 128, 16
@@ -56,8 +56,12 @@ def reference(q: Any, k: Any, v: Any, pages: Any, lengths: Any) -> Any:
 
 
 def measure() -> Results:
-    joiner, own = variants("paged_attention", "join")[0][1], variants("paged_attention", "attend")
-    contestants = {f"ours/{it[0]}/{split}": partial(ours, split, it[1], joiner) for it in own for split in SPLITS}
+    joiner, contestants = variants("paged_attention", "join")[0][1], {}
+    for side in ("ours", "unchecked"):
+        own = variants("paged_attention", "attend", checks=side == "ours")
+        contestants |= {
+            f"{side}/{it[0]}/{split}": partial(ours, split, it[1], joiner) for it in own for split in SPLITS
+        }
     contestants |= {f"triton/{it}/{split}": partial(twin, split, *it) for it in TWINS for split in SPLITS}
     for count, least, most, heads, group in SHAPES:
         lengths = torch.linspace(most, least, count, device="cuda").int()
@@ -65,4 +69,5 @@ def measure() -> Results:
         sets = data_sets(partial(make, lengths, heads, group), moved)
         seconds = race(contestants, sets, reference(*sets[0][:5]), 1e-2)
         case = f"paged attention {count} of {least} to {most}, {heads}x{group} heads"
-        yield rates("ports", case, "GB/s", moved / 1e9, seconds), []
+        row = rates("ports", case, "GB/s", moved / 1e9, seconds)
+        yield row, cost_of_checks(row)

@@ -8,22 +8,18 @@ type Heads = Tensor<bf16, 3>;
 pub fn attention(
     #[comptime] ([m, n, d], is_causal): ([usize; 3], bool),
     [q, k, v]: [&Heads; 3],
-    out: &mut Heads,
-    lse: &mut Tensor<f32, 3>,
-    scale: f32,
+    (out, lse, scale): (&mut Heads, &mut Tensor<f32, 3>, f32),
 ) {
-    let [part, head, _] = block::index_xyz();
     // The longest rows go first.
-    let row = (grid::blocks() - 1 - part) * m;
-    let (queries, end) =
-        (q.load_tile([m, d], (head, row, 0)), if is_causal { k.dim(1).min(row + m) } else { k.dim(1) });
+    let (head, row) = (block::index_xyz()[1], (grid::blocks() - 1 - block::index()) * m);
+    let (queries, end) = (q.load_tile([m, d], (head, row, 0)), k.dim(1).min(if is_causal { row + m } else { !0 }));
     let (mut greatest, mut total, mut sums) = (Tile::full([m, 1], f32::MIN), Tile::zeros([m, 1]), Tile::zeros([m, d]));
+    let all_seen = if is_causal { row } else { end };
     for start in (0..end).step_by(n) {
         let mut scores = dot(queries, k.load_tile([n, d], (head, start, 0)).transpose(), Tile::zeros([m, n]));
-        if start + n > if is_causal { row } else { end } {
-            let seen =
-                if is_causal { Tile::iota([m, 1], 0) + (row + 1) as i32 } else { Tile::full([m, 1], end as i32) };
-            scores = (Tile::iota([1, n], 1) < seen.min(end as i32) - start as i32).select(scores, f32::NEG_INFINITY);
+        if start + n > all_seen {
+            let seen = (Tile::iota([m, 1], 0) + (all_seen + 1) as i32).min(end as i32);
+            scores = (Tile::iota([1, n], 1) < seen - start as i32).select(scores, f32::NEG_INFINITY);
         }
         let raised = greatest.max(scores.row_max() * scale);
         let (weights, decay) = (scores.mul_add(scale, -raised).exp2_approx(), (greatest - raised).exp2_approx());

@@ -16,7 +16,7 @@ pub fn variants() -> anyhow::Result<Variants> {
             kernel::attention(([m, n, d], causal)).mlir()?.into(),
         ))
     };
-    let tiles = [[128, 128, 128], [64, 64, 128], [128, 128, 64], [192, 128, 64], [64, 128, 64]];
+    let tiles = [[128, 128, 128], [128, 64, 128], [128, 128, 64], [192, 128, 64], [64, 128, 64]];
     tiles.into_iter().flat_map(|tile| [(tile, false), (tile, true)]).map(variant).collect()
 }
 
@@ -40,9 +40,9 @@ pub fn check(engine: &Engine, stream: &Stream) -> anyhow::Result<()> {
     let inputs = [upload(stream, &q, shape)?, upload(stream, &k, shape)?, upload(stream, &v, shape)?];
     for is_causal in [false, true] {
         let (mut out, mut lse) = (stream.zeros(shape)?, stream.zeros([heads, length, 1])?);
-        let (grid, scale) = (Grid::new([length.div_ceil(64), heads], 128), (LOG2_E / (d as f64).sqrt()) as f32);
+        let (grid, scale) = (Grid::new([2 * length.div_ceil(128), heads], 128), (LOG2_E / (d as f64).sqrt()) as f32);
         let attention = engine.load(kernel::attention(([64, 32, d], is_causal)))?;
-        attention.launch(stream, grid, (inputs.each_ref(), &mut out, &mut lse, scale))?;
+        attention.launch(stream, grid, (inputs.each_ref(), (&mut out, &mut lse, scale)))?;
         let weights = weights(&q, &k, [length, d], is_causal);
         let mixed =
             |at: usize| sum(length, |key| weights[at / d].0[key] * v[(at / d / length * length + key) * d + at % d]);

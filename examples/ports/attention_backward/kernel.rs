@@ -12,8 +12,7 @@ type Rows = Tensor<f32, 2>;
 pub fn of_queries(
     #[comptime] [m, n, d]: [usize; 3],
     [q, k, v, out, d_out]: [&Heads; 5],
-    (lse, delta, d_q): (&Rows, &mut Rows, &mut Heads),
-    scale: f32,
+    (lse, delta, d_q, scale): (&Rows, &mut Rows, &mut Heads, f32),
 ) {
     let (head, row) = (block::index_xyz()[1], (grid::blocks() - 1 - block::index()) * m);
     let [queries, outputs, d_outputs] = [q, out, d_out].map(|tensor| tensor.load_tile([m, d], (head, row, 0)));
@@ -26,8 +25,7 @@ pub fn of_queries(
         let d_weights = dot(d_outputs, values.transpose(), Tile::zeros([m, n]));
         let mut weights = scores.mul_add(scale, -logs.transpose()).exp2_approx();
         if start + n > row {
-            weights =
-                (Tile::iota([1, n], 1) <= Tile::iota([m, 1], 0) + (row as i32 - start as i32)).select(weights, 0.0);
+            weights = (Tile::iota([1, n], 1) <= Tile::iota([m, 1], 0) + (row - start) as i32).select(weights, 0.0);
         }
         sums = dot((weights * (d_weights - deltas)) as bf16, keys, sums);
     }
@@ -39,8 +37,7 @@ pub fn of_queries(
 pub fn of_keys(
     #[comptime] [m, n, d]: [usize; 3],
     [q, k, v, d_out]: [&Heads; 4],
-    ([lse, delta], [d_k, d_v]): ([&Rows; 2], [&mut Heads; 2]),
-    scale: f32,
+    ([lse, delta], [d_k, d_v], scale): ([&Rows; 2], [&mut Heads; 2], f32),
 ) {
     let (head, row) = (block::index_xyz()[1], block::index() * m);
     let [keys, values] = [k, v].map(|tensor| tensor.load_tile([m, d], (head, row, 0)));
@@ -52,8 +49,7 @@ pub fn of_keys(
         let d_weights = dot(values, d_outputs.transpose(), Tile::zeros([m, n]));
         let mut weights = scores.mul_add(scale, -logs).exp2_approx();
         if start < row + m {
-            weights =
-                (Tile::iota([1, n], 1) >= Tile::iota([m, 1], 0) + (row as i32 - start as i32)).select(weights, 0.0);
+            weights = (Tile::iota([1, n], 1) >= Tile::iota([m, 1], 0) + (row - start) as i32).select(weights, 0.0);
         }
         d_values = dot(weights as bf16, d_outputs, d_values);
         d_keys = dot((weights * (d_weights - deltas)) as bf16, queries, d_keys);

@@ -12,13 +12,10 @@ use super::support::{compare, scattered, sum, upload};
 
 pub fn variants() -> anyhow::Result<Variants> {
     let mut all = Vec::new();
-    for tile @ [m, n, d] in
-        [[128, 128, 128], [128, 64, 128], [64, 64, 128], [128, 128, 64], [64, 128, 64], [64, 64, 64]]
-    {
+    for tile @ [m, n, d] in [[128, 128, 128], [64, 64, 128], [128, 128, 64], [64, 128, 64]] {
         all.push((format!("of_queries,m={m},n={n},d={d}"), kernel::of_queries(tile).mlir()?.into()));
     }
-    for tile @ [m, n, d] in [[128, 64, 128], [64, 64, 128], [128, 32, 128], [128, 128, 64], [128, 64, 64], [64, 64, 64]]
-    {
+    for tile @ [m, n, d] in [[128, 64, 128], [64, 64, 128], [128, 64, 64], [64, 64, 64]] {
         all.push((format!("of_keys,m={m},n={n},d={d}"), kernel::of_keys(tile).mlir()?.into()));
     }
     Ok(all)
@@ -51,8 +48,8 @@ pub fn check(engine: &Engine, stream: &Stream) -> anyhow::Result<()> {
     let (of_queries, of_keys) =
         (engine.load(kernel::of_queries([64, 32, d]))?, engine.load(kernel::of_keys([64, 32, d]))?);
     let scale = (LOG2_E * factor) as f32;
-    of_queries.launch(stream, grid, ([q_in, k_in, v_in, out_in, d_out_in], (&lse, &mut delta, &mut d_q), scale))?;
-    of_keys.launch(stream, grid, ([q_in, k_in, v_in, d_out_in], ([&lse, &delta], [&mut d_k, &mut d_v]), scale))?;
+    of_queries.launch(stream, grid, ([q_in, k_in, v_in, out_in, d_out_in], (&lse, &mut delta, &mut d_q, scale)))?;
+    of_keys.launch(stream, grid, ([q_in, k_in, v_in, d_out_in], ([&lse, &delta], [&mut d_k, &mut d_v], scale)))?;
     compare("d_q", stream.download(&d_q)?, &mix(&k, &d_score), 1e-2)?;
     compare("d_k", stream.download(&d_k)?, &mix(&q, &|key, query| d_score(query, key)), 1e-2)?;
     compare("d_v", stream.download(&d_v)?, &mix(&d_out, &|key, query| weight(query, key)), 1e-2)

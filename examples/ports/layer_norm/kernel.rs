@@ -11,7 +11,7 @@ pub fn forward(
 ) {
     let (row, share) = (block::index(), (x.dim(1) as f32).recip_approx());
     let values = x.load_tile([1, n], (row, 0)) as f32;
-    (ahead > 0).then(|| x.prefetch(Scope::Block, (row + ahead, 0), n));
+    x.prefetch(Scope::Block, (row + ahead, 0), n);
     let mean = values.row_sum() * share;
     let scale = (((values - mean) * (values - mean)).row_sum() * share + epsilon).rsqrt_approx();
     let [weight, bias] = [weight, bias].map(|vector| vector.load_tile([1, n], 0) as f32);

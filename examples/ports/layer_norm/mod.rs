@@ -15,7 +15,7 @@ pub fn variants() -> anyhow::Result<Variants> {
     let mut all = vec![("sum_columns".to_owned(), kernel::sum_columns().mlir()?.into())];
     for n in [1024, 4096, 5120] {
         for sizes @ [_, threads, ahead] in
-            [16, 32].into_iter().flat_map(|each| [[n, n / each, 0], [n, n / each, (1 << 21) / n]])
+            [16, 32].into_iter().flat_map(|each| [20, 21].map(|bits| [n, n / each, (1 << bits) / n]))
         {
             all.push((format!("forward,n={n},threads={threads},ahead={ahead}"), kernel::forward(sizes).mlir()?.into()));
         }

@@ -5,9 +5,9 @@ pub const PAGE: i32 = 16;
 
 /// A block takes the queries of one head of keys, and one part of their sequence. The caches have the axes head, slot and
 /// head_dim. The others have the sequence and the head, then the part if any, and then the query.
-#[kernel(threads = 128)]
+#[kernel(threads = 128, resident = resident)]
 pub fn attend(
-    #[comptime] [n, d]: [usize; 2],
+    #[comptime] [n, d, resident]: [usize; 3],
     [q, k, v]: [&Tensor<bf16, 3>; 3],
     (pages, lengths): (&Tensor<i32, 3>, &Tensor<i32, 1>),
     (parts, lse): (&mut Tensor<f32, 4>, &mut Tensor<f32, 4>),

@@ -11,8 +11,8 @@ use super::support::{compare, scattered, sum, upload};
 
 pub fn variants() -> anyhow::Result<Variants> {
     let mut all = vec![("join,d=128".into(), kernel::join(128).mlir()?.into())];
-    for n in [64, 128] {
-        all.push((format!("attend,n={n},d=128"), kernel::attend([n, 128]).mlir()?.into()));
+    for [n, resident] in [[64, 2], [64, 3], [64, 4], [128, 2]] {
+        all.push((format!("attend,n={n},resident={resident}"), kernel::attend([n, 128, resident]).mlir()?.into()));
     }
     Ok(all)
 }
@@ -36,7 +36,7 @@ pub fn check(engine: &Engine, stream: &Stream) -> anyhow::Result<()> {
     let (mut parts, mut lse) = (stream.zeros([rows, split, group, d])?, stream.zeros([rows, split, group, 1])?);
     let (scale, mut out) = (1.0 / (d as f64).sqrt(), stream.zeros([rows, group, d])?);
     let arguments = (inputs.each_ref(), tables, (&mut parts, &mut lse), (LOG2_E * scale) as f32);
-    engine.load(kernel::attend([64, d]))?.launch(stream, Grid::new([split, heads, 2], 128), arguments)?;
+    engine.load(kernel::attend([64, d, 3]))?.launch(stream, Grid::new([split, heads, 2], 128), arguments)?;
     let by_query = [parts.view().permute([0, 2, 1, 3])?, lse.view().permute([0, 2, 1, 3])?];
     engine.load(kernel::join(d))?.launch(stream, Grid::new([rows, group], 128), (by_query, &mut out))?;
     let of_query = |query: usize| {

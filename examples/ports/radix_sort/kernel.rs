@@ -14,14 +14,12 @@ const PARTIAL: u32 = 1 << 30;
 const COMPLETE: u32 = 1 << 31;
 
 /// The inclusive sums of `x`, `n` in each warp. `states` has a zero for each block. `ahead` is the distance of a prefetch.
-#[kernel(threads = warps * warp::SIZE, resident = (1536 / (n / 32 + 32)) * 4 / 3 / warps)]
+#[kernel(threads = warps * warp::SIZE, resident = 2048 / (n / 32 + 32) / warps)]
 pub fn scan(#[comptime] [n, warps, ahead]: [usize; 3], x: &Keys, y: &mut Keys, states: &mut Tensor<u64>) {
     let (block, lane, mut carry) = (block::index(), warp::lane(), Shared::<u32>::new([1]));
     let start = (block * warps + warp::index()) * n;
     let values = x.load_tile_or(warp::tile([1, n]), start, 0);
-    if ahead > 0 {
-        x.prefetch(Scope::Warp, start + ahead, n);
-    }
+    x.prefetch(Scope::Warp, start + ahead, n);
     let totals = cluster::gather(values.row_sum());
     if warp::index() == 0 {
         let (own, total) = (states.atomic(block, Device), totals.row_sum().to_scalar());

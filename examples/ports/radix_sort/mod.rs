@@ -14,7 +14,7 @@ pub fn variants() -> anyhow::Result<Variants> {
         ("digit_starts".to_owned(), kernel::digit_starts().mlir()?.into()),
     ];
     for sizes @ [n, warps, ahead] in
-        [[1024, 8, 1 << 20], [2048, 4, 0], [2048, 4, 1 << 20], [2048, 8, 0], [1024, 8, 0], [1536, 4, 0], [1536, 8, 0]]
+        [[2048, 4, 1 << 20], [2048, 4, 1 << 21], [2048, 2, 1 << 20], [3072, 4, 1 << 20], [3072, 2, 1 << 21]]
     {
         all.push((format!("scan,n={n},warps={warps},ahead={ahead}"), kernel::scan(sizes).mlir()?.into()));
     }

@@ -1,5 +1,7 @@
 //! Where values go in structured control flow.
 
+use std::collections::HashMap;
+
 use super::is_elementwise;
 use crate::Result;
 use crate::dialect::is_tile_op;
@@ -35,6 +37,19 @@ pub(crate) fn twins(op: Op) -> Vec<(Value, Value)> {
         _ => Vec::new(),
     };
     inside.into_iter().zip(op.results()).collect()
+}
+
+/// For each value that these ops' control flow gives: those that may be handed to it, and its twin.
+pub(super) fn sources(ops: &[Op]) -> HashMap<Value, Vec<Value>> {
+    let mut sources: HashMap<Value, Vec<Value>> = HashMap::new();
+    for &op in ops {
+        targets(op).into_iter().for_each(|(at, to)| sources.entry(to).or_default().push(op.operand(at)));
+        for (inside, result) in twins(op) {
+            sources.entry(inside).or_default().push(result);
+            sources.entry(result).or_default().push(inside);
+        }
+    }
+    sources
 }
 
 /// The values that decide whether, and how often, the regions of `op` run.

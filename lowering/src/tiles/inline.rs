@@ -86,3 +86,19 @@ pub(super) fn remove_dead_tiles(kernel: Op) {
         }
     }
 }
+
+/// Moves the cast of a loaded tile past the loads that come before its first use. The assembler moves nothing across the branches of a load, so the next
+/// load would wait for this one.
+pub(super) fn delay_casts(cx: &Cx, kernel: Op) {
+    let is_load = |op: Op| op.is(Opcode::Load) || op.is(Opcode::LoadRows) || op.is(Opcode::LoadIf);
+    let is_cast =
+        |op: &Op| is_elementwise(*op) && matches!(op.operands()[..], [tile] if tile.definer().is_some_and(is_load));
+    for cast in kernel.walk().into_iter().filter(is_cast) {
+        let users: Vec<Op> = cast.result(0).users().into_iter().filter_map(|user| user.within(cast.block())).collect();
+        let later = std::iter::successors(cast.next(), |op| op.next());
+        let passed: Vec<Op> = later.take_while(|op| !users.contains(op)).collect();
+        if let Some(last) = passed.into_iter().rfind(|&op| is_load(op)).filter(|_| cast.results().len() == 1) {
+            cx.after(last).insert(cast);
+        }
+    }
+}

@@ -15,6 +15,7 @@ mod proxies;
 pub(crate) mod ptx;
 mod registers;
 mod roles;
+mod steady;
 mod uniformity;
 
 use mosaic_dialect::{Feature, Opcode, Role, Together};
@@ -201,6 +202,10 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: 
     let (launch, mut uniformity) = check_kernel(unit, kernel)?;
     if unit.has(Feature::Wgmma) && pending::wait_before_merges(unit.cx, kernel) {
         uniformity = uniformity::Uniformity::analyse(kernel, &launch);
+    }
+    inline::delay_casts(unit.cx, kernel);
+    if steady::is_steady(kernel) {
+        unit.steady_kernels.insert(position);
     }
     let together = regions::marks(kernel).into_iter().filter(|&mark| uniformity.keeps_warps_whole(kernel, mark));
     together.for_each(|mark| mark.set_attr(regions::WHOLE_WARPS, unit.cx.attr("unit")));

@@ -137,7 +137,7 @@ impl Uniformity {
             | "llvm.cmpxchg"
             | "llvm.inline_asm"
             | "llvm.call_intrinsic" => None,
-            name if name.contains("atomic") => None,
+            name if name.contains("atomic") || op.is_atomic() => None,
             "func.call" | "llvm.call" if !op.callee().is_some_and(|callee| callee.starts_with("__nv_")) => None,
             name if op.dialect() == "nvvm"
                 && !["ctaid", "ntid", "cluster"].iter().any(|uniform| name.contains(uniform)) =>

@@ -7,8 +7,8 @@ use crate::ir::{Block, Cx, Op, Value};
 
 pub(super) fn protect(cx: &Cx, state: &State, op: Op) {
     match op.name() {
-        "llvm.load" if is_own_variable(op.operand(0)) => {}
-        "llvm.store" if is_own_variable(op.operand(1)) => {}
+        "llvm.load" if is_always_safe(op.operand(0)) => {}
+        "llvm.store" if is_always_safe(op.operand(1)) => {}
         "llvm.load"
         | "llvm.store"
         | "llvm.atomicrmw"
@@ -35,10 +35,26 @@ pub(super) fn protect(cx: &Cx, state: &State, op: Op) {
             let (b, divisor) = (cx.before(op), op.operand(1));
             let zero = b.zero(divisor.ty());
             let one = b.resize(b.compare("eq", zero, zero), divisor.ty(), "llvm.zext");
-            op.set_operand(1, b.select(state.lacks(b, Flag::Muted), divisor, one));
+            let is_safe = if op.name().starts_with("llvm.u") {
+                b.compare("ne", divisor, zero)
+            } else {
+                state.lacks(b, Flag::Muted)
+            };
+            op.set_operand(1, b.select(is_safe, divisor, one));
         }
         _ => {}
     }
+}
+
+/// Whether this is the thread's own variable, or a place in a shared tile, whose indices wrap around.
+fn is_always_safe(address: Value) -> bool {
+    let base =
+        |address: &Value| address.definer().filter(|op| op.name() == "llvm.getelementptr").map(|op| op.operand(0));
+    let global = std::iter::successors(Some(address), base)
+        .last()
+        .and_then(Value::definer)
+        .and_then(|op| op.attr("global_name"));
+    is_own_variable(address) || global.is_some_and(|name| name.to_string().starts_with("@__mosaic_tile_"))
 }
 
 /// Whether this is a fixed place in the thread's own stack.

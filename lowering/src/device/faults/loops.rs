@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use crate::Result;
+use crate::describe::is_kernel;
 use crate::dialect::{ASSERT, HARMLESS, POLL};
 use crate::ir::{Block, Cx, Op, Value};
 use crate::unit::Unit;
@@ -13,7 +14,7 @@ pub(super) const HIDDEN_WAIT: &str = "nvvm.mbarrier.try_wait.parity";
 /// Marks the loops that need a poll, while they can still be told from counted ones. It also makes a trap a check.
 pub(crate) fn mark_loops(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let cx = unit.cx;
-    for module in root.children_named("gpu.module") {
+    for (index, module) in root.children_named("gpu.module").into_iter().enumerate() {
         for trap in module.walk_named("llvm.intr.trap") {
             let b = cx.before(trap);
             b.op(ASSERT).operands(&[b.int("i1", 0)]).attr("message", cx.string_attr("the kernel trapped")).build();
@@ -23,7 +24,15 @@ pub(crate) fn mark_loops(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         if module.walk_named(ASSERT).into_iter().all(|check| check.has_attr(HARMLESS)) {
             continue;
         }
-        for op in module.walk() {
+        let kernels = module.children().into_iter().filter(|&op| is_kernel(op)).enumerate();
+        let mut steady: Vec<(usize, Op)> =
+            kernels.filter(|&(at, _)| unit.steady_kernels.contains(&[index, at])).collect();
+        // One that has been split shares its helpers' polls.
+        for (at, _) in steady.extract_if(.., |(_, kernel)| kernel.walk().into_iter().any(calls_helper)) {
+            unit.steady_kernels.remove(&[index, at]);
+        }
+        let others = module.children().into_iter().filter(|op| !steady.iter().any(|(_, kernel)| kernel == op));
+        for op in others.flat_map(|function| [vec![function], function.walk()].concat()) {
             if op.name() == "scf.for" && op.operands()[..3].iter().any(|bound| bound.constant().is_none()) {
                 poll_before_long_loop(cx, op);
             }
@@ -33,6 +42,10 @@ pub(crate) fn mark_loops(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn calls_helper(op: Op) -> bool {
+    op.name().ends_with(".call") && !op.callee().is_some_and(|name| name.starts_with("__nv_"))
 }
 
 /// A counted loop needs no poll in each round, but its bound may have wrapped round after a failure.

@@ -10,7 +10,8 @@
 //!
 //! In the first two cases, some loop may now never end: one that waits for what the failed thread would have stored, or
 //! that runs on those zeros. So the thread abandons its launch. Every loop without a fixed count polls for that now and
-//! then, as does a very long one at its start, and then ends its thread.
+//! then, as does a very long one at its start, and then ends its thread. A kernel with tiles needs none of that if it is
+//! known to be steady (`tiles/steady.rs`).
 //!
 //! All threads end in one place, which [`finish`] builds.
 
@@ -107,6 +108,10 @@ fn lower_module(unit: &mut Unit<'_>, module: Op, index: usize) -> Result<()> {
     for (position, kernel) in kernels.into_iter().enumerate() {
         let ops = kernel.walk();
         let (policy, needs) = if callers.contains(&kernel) { common } else { plan(&ops) };
+        let (policy, needs) = match unit.steady_kernels.contains(&[index, position]) && !callers.contains(&kernel) {
+            true => (Policy { polls: false, gives_up: false, ..policy }, Needs::default()),
+            false => (policy, needs),
+        };
         if callers.contains(&kernel) || ops.iter().any(|op| op.name() == ASSERT) {
             unit.modules[index].kernels[position].checked = true;
             // A kernel that fills its shared memory does without the census, if nothing else needs the counters.

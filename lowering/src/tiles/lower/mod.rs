@@ -125,7 +125,9 @@ pub(super) fn kernel(
         dead,
         stale_arguments,
     };
-    lowerer.prepare_meetings();
+    if !lowerer.unit.steady_kernels.contains(&position) {
+        lowerer.prepare_meetings();
+    }
     lowerer.lower_all(ops)?;
     lowerer.finish_synchronisation();
     lowerer.finish_shared_memory()?;

@@ -24,7 +24,6 @@ mod rotate;
 mod slice;
 mod split;
 mod stores;
-mod turns;
 mod waits;
 
 use mosaic_dialect::Opcode;
@@ -104,9 +103,6 @@ fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -
     waits::place(cx, kernel, &operands, &mut rings, stages != Some(1));
     if is_split {
         stores::run(unit, kernel, &launch, callees, has_syncs);
-    }
-    if is_split && kernel.has_attr("x.turns") {
-        turns::run(cx, kernel, &launch);
     }
     rings.counters().for_each(|counter| carry::promote(cx, counter));
     inline::remove_dead_tiles(kernel);

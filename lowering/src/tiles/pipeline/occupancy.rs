@@ -65,7 +65,6 @@ pub(super) fn shares(kernel: Op, launch: &Launch) -> [usize; 2] {
     let wanted = most_accumulated(kernel, launch) + SPARE_REGISTERS;
     let leaves_enough = |&kept: &usize| split_registers(launch, kept) >= wanted;
     let kept = [96, 72, 56, 40, 32].into_iter().skip(if gathers { 0 } else { 3 }).find(leaves_enough).unwrap_or(24);
-    let kept = kernel.attr("x.pr").and_then(crate::ir::Attr::int).map_or(kept, |it| it as usize);
     [split_registers(launch, kept), kept]
 }
 

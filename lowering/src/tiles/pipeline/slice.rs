@@ -64,14 +64,7 @@ fn line(op: Op) -> String {
 impl Slicer {
     pub fn new(kernel: Op, callees: &Callees) -> Self {
         let (ops, params) = (kernel.walk(), kernel.body().map(Block::arguments).unwrap_or_default());
-        let mut sources: HashMap<Value, Vec<Value>> = HashMap::new();
-        for &op in &ops {
-            flow::targets(op).into_iter().for_each(|(at, to)| sources.entry(to).or_default().push(op.operand(at)));
-            for (inside, result) in flow::twins(op) {
-                sources.entry(inside).or_default().push(result);
-                sources.entry(result).or_default().push(inside);
-            }
-        }
+        let sources = flow::sources(&ops);
         let mut writers: Vec<_> = ops.iter().filter(|&&op| orders_memory(op)).map(|&op| (op, None)).collect();
         for (position, &param) in params.iter().enumerate().filter(|(_, it)| crate::device::effects::is_address(**it)) {
             writers

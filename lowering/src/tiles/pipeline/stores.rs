@@ -40,7 +40,7 @@ pub(super) fn run(unit: &Unit<'_>, kernel: Op, launch: &Launch, callees: &Callee
         let allocate = || cx.at_start(body, b.loc).value(Opcode::SharedAlloc.name(), &[], stages);
         let stages = *buffers.entry(stages).or_insert_with(allocate);
         // Where each warp has 16 rows, it sends them out alone. Only a sync could order its stores with another warp's.
-        let is_by_warp = whole.shape[0] == 16 * launch.warps && !has_syncs && !kernel.has_attr("x.block");
+        let is_by_warp = whole.shape[0] == 16 * launch.warps && !has_syncs;
         let (scope, mut origin) = (if is_by_warp { Scope::Warp } else { Scope::Block }, store.all(Role::Origin));
         let (warp, rank) = (b.value("gpu.subgroup_id", &[], cx.ty("index")), origin.len());
         let column = origin[rank - 1];
