@@ -4,7 +4,7 @@ use mosaic::prelude::*;
 type Heads = Tensor<bf16, 3>;
 
 /// `scale` includes log₂ e, and `lse` is in base two.
-#[kernel(threads = 2 * m)]
+#[kernel(threads = 2 * m, cluster = if is_causal { 1 } else { 2 })]
 pub fn attention(
     #[comptime] ([m, n, d], is_causal): ([usize; 3], bool),
     [q, k, v]: [&Heads; 3],

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use mosaic_abi::ErrorKind;
 
+use mosaic_dialect::Opcode;
+
 use super::{holds_tiles, is_elementwise};
 use crate::Result;
 use crate::describe::{is_function, is_kernel};
