@@ -104,9 +104,10 @@ fn the_tutorial_quotes_the_examples() {
     let sources = [
         include_str!("../../../../examples/tile_saxpy/main.rs"),
         include_str!("../../../../examples/softmax/main.rs"),
-        include_str!("../../../../examples/matmul/main.rs"),
+        include_str!("../../../../examples/ports/matmul/kernel.rs"),
+        include_str!("../../../../examples/ports/attention/kernel.rs"),
+        include_str!("../../../../examples/ports/experts/kernel.rs"),
         include_str!("../../../../examples/pipelined_matmul/main.rs"),
-        include_str!("../../../../examples/gemm/kernels.rs"),
     ];
     let steps: Vec<&str> = include_str!("../../../../docs/tiles.md").split("```rust\n").skip(1).collect();
     assert_eq!(steps.len(), sources.len());
