@@ -79,7 +79,9 @@ impl Layout {
     /// for `wgmma`.
     pub fn mma(shape: [usize; 2], warps: usize, run: usize) -> Self {
         let bits = Bit::range(COLUMN, run, 4 * run).chain(Bit::range(ROW, 1, 8)).chain(Bit::range(ROW, 16, 1 << 16));
-        Self::from_bits(shape, warps, bits.map(Some))
+        let layout = Self::from_bits(shape, warps, bits.map(Some));
+        // A warp multiplies whole rows.
+        if layout.group_axis == Some(COLUMN) { layout.ungrouped() } else { layout }
     }
 
     /// The layout nearest to this one in which eight lanes cover a line of a row, with up to `run` neighbours each.

@@ -115,6 +115,10 @@ fn any_tile_suits_any_block() {
     for (threads, tile) in shapes.into_iter().chain([(96, [48, 16, 16]), (384, [192, 16, 16]), (96, [32, 16, 16])]) {
         check(Config { threads, tile, ..USUAL }, Arch::SM_90A, &[[56, 40, 72]], bf16::from_f64);
     }
+    // Three warps divide N or K, and not M.
+    for (tile, stages) in [([32, 24, 16], 2), ([32, 16, 48], 0)] {
+        check(Config { threads: 96, tile, stages, ..USUAL }, Arch::SM_90A, &[[56, 40, 72]], bf16::from_f64);
+    }
 }
 
 #[test]
