@@ -82,7 +82,14 @@ impl<'a> Model<'a> {
             }),
             &Operand::Named(number) => self.names[number].clone(),
             &Operand::Sums(number) => self.sums[number].narrowed(),
-            Operand::Product(operands, depth) => self.product(operands, sizes, *depth, position).narrowed(),
+            Operand::Product { operands, depth, is_centred } => {
+                let mut product = self.product(operands, sizes, *depth, position);
+                for row in product.values.chunks_mut(sizes[1]).filter(|_| *is_centred) {
+                    let greatest = *row.iter().max().unwrap();
+                    row.iter_mut().for_each(|value| *value -= greatest);
+                }
+                product.narrowed()
+            }
             Operand::Transposed(inner) => {
                 let inner = self.operand(inner, [sizes[1], sizes[0]], position);
                 Matrix::from_fn(sizes, |row, column| inner.at(column, row))

@@ -37,8 +37,12 @@ pub enum Operand {
     Named(usize),
     /// An accumulator, narrowed.
     Sums(usize),
-    /// A narrowed dot of this depth.
-    Product(Box<[Operand; 2]>, usize),
+    /// A narrowed dot. With `is_centred`, each row's maximum is subtracted first.
+    Product {
+        operands: Box<[Operand; 2]>,
+        depth: usize,
+        is_centred: bool,
+    },
     Transposed(Box<Operand>),
     /// By way of the accumulators' type.
     Doubled(Box<Operand>),
@@ -51,7 +55,7 @@ impl Operand {
     pub fn is_loaded(&self) -> bool {
         match self {
             Self::Load { .. } | Self::Gather { .. } => true,
-            Self::Named(_) | Self::Sums(_) | Self::Product(..) => false,
+            Self::Named(_) | Self::Sums(_) | Self::Product { .. } => false,
             Self::Transposed(inner) | Self::Doubled(inner) | Self::Scaled(inner, _) => inner.is_loaded(),
         }
     }
@@ -128,6 +132,10 @@ struct Generator<'a> {
     least_depth: usize,
     /// How many more dots it may add, which keeps registers and shared memory within reason.
     dots: usize,
+    /// Then there are registers for only one accumulator, and for no dot that gives a right operand.
+    is_large: bool,
+    /// One dot in so many takes the result of another, as in attention.
+    chain_period: usize,
     names: Vec<[usize; 2]>,
     bands: usize,
 }
@@ -135,6 +143,10 @@ struct Generator<'a> {
 impl Generator<'_> {
     fn one_in(&mut self, count: usize) -> bool {
         self.random.below(count) == 0
+    }
+
+    fn sums(&mut self) -> usize {
+        usize::from(!self.is_large && self.one_in(3))
     }
 
     fn source(&mut self) -> Source {
@@ -159,8 +171,8 @@ impl Generator<'_> {
         let plain = if is_transposed { Operand::Transposed(self.load(1 - axis).into()) } else { self.load(axis) };
         match (self.random.below(12), named) {
             (0..6, Some(named)) => named,
-            (0 | 6, _) if sizes == self.tile => Operand::Sums(self.random.below(2)),
-            (1 | 7 | 8, _) if self.dots > 0 => self.product(sizes),
+            (0 | 6, _) if sizes == self.tile => Operand::Sums(self.sums()),
+            (1 | 7 | 8, _) if self.dots > 0 && (axis == 1 || !self.is_large) => self.product(sizes),
             (9, _) => Operand::Doubled(plain.into()),
             (10, _) => Operand::Scaled(plain.into(), self.random.below(2)),
             _ => plain,
@@ -170,7 +182,8 @@ impl Generator<'_> {
     fn product(&mut self, [rows, columns]: [usize; 2]) -> Operand {
         let depth = self.depth;
         self.dots -= 1;
-        Operand::Product([self.operand([rows, depth], 1), self.operand([depth, columns], 0)].into(), depth)
+        let operands = [self.operand([rows, depth], 1), self.operand([depth, columns], 0)].into();
+        Operand::Product { operands, depth, is_centred: self.one_in(3) }
     }
 
     fn dot(&mut self) -> Statement {
@@ -178,9 +191,9 @@ impl Generator<'_> {
         let depth = *self.random.pick(&[self.depth, self.depth, self.depth, self.least_depth, columns]);
         let depth = if depth.is_multiple_of(self.least_depth) && depth <= 2 * self.depth { depth } else { self.depth };
         self.dots = self.dots.saturating_sub(1);
-        let is_chained = self.dots > 0 && self.one_in(4);
+        let is_chained = self.dots > 0 && self.one_in(self.chain_period);
         let left = if is_chained { self.product([rows, depth]) } else { self.operand([rows, depth], 1) };
-        Statement::Dot { sums: self.random.below(3) / 2, operands: [left, self.operand([depth, columns], 0)], depth }
+        Statement::Dot { sums: self.sums(), operands: [left, self.operand([depth, columns], 0)], depth }
     }
 
     fn store(&mut self, sums: usize) -> Statement {
@@ -199,7 +212,7 @@ impl Generator<'_> {
         let count = 1 + self.random.below(4);
         let main = self.random.below(count);
         for at in 0..count {
-            let (sums, has_dots) = (self.random.below(3) / 2, self.dots > 0);
+            let (sums, has_dots) = (self.sums(), self.dots > 0);
             body.push(match self.random.below(14) {
                 _ if at == main && level == 0 => self.repeated(level),
                 0..3 if at == main && level < 3 && has_dots => self.repeated(level),
@@ -238,10 +251,12 @@ impl Generator<'_> {
 impl Program {
     pub fn generate(random: &mut Random) -> Self {
         let element = *random.pick(&[DType::F16, DType::F16, DType::BF16, DType::BF16, DType::I8, DType::F32]);
-        let (threads, least_depth) =
-            (*random.pick(&[32, 64, 96, 128, 128, 128, 128, 256, 256, 384]), 16.max(32 / element.size()));
+        let (threads, least_depth) = (
+            *random.pick(&[32, 64, 96, 160, 192, 128, 128, 128, 128, 128, 256, 256, 384]),
+            16.max(32 / element.size()),
+        );
         // A large tile leaves it to the compiler to fit the stages into shared memory.
-        let is_large = element != DType::F32 && threads >= 128 && random.below(8) == 0;
+        let is_large = element != DType::F32 && threads % 128 == 0 && random.below(8) == 0;
         let (tile, depth, stages) = if is_large {
             ([threads / 2, 128], *random.pick(&[64, 128]), None)
         } else {
@@ -249,10 +264,16 @@ impl Program {
             let columns =
                 *random.pick(&[16, 32, 32, 64, if rows == 8 { 48 } else { 8 }, if rows == 8 { 16 } else { 24 }]);
             let stages = *random.pick(&[None, None, None, Some(0), Some(1), Some(2), Some(3)]);
-            ([rows, columns], least_depth << random.below(if element == DType::F32 { 1 } else { 2 }), stages)
+            (
+                [rows, columns],
+                least_depth * if element == DType::F32 { 1 } else { *random.pick(&[1, 1, 2, 2, 3]) },
+                stages,
+            )
         };
         let (blocks, dots) = (1 + random.below(2), 1 + random.below(if is_large { 3 } else { 4 }));
-        let mut generator = Generator { random, tile, depth, least_depth, dots, names: Vec::new(), bands: 0 };
+        let chain_period = *random.pick(&[1, 4]);
+        let mut generator =
+            Generator { random, tile, depth, least_depth, dots, is_large, chain_period, names: Vec::new(), bands: 0 };
         let mut body = generator.block(0, true);
         body.extend([0, 1].map(|sums| generator.store(sums)));
         let side = (blocks * tile[0].max(tile[1])).max(PERIOD * depth);

@@ -46,14 +46,15 @@ impl<T: Number + Storable + Multiplies<T, Sum = S>, S: Number + Storable> Tracer
         sums.clamp(S::lit(-LIMIT), S::lit(LIMIT)).cast()
     }
 
+    /// The result of a dot has no mask, so a kernel must say which of its columns count in a sum or a maximum.
+    fn counting_all<U: Number + Storable>(&self, tile: Tile<U>) -> Tile<U> {
+        Tile::<usize>::iota([1, tile.shape().columns], 1).lt(self.params.1[1].len()).select(tile, U::lit(0))
+    }
+
     fn product(&self, [left, right]: &[Operand; 2], sums: Tile<S>, depth: usize, position: Val<usize>) -> Tile<S> {
         let [m, n] = sums.shape().sizes();
-        let mut tile = self.operand(left, [m, depth], position);
-        // Where both operands may have lost their masks, a kernel must say which part of K counts. Here that is all of it.
-        if !left.is_loaded() && !right.is_loaded() {
-            let counts = Tile::<usize>::iota([1, depth], 1).lt(self.params.1[1].len());
-            tile = counts.select(tile, T::lit(0));
-        }
+        let tile = self.operand(left, [m, depth], position);
+        let tile = if left.is_loaded() || right.is_loaded() { tile } else { self.counting_all(tile) };
         dot(tile, self.operand(right, [depth, n], position), sums)
     }
 
@@ -72,8 +73,9 @@ impl<T: Number + Storable + Multiplies<T, Sum = S>, S: Number + Storable> Tracer
             }
             &Operand::Named(number) => self.names[number],
             &Operand::Sums(number) => Self::narrowed(self.sums[number].get()),
-            Operand::Product(operands, depth) => {
-                Self::narrowed(self.product(operands, Tile::zeros(sizes), *depth, position))
+            Operand::Product { operands, depth, is_centred } => {
+                let product = self.product(operands, Tile::zeros(sizes), *depth, position);
+                Self::narrowed(if *is_centred { product - self.counting_all(product).row_max() } else { product })
             }
             Operand::Transposed(inner) => self.operand(inner, [sizes[1], sizes[0]], position).transpose(),
             Operand::Doubled(inner) => (self.operand(inner, sizes, position).cast::<S>() * S::lit(2)).cast(),
