@@ -22,7 +22,7 @@ const RESERVED_BYTES: usize = 1024;
 const SLACK_BYTES: usize = 2048;
 
 /// `wanted` is for the innermost loops. The rings of outer loops get two stages where those fit. It gives the number of
-/// resident blocks, which is `hoped` if that leaves each two stages.
+/// resident blocks, which is `hoped` if that leaves each two stages, and whether one block fits at all.
 pub(super) fn choose(
     unit: &Unit<'_>,
     kernel: Op,
@@ -30,7 +30,7 @@ pub(super) fn choose(
     rings: &Rings,
     wanted: Option<usize>,
     hoped: usize,
-) -> Result<usize> {
+) -> Result<(usize, bool)> {
     let deepest = rings.rings.iter().map(|ring| ring.depth).max().unwrap_or(0);
     let (inner, outer): (Vec<&Ring>, Vec<&Ring>) =
         rings.rings.iter().partition(|ring| ring.depth == deepest && deepest > 0);
@@ -47,7 +47,10 @@ pub(super) fn choose(
     let least = 1 + usize::from(inner.iter().any(|ring| ring.is_overlapped));
     let stages = wanted.unwrap_or((1 + free(resident, saved) / each).clamp(least, useful));
     let reuse = reuse.filter(|_| 1 + free(resident, 0) / each < stages);
-    let mut free = free(resident, reuse.map_or(0, |reuse| reuse.apply(unit.cx)));
+    let saved = reuse.map_or(0, |reuse| reuse.apply(unit.cx));
+    let overlapped: usize = outer.iter().filter(|ring| ring.is_overlapped).map(|ring| ring.bytes()).sum();
+    let fits = taken + (stages - 1) * each + overlapped + SLACK_BYTES / 2 <= unit.features().shared_bytes() + saved;
+    let mut free = free(resident, saved);
     inner.iter().for_each(|ring| ring.set_stages(unit.cx, stages));
     free = free.saturating_sub((stages - 1) * each);
     for ring in outer {
@@ -64,7 +67,7 @@ pub(super) fn choose(
         kernel,
         format!("`{}` is pipelined, with {stages} stages and {producers} producer warps{pairs}", kernel.symbol()),
     );
-    Ok(resident)
+    Ok((resident, fits))
 }
 
 /// The shared memory of the kernel's buffers, and about what the ops that move data between threads will take.

@@ -75,13 +75,38 @@ fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -
     if dots(kernel).is_empty() {
         return Ok(());
     }
-    let (cx, (mut launch, uniformity)) = (unit.cx, check_kernel(unit, kernel)?);
-    uniformity.check_operands(kernel)?;
     let stages = kernel.attr(STAGES).map(|attr| Attr::int(attr).filter(|count| (0..=MOST_STAGES).contains(count)));
     let refusal = || kernel.invalid(format!("a pipeline has 0 to {MOST_STAGES} stages"));
     let stages = stages.map(|count| count.map(|count| count as usize).ok_or_else(refusal)).transpose()?;
-    let obstacle =
-        if stages == Some(0) { Some("`stages` is 0".into()) } else { split::obstacle(unit, kernel, &launch) };
+    if stages.is_some() {
+        return rewrite(unit, kernel, callees, stages, (stages == Some(0)).then_some("`stages` is 0")).map(drop);
+    }
+    // Only the finished kernel shows how much shared memory it takes, so one that takes too much starts again with less.
+    let (mut kernel, remarks) = (kernel, unit.trace.records().diagnostics.len());
+    for stages in [None, Some(1)] {
+        let untouched = kernel.duplicate();
+        if rewrite(unit, kernel, callees, stages, None)? {
+            untouched.erase();
+            return Ok(());
+        }
+        unit.trace.records().diagnostics.truncate(remarks);
+        unit.cx.before(kernel).insert(untouched);
+        std::mem::replace(&mut kernel, untouched).erase();
+    }
+    rewrite(unit, kernel, callees, Some(0), Some("shared memory has no room for one stage of each load")).map(drop)
+}
+
+/// Says whether the rings fit shared memory. With an `obstacle` there are none.
+fn rewrite(
+    unit: &Unit<'_>,
+    kernel: Op,
+    callees: &Callees,
+    stages: Option<usize>,
+    obstacle: Option<&str>,
+) -> Result<bool> {
+    let (cx, (mut launch, uniformity)) = (unit.cx, check_kernel(unit, kernel)?);
+    uniformity.check_operands(kernel)?;
+    let obstacle = obstacle.map(String::from).or_else(|| split::obstacle(unit, kernel, &launch));
 
     let has_syncs = kernel.walk().iter().any(|op| op.is(Opcode::Sync) || op.name() == "gpu.barrier");
     if obstacle.is_none() && dots(kernel).into_iter().any(ahead::is_in_main_loop) {
@@ -106,9 +131,10 @@ fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -
     }
     rings.counters().for_each(|counter| carry::promote(cx, counter));
     inline::remove_dead_tiles(kernel);
-    let Some(roles) = kernel.children_named("scf.if").pop().filter(|_| is_split) else { return Ok(()) };
+    let Some(roles) = kernel.children_named("scf.if").pop().filter(|_| is_split) else { return Ok(true) };
     let mut whole = Launch::of(kernel)?;
-    whole.resident = depth::choose(unit, kernel, &whole, &rings, stages, launch.resident)?;
+    let fits;
+    (whole.resident, fits) = depth::choose(unit, kernel, &whole, &rings, stages, launch.resident)?;
     occupancy::apply(unit, kernel, &whole, roles);
-    Ok(())
+    Ok(fits)
 }

@@ -23,12 +23,15 @@ fn looping(threads: usize, left: impl Fn(&Matrix<f16>, &mut Matrix<f16>, Val<usi
     Source::new("looping.mlir", kernel.mlir().unwrap())
 }
 
+fn notes(source: &Source) -> Vec<String> {
+    let compiled = compiler::compile(source, &Options::new(Target::simulated(Arch::SM_90A)));
+    compiled.unwrap_or_else(|error| panic!("{error}")).diagnostics.into_iter().map(|it| it.message).collect()
+}
+
 #[track_caller]
-fn check_remark(source: &Source, arch: Arch, wanted: &str) {
-    let compiled =
-        compiler::compile(source, &Options::new(Target::simulated(arch))).unwrap_or_else(|error| panic!("{error}"));
-    let all: Vec<&str> = compiled.diagnostics.iter().map(|it| it.message.as_str()).collect();
-    let says = |message: &&str| message.starts_with("this load is not pipelined: ") && message.contains(wanted);
+fn check_remark(source: &Source, wanted: &str) {
+    let all = notes(source);
+    let says = |message: &String| message.starts_with("this load is not pipelined: ") && message.contains(wanted);
     assert!(all.iter().any(says), "no remark has \"{wanted}\": {all:#?}");
 }
 
@@ -66,16 +69,16 @@ fn a_remark_says_what_keeps_one_load_from_the_pipeline() {
             ", whose tensor is not read-only",
         ),
     ];
-    cases.into_iter().for_each(|(left, wanted)| check_remark(&looping(128, left), Arch::SM_90A, wanted));
+    cases.into_iter().for_each(|(left, wanted)| check_remark(&looping(128, left), wanted));
 }
 
 #[test]
 fn a_remark_says_what_keeps_a_kernel_from_having_producers() {
     let plain = |a: &Matrix<f16>, _: &mut Matrix<f16>, k: Val<usize>| a.load_tile([64, 16], (0, k));
-    check_remark(&looping(1024, plain), Arch::SM_90A, "at most 896 threads");
+    check_remark(&looping(1024, plain), "at most 896 threads");
     let summing = looping(128, |a, _, k| a.load_tile([64, 16], (0, block::max(k))));
-    check_remark(&summing, Arch::SM_90A, "may count on the block having no producer warps");
-    check_remark(&Source::new("kernel", square(0).mlir().unwrap()), Arch::SM_90A, "`stages` is 0");
+    check_remark(&summing, "may count on the block having no producer warps");
+    check_remark(&Source::new("kernel", square(0).mlir().unwrap()), "`stages` is 0");
 }
 
 #[kernel(threads = 256, stages = stages)]
@@ -145,12 +148,15 @@ enum Culprit {
 /// Each entry of `table` is its own index. Round `bad` reads past its end.
 #[kernel(threads = 256, stages = 2)]
 fn failing(
-    #[comptime] culprit: Culprit,
+    #[comptime] (culprit, is_cluster): (Culprit, bool),
     bad: usize,
     [a, b]: [&Matrix<bf16>; 2],
     table: &Tensor<u32, 1>,
     c: &mut Matrix<f32>,
 ) {
+    if is_cluster {
+        require::cluster(2);
+    }
     let entry = |round: usize| table[if round == bad { table.len() } else { round }] as usize;
     let rounds = if culprit == Culprit::Bound { entry(val(7)) + 5 } else { val(12) };
     let mut sums = Tile::zeros([128, 16]);
@@ -169,9 +175,10 @@ fn a_failed_check_is_an_error_and_the_device_goes_on() {
     let (stream, sizes) = (support::stream(), [128, 16, 192]);
     let ([a, b], table) = (operands(&stream, sizes), stream.upload(&Vec::from_iter(0..12u32)).unwrap());
     for culprit in [Culprit::Lane, Culprit::Warp, Culprit::Producer, Culprit::Bound] {
-        assert!(!remarks(&failing(culprit)).contains("not pipelined"), "{culprit:?}");
-        for arch in [Arch::SM_90A, Arch::SM_80] {
-            let kernel = engine(&stream, arch).load(failing(culprit)).unwrap();
+        for (arch, is_cluster) in [(Arch::SM_90A, false), (Arch::SM_90A, true), (Arch::SM_80, false)] {
+            let all = remarks(&failing((culprit, is_cluster)));
+            assert!(!all.contains("not pipelined") && all.contains("multicast") == is_cluster, "{culprit:?}: {all}");
+            let kernel = engine(&stream, arch).load(failing((culprit, is_cluster))).unwrap();
             let run = |bad: usize| {
                 let mut c = stream.zeros([256, 16])?;
                 kernel.launch(&stream, Grid::new(2, 256), (bad, [&a, &b], &table, &mut c))?;
@@ -200,4 +207,30 @@ fn a_ragged_load_masks_a_product_although_another_tile_shares_its_buffer() {
     let (b, mut c) = (upload(&stream, [11, 11], |_, _| 1f32), stream.zeros([11, 11]).unwrap());
     engine(&stream, Arch::SM_90A).load(chained).unwrap().launch(&stream, Grid::new(1, 32), (&b, &mut c)).unwrap();
     assert_eq!(download(&stream, &c), [242.0; 121]);
+}
+
+#[test]
+fn tiles_that_are_too_large_for_two_stages_get_one_or_none() {
+    /// Each of a round's dots has 64 KiB of operands, and none shares a ring.
+    #[kernel(threads = 256)]
+    fn unrolled(#[comptime] dots: usize, a: &Matrix<bf16>, b: &Matrix<bf16>, c: &mut Matrix<f32>) {
+        let mut sums = Tile::zeros([128, 128]);
+        for start in (0..a.dim(1)).step_by(128 * dots) {
+            for part in 0..dots {
+                let k = start + 128 * part;
+                sums = dot(a.load_tile([128, 128], (0, k)), b.load_tile([128, 128], (k, 0)), sums);
+            }
+        }
+        c.store_tile((0, 0), sums);
+    }
+    let (stream, sizes) = (support::stream(), [24, 16, 600]);
+    let ([a, b], mut c) = (operands(&stream, sizes), stream.zeros([24, 16]).unwrap());
+    for (dots, remark) in [(2, "is pipelined, with 1 stages"), (4, "shared memory has no room for one stage")] {
+        let kernel = engine(&stream, Arch::SM_90A).load(unrolled(dots)).unwrap();
+        kernel.launch(&stream, Grid::new(1, 256), (&a, &b, &mut c)).unwrap();
+        assert!(download(&stream, &c) == product(sizes));
+        let source = Source::new("kernel", unrolled(dots).mlir().unwrap());
+        let all = notes(&source).join("\n");
+        assert!(all.contains(remark) && all.contains("is pipelined") == (dots == 2), "{all}");
+    }
 }
