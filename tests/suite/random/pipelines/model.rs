@@ -58,7 +58,7 @@ impl<'a> Model<'a> {
         };
         for block in 0..program.blocks {
             (this.block, this.sums) = (block, [program.tile; 2].map(zeros));
-            this.statements(&program.body, block);
+            this.statements(&program.body, if program.is_cluster { 0 } else { block });
         }
         this
     }
@@ -73,8 +73,9 @@ impl<'a> Model<'a> {
     fn operand(&self, operand: &Operand, sizes: [usize; 2], position: usize) -> Matrix {
         let step = position % PERIOD;
         match operand {
-            &Operand::Load { input, axis, shift, .. } => {
-                let [top, left] = [0, 1].map(|own| sizes[own] * if own == axis { step } else { self.block });
+            &Operand::Load { input, axis, shift, is_common, .. } => {
+                let block = if is_common { 0 } else { self.block };
+                let [top, left] = [0, 1].map(|own| sizes[own] * if own == axis { step } else { block });
                 Matrix::from_fn(sizes, |row, column| self.inputs[input].at(top + row, left + shift + column))
             }
             &Operand::Gather { input } => Matrix::from_fn(sizes, |row, column| {

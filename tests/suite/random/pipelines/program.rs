@@ -22,12 +22,14 @@ pub enum Source {
 /// A tile of the program's element type, whose sizes its user gives.
 #[derive(Clone, Debug)]
 pub enum Operand {
-    /// The position moves it along the axis, and the block along the other. Its first column is `shift` further on.
+    /// The position moves it along the axis, and the block along the other, unless it `is_common`. Its first column is
+    /// `shift` further on.
     Load {
         input: usize,
         axis: usize,
         source: Source,
         shift: usize,
+        is_common: bool,
     },
     /// The rows that [`picked`] gives.
     Gather {
@@ -109,6 +111,8 @@ pub struct Program {
     pub element: DType,
     pub threads: usize,
     pub blocks: usize,
+    /// Then the position starts at zero, and otherwise at the block's index.
+    pub is_cluster: bool,
     pub stages: Option<usize>,
     /// That of both accumulators.
     pub tile: [usize; 2],
@@ -158,7 +162,7 @@ impl Generator<'_> {
         if self.one_in(6) {
             Operand::Gather { input }
         } else {
-            Operand::Load { input, axis, source: self.source(), shift }
+            Operand::Load { input, axis, source: self.source(), shift, is_common: self.one_in(2) }
         }
     }
 
@@ -280,6 +284,7 @@ impl Program {
         let inputs = [(); 2].map(|()| generator.matrix([side, side]));
         let outputs = [(); 2].map(|()| generator.matrix([2 * blocks * tile[0], generator.bands * tile[1]]));
         let arch = *random.pick(&[Arch::SM_90A, Arch::SM_90A, Arch::SM_90A, Arch::SM_80]);
-        Self { arch, element, threads, blocks, stages, tile, inputs, outputs, body }
+        let is_cluster = arch == Arch::SM_90A && blocks == 2 && random.below(3) > 0;
+        Self { arch, element, threads, blocks, is_cluster, stages, tile, inputs, outputs, body }
     }
 }

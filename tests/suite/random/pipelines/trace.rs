@@ -29,8 +29,12 @@ where
     KernelDef::<Params<'static, T, S>>::trace("random", &names, |params| {
         require::threads(program.threads);
         program.stages.into_iter().for_each(require::stages);
+        if program.is_cluster {
+            require::cluster(program.blocks);
+        }
+        let position = if program.is_cluster { val(0) } else { block::index() };
         let sums = [(); 2].map(|()| Var::new(Tile::<S>::zeros(program.tile)));
-        Tracer { program, params, sums, names: Vec::new() }.statements(&program.body, block::index());
+        Tracer { program, params, sums, names: Vec::new() }.statements(&program.body, position);
     })
 }
 
@@ -43,7 +47,7 @@ impl<T: Number + Storable + Multiplies<T, Sum = S>, S: Number + Storable> Tracer
     }
 
     fn narrowed(sums: Tile<S>) -> Tile<T> {
-        sums.clamp(S::lit(-LIMIT), S::lit(LIMIT)).cast()
+        sums.max(S::lit(-LIMIT)).min(S::lit(LIMIT)).cast()
     }
 
     /// The result of a dot has no mask, so a kernel must say which of its columns count in a sum or a maximum.
@@ -61,9 +65,9 @@ impl<T: Number + Storable + Multiplies<T, Sum = S>, S: Number + Storable> Tracer
     fn operand(&self, operand: &Operand, sizes: [usize; 2], position: Val<usize>) -> Tile<T> {
         let (inputs, [_, picks], _) = self.params;
         match operand {
-            &Operand::Load { input, axis, source, shift } => {
-                let step = self.step(position, source);
-                let [top, left] = [0, 1].map(|own| if own == axis { step } else { block::index() } * sizes[own]);
+            &Operand::Load { input, axis, source, shift, is_common } => {
+                let (step, block) = (self.step(position, source), if is_common { val(0) } else { block::index() });
+                let [top, left] = [0, 1].map(|own| if own == axis { step } else { block } * sizes[own]);
                 inputs[input].load_tile(sizes, (top, left + shift))
             }
             &Operand::Gather { input } => {
