@@ -108,11 +108,13 @@ pub(crate) fn place(unit: &mut Unit<'_>, root: Op) -> Result<()> {
                 globals.iter().any(|(global, bytes)| *bytes == Some(0) && in_helpers.contains(global));
             let in_helpers = globals.iter().filter(|(global, _)| in_helpers.contains(global));
             let staying: usize = in_helpers.map(|&(global, bytes)| bytes.unwrap_or(0) + alignment(global)).sum();
-            if end + staying <= STATIC_LIMIT || helper_uses_dynamic {
+            // The assembler lays static buffers out in an order of its own, with gaps.
+            let strictest = own.iter().map(|&(global, _)| alignment(global)).fold(16, usize::max);
+            let spread: usize = own.iter().map(|(_, bytes)| bytes.unwrap_or(0).next_multiple_of(strictest)).sum();
+            if spread + staying <= STATIC_LIMIT || helper_uses_dynamic {
                 continue;
             }
-            let base =
-                add_dynamic_base(cx, kernel, own.iter().map(|&(global, _)| alignment(global)).fold(16, usize::max));
+            let base = add_dynamic_base(cx, kernel, strictest);
             for (op, offset) in uses.iter().filter_map(|(op, name)| Some((*op, *offsets.get(name)?))) {
                 let b = cx.before(op);
                 op.replace_with(&[b.offset(b.address_of(&base, op.result(0).ty()), offset)]);

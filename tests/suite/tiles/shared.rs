@@ -100,3 +100,16 @@ fn a_lone_warp_may_follow_the_warpgroups() {
     k.line("}", "");
     k.expect_last(&Matrix::from_fn(F32, [64, 64], |r, c| input.at(c, r)));
 }
+
+#[test]
+fn buffers_that_fit_static_memory_only_with_no_gaps_are_assembled() {
+    // They take 45 KiB, and each large one starts at a multiple of 1 KiB.
+    let mut k = Kernel::new(1, "block");
+    for rows in [8, 1].repeat(40) {
+        let (shared, value) = (k.op("shared_alloc", &[], "", &Kernel::shared(&[rows, 32], F32)), k.scalar(F32, 1));
+        let tile = k.op("splat", &[&value], "", &k.tile([rows, 32], F32));
+        k.op("shared_store", &[&tile, &shared], "", "");
+        k.op("sync", &[], r#"scope = "block""#, "");
+    }
+    assert!(crate::support::ptx(&k.source()).contains(".extern .shared"));
+}
