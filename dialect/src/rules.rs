@@ -314,7 +314,7 @@ pub(crate) fn load_rows(op: &Instance) -> Check {
 
 pub(crate) fn copy_rows(op: &Instance) -> Check {
     let [tile, rows] = ends(op);
-    require((tile.shape[1] * tile.element.bits() as usize).is_multiple_of(128), || {
+    require((tile.shape[1] * tile.element.bits()).is_multiple_of(128), || {
         format!("needs rows of a multiple of 16 bytes, and has {tile}")
     })?;
     picked(op, TileType { scope: rows.scope, ..tile }, rows)

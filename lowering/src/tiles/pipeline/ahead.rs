@@ -73,7 +73,7 @@ impl<'a, 'c> Ahead<'a, 'c> {
             let is_in_epilogue =
                 bytes(load) <= SMALL_BYTES && Some(order.start(load)) > first_dot && !self.loads.is_empty();
             let taken: usize = self.loads.iter().map(|&it| bytes(it) << usize::from(is_in_main_loop(it))).sum();
-            if self.slicer.slice.values.contains(&load.result(0)) || !is_hot && !(is_in_epilogue && can_be_copied(ty)) {
+            if self.slicer.slice.values.contains(&load.result(0)) || !(is_hot || is_in_epilogue && can_be_copied(ty)) {
                 continue;
             } else if !can_be_copied(ty) {
                 self.explain(

@@ -264,7 +264,9 @@ impl Program {
         let (tile, depth, stages) = if is_large {
             ([threads / 2, 128], *random.pick(&[64, 128]), None)
         } else {
-            let rows = *random.pick(&[threads / 2, threads / 2, threads / 2, threads / 2, threads.min(128), 8, 32, 48]);
+            // Five or six warps would hold copies of most of 128 rows.
+            let tall = if [160, 192].contains(&threads) { 64 } else { threads.min(128) };
+            let rows = *random.pick(&[threads / 2, threads / 2, threads / 2, threads / 2, tall, 8, 32, 48]);
             let columns =
                 *random.pick(&[16, 32, 32, 64, if rows == 8 { 48 } else { 8 }, if rows == 8 { 16 } else { 24 }]);
             let stages = *random.pick(&[None, None, None, Some(0), Some(1), Some(2), Some(3)]);
