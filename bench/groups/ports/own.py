@@ -54,4 +54,4 @@ def count_lines(port: str) -> dict[str, int]:
 
 def cost_of_checks(row: Row) -> list[Target]:
     """For a row that has our own kernel without its checks as a peer."""
-    return [AtLeast("ours / unchecked", row.ours / row.peers["unchecked"], 0.98)]
+    return [AtLeast("ours / unchecked", row.ours / row.peers["unchecked"], 0.98, 0.98)]
