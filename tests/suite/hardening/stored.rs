@@ -1,6 +1,7 @@
 //! Damaged files are refused or read, and never panic.
 
 use mosaic::compiler::{self, Options, Source};
+use mosaic::prelude::f16;
 use mosaic::runtime::{Arg, Device, Grid, SimOptions};
 use mosaic::tune::TuningFile;
 use mosaic::{Bundle, Cache, DiskCache};
@@ -101,4 +102,22 @@ fn an_artifact_of_version_1_still_runs() {
     assert_eq!([run(2.0, Some(3)).unwrap(), run(3.0, None).unwrap()], [[2.0, 4.0, 6.0], [3.0, 6.0, 9.0]]);
     let error = run(2.0, Some(4)).unwrap_err().to_string();
     assert!(error.contains("program.mlir:10:") && error.contains("past the end"), "{error}");
+}
+
+#[test]
+fn an_artifact_of_version_2_still_runs() {
+    let stream = support::stream();
+    let bundle = Bundle::from_bytes(&std::fs::read(support::path("stored/pipelined-v2.mosaic")).unwrap()).unwrap();
+    let kernel = stream.device().load_bundle(&bundle).unwrap().kernel("square").unwrap();
+    // TMA can take only the first.
+    for depth in [40, 37] {
+        let rows = Vec::from_iter((0..64 * depth).map(|at| f16::from_f32((at / depth % 5) as f32)));
+        let (a, mut c) =
+            (stream.upload(&rows).unwrap().reshape([64, depth]).unwrap(), stream.zeros::<f32, 2>([64, 64]).unwrap());
+        // SAFETY: tiles are masked.
+        unsafe { kernel.launch(&stream, Grid::new(1, 128), &[a.view().raw().into(), c.view_mut().raw().into()]) }
+            .unwrap();
+        let wanted = Vec::from_iter((0..64 * 64).map(|at| (at / 64 % 5 * (at % 64 % 5) * depth) as f32));
+        assert_eq!(stream.download(&c).unwrap(), wanted);
+    }
 }

@@ -113,6 +113,14 @@ impl Window {
         Self { strides: self.strides.map(|stride| pin(b, &[stride])[0]), ..self.clone() }
     }
 
+    pub fn transposed(&self) -> Self {
+        let mut other = self.clone();
+        other.strides.reverse();
+        other.extents.reverse();
+        other.bounds.reverse();
+        other
+    }
+
     /// The same, once it is known that neighbours in a row are neighbours in memory.
     pub fn contiguous(&self, b: Builder<'_>) -> Self {
         Self { strides: [self.strides[ROW], b.int("i64", 1)], ..self.clone() }

@@ -7,10 +7,14 @@ use super::Lowerer;
 use super::global::{ROLLED, Window};
 use super::mma::pin;
 use super::shared::View;
+use super::shared_access::matrix_op;
+use super::threads::apply_linear;
 use super::tile::{pack, packed_type, register_type, unpack};
 use crate::ir::{Block, Builder, Op, Value};
 
 pub(super) const PIECE: usize = 16;
+/// How many pieces a thread has in flight, where they go through its registers.
+const AT_ONCE: usize = 4;
 
 /// The position of a tile's piece of `run` elements. They count along a panel's row, and then down the panel: that is the
 /// order in shared memory, so no two lanes share a bank.
@@ -65,7 +69,18 @@ impl<'c> Lowerer<'_, 'c> {
     /// For any strides and any alignment. Each thread has all loads of a piece in flight at once.
     pub(super) fn load_by_element(&self, b: Builder<'c>, op: Op, view: &View) {
         let (register, size) = (register_type(b.cx, view.ty.element), view.swizzle.element);
-        let rounds = self.for_each_piece_of(b, op, self.out_of_the_way(b, op), view, |b, from, to| {
+        let (place, [rows, columns]) = (self.out_of_the_way(b, op), view.ty.shape);
+        let (warps, mut rest) = (self.warps(op.named_scope()), b);
+        if size == 2
+            && self.unit.has(Feature::MatrixStores)
+            && rows % 32 == 0
+            && (rows / 32 * columns / 8) % (AT_ONCE * warps) == 0
+        {
+            let [by_column, other] = b.arms(place.0.transposed().allows_runs(b, [columns, rows], 8));
+            load_by_column(by_column, &place.0.transposed().contiguous(by_column), place.1, warps, view);
+            rest = other;
+        }
+        let rounds = self.for_each_piece_of(rest, op, place, view, |b, from, to| {
             let element = |column: usize| {
                 let load = |b: Builder<'c>| vec![b.load_aligned(from.address(b, [0, column]), register, size)];
                 b.choose(from.contains(b, [0, column]), &[register], load, |b| vec![b.zero(register)])[0]
@@ -137,6 +152,35 @@ impl<'c> Lowerer<'_, 'c> {
         has_tma.then(|| b.op("nvvm.fence.proxy").attr_text("kind", "#nvvm.proxy_kind<async>").build());
         self.sync(b, scope);
     }
+}
+
+/// Loads 16-bit elements whose columns are contiguous, from the transposed window. A warp takes 8 columns of 32 rows at a time,
+/// and `stmatrix` turns them.
+fn load_by_column(b: Builder<'_>, window: &Window, thread: Value, warps: usize, view: &View) {
+    let ([rows, columns], whole) = (view.ty.shape, packed_type(b.cx, PIECE));
+    let (warp, lane) = (b.div(thread, 32), b.rem(thread, 32));
+    // Lane 8j + i names row i of matrix j, which has word j of each thread's piece.
+    let named = apply_linear(b, lane, &[1, 8, 16, 2, 4]);
+    b.count(b.i32(0), b.i32((rows / 32 * columns / 8 / AT_ONCE / warps) as i64), &[], |b, round, _| {
+        round
+            .owner()
+            .and_then(Block::parent)
+            .into_iter()
+            .for_each(|it| it.set_attr("loop_annotation", b.cx.attr(ROLLED)));
+        let sum = |one: Value, other: Value| b.binary("llvm.add", one, other);
+        let load = |step: usize| {
+            let part = sum(b.mul(b.add(b.mul(round, AT_ONCE), step), warps), warp);
+            let (row, column) = (b.mul(b.rem(part, rows / 32), 32), b.mul(b.div(part, rows / 32), 8));
+            let from = window.moved(b, [sum(column, b.div(lane, 4)), sum(row, b.mul(b.rem(lane, 4), 8))]);
+            let read = |b: Builder<'_>| vec![b.load_aligned(from.address(b, [0, 0]), whole, PIECE)];
+            (b.choose(from.contains(b, [0, 0]), &[whole], read, |b| vec![b.zero(whole)])[0], [sum(row, named), column])
+        };
+        for (piece, at) in (0..AT_ONCE).map(load).collect::<Vec<_>>() {
+            let (to, words) = (view.address(b, view.anchor(b, at), [0, 0]), unpack(b, piece, b.cx.ty("i32"), 4));
+            matrix_op(b, "nvvm.stmatrix", true).operands(&[to]).operands(&words).build();
+        }
+        Vec::new()
+    });
 }
 
 /// Starts a copy that reads so many bytes of a piece, and fills the rest with zeros. With none, any address will do.

@@ -54,7 +54,7 @@ fn plus(one: [usize; 2], other: [usize; 2]) -> [usize; 2] {
     [one[ROW] + other[ROW], one[COLUMN] + other[COLUMN]]
 }
 
-fn matrix_op<'c>(b: Builder<'c>, name: &'c str, transposed: bool) -> crate::ir::OpSpec<'c> {
+pub(super) fn matrix_op<'c>(b: Builder<'c>, name: &'c str, transposed: bool) -> crate::ir::OpSpec<'c> {
     b.op(name)
         .attr_text("layout", if transposed { "#nvvm.mma_layout<col>" } else { "#nvvm.mma_layout<row>" })
         .attr_text("shape", "#nvvm.ld_st_matrix_shape<m = 8, n = 8>")
