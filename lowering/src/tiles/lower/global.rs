@@ -113,6 +113,15 @@ impl Window {
         Self { strides: self.strides.map(|stride| pin(b, &[stride])[0]), ..self.clone() }
     }
 
+    /// The address at a position that is known only at run time, and whether that is inside. This takes few registers.
+    pub fn locate(&self, b: Builder<'_>, at: [Value; 2]) -> (Value, Value) {
+        let [row, column] = [ROW, COLUMN].map(|axis| {
+            let Bounds { first, end } = self.bounds[axis];
+            b.binary("llvm.and", b.compare("sle", first, at[axis]), b.compare("sgt", end, at[axis]))
+        });
+        (self.moved(b, at).start, b.binary("llvm.and", row, column))
+    }
+
     pub fn transposed(&self) -> Self {
         let mut other = self.clone();
         other.strides.reverse();

@@ -13,7 +13,7 @@ use super::tile::{pack, packed_type, register_type, unpack};
 use crate::ir::{Block, Builder, Op, Value};
 
 pub(super) const PIECE: usize = 16;
-/// How many pieces a thread has in flight, where they go through its registers.
+/// How many pieces a thread has in flight, where they go through its registers. That takes 56 of those.
 const AT_ONCE: usize = 4;
 
 /// The position of a tile's piece of `run` elements. They count along a panel's row, and then down the panel: that is the
@@ -72,6 +72,7 @@ impl<'c> Lowerer<'_, 'c> {
         let (place, [rows, columns]) = (self.out_of_the_way(b, op), view.ty.shape);
         let (warps, mut rest) = (self.warps(op.named_scope()), b);
         if size == 2
+            && self.registers.most_at(op) >= 56
             && self.unit.has(Feature::MatrixStores)
             && rows % 32 == 0
             && (rows / 32 * columns / 8) % (AT_ONCE * warps) == 0
@@ -171,9 +172,9 @@ fn load_by_column(b: Builder<'_>, window: &Window, thread: Value, warps: usize, 
         let load = |step: usize| {
             let part = sum(b.mul(b.add(b.mul(round, AT_ONCE), step), warps), warp);
             let (row, column) = (b.mul(b.rem(part, rows / 32), 32), b.mul(b.div(part, rows / 32), 8));
-            let from = window.moved(b, [sum(column, b.div(lane, 4)), sum(row, b.mul(b.rem(lane, 4), 8))]);
-            let read = |b: Builder<'_>| vec![b.load_aligned(from.address(b, [0, 0]), whole, PIECE)];
-            (b.choose(from.contains(b, [0, 0]), &[whole], read, |b| vec![b.zero(whole)])[0], [sum(row, named), column])
+            let (from, inside) = window.locate(b, [sum(column, b.div(lane, 4)), sum(row, b.mul(b.rem(lane, 4), 8))]);
+            let read = |b: Builder<'_>| vec![b.load_aligned(from, whole, PIECE)];
+            (b.choose(inside, &[whole], read, |b| vec![b.zero(whole)])[0], [sum(row, named), column])
         };
         for (piece, at) in (0..AT_ONCE).map(load).collect::<Vec<_>>() {
             let (to, words) = (view.address(b, view.anchor(b, at), [0, 0]), unpack(b, piece, b.cx.ty("i32"), 4));

@@ -62,9 +62,11 @@ fn split_registers(launch: &Launch, kept: usize) -> usize {
 pub(super) fn shares(kernel: Op, launch: &Launch) -> [usize; 2] {
     let gathers =
         kernel.walk().into_iter().any(|op| op.is(Opcode::CopyRows) || op.is(Opcode::LoadRows) && is_in_main_loop(op));
+    // Work between products needs all the registers that it can get.
+    let skipped = if gathers { 0 } else { 2 + usize::from(products(kernel).len() > 1) };
     let wanted = most_accumulated(kernel, launch) + SPARE_REGISTERS;
     let leaves_enough = |&kept: &usize| split_registers(launch, kept) >= wanted;
-    let kept = [96, 72, 56, 40, 32].into_iter().skip(if gathers { 0 } else { 3 }).find(leaves_enough).unwrap_or(24);
+    let kept = [96, 72, 56, 40, 32].into_iter().skip(skipped).find(leaves_enough).unwrap_or(24);
     [split_registers(launch, kept), kept]
 }
 

@@ -11,6 +11,7 @@ use crate::support;
 #[derive(Clone, Copy, Debug)]
 struct Config {
     threads: usize,
+    cluster: usize,
     /// M, N and K.
     tile: [usize; 3],
     stages: usize,
@@ -18,9 +19,9 @@ struct Config {
     transposed: [bool; 2],
 }
 
-const USUAL: Config = Config { threads: 128, tile: [64, 64, 32], stages: 3, transposed: [false; 2] };
+const USUAL: Config = Config { threads: 128, cluster: 1, tile: [64, 64, 32], stages: 3, transposed: [false; 2] };
 
-#[kernel(threads = config.threads, stages = config.stages)]
+#[kernel(threads = config.threads, cluster = config.cluster, stages = config.stages)]
 fn matmul<T: Storable + Multiplies<T, Sum = S>, S: Number + Storable>(
     #[comptime] config: Config,
     a: &Tensor<T, 2>,
@@ -107,6 +108,26 @@ fn a_matmul_is_right_for_any_layout_and_any_depth() {
     }
     check(USUAL, Arch::SM_80, &SIZES, f16::from_f64);
     assert!(remarks(&matmul::<bf16, f32>(USUAL)).contains("is pipelined, with 3 stages and 4 producer warps"));
+}
+
+#[test]
+fn transposed_views_are_multiplied() {
+    let stream = support::stream();
+    let kernel = engine(&stream, Arch::SM_90A).load(matmul::<bf16, f32>(Config { tile: [64; 3], ..USUAL })).unwrap();
+    for [m, n, k] in [[144, 83, 168], [67, 69, 71]] {
+        let operand = |seed, sizes| upload(&stream, sizes, |column, row| bf16::from_f64(number(seed, row, column)));
+        let (a, b, mut c) = (operand(1, [k, m]), operand(2, [n, k]), stream.zeros([m, n]).unwrap());
+        kernel.launch(&stream, Grid::new(2, 128), (a.view().transpose(), b.view().transpose(), &mut c)).unwrap();
+        assert!(stream.download(&c).unwrap().into_iter().map(f64::from).eq(product([m, n, k])), "{m}x{n}x{k}");
+    }
+}
+
+#[test]
+fn a_cluster_shares_the_tiles_that_its_blocks_have_in_common() {
+    let config = Config { cluster: 2, ..USUAL };
+    assert_eq!(remarks(&matmul::<bf16, f32>(config)).matches("is multicast").count(), 1);
+    assert!(!remarks(&matmul::<bf16, f32>(USUAL)).contains("is multicast"));
+    check(config, Arch::SM_90A, &SIZES, bf16::from_f64);
 }
 
 #[test]
