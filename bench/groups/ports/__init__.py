@@ -9,7 +9,7 @@ import os
 from statistics import geometric_mean
 
 from .. import AtLeast, AtMost, Results, Target
-from . import compile_time
+from . import compile_time, views
 from .own import count_lines
 
 PORTS = [
@@ -47,4 +47,5 @@ def measure() -> Results:
             row.lines = lines
             yield row, [*targets, *(overall if row is results[-1][0] else [])]
     if "matmul" in names:
+        yield from views.measure()
         yield from compile_time.measure()
