@@ -103,6 +103,12 @@ functions! {
     PrintMemref = "print_memref"(I64, Ptr, I32),
     /// Fails if the C library could not write what the code has just printed through it.
     CheckOutput = "check_output"(),
+    /// `(rank, element size, descriptor, result)`: like `Alloc`, in the stream's order and with one owner. Unless `result`
+    /// is negative, it is for that result of the entry, and is the caller's memory if the caller supplies that.
+    AllocTemporary = "alloc_temporary"(I64, I64, Ptr, I32),
+    /// `(address, change)`: adds to the owners of a temporary, and frees one that has none, without waiting. It does
+    /// nothing for any other address.
+    ChangeOwners = "change_owners"(Ptr, I64),
 }
 
 /// The sizes of a launch.

@@ -13,6 +13,7 @@ mod error;
 mod host;
 mod ir;
 mod limits;
+mod linalg;
 mod llvm;
 pub mod mlir22;
 mod options;

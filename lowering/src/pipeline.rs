@@ -4,7 +4,7 @@ use mosaic_abi::ErrorKind;
 
 use crate::ir::Op;
 use crate::unit::Unit;
-use crate::{Error, Result, Stage, describe, device, host, limits, passes, tiles, worker};
+use crate::{Error, Result, Stage, describe, device, host, limits, linalg, passes, tiles, worker};
 
 /// A pass of ours. It takes a `builtin.module`, and changes only the side, host or device, that it is about.
 type Pass = fn(&mut Unit<'_>, Op) -> Result<()>;
@@ -23,6 +23,7 @@ pub(crate) const FRONT: &[Step] = &[
     Own("mosaic-users-passes", passes::options::users_own),
     Own("mosaic-check-limits", limits::check_types),
     Own("mosaic-outline", passes::outline::run),
+    Own("mosaic-lower-linalg", linalg::run),
     Own("mosaic-check-input", passes::check_input::run),
     Own("mosaic-select-regions", device::regions::select),
     Own("mosaic-describe", describe::run),

@@ -11,6 +11,7 @@ mod gpu_failures;
 mod hardening;
 mod heap;
 mod kernels;
+mod linalg;
 mod lowering;
 mod profile;
 mod programs;

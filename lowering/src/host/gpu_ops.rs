@@ -8,6 +8,7 @@ use mosaic_abi::rt::{self, Function};
 
 use super::emitter::Emitter;
 use super::prepare::MAP_TYPE;
+use super::{OWNERS, TEMPORARY};
 use crate::Result;
 use crate::ir::{Attr, Builder, Op, Type, Value};
 use crate::unit::Unit;
@@ -38,11 +39,11 @@ pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op, kernels: &Kernels) ->
         "gpu.alloc" => results.push(alloc(emitter, op)?),
         "gpu.dealloc" => {
             let allocated = b.descriptor_fields(converted(b, from_end(1)), 0)[0];
-            emitter.call(
-                op,
-                Function::Free,
-                &[b.value("llvm.inttoptr", &[b.to_word(allocated)], b.cx.ty("!llvm.ptr"))],
-            );
+            let address = b.value("llvm.inttoptr", &[b.to_word(allocated)], b.cx.ty("!llvm.ptr"));
+            match op.attr(OWNERS).and_then(Attr::int) {
+                Some(change) => emitter.call(op, Function::ChangeOwners, &[address, b.int("i64", change)]),
+                None => emitter.call(op, Function::Free, &[address]),
+            }
         }
         "gpu.memcpy" => {
             let ([rank, size, to], [.., from]) =
@@ -168,7 +169,11 @@ fn alloc(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<Value> {
     }
     let descriptor = emitter.spill_words(b, &[vec![b.int("i64", 0); 3], sizes.clone(), strides].concat());
     let (rank, size) = (b.int("i64", sizes.len() as i64), b.int("i64", element_size(op, ty)?));
-    emitter.call(op, Function::Alloc, &[rank, size, descriptor, b.int("i32", op.has_attr("hostShared").into())]);
+    let (function, choice) = match op.attr(TEMPORARY) {
+        Some(result) => (Function::AllocTemporary, result.int().unwrap_or(-1)),
+        None => (Function::Alloc, op.has_attr("hostShared").into()),
+    };
+    emitter.call(op, function, &[rank, size, descriptor, b.int("i32", choice)]);
     Ok(b.reinterpret(b.load(descriptor, b.cx.descriptor_type(ty)), ty))
 }
 

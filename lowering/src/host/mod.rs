@@ -23,6 +23,12 @@ use crate::Result;
 use crate::ir::{Attr, Op};
 use crate::unit::Unit;
 
+/// Marks a `gpu.alloc` that is made in the stream's order, and has one owner. If it is a number, the memory is for that
+/// result of the entry, and the caller may supply it.
+pub(crate) const TEMPORARY: &str = "mosaic.temporary";
+/// Marks a `gpu.dealloc` that only adds this number to the owners of a [`TEMPORARY`], and leaves other memory alone.
+pub(crate) const OWNERS: &str = "mosaic.owners";
+
 pub(crate) fn lower_launches(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let cx = unit.cx;
     let (defined, declared): (Vec<Op>, Vec<Op>) =

@@ -23,4 +23,5 @@ pub(crate) use builder::{Builder, OpSpec};
 pub(crate) use context::{Cx, Parked};
 pub(crate) use handle::{Attr, Block, Loc, Op, Region, Type, Value};
 pub(crate) use llvm::{PREDICATES, append_params, rebuild_call};
+pub(crate) use raw::AffineExpr;
 pub(crate) use symbols::Symbols;

@@ -219,6 +219,48 @@ impl Attr {
     }
 }
 
+/// A result of an affine map.
+#[derive(PartialEq)]
+pub(crate) enum AffineExpr {
+    /// A dimension, or a symbol counted on from the last dimension.
+    Input(usize),
+    Constant(i64),
+    /// With its operator as MLIR spells it.
+    Binary(&'static str, Box<[Self; 2]>),
+}
+
+impl AffineExpr {
+    fn read(expr: mlir_sys::MlirAffineExpr, dimensions: usize) -> Self {
+        if ffi!(mlirAffineExprIsADim(expr)) {
+            return Self::Input(ffi!(mlirAffineDimExprGetPosition(expr)) as usize);
+        } else if ffi!(mlirAffineExprIsASymbol(expr)) {
+            return Self::Input(dimensions + ffi!(mlirAffineSymbolExprGetPosition(expr)) as usize);
+        } else if ffi!(mlirAffineExprIsAConstant(expr)) {
+            return Self::Constant(ffi!(mlirAffineConstantExprGetValue(expr)));
+        }
+        let name = match () {
+            () if ffi!(mlirAffineExprIsAAdd(expr)) => "+",
+            () if ffi!(mlirAffineExprIsAMul(expr)) => "*",
+            () if ffi!(mlirAffineExprIsAFloorDiv(expr)) => "floordiv",
+            () if ffi!(mlirAffineExprIsACeilDiv(expr)) => "ceildiv",
+            () => "mod",
+        };
+        let sides = [ffi!(mlirAffineBinaryOpExprGetLHS(expr)), ffi!(mlirAffineBinaryOpExprGetRHS(expr))];
+        Self::Binary(name, Box::new(sides.map(|side| Self::read(side, dimensions))))
+    }
+}
+
+impl Attr {
+    /// The results of an affine map.
+    pub fn affine_results(self) -> Option<Vec<AffineExpr>> {
+        let raw = self.get().to_raw();
+        let map = ffi!(mlirAttributeIsAAffineMap(raw)).then(|| ffi!(mlirAffineMapAttrGetValue(raw)))?;
+        let dimensions = ffi!(mlirAffineMapGetNumDims(map)) as usize;
+        let result = |at| AffineExpr::read(ffi!(mlirAffineMapGetResult(map, at)), dimensions);
+        Some((0..ffi!(mlirAffineMapGetNumResults(map))).map(result).collect())
+    }
+}
+
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&collect(|callback, data| ffi!(mlirTypePrint(self.raw(), callback, data))))

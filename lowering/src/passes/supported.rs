@@ -42,8 +42,10 @@ const REMEDIES: &[(&[&str], &str)] = &[
     (&["llvm.mlir.global_"], "nothing runs by itself when a program loads or unloads"),
     (&["llvm.linker_options"], "a program is not linked with any other"),
     (&["gpu.binary"], "give the `gpu.module`, from before `gpu-module-to-binary`"),
-    (&["tensor.", "linalg."], "bufferize the program, and lower it to loops or to kernels"),
-    (&["bufferization."], "run `one-shot-bufferize` and `convert-bufferization-to-memref`"),
+    (
+        &["tensor.", "linalg.", "bufferization."],
+        "it works in host code, where it becomes a kernel; a kernel uses tiles",
+    ),
 ];
 
 pub(super) fn check_op(op: Op) -> Result<()> {

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use mosaic_abi::{Status, rt};
 
 use super::holdings::Holdings;
+use super::temporaries::{Placer, Temporaries};
 use crate::{Arg, Error, Program, Result, Stream};
 
 #[repr(C)]
@@ -17,6 +18,7 @@ pub(super) struct Call<'a> {
     pub stream: &'a Stream,
     pub args: &'a [Arg<'a>],
     pub holdings: &'a mut Holdings,
+    pub temporaries: Temporaries<'a>,
     output: &'a mut dyn Write,
     /// Whether work was submitted since the last synchronisation.
     pub busy: bool,
@@ -31,8 +33,10 @@ impl<'a> Call<'a> {
         args: &'a [Arg<'a>],
         holdings: &'a mut Holdings,
         output: &'a mut dyn Write,
+        placer: Option<Placer<'a>>,
     ) -> Self {
-        Self { version: rt::VERSION, program, stream, args, holdings, output, busy: false, error: None }
+        let temporaries = Temporaries::new(stream, placer);
+        Self { version: rt::VERSION, program, stream, args, holdings, temporaries, output, busy: false, error: None }
     }
 
     /// Runs the body of a `mosaic_rt_*` function, and turns its error or its panic into a status.

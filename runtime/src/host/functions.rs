@@ -42,6 +42,8 @@ pub(super) fn address(symbol: &str) -> Option<usize> {
         Function::PrintText => print_text as *const (),
         Function::PrintMemref => print_memref as *const (),
         Function::CheckOutput => check_output as *const (),
+        Function::AllocTemporary => alloc_temporary as *const (),
+        Function::ChangeOwners => change_owners as *const (),
     };
     Some(pointer as usize)
 }
@@ -115,6 +117,29 @@ unsafe extern "C" fn alloc(
         let bytes = byte_size(memref::read(rank, size, descriptor)?.shape, size as usize)?;
         let address = call.holdings.alloc(if host_shared == 0 { Space::Device } else { Space::Managed }, bytes)?;
         ((*descriptor).allocated, (*descriptor).aligned) = (address, address);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn alloc_temporary(
+    call: &mut Call<'_>,
+    rank: i64,
+    size: i64,
+    descriptor: *mut Header,
+    result: i32,
+) -> i32 {
+    // SAFETY: see the module's documentation.
+    call.serve(|call| unsafe {
+        let shape = memref::read(rank, size, descriptor)?.shape;
+        let address = call.temporaries.allocate(shape, size as usize, usize::try_from(result).ok())?;
+        ((*descriptor).allocated, (*descriptor).aligned) = (address, address);
+        Ok(())
+    })
+}
+
+extern "C" fn change_owners(call: &mut Call<'_>, address: u64, change: i64) -> i32 {
+    call.serve(|call| {
+        call.temporaries.change_owners(address, change);
         Ok(())
     })
 }

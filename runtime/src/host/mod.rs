@@ -8,6 +8,7 @@ mod kept;
 mod memref;
 mod print;
 mod stack;
+mod temporaries;
 
 pub use entry::{Entry, HostTensor, Value};
 use mosaic_abi::artifact::HostCode;

@@ -1,0 +1,35 @@
+//! Inlines the helpers that work on tensors, so that fusion sees through calls, and those that a formula's body calls.
+
+use super::has_tensors;
+use crate::ir::{Cx, Op, Symbols};
+
+/// Helpers that call each other twice would double a program with each level. Past this many new ops, calls stay calls.
+const MOST_OPS: usize = 200_000;
+
+pub(super) fn run(cx: &Cx, root: Op) {
+    let functions = root.children_named("func.func");
+    let symbols = Symbols::new(&functions);
+    let cyclic = symbols.in_cycles();
+    let on_tensors = symbols.leading_to(functions.iter().copied().filter(|&function| has_tensors(function)));
+    let mut calls: Vec<Op> = functions.iter().flat_map(|function| function.walk_named("func.call")).collect();
+    let mut added = 0;
+    while let Some(call) = calls.pop().filter(|_| added < MOST_OPS) {
+        let Some(callee) = call.callee().and_then(|name| symbols.get(&name)) else { continue };
+        let is_in_formula = call.ancestors().any(|outer| matches!(outer.dialect(), "linalg" | "tensor"));
+        let is_plain = !cyclic.contains(&callee) && callee.regions()[0].blocks().len() == 1;
+        if !is_plain || !(is_in_formula || on_tensors.contains(&callee)) {
+            continue;
+        }
+        let (b, copy) = (cx.before(call), callee.duplicate());
+        added += copy.walk().len();
+        calls.extend(copy.walk_named("func.call"));
+        for (param, argument) in copy.body().into_iter().flat_map(|body| body.arguments()).zip(call.operands()) {
+            param.replace_uses_with(argument);
+        }
+        let mut ops = copy.children();
+        let results = ops.pop().map(Op::operands).unwrap_or_default();
+        ops.into_iter().for_each(|op| b.insert(op));
+        call.replace_with(&results);
+        copy.erase();
+    }
+}
