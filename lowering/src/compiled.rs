@@ -20,7 +20,7 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    /// A listing that [`Options::keep`] asked for. It is empty if the program has no code on that side.
+    /// A listing that [`Options::keep`](crate::Options::keep) asked for. It is empty if the program has no code on that side.
     pub fn listing(&self, listing: Listing) -> String {
         let texts = self.listings.iter().filter(|(kind, ..)| *kind == listing).map(|(.., text)| text.as_str());
         texts.collect::<Vec<_>>().join("\n")
