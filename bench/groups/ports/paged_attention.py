@@ -56,7 +56,8 @@ def reference(q: Any, k: Any, v: Any, pages: Any, lengths: Any) -> Any:
 
 
 def measure() -> Results:
-    joiner, contestants = variants("paged_attention", "join")[0][1], {}
+    joiner = variants("paged_attention", "join")[0][1]
+    contestants: dict[str, Any] = {}
     for side in ("ours", "unchecked"):
         own = variants("paged_attention", "attend", checks=side == "ours")
         contestants |= {

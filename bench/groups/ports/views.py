@@ -23,7 +23,8 @@ def cublas(data: Any) -> Any:
 
 
 def measure() -> Results:
-    contestants = {"ours": partial(ours, *variants("matmul", "matmul", m=128, n=256)[0]), "cublas": cublas}
+    own = variants("matmul", "matmul", m=128, n=256)[0]
+    contestants: dict[str, Any] = {"ours": partial(ours, *own), "cublas": cublas}
     for case, make in CASES.items():
         sets = data_sets(make, 6 * N * N)
         seconds = race(contestants, sets, sets[0][0].double() @ sets[0][1].double(), 4e-3)
