@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=${CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER:-$PWD/scripts/link-shared.sh}
 library=$(scripts/link-shared.sh --library)
-[ ! "$library" -nt "$library.xz" ] || xz --keep --force --x86 --lzma2 "$library"
+[ ! "$library" -nt "$library.xz" ] || xz --keep --force --x86 --lzma2=preset=6,dict=32MiB "$library"
 
 # Copies the programs that a cargo command builds into `pack/bin`, without their symbols.
 collect() {
@@ -28,7 +28,7 @@ if [ -z "${MOSAIC_PACK_SKIP_PYTHON:-}" ]; then
     cargo build --release --package mosaic-python
     strip -o pack/bin/_native.abi3.so "${CARGO_TARGET_DIR:-target}/release/lib_native.so"
 fi
-XZ_OPT="--x86 --lzma2=preset=4,dict=32MiB" tar --create --xz --file pack/bin.tar.xz --directory pack --remove-files bin
+XZ_OPT="--x86 --lzma2=preset=6,dict=64MiB" tar --create --xz --file pack/bin.tar.xz --directory pack --remove-files bin
 cp "$library.xz" pack/
 cat >pack/activate <<'END'
 pack=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
