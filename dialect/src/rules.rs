@@ -298,12 +298,12 @@ pub(crate) fn store_if(op: &Instance) -> Check {
 }
 
 fn picked(op: &Instance, tile: TileType, rows: TileType) -> Check {
-    let ((_, rank, spelling, _), indices) = (memref(op), memref(op).3 - 1);
+    let (_, rank, spelling, indices) = memref(op);
     let fits = is_integer(rows.element) && rows.shape == [tile.shape[0], 1] && rows.scope == tile.scope;
     require(fits, || format!("needs one column of integers with the rows and the scope of {tile}, and has {rows}"))?;
     require(rank > 1, || format!("needs a memref with at least two axes, not {spelling}"))?;
-    require(indices + 1 == rank, || {
-        format!("needs an index for each axis of {spelling} but the rows', and has {indices}")
+    require(indices == rank, || {
+        format!("needs an index for each axis of {spelling} but the rows', and has {}", indices - 1)
     })?;
     holds_elements(op, tile)
 }

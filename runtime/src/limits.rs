@@ -111,7 +111,7 @@ pub(crate) fn check_tensor_map(device: &DeviceInfo, spec: &TensorMapSpec) -> Res
             return refuse(format!("the stride of axis {axis} is {stride} bytes, and must be a multiple of {align}"))
                 .map_err(|error| error.with_remedy(format!("pad that stride to {padded} elements")));
         }
-        if stride >= 1 << 40 {
+        if stride >= mosaic_abi::artifact::TensorMapInfo::STRIDE_LIMIT {
             return refuse(format!("the stride of axis {axis} is {stride} bytes, and must be under 2^40"));
         }
         if !(1..=256).contains(&tile) {

@@ -11,7 +11,7 @@ import mosaic
 
 from .. import Results
 from ..device import check, data_sets, normal, race, rates
-from .own import variants
+from .own import SMS, variants
 from .twins import layer_norm as twins
 
 SHAPES = [(32768, 1024), (16384, 4096), (10001, 5120)]
@@ -27,7 +27,7 @@ EPSILON = 1e-5
 
 @cache
 def blocks(resident: int) -> int:
-    return resident * int(torch.cuda.get_device_properties().multi_processor_count)
+    return resident * SMS
 
 
 def our_forward(tile: dict[str, int], kernel: mosaic.Kernel, it: Any) -> Any:

@@ -15,7 +15,7 @@ import mosaic
 from .. import AtLeast, Row, Target
 
 ROOT = Path(__file__).parents[3]
-SMS = torch.cuda.get_device_properties().multi_processor_count
+SMS = int(torch.cuda.get_device_properties().multi_processor_count)
 
 
 @cache
@@ -30,6 +30,12 @@ def emitted() -> dict[tuple[str, str], str]:
         return {(file.parent.name, file.stem): file.read_text() for file in sorted(Path(folder).glob("*/*.mlir"))}
 
 
+def without_checks(text: str) -> str:
+    text, count = re.subn(r'.*"mosaic.assert".*\n', "", text)
+    assert count > 0, "the kernel has no check to take out"
+    return text
+
+
 def variants(port: str, kernel: str, checks: bool = True, **fixed: int) -> list[tuple[dict[str, int], mosaic.Kernel]]:
     """The configurations of a port's kernel that have these values, each with all its values.
 
@@ -40,7 +46,7 @@ def variants(port: str, kernel: str, checks: bool = True, **fixed: int) -> list[
         name, *pairs = label.split(",")
         values = {key: int(value) for key, value in (pair.split("=") for pair in pairs)}
         if (own, name) == (port, kernel) and fixed.items() <= values.items():
-            found.append((values, text if checks else re.sub(r'.*"mosaic.assert".*\n', "", text)))
+            found.append((values, text if checks else without_checks(text)))
     with ThreadPoolExecutor() as pool:
         return list(pool.map(lambda it: (it[0], mosaic.compile(it[1], device="cuda").kernel(kernel)), found))
 

@@ -15,7 +15,7 @@ import mosaic
 from .. import AtLeast, Results
 from ..device import data_sets, race, rates
 from . import cub
-from .own import variants
+from .own import SMS, variants
 from .twins import radix_sort as twins
 
 COUNTS = [1 << 28, 1 << 24, 100_000_007]
@@ -27,10 +27,6 @@ TOP_BIT = -(1 << 31)
 
 def zeros(*shape: int, dtype: Any = torch.int32) -> Any:
     return torch.zeros(shape, dtype=dtype, device="cuda")
-
-
-def multiprocessors() -> int:
-    return int(torch.cuda.get_device_properties().multi_processor_count)
 
 
 def our_scan(sizes: dict[str, int], kernel: mosaic.Kernel, data: Any) -> Any:
@@ -56,7 +52,7 @@ def passes(data: Any) -> list[tuple[Any, Any]]:
 def our_sort(first: list[mosaic.Kernel], sizes: dict[str, int], onesweep: mosaic.Kernel, data: Any) -> Any:
     (histogram, digit_starts), tiles = first, cdiv(len(data[0]), sizes["n"] * sizes["threads"])
     counts, states = zeros(4 * 256), zeros(4, (tiles + 1) * 256)
-    histogram.launch(mosaic.Grid(multiprocessors(), 1024), data[0], counts)
+    histogram.launch(mosaic.Grid(SMS, 1024), data[0], counts)
     digit_starts.launch(mosaic.Grid(4, 32), counts, states)
     for byte, (source, target) in enumerate(passes(data)):
         onesweep.launch(mosaic.Grid(tiles, sizes["threads"]), source, target, states, byte)
@@ -66,7 +62,7 @@ def our_sort(first: list[mosaic.Kernel], sizes: dict[str, int], onesweep: mosaic
 def twin_sort(n: int, warps: int, data: Any) -> Any:
     count, tiles = len(data[0]), cdiv(len(data[0]), n)
     counts, states = zeros(4 * 256), zeros(4, (tiles + 1) * 256)
-    twins.histogram[4, 4 * multiprocessors()](data[0], counts, count, 2048)
+    twins.histogram[4, 4 * SMS](data[0], counts, count, 2048)
     twins.digit_starts[(4,)](counts, states, states.stride(0))
     for byte, (source, target) in enumerate(passes(data)):
         twins.onesweep[(tiles,)](source, target, states[byte], count, 8 * byte, n, num_warps=warps)

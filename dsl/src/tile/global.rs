@@ -35,7 +35,6 @@ impl<T: Storable, const N: usize, L: Layout> Tensor<T, N, L> {
     /// spares reductions their tests.
     #[track_caller]
     pub fn load_tile_padded(&self, shape: impl Into<Shape>, origin: impl Origin<N>, fill: impl Operand<T>) -> Tile<T> {
-        let shape = shape.into();
         self.load_tile_or(shape, origin, fill)
     }
 
@@ -92,7 +91,7 @@ macro_rules! packed {
             /// Each byte gives two columns, its low half first. `origin` counts bytes.
             #[track_caller]
             pub fn load_int4_tile(&self, shape: impl Into<Shape>, origin: impl Origin<N>) -> Tile<$T> {
-let shape = shape.into();
+                let shape = shape.into();
                 let op = Op::trusted(Opcode::LoadInt4).operand(self.memref).operands(origin.indices_in(self.memref, 0));
                 Tile::made_by(op$(.attribute($flag, ""))?, shape)
             }

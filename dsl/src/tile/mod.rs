@@ -156,7 +156,6 @@ impl<T: Storable> Tile<T> {
     /// Zero in every element.
     #[track_caller]
     pub fn zeros(shape: impl Into<Shape>) -> Self {
-        let shape = shape.into();
         Self::full(shape, T::zeroed())
     }
 }

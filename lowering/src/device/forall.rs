@@ -154,10 +154,6 @@ struct Share {
 
 /// Arithmetic on `index`, in which the tile passes can see which threads agree.
 impl Builder<'_> {
-    fn is_below(self, left: Value, right: Value) -> Value {
-        self.op("arith.cmpi").operands(&[left, right]).attr_text("predicate", "6 : i64").value(self.cx.ty("i1"))
-    }
-
     fn either(self, condition: Value, yes: Value, no: Value) -> Value {
         self.value("arith.select", &[condition, yes, no], yes.ty())
     }
@@ -207,7 +203,7 @@ impl Builder<'_> {
             _ => {
                 // Where a row of the block is not whole units, they can only be counted through.
                 let [x, y, z] = self.coordinates("gpu.thread_id", "gpu.block_dim");
-                let is_whole = self.is_below(self.binary("arith.remui", x.count, size), alone.count);
+                let is_whole = self.test("ult", self.binary("arith.remui", x.count, size), alone.count);
                 let (rows, line) = ([units(x), y, z], in_line(None));
                 [0, 1, 2].map(|axis| Share {
                     id: self.either(is_whole, rows[axis].id, line[axis].id),
@@ -223,16 +219,16 @@ impl Builder<'_> {
         let below = |end: Value| {
             let shift = self.value("arith.index_castui", &[self.binary("arith.minui", end, self.index(63))], word);
             let beyond = self.binary("arith.shli", self.int("i64", -1), shift);
-            let beyond = self.either(self.is_below(end, self.index(64)), beyond, self.int("i64", 0));
+            let beyond = self.either(self.test("ult", end, self.index(64)), beyond, self.int("i64", 0));
             let within = self.binary("arith.xori", beyond, self.int("i64", -1));
             let bits = self.binary("arith.andi", within, self.int("i64", mask as i64));
             self.value("arith.index_castui", &[self.value("math.ctpop", &[bits], word)], index)
         };
         let (id, count) = (below(share.id), below(share.count));
         let message = self.cx.string_attr("the mask of this loop's mapping leaves nothing to run it");
-        self.op(ASSERT).operands(&[self.is_below(self.index(0), count)]).attr("message", message).build();
+        self.op(ASSERT).operands(&[self.test("ult", self.index(0), count)]).attr("message", message).build();
         let count = self.binary("arith.maxui", count, self.index(1));
-        let has_bit = self.is_below(id, below(self.binary("arith.addi", share.id, self.index(1))));
+        let has_bit = self.test("ult", id, below(self.binary("arith.addi", share.id, self.index(1))));
         Share { id: self.either(has_bit, id, count), count }
     }
 
@@ -402,13 +398,13 @@ impl<'c> Spreader<'c> {
     /// Adds a loop over a unit's share of `end` rounds. Gives a builder in it, and the round. `unit` is the team of a
     /// round, if the loop makes a new one.
     fn stride(&self, b: Builder<'c>, share: Share, end: Value, unit: Option<Team>) -> (Builder<'c>, Value) {
-        let start = b.either(b.is_below(share.id, share.count), share.id, end);
+        let start = b.either(b.test("ult", share.id, share.count), share.id, end);
         let body = b.op("scf.for").operands(&[start, end, share.count]).regions(1).build().regions()[0];
         let body = body.append_block(&[end.ty()], b.loc);
         let (inside, round) = (b.cx.before(b.cx.at_end(body, b.loc).op("scf.yield").build()), body.arguments()[0]);
         // Rounds that were written for units of their own now use the same shared memory, one after another.
         if let Some(unit) = unit.filter(|unit| self.uses_shared_memory && unit.threads != Some(1)) {
-            inside.when(inside.is_below(start, round), |b| b.synchronize(unit));
+            inside.when(inside.test("ult", start, round), |b| b.synchronize(unit));
         }
         (inside, round)
     }

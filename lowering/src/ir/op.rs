@@ -117,6 +117,17 @@ impl Op {
         Some(self.attr("callee")?.symbol()?.1)
     }
 
+    /// Whether it calls a function that is not libdevice's, and so may do anything.
+    pub fn is_opaque_call(self) -> bool {
+        ["func.call", "func.call_indirect", "llvm.call"].contains(&self.name())
+            && !self.callee().is_some_and(|name| name.starts_with("__nv_"))
+    }
+
+    /// The words that give its line in a message, after a space, if that is known.
+    pub fn on_line(self) -> String {
+        self.loc().position().map(|at| format!(" on line {}", at.line)).unwrap_or_default()
+    }
+
     /// The type of a function.
     pub fn function_type(self) -> Option<Type> {
         self.attr("function_type")?.ty()

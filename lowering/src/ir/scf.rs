@@ -9,6 +9,14 @@ impl Builder<'_> {
         self.op("arith.constant").attr("value", self.cx.int_attr(ty, value)).value(ty)
     }
 
+    /// `arith.cmpi`, by the predicate's name.
+    pub fn test(self, predicate: &str, left: Value, right: Value) -> Value {
+        let number = super::PREDICATES.iter().position(|&name| name == predicate).unwrap_or_default();
+        let number = self.cx.int_attr(self.cx.ty("i64"), number as i64);
+        let compare = self.op("arith.cmpi").operands(&[left, right]).attr("predicate", number);
+        compare.value(self.cx.ty("i1"))
+    }
+
     /// Runs `body` where `condition` holds.
     pub fn when(self, condition: Value, body: impl FnOnce(Self)) {
         let op = self.op("scf.if").operands(&[condition]).regions(2).build();

@@ -178,11 +178,6 @@ fn find_facts(graph: &Graph<'_>, earlier: &[Facts], has_dots: bool) -> Facts {
     }
 }
 
-pub(super) struct Plan {
-    /// In the order in which they run.
-    pub groups: Vec<Group>,
-}
-
 struct Planner<'a, 'c> {
     graph: &'a Graph<'c>,
     terms: &'a Terms<'c>,
@@ -192,8 +187,8 @@ struct Planner<'a, 'c> {
     groups: Vec<Group>,
 }
 
-/// `results` must be in memory afterwards.
-pub(super) fn plan(graph: &Graph<'_>, results: &HashSet<NodeId>, has_dots: bool) -> Plan {
+/// The kernels, in the order in which they run. `results` must be in memory afterwards.
+pub(super) fn plan(graph: &Graph<'_>, results: &HashSet<NodeId>, has_dots: bool) -> Vec<Group> {
     let mut facts = Vec::new();
     for _ in &graph.nodes {
         facts.push(find_facts(graph, &facts, has_dots));
@@ -204,7 +199,7 @@ pub(super) fn plan(graph: &Graph<'_>, results: &HashSet<NodeId>, has_dots: bool)
         planner.decide(node, results.contains(&node));
     }
     planner.groups.reverse();
-    Plan { groups: planner.groups }
+    planner.groups
 }
 
 type Verdict<T> = Result<T, &'static str>;
@@ -213,10 +208,10 @@ impl Planner<'_, '_> {
     fn decide(&mut self, node: NodeId, is_result: bool) {
         let mut uses: BTreeMap<usize, Vec<Use>> = BTreeMap::new();
         std::mem::take(&mut self.uses[node]).into_iter().for_each(|it| uses.entry(it.group).or_default().push(it));
-        let (facts, mut reason) = (self.facts[node], None);
+        let facts = self.facts[node];
         let forms: Vec<Verdict<Form>> = uses.values().map(|uses| self.admit_all(node, uses)).collect();
+        let mut reason = forms.iter().find_map(|form| form.as_ref().err().copied());
         if !is_result {
-            reason = forms.iter().find_map(|form| form.as_ref().err().copied());
             if uses.len() > 1 && !facts.is_free() && !facts.is_cheap() {
                 reason = reason.or(Some("several kernels read it"));
             }
@@ -233,9 +228,9 @@ impl Planner<'_, '_> {
             self.groups[uses[0].group].outputs.push((node, indices));
             return self.inline(node, uses, form);
         }
-        let reason = reason.or(forms.iter().find_map(|form| form.as_ref().err().copied()));
         let axes = self.terms.axes(&self.graph.shape(node));
-        let top = |group: usize| [Use { group, read: self.graph.read(node, &axes), place: Place::Top }];
+        let read = self.graph.read(node, &axes);
+        let top = |group: usize| Use { group, read, place: Place::Top };
         // The results of one op share its work.
         let is_sibling = |&last: &usize| {
             let (first, own) = &self.groups[last].outputs[0];
@@ -246,17 +241,15 @@ impl Planner<'_, '_> {
         };
         let last = self.groups.len().checked_sub(1).filter(is_sibling);
         let (group, form) =
-            last.and_then(|last| Some((last, self.admit_all(node, &top(last)).ok()?))).unwrap_or_else(|| {
+            last.and_then(|last| Some((last, self.admit_all(node, &[top(last)]).ok()?))).unwrap_or_else(|| {
                 let vars = axes.iter().copied().filter(|&axis| self.terms.fixed(axis).is_none()).collect();
                 let (outputs, members, seen) = Default::default();
                 self.groups.push(Group { vars, form: Form::Map, outputs, members, reason, ops: 0, inputs: 0, seen });
                 let group = self.groups.len() - 1;
-                let own = Use { group, read: self.graph.read(node, &axes), place: Place::Top };
-                (group, self.admit(node, own, Form::Map).unwrap_or(Form::Threads))
+                (group, self.admit(node, top(group), Form::Map).unwrap_or(Form::Threads))
             });
-        let own = Use { group, read: self.graph.read(node, &axes), place: Place::Top };
         self.groups[group].outputs.push((node, axes));
-        self.inline(node, &[own], form);
+        self.inline(node, &[top(group)], form);
     }
 
     /// The form of a kernel once it computes `node` for all these uses.

@@ -2,6 +2,7 @@
 
 use super::has_tensors;
 use crate::ir::{Cx, Op, Symbols};
+use crate::tiles::inline::inline;
 
 /// Helpers that call each other twice would double a program with each level. Past this many new ops, calls stay calls.
 const MOST_OPS: usize = 200_000;
@@ -20,16 +21,7 @@ pub(super) fn run(cx: &Cx, root: Op) {
         if !is_plain || !(is_in_formula || on_tensors.contains(&callee)) {
             continue;
         }
-        let (b, copy) = (cx.before(call), callee.duplicate());
-        added += copy.walk().len();
-        calls.extend(copy.walk_named("func.call"));
-        for (param, argument) in copy.body().into_iter().flat_map(|body| body.arguments()).zip(call.operands()) {
-            param.replace_uses_with(argument);
-        }
-        let mut ops = copy.children();
-        let results = ops.pop().map(Op::operands).unwrap_or_default();
-        ops.into_iter().for_each(|op| b.insert(op));
-        call.replace_with(&results);
-        copy.erase();
+        added += callee.walk().len();
+        calls.extend(inline(cx, call, callee));
     }
 }

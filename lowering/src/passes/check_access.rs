@@ -90,7 +90,7 @@ fn may_reach_global_memory(op: Op) -> bool {
         is_address(*value) && !is_own && !matches!(value.ty().address_space(), Some(3 | 5 | 7))
     };
     match op.name() {
-        "func.call" | "func.call_indirect" | "llvm.call" => !op.callee().is_some_and(|name| name.starts_with("__nv_")),
+        "func.call" | "func.call_indirect" | "llvm.call" => op.is_opaque_call(),
         "llvm.inline_asm" | "nvvm.inline_ptx" | "nvgpu.tma.async.load" | "nvgpu.tma.async.store" => true,
         _ => !keeps_to_address(op) && op.operands().iter().any(is_global),
     }

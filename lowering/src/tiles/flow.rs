@@ -1,6 +1,6 @@
 //! Where values go in structured control flow.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::is_elementwise;
 use crate::Result;
@@ -9,6 +9,10 @@ use crate::ir::{Block, Op, Value};
 
 pub(crate) fn is_structured(op: Op) -> bool {
     matches!(op.name(), "scf.for" | "scf.if" | "scf.while" | "scf.index_switch" | "scf.execute_region")
+}
+
+pub(super) fn is_loop(op: Op) -> bool {
+    matches!(op.name(), "scf.for" | "scf.while")
 }
 
 fn arguments(op: Op, region: usize) -> Vec<Value> {
@@ -50,6 +54,31 @@ pub(super) fn sources(ops: &[Op]) -> HashMap<Value, Vec<Value>> {
         }
     }
     sources
+}
+
+/// Whether `judge` accepts all that these values are computed from, through control flow too. It gets the op that owns each
+/// value, and gives `None` to leave the verdict to that op's operands.
+pub(super) fn all_behind(
+    mut open: Vec<Value>,
+    sources: &HashMap<Value, Vec<Value>>,
+    judge: impl Fn(Op) -> Option<bool>,
+) -> bool {
+    let mut seen = HashSet::new();
+    while let Some(value) = open.pop() {
+        let Some(op) = value.definer().or_else(|| value.owner()?.parent()).filter(|_| seen.insert(value)) else {
+            continue;
+        };
+        if is_structured(op) {
+            open.extend(sources.get(&value).into_iter().flatten().copied().chain(controls(op)));
+            continue;
+        }
+        match judge(op) {
+            Some(false) => return false,
+            Some(true) => {}
+            None => open.extend(op.operands()),
+        }
+    }
+    true
 }
 
 /// The values that decide whether, and how often, the regions of `op` run.

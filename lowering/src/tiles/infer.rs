@@ -264,11 +264,7 @@ impl Solver<'_> {
     fn join_uses(&mut self, recomputed: &HashSet<Value>, pending: &HashMap<Value, Op>) {
         let cost = |value: Value, user: Op| {
             // A tile is converted where it is made, and a block argument where its block starts.
-            let loops = value
-                .definer()
-                .unwrap_or(user)
-                .ancestors()
-                .filter(|outer| ["scf.for", "scf.while"].contains(&outer.name()));
+            let loops = value.definer().unwrap_or(user).ancestors().filter(|&outer| flow::is_loop(outer));
             (pending.contains_key(&value), loops.count(), tile_type(value).bytes())
         };
         let mut joins: Vec<(Op, Value, usize)> =

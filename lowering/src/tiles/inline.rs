@@ -65,8 +65,8 @@ pub(super) fn remove_helpers(module: Op) -> Result<()> {
     Ok(())
 }
 
-/// Gives the calls that came along.
-fn inline(cx: &Cx, call: Op, callee: Op) -> Vec<Op> {
+/// Puts the body of `callee` in place of `call`, and gives the calls that came along.
+pub(crate) fn inline(cx: &Cx, call: Op, callee: Op) -> Vec<Op> {
     let (b, copy) = (cx.before(call), callee.duplicate());
     let (calls, mut ops) = (copy.walk_named("func.call"), copy.children());
     for (param, arg) in copy.body().into_iter().flat_map(|body| body.arguments()).zip(call.operands()) {

@@ -5,7 +5,7 @@
 
 pub(crate) mod flow;
 mod infer;
-mod inline;
+pub(crate) mod inline;
 mod lower;
 mod masks;
 mod padding;

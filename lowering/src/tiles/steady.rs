@@ -3,8 +3,6 @@
 //! A thread whose check fails goes on, and its loads give zeros. If no load has a say in which barriers it passes, it passes
 //! the same ones as ever. And if its loops go by the sizes of tensors, they are as short as ever.
 
-use std::collections::{HashMap, HashSet};
-
 use mosaic_dialect::{Group, Role};
 
 use super::flow;
@@ -18,8 +16,8 @@ pub(super) fn is_steady(kernel: Op) -> bool {
     let (ops, mut steering) = (kernel.walk(), Vec::new());
     for &op in &ops {
         let is_opaque = match op.name() {
-            "scf.while" | "llvm.inline_asm" | "llvm.call_intrinsic" | "llvm.intr.trap" | "func.call_indirect" => true,
-            "func.call" | "llvm.call" => !op.callee().is_some_and(|name| name.starts_with("__nv_")),
+            "scf.while" | "llvm.inline_asm" | "llvm.call_intrinsic" | "llvm.intr.trap" => true,
+            _ if op.is_opaque_call() => true,
             name => {
                 op.dialect() == "nvgpu" || op.dialect() == "nvvm" && !is_register(name) && name != "nvvm.griddepcontrol"
             }
@@ -40,7 +38,7 @@ pub(super) fn is_steady(kernel: Op) -> bool {
             steering.push(op.operand(2));
         }
     }
-    owes_nothing_to_memory(steering, &flow::sources(&ops))
+    flow::all_behind(steering, &flow::sources(&ops), is_kept_by_failure)
 }
 
 fn is_register(name: &str) -> bool {
@@ -56,24 +54,13 @@ fn is_position(op: Op) -> bool {
         && !is_clock
 }
 
-fn owes_nothing_to_memory(mut open: Vec<Value>, sources: &HashMap<Value, Vec<Value>>) -> bool {
-    let mut seen = HashSet::new();
-    while let Some(value) = open.pop() {
-        let Some(op) = value.definer().or_else(|| value.owner()?.parent()).filter(|_| seen.insert(value)) else {
-            continue;
-        };
-        // A muted thread has another divisor in a signed division.
-        let is_signed_division =
-            ["divs", "rems"].iter().any(|word| op.name().contains(word)) && op.operand(1).constant() < Some(1);
-        if flow::is_structured(op) {
-            open.extend(sources.get(&value).into_iter().flatten().copied().chain(flow::controls(op)));
-        } else if ["arith", "index"].contains(&op.dialect()) && !is_signed_division || op.name() == "memref.dim" {
-            open.extend(op.operands());
-        } else if !is_position(op) && op.name() != "gpu.func" {
-            return false;
-        }
-    }
-    true
+/// Whether the results of `op` are the same in a muted thread, or `None` if they are where its operands are.
+fn is_kept_by_failure(op: Op) -> Option<bool> {
+    // A muted thread has another divisor in a signed division.
+    let is_signed_division =
+        ["divs", "rems"].iter().any(|word| op.name().contains(word)) && op.operand(1).constant() < Some(1);
+    let is_pure = ["arith", "index"].contains(&op.dialect()) && !is_signed_division || op.name() == "memref.dim";
+    (!is_pure).then(|| is_position(op) || op.name() == "gpu.func")
 }
 
 fn is_positive(step: Value) -> bool {

@@ -28,7 +28,7 @@ pub(crate) fn mark_loops(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         let mut steady: Vec<(usize, Op)> =
             kernels.filter(|&(at, _)| unit.steady_kernels.contains(&[index, at])).collect();
         // One that has been split shares its helpers' polls.
-        for (at, _) in steady.extract_if(.., |(_, kernel)| kernel.walk().into_iter().any(calls_helper)) {
+        for (at, _) in steady.extract_if(.., |(_, kernel)| kernel.walk().into_iter().any(Op::is_opaque_call)) {
             unit.steady_kernels.remove(&[index, at]);
         }
         let others = module.children().into_iter().filter(|op| !steady.iter().any(|(_, kernel)| kernel == op));
@@ -42,10 +42,6 @@ pub(crate) fn mark_loops(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn calls_helper(op: Op) -> bool {
-    op.name().ends_with(".call") && !op.callee().is_some_and(|name| name.starts_with("__nv_"))
 }
 
 /// A counted loop needs no poll in each round, but its bound may have wrapped round after a failure.

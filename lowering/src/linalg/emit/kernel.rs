@@ -1,7 +1,7 @@
 //! A kernel's function, and what each of its blocks takes.
 
 use super::folds::Round;
-use super::{At, Binding, Emitted, Emitter, Param, SIGNED_LESS};
+use super::{At, Binding, Emitted, Emitter, Param};
 use crate::ir::{Attr, Builder, Cx, Loc, Op, Type, Value};
 use crate::linalg::graph::Graph;
 use crate::linalg::schedule::{Schedule, Style};
@@ -64,7 +64,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
         let (schedule, count) = (self.schedule, self.terms.count(&self.schedule.batch));
         let first = b.binary("arith.muli", id(b, "gpu.block_id"), b.index(schedule.threads));
         let start = b.binary("arith.addi", first, id(b, "gpu.thread_id"));
-        [self.scopes[0], _] = b.arms(b.compared("arith.cmpi", SIGNED_LESS, start, self.size(b, count)));
+        [self.scopes[0], _] = b.arms(b.test("slt", start, self.size(b, count)));
         let at =
             self.bind(&At::default(), schedule.batch[0], Binding { start, length: 1, scope: 0, carried: Vec::new() });
         self.store(self.scopes[0], &schedule.stores, &at)?;

@@ -101,7 +101,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
         let starts = [b.spread(lowest, [height, 1]), b.spread(zero, [height, 1]), zeros];
         let ends = self.sweep(scope, at, (&[key], depth), &starts, round)?;
         // With no keys, the sum is empty.
-        let has_keys = b.compared("arith.cmpi", super::SIGNED_LESS, b.index(0), self.size(b, terms.extent(key)));
+        let has_keys = b.test("slt", b.index(0), self.size(b, terms.extent(key)));
         let total = b.unless_outside(Some(has_keys), ends[1], one);
         Ok(b.alike("arith.mulf", &[ends[2], b.alike("arith.divf", &[one, total])]))
     }

@@ -104,7 +104,7 @@ impl Lowering<'_, '_> {
         results: &BTreeMap<NodeId, Option<usize>>,
     ) -> Result<HashMap<NodeId, Value>> {
         let graph = &self.importer.graph;
-        let mut groups = fusion::plan(graph, &results.keys().copied().collect(), self.unit.has(Feature::Bf16)).groups;
+        let mut groups = fusion::plan(graph, &results.keys().copied().collect(), self.unit.has(Feature::Bf16));
         let stored: HashSet<NodeId> = groups.iter().flat_map(|group| &group.outputs).map(|&(node, _)| node).collect();
         let mut memory = HashMap::new();
         let is_new = |node: NodeId| graph.memory(node).is_none();

@@ -135,7 +135,7 @@ impl<'a, 'c> Importer<'a, 'c> {
         let axis = self.scalar(op.operand(1))?;
         self.require_inside([axis; 2], self.graph.terms.int(shape.len() as i64), self.graph.terms.int(1))?;
         Ok(shape.into_iter().zip(0..).fold(b.index(0), |other, (size, axis)| {
-            let is_it = self.compare(0, op.operand(1), b.index(axis));
+            let is_it = b.test("eq", op.operand(1), b.index(axis));
             b.value("arith.select", &[is_it, self.graph.on_host(b, size), other], other.ty())
         }))
     }
@@ -251,12 +251,6 @@ impl<'a, 'c> Importer<'a, 'c> {
         self.graph.add(self.op, shape, element, Source::Formula { axes: axes.to_vec(), value })
     }
 
-    /// `arith.cmpi`, by the number of its predicate.
-    fn compare(&self, predicate: i64, left: Value, right: Value) -> Value {
-        let predicate = self.cx.int_attr(self.cx.ty("i64"), predicate);
-        self.b().op("arith.cmpi").operands(&[left, right]).attr("predicate", predicate).value(self.cx.ty("i1"))
-    }
-
     /// Has the host check that `slack` is not negative, or fails now. `message` has a `{}` for each of `shown`.
     fn require(&self, slack: Term, message: &str, shown: &[Term]) -> Result<()> {
         let (b, terms, message) = (self.b(), &self.graph.terms, format!("`{}` {message}", self.name()));
@@ -273,8 +267,7 @@ impl<'a, 'c> Importer<'a, 'c> {
                 .op
                 .invalid(fixed.iter().fold(message, |text, it| text.replacen("{}", &it.to_string(), 1))));
         }
-        const AT_LEAST: i64 = 5;
-        let holds = self.compare(AT_LEAST, self.graph.on_host(b, slack), b.index(0));
+        let holds = b.test("sge", self.graph.on_host(b, slack), b.index(0));
         let shown: Vec<Value> = shown.iter().map(|&term| b.index_to("i64", self.graph.on_host(b, term))).collect();
         b.op(ASSERT).operands(&[holds]).operands(&shown).attr("message", self.cx.string_attr(&message)).build();
         Ok(())

@@ -74,7 +74,6 @@ impl<'c> Lowerer<'_, 'c> {
             let base = self.set_up(self.kernel, &[vec![launch.warps], vec![4; launch.all_warps / 4]].concat());
             let parities = [(); 2].map(|()| b.alloca(b.cx.ty("i32")));
             parities.iter().for_each(|&parity| _ = b.store(b.i32(0), parity));
-            self.barriers.insert(base, Barriers { base, count: 1 });
             self.meetings = Some(Meetings { base, parities });
         }
     }
@@ -203,14 +202,15 @@ impl<'c> Lowerer<'_, 'c> {
         };
         let (has_tma, reaches_peers) =
             (self.unit.has(Feature::Tma), self.launch.cluster_blocks() > 1 && self.has(is_remote));
-        if has_tma && !self.barriers.is_empty() {
+        let has_barriers = !self.barriers.is_empty() || self.meetings.is_some();
+        if has_tma && has_barriers {
             self.prologue.op("nvvm.fence.mbarrier.init").build();
         }
         if reaches_peers {
             cluster_sync(self.prologue, false);
         } else if self.launch.all_warps > self.launch.warps {
             self.prologue.op("nvvm.barrier0").build();
-        } else if !self.barriers.is_empty() {
+        } else if has_barriers {
             self.sync(self.prologue, Scope::Block);
         }
         if !reaches_peers {

@@ -76,7 +76,7 @@ impl<'c> Lowerer<'_, 'c> {
                 Some((mask, layout)) => self.is_whole(b, op.operand(0), &mask.along([axis == 0, axis == 1]), layout),
                 None => Window::of(b, op).bounds[axis].covers(b, self.views[&op.operand(0)].ty.shape[axis]),
             };
-            let line = reduction.loc().position().map(|at| format!(" on line {}", at.line)).unwrap_or_default();
+            let line = reduction.on_line();
             let what = if reduction.is(Opcode::Mma) { "matrix multiplication" } else { "reduction" };
             let message = format!(
                 "this tile reaches past its tensor's edge, and the {what}{line} would count the padding, since no mask \

@@ -8,14 +8,14 @@ use mosaic_layout::{COLUMN, LANE_BITS, Layout, ROW};
 
 use super::Lowerer;
 use super::elements::Fit;
-use super::global::{ROLLED, Window, run_starts};
+use super::global::{Window, run_starts};
 use super::mask::{Mask, Span};
 use super::mma::pin;
 use super::portable_copy::{PIECE, copy_piece};
 use super::selection::Selection;
 use super::tile::{Tile, register_type};
 use crate::Result;
-use crate::ir::{Block, Builder, Op, Value};
+use crate::ir::{Builder, Op, Value};
 use crate::tiles::infer::copy_layout;
 
 /// The offset of a row that is not to be read.
@@ -87,12 +87,7 @@ impl<'c> Lowerer<'_, 'c> {
             }
             let (origin, register) = (origin.map(|at| pin(slow, &[at])[0]), register_type(b.cx, view.ty.element));
             let (window, anchor) = (window.pinned(slow).moved(slow, origin), view.anchor(slow, origin));
-            slow.count(slow.i32(0), slow.i32(run as i64), &[], |b, column, _| {
-                column
-                    .owner()
-                    .and_then(Block::parent)
-                    .into_iter()
-                    .for_each(|it| it.set_attr("loop_annotation", b.cx.attr(ROLLED)));
+            slow.rolled(run, &[], |b, column, _| {
                 let from = window.moved(b, [b.i32(0), column]);
                 for &at in &starts {
                     let load = |b: Builder<'c>| vec![b.load_aligned(from.address(b, at), register, size)];

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use mosaic_layout::{COLUMN, ROW};
 
 use super::Lowerer;
-use super::global::ROLLED;
 use super::mma::{Left, Product, Stored};
 use super::tile::Tile;
 use crate::ir::{Builder, Value};
@@ -20,7 +19,7 @@ impl<'c> Lowerer<'_, 'c> {
         let (layout, float) = (&accumulator.layout, product.elements[0]);
         let rounds = if matches!(product.a, Left::Registers(_)) { QUAD } else { product.depth };
         let origin = self.origin(b, layout);
-        let sums = b.count(b.i32(0), b.i32(rounds as i64), &accumulator.registers, |b, round, sums| {
+        let sums = b.rolled(rounds, &accumulator.registers, |b, round, sums| {
             let read = |operand: &Stored, axis: usize, k: usize| -> HashMap<usize, Value> {
                 let start = if operand.is_k_major { [origin[axis], round] } else { [round, origin[axis]] };
                 let anchor = operand.view.anchor(b, start);
@@ -50,7 +49,6 @@ impl<'c> Lowerer<'_, 'c> {
                 layout.registers().into_iter().zip(sums).map(add).collect()
             })
         });
-        sums[0].definer().into_iter().for_each(|op| op.set_attr("loop_annotation", b.cx.attr(ROLLED)));
         Tile::new(layout, sums)
     }
 }

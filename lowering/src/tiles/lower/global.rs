@@ -14,7 +14,7 @@ use super::mma::pin;
 use super::selection::Selection;
 use super::tile::{Bounds, Extent, Tile, bytes_of, pack, register_type, to_register, unpack};
 use crate::Result;
-use crate::ir::{Builder, Op, Value};
+use crate::ir::{Block, Builder, Op, Value};
 use crate::tiles::infer::is_staged;
 use crate::tiles::int_attr;
 
@@ -165,7 +165,7 @@ impl Window {
         let (bits, first) = (8 * self.element_bytes, self.moved(b, origin));
         let integers: Vec<Value> =
             runs.iter().map(|&packed| b.bitcast(packed, b.cx.ty(&format!("i{}", bits * run)))).collect();
-        let last = b.count(b.i32(0), b.i32(run as i64), &integers, |b, column, integers| {
+        let last = b.rolled(run, &integers, |b, column, integers| {
             let own = Self { within_run: Some(column), ..first.moved(b, [b.i32(0), column]) };
             let next = |(index, &integer): (usize, &Value)| {
                 let rest = b.binary("llvm.lshr", integer, b.int_like(integer.ty(), bits as i64));
@@ -173,8 +173,6 @@ impl Window {
             };
             integers.iter().enumerate().map(next).collect()
         });
-        let rolled = b.cx.attr(ROLLED);
-        last[0].definer().into_iter().for_each(|op| op.set_attr("loop_annotation", rolled));
         last.into_iter().map(|integer| b.bitcast(integer, runs[0].ty())).collect()
     }
 
@@ -359,6 +357,25 @@ impl<'c> Lowerer<'_, 'c> {
                 b.choose(window.allows_runs(b, layout.shape(), run), &[], aligned, by_element)
             };
         });
+    }
+}
+
+impl Builder<'_> {
+    /// [`count`](Self::count) from zero, in a loop that is not to be unrolled.
+    pub(super) fn rolled(
+        self,
+        rounds: usize,
+        carried: &[Value],
+        body: impl FnOnce(Self, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        self.count(self.i32(0), self.i32(rounds as i64), carried, |b, round, carried| {
+            round
+                .owner()
+                .and_then(Block::parent)
+                .into_iter()
+                .for_each(|it| it.set_attr("loop_annotation", b.cx.attr(ROLLED)));
+            body(b, round, carried)
+        })
     }
 }
 

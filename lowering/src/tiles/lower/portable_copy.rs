@@ -134,12 +134,7 @@ impl<'c> Lowerer<'_, 'c> {
         let has_tma = self.unit.has(Feature::Tma);
         has_tma.then(|| b.op("nvvm.cp.async.bulk.wait_group").attr_text("group", "0 : i32").build());
         self.sync(b, scope);
-        b.count(b.i32(0), b.i32((rows * columns).div_ceil(threads) as i64), &[], |b, round, _| {
-            round
-                .owner()
-                .and_then(Block::parent)
-                .into_iter()
-                .for_each(|it| it.set_attr("loop_annotation", b.cx.attr(ROLLED)));
+        b.rolled((rows * columns).div_ceil(threads), &[], |b, round, _| {
             let index = b.binary("llvm.add", b.mul(round, threads), thread);
             let at = position(b, view, index, 1);
             let to = window.moved(b, at);
@@ -162,12 +157,7 @@ fn load_by_column(b: Builder<'_>, window: &Window, thread: Value, warps: usize, 
     let (warp, lane) = (b.div(thread, 32), b.rem(thread, 32));
     // Lane 8j + i names row i of matrix j, which has word j of each thread's piece.
     let named = apply_linear(b, lane, &[1, 8, 16, 2, 4]);
-    b.count(b.i32(0), b.i32((rows / 32 * columns / 8 / AT_ONCE / warps) as i64), &[], |b, round, _| {
-        round
-            .owner()
-            .and_then(Block::parent)
-            .into_iter()
-            .for_each(|it| it.set_attr("loop_annotation", b.cx.attr(ROLLED)));
+    b.rolled(rows / 32 * columns / 8 / AT_ONCE / warps, &[], |b, round, _| {
         let sum = |one: Value, other: Value| b.binary("llvm.add", one, other);
         let load = |step: usize| {
             let part = sum(b.mul(b.add(b.mul(round, AT_ONCE), step), warps), warp);
@@ -196,21 +186,14 @@ pub(super) fn copy_piece(b: Builder<'_>, from: Value, to: Value, bytes: Value) {
 }
 
 fn update(b: Builder<'_>, address: Value, value: Value, reduce: Option<&str>) {
-    // The numbers of `llvm.atomicrmw`'s operations, for integers and for floats.
-    let codes = match reduce {
+    let is_float = value.ty().float_width().is_some();
+    let kind = match reduce {
         None => return b.store_aligned(value, address, super::tile::bytes_of(value.ty())),
-        Some("add") => [1, 11],
-        Some("and") => [3, 3],
-        Some("or") => [5, 5],
-        Some("xor") => [6, 6],
-        Some("max") => [7, 13],
-        Some(_) => [8, 14],
+        Some("max") if is_float => "maxnumf",
+        Some("max") => "maxsi",
+        Some("min") if is_float => "minnumf",
+        Some("min") => "minsi",
+        Some(kind) => kind,
     };
-    let operation = b.cx.int_attr(b.cx.ty("i64"), codes[usize::from(value.ty().float_width().is_some())]);
-    let monotonic = b.cx.int_attr(b.cx.ty("i64"), 2);
-    b.op("llvm.atomicrmw")
-        .operands(&[address, value])
-        .attr("bin_op", operation)
-        .attr("ordering", monotonic)
-        .value(value.ty());
+    crate::passes::atomics::update(b, kind, address, value);
 }

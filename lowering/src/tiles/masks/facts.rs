@@ -169,10 +169,7 @@ impl Facts {
         for (from, to) in handovers(op) {
             let Some(mut fact) = self.of_tiles.get(&from).cloned() else { continue };
             // An index that a loop computes has another value in the next round.
-            let owner = to
-                .definer()
-                .or_else(|| to.owner()?.parent())
-                .filter(|op| ["scf.for", "scf.while"].contains(&op.name()));
+            let owner = to.definer().or_else(|| to.owner()?.parent()).filter(|&op| crate::tiles::flow::is_loop(op));
             for place in &mut fact.places {
                 if matches!((*place, owner), (Place::At(number), Some(owner)) if self.numbering.homes[number].contains(&owner))
                 {

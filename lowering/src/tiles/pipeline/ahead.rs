@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use mosaic_dialect::Opcode;
 
-use super::build::{Order, is_loop};
+use super::build::Order;
 use super::slice::{Obstacle, Slicer};
 use super::{dots, remark};
 use crate::dialect::{Scope, TileType};
 use crate::ir::{Op, Value};
+use crate::tiles::flow::is_loop;
 use crate::tiles::tile_type;
 use crate::unit::Unit;
 

@@ -24,14 +24,6 @@ impl TileType {
 }
 
 impl Builder<'_> {
-    /// `arith.cmpi`, by the predicate's name.
-    pub(super) fn test(self, predicate: &str, left: Value, right: Value) -> Value {
-        let number = crate::ir::PREDICATES.iter().position(|&name| name == predicate).unwrap_or_default();
-        let number = self.cx.int_attr(self.cx.ty("i64"), number as i64);
-        let compare = self.op("arith.cmpi").operands(&[left, right]).attr("predicate", number);
-        compare.value(self.cx.ty("i1"))
-    }
-
     /// Whether an `scf.for` has any rounds.
     pub(in crate::tiles) fn is_entered(self, counted: Op) -> Value {
         self.test(if counted.has_attr("unsignedCmp") { "ult" } else { "slt" }, counted.operand(0), counted.operand(1))
@@ -100,10 +92,6 @@ pub(super) fn untransposed(tile: Value) -> (Value, bool) {
 
 pub(super) fn types_of(values: &[Value]) -> Vec<Type> {
     values.iter().map(|value| value.ty()).collect()
-}
-
-pub(super) fn is_loop(op: Op) -> bool {
-    matches!(op.name(), "scf.for" | "scf.while")
 }
 
 /// Where each op of a kernel starts and ends, in the order of its text.

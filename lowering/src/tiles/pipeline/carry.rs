@@ -30,7 +30,7 @@ fn follow(cx: &Cx, counter: Value, block: Block, mut value: Value) -> Value {
 
 /// Replaces a structured op by one that carries the counter too, and gives that result.
 fn carry(cx: &Cx, counter: Value, op: Op, value: Value) -> Value {
-    let (b, is_loop) = (cx.before(op), super::build::is_loop(op));
+    let (b, is_loop) = (cx.before(op), crate::tiles::flow::is_loop(op));
     let operands: Vec<Value> = op.operands().into_iter().chain(is_loop.then_some(value)).collect();
     let new = b.like(op, &operands, &types_of(&[op.results(), vec![value]].concat()));
     for (region, old) in new.regions().into_iter().zip(op.regions()) {

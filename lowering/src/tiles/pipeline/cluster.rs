@@ -1,7 +1,5 @@
 //! Finds the tiles that all blocks of a cluster load alike, so that each can fetch a part and multicast it.
 
-use std::collections::HashSet;
-
 use mosaic_dialect::{Opcode, Role};
 
 use super::slice::Slicer;
@@ -14,38 +12,16 @@ pub(super) fn axis(launch: &Launch) -> Option<&'static str> {
     launch.cluster.iter().position(|&size| size == blocks && blocks > 1).map(|axis| ["x", "y", "z"][axis])
 }
 
-/// Whether the blocks of a cluster reach `load` equally often.
-pub(super) fn is_in_step(load: Op, launch: &Launch, slicer: &Slicer) -> bool {
-    agree(load.ancestors().filter(|&op| flow::is_structured(op)).flat_map(flow::controls).collect(), launch, slicer)
-}
-
-/// Whether, in addition, they load the same tile, which each can take a band of.
+/// Whether the blocks of a cluster load the same tile here equally often, and each can take a band of it.
 pub(super) fn is_common(load: Op, launch: &Launch, slicer: &Slicer) -> bool {
     let ty = tile_type(load.result(0));
+    let controls = load.ancestors().filter(|&op| flow::is_structured(op)).flat_map(flow::controls);
+    let agrees =
+        |op: Op| is_cluster_number(op, launch).then_some(true).or(tells_blocks_apart(op, launch).then_some(false));
     load.is(Opcode::Load)
         && ty.takes_swizzle(32)
         && ty.shape[0].is_multiple_of(8 * launch.cluster_blocks())
-        && is_in_step(load, launch, slicer)
-        && agree(load.all(Role::Origin), launch, slicer)
-}
-
-/// Whether these values, which producers can compute, are the same in all blocks of a cluster.
-fn agree(mut open: Vec<Value>, launch: &Launch, slicer: &Slicer) -> bool {
-    let mut seen = HashSet::new();
-    while let Some(value) = open.pop() {
-        let owner = value.definer().or_else(|| value.owner()?.parent());
-        let Some(op) = owner.filter(|_| seen.insert(value)) else { continue };
-        if flow::is_structured(op) {
-            open.extend(slicer.sources_of(value).chain(flow::controls(op)));
-        } else if value.definer().is_none() || is_cluster_number(op, launch) {
-            continue;
-        } else if tells_blocks_apart(op, launch) {
-            return false;
-        } else {
-            open.extend(op.operands());
-        }
-    }
-    true
+        && flow::all_behind(controls.chain(load.all(Role::Origin)).collect(), &slicer.sources, agrees)
 }
 
 fn tells_blocks_apart(op: Op, launch: &Launch) -> bool {

@@ -3,10 +3,10 @@
 use mosaic_dialect::{Feature, Opcode};
 
 use super::ahead::is_in_main_loop;
-use super::build::is_loop;
 use super::products;
 use crate::dialect::Scope;
 use crate::ir::Op;
+use crate::tiles::flow::is_loop;
 use crate::tiles::registers::initial_registers;
 use crate::tiles::{Launch, tile_type};
 use crate::unit::Unit;

@@ -9,11 +9,12 @@ use std::cell::RefCell;
 use mosaic_dialect::{Feature, Opcode, Role};
 
 use super::ahead::{SMALL_BYTES, is_in_main_loop};
-use super::build::{Order, is_loop};
+use super::build::Order;
 use super::cluster;
 use super::slice::Slicer;
 use crate::dialect::{Scope, TileType};
 use crate::ir::{Builder, Cx, Op, Value};
+use crate::tiles::flow::is_loop;
 use crate::tiles::{Launch, tile_type};
 use crate::unit::Unit;
 

@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 
 use mosaic_dialect::{Opcode, Role};
 
-use super::build::{Order, is_loop};
+use super::build::Order;
 use crate::device::effects::Callees;
 use crate::dialect::TileType;
 use crate::ir::{Attr, Block, Op, Value};
+use crate::tiles::flow::is_loop;
 use crate::tiles::{flow, is_zero, memory_of};
 
 /// The most elements of a tile that producers compute, with the few registers that they have.
@@ -50,15 +51,11 @@ pub(super) struct Slicer {
     order: Order,
     params: Vec<Value>,
     /// The values that control flow may hand to each, and its twin.
-    sources: HashMap<Value, Vec<Value>>,
+    pub sources: HashMap<Value, Vec<Value>>,
     /// The ops that write a parameter, with its position, and those that may wait for another thread's writes.
     writers: Vec<(Op, Option<usize>)>,
     checks: Vec<Op>,
     pub slice: Slice,
-}
-
-fn line(op: Op) -> String {
-    op.loc().position().map(|at| format!(" on line {}", at.line)).unwrap_or_default()
 }
 
 impl Slicer {
@@ -72,11 +69,6 @@ impl Slicer {
         }
         let checks = ops.into_iter().filter(|op| op.is(Opcode::Assert) || op.name() == "cf.assert").collect();
         Self { kernel, order: Order::of(kernel), params, sources, writers, checks, slice: Slice::default() }
-    }
-
-    /// The values that control flow may hand to this one.
-    pub fn sources_of(&self, value: Value) -> impl Iterator<Item = Value> {
-        self.sources.get(&value).into_iter().flatten().copied()
     }
 
     /// Adds a tile's load, unless something stands in the way.
@@ -110,7 +102,7 @@ impl Slicer {
             }
             let owner = value.definer().or_else(|| value.owner()?.parent()).unwrap_or(self.kernel);
             if flow::is_structured(owner) {
-                open.extend(self.sources_of(value));
+                open.extend(self.sources.get(&value).into_iter().flatten());
                 open.extend(flow::controls(owner));
             } else {
                 self.check_repeatable(owner).map_err(|cause| format!("it depends on {cause}"))?;
@@ -119,7 +111,7 @@ impl Slicer {
             self.enter(owner, &mut slice, &mut open);
         }
         if let Some(&outer) = slice.ops.iter().find(|&&op| !op.regions().is_empty() && !flow::is_structured(op)) {
-            return Err(format!("it depends on what lies inside the `{}`{}", outer.name(), line(outer)));
+            return Err(format!("it depends on what lies inside the `{}`{}", outer.name(), outer.on_line()));
         }
         let is_guarded = |op: &&Op| !self.slice.ops.contains(op) && needs_guard(**op);
         let last_guarded = slice.ops.iter().filter(is_guarded).map(|&op| self.order.start(op)).max();
@@ -150,7 +142,8 @@ impl Slicer {
             _ => (op.name() == "memref.load").then(|| op.operand(0)),
         };
         if let Some(memref) = memref {
-            self.check_unwritten(op, memref).map_err(|cause| format!("the load{}, whose tensor {cause}", line(op)))?;
+            self.check_unwritten(op, memref)
+                .map_err(|cause| format!("the load{}, whose tensor {cause}", op.on_line()))?;
         }
         let is_known = memref.is_some()
             || UNIFORM.iter().any(|start| op.name().starts_with(start))
@@ -169,7 +162,7 @@ impl Slicer {
         };
         match is_known && !is_inexact && !op.results().iter().any(is_large) {
             true => Ok(()),
-            false => Err(format!("the value{}, which producer warps cannot compute ahead", line(op))),
+            false => Err(format!("the value{}, which producer warps cannot compute ahead", op.on_line())),
         }
     }
 
@@ -189,7 +182,7 @@ impl Slicer {
                 || op.ancestors().any(|outer| loops.contains(&outer))
         };
         match self.writers.iter().find(|&&(op, position)| position.is_none_or(may_overlap) && may_precede(op)) {
-            Some(&(op, _)) => Err(format!("is not read-only, and may change{}", line(op))),
+            Some(&(op, _)) => Err(format!("is not read-only, and may change{}", op.on_line())),
             None => Ok(()),
         }
     }

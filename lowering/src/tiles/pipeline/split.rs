@@ -35,17 +35,16 @@ pub(super) fn obstacle(unit: &Unit<'_>, kernel: Op, launch: &Launch) -> Option<O
     }
     let counts_on_all = |op: &Op| match (op.name().strip_prefix("nvvm."), op.name()) {
         (Some(name), _) => name.contains("ntid") || !HARMLESS.iter().any(|start| name.starts_with(start)),
-        (_, "func.call" | "llvm.call") => !op.callee().is_some_and(|name| name.starts_with("__nv_")),
-        (_, "gpu.all_reduce" | "llvm.call_intrinsic" | "func.call_indirect" | "llvm.intr.trap") => true,
+        _ if op.is_opaque_call() => true,
+        (_, "gpu.all_reduce" | "llvm.call_intrinsic" | "llvm.intr.trap") => true,
         (_, "llvm.inline_asm") => op.has_attr("has_side_effects"),
         _ => {
             let is_of_cluster = op.attr("scope").and_then(Attr::string).as_deref() == Some("cluster");
             op.dialect() == "nvgpu" || is_of_cluster || op.is(Opcode::Gather) || op.is(Opcode::SetRegisters)
         }
     };
-    let line = |op: Op| op.loc().position().map(|at| format!(" on line {}", at.line)).unwrap_or_default();
     let op = kernel.walk().into_iter().find(counts_on_all)?;
-    Some(format!("the `{}`{} may count on the block having no producer warps", op.name(), line(op)))
+    Some(format!("the `{}`{} may count on the block having no producer warps", op.name(), op.on_line()))
 }
 
 /// Afterwards the kernel's only `scf.if` has the consumers in its first arm.

@@ -6,11 +6,11 @@ use std::collections::{HashMap, HashSet};
 
 use mosaic_dialect::{Feature, Opcode, Role};
 
-use super::build::is_loop;
 use super::slice::orders_memory;
 use crate::device::effects::Callees;
 use crate::dialect::{Scope, TileType};
 use crate::ir::{Attr, Block, Op, Value};
+use crate::tiles::flow::is_loop;
 use crate::tiles::{Launch, flow, is_elementwise, tile_type};
 use crate::unit::Unit;
 
@@ -35,7 +35,7 @@ pub(super) fn run(unit: &Unit<'_>, kernel: Op, launch: &Launch, callees: &Callee
             && whole.shape[1] % width == 0
             && ty.takes_swizzle(32)
             && ty.element.width() > Some(1);
-        let Some(stores) = only_stored(kernel, body, memref, callees).filter(|_| fits) else { continue };
+        let Some(stores) = only_stored(kernel, body, memref, callees, &results).filter(|_| fits) else { continue };
         let stages = ty.in_shared(cx, Some(BUFFERS.min(whole.shape[1] / width)));
         let allocate = || cx.at_start(body, b.loc).value(Opcode::SharedAlloc.name(), &[], stages);
         let stages = *buffers.entry(stages).or_insert_with(allocate);
@@ -118,10 +118,10 @@ fn results_of_mmas(ops: &[Op]) -> HashSet<Value> {
 }
 
 /// How many ops store to `memref`, if it is a parameter that nothing else can reach, and all of them store results alike.
-fn only_stored(kernel: Op, body: Block, memref: Value, callees: &Callees) -> Option<usize> {
+fn only_stored(kernel: Op, body: Block, memref: Value, callees: &Callees, results: &HashSet<Value>) -> Option<usize> {
     let position = body.arguments().iter().position(|&param| param == memref)?;
     let is_alone = kernel.param_attr(position, "mosaic.access").and_then(Attr::string).as_deref() == Some("write");
-    let (accesses, results) = (callees.accesses(memref), results_of_mmas(&kernel.walk()));
+    let accesses = callees.accesses(memref);
     let first = accesses.iter().find(|it| it.op.is(Opcode::Store)).map(|it| it.op.operand(0).ty());
     let is_alike = |op: Op| {
         op.is(Opcode::TmaStore)
