@@ -99,7 +99,7 @@ impl Layout {
     /// Reads the form that `Display` writes.
     pub fn parse(text: &str, shape: [usize; 2], warps: usize) -> Result<Self, String> {
         let mut bits = Vec::new();
-        for word in text.split([' ', ',']).filter(|word| !["", "lanes", "warps"].contains(word)) {
+        for word in text.split([' ', ',']).filter(|word| !["", "lanes", "warps", "copies"].contains(word)) {
             let axis = [ROW, COLUMN].into_iter().zip(['r', 'c']).find(|&(_, letter)| word.starts_with(letter));
             let bit = axis.and_then(|(axis, _)| Some(Bit { axis, step: word[1..].parse().ok()? }));
             match bit {
@@ -115,6 +115,7 @@ impl Layout {
             }
         }
         let layout = Self::from_bits(shape, warps, bits.iter().copied());
+        let layout = if text.contains("copies") { layout.ungrouped() } else { layout };
         let (given, needed) = (bits.len(), layout.threads.len());
         if given == needed { Ok(layout) } else { Err(format!("it has {given} bits, and {warps} warps need {needed}")) }
     }
@@ -295,6 +296,7 @@ impl fmt::Display for Layout {
                 None => f.write_str("-")?,
             }
         }
-        Ok(())
+        let could_share = self.groups > 1 && self.shape.iter().any(|size| size.is_multiple_of(self.groups));
+        f.write_str(if could_share && self.group_axis.is_none() { ", copies" } else { "" })
     }
 }

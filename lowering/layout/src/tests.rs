@@ -68,9 +68,7 @@ fn each_element_has_exactly_one_owner() {
 #[test]
 fn text_and_transposition_round_trip() {
     for_random_layouts(|_, layout| {
-        // The text does not say that an accumulator's groups hold copies.
-        let parsed = Layout::parse(&layout.to_string(), layout.shape(), layout.warps()).unwrap();
-        assert!(parsed == layout || parsed.ungrouped() == layout, "{layout:?} gives {parsed:?}");
+        assert_eq!(Layout::parse(&layout.to_string(), layout.shape(), layout.warps()).unwrap(), layout);
         assert_eq!(layout.transposed().transposed(), layout);
         for thread in threads(&layout).step_by(7) {
             let turned: HashSet<_> =
