@@ -93,3 +93,30 @@ fn what_cannot_run_is_refused_with_its_line_and_a_remedy() {
         assert_eq!(error.location().unwrap().line, line);
     }
 }
+
+#[test]
+fn two_memref_arguments_may_be_the_same_memory() {
+    let ops = [
+        "linalg.transpose ins(%a : !M) outs(%b : !M) permutation = [1, 0]",
+        "linalg.matmul ins(%a, %a : !M, !M) outs(%b : !M)",
+        "linalg.add ins(%a, %b : !M, !M) outs(%b : !M)",
+    ];
+    let (stream, side) = (support::stream(), 150);
+    let old = |row: usize, column: usize| ((3 * row + column) % 5) as f32;
+    let answers: [&dyn Fn(usize, usize) -> f32; 3] = [
+        &|row, column| old(column, row),
+        &|row, column| old(row, column) + (0..side).map(|k| old(row, k) * old(k, column)).sum::<f32>(),
+        &|row, column| 2.0 * old(row, column),
+    ];
+    let table = |at: &dyn Fn(usize, usize) -> f32| Vec::from_iter((0..side * side).map(|it| at(it / side, it % side)));
+    for (op, answer) in ops.into_iter().zip(answers) {
+        let text = format!("!M = memref<?x?xf32>\nfunc.func @f(%a: !M, %b: !M) {{\n{op}\nreturn\n}}");
+        let entry = support::load(&stream, &Source::new("same.mlir", text)).unwrap().entry("f").unwrap();
+        let mut x = stream.upload(&table(&old)).unwrap().reshape([side, side]).unwrap();
+        let mut view = x.view_mut();
+        let both = view.raw();
+        // SAFETY: the function checks its sizes.
+        unsafe { entry.call(&stream, &[both.into(), both.into()]) }.unwrap();
+        assert!(stream.download(&x).unwrap() == table(answer), "{op}");
+    }
+}

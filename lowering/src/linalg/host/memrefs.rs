@@ -143,14 +143,18 @@ impl Lowering<'_, '_> {
     /// Whether the op may read its output's memory at other places than it writes.
     fn overlaps(&self, op: Op, output: Value, memrefs: &[Value]) -> Result<bool> {
         let maps = op.attr("indexing_maps").and_then(Attr::elements).unwrap_or_default();
-        let same = op
-            .operands()
-            .into_iter()
-            .zip(&maps)
-            .filter(|&(own, map)| own == output && Some(map) == maps.last())
-            .count();
-        if memrefs.iter().filter(|&&own| root(own) == root(output)).count() == same {
-            return Ok(false);
+        // Whether all the memrefs that pass `may_share` are operands that are indexed as the output is.
+        let is_in_step = |may_share: &dyn Fn(Value) -> bool, is_alike: &dyn Fn(Value) -> bool| {
+            let operands = op.operands().into_iter().zip(&maps);
+            let alike = operands.filter(|&(own, map)| may_share(own) && is_alike(own) && Some(map) == maps.last());
+            alike.count() == memrefs.iter().filter(|&&own| may_share(own)).count()
+        };
+        if is_in_step(&|own| root(own) == root(output), &|own| own == output) {
+            // The caller may pass one memory as two arguments.
+            let is_argument = |own: Value| own.ty().is_memref() && root(own).definer().is_none();
+            let is_whole =
+                |own: Value| own == output || own == root(own) && output == root(output) && own.ty() == output.ty();
+            return Ok(is_argument(output) && !is_in_step(&is_argument, &is_whole));
         }
         let (kinds, axes) =
             (op.attr("iterator_types").and_then(Attr::elements), maps.last().and_then(|map| map.affine_results()));
