@@ -179,11 +179,29 @@ mosaic_status mosaic_kernel_launch(mosaic_kernel *kernel, mosaic_stream *stream,
 mosaic_status mosaic_program_call(mosaic_program *program, const char *entry, mosaic_stream *stream,
                                   const mosaic_value *args, size_t arg_count, mosaic_value *results, size_t result_count);
 
+/* The same, but tensors stay on the device, so a function on tensors neither copies nor waits, and can be captured. For
+ * each tensor among the results, the caller sets `results[i]` to row-major memory of its type and shape, which overlaps
+ * no other tensor of the call. The call sets those that are numbers. */
+mosaic_status mosaic_program_call_into(mosaic_program *program, const char *entry, mosaic_stream *stream,
+                                       const mosaic_value *args, size_t arg_count, mosaic_value *results,
+                                       size_t result_count);
+
+/* Is told the type and the shape of the result at `position`, and sets `tensor->as.data` to memory for it, which is
+ * aligned for its elements. Any status but MOSAIC_OK ends the call with that status. It must return. */
+typedef mosaic_status (*mosaic_placer)(void *context, size_t position, mosaic_value *tensor);
+
+/* Like mosaic_program_call_into, for shapes that are not known beforehand. `place` is called once for each tensor among
+ * the results, and `results[i]` is neither read nor set for those. */
+mosaic_status mosaic_program_call_placing(mosaic_program *program, const char *entry, mosaic_stream *stream,
+                                          const mosaic_value *args, size_t arg_count, mosaic_placer place, void *context,
+                                          mosaic_value *results, size_t result_count);
+
 /* ---- XLA ---- */
 
 /* Gives the XLA_FFI_Handler * that launches kernels on a platform ("gpu", "cuda", "cpu", in any case), and the name
  * under which XLA must be given it. Register it for the stages instantiate, initialize and execute. It declares itself
- * compatible with command buffers, unless it is `blocking`: that one can also take a scalar from an operand. */
+ * compatible with command buffers, unless it is `blocking`: that one can also take a scalar from an operand, and call
+ * a host function that waits. */
 mosaic_status mosaic_xla_handler(const char *platform, int32_t blocking, void **handler, const char **xla_platform);
 
 /* ---- Compiled entries ----

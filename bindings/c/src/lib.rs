@@ -2,6 +2,7 @@
 //! or valid for what its type and its count say, and every handle came from this library and has not been freed.
 
 mod boundary;
+mod call;
 mod compile;
 mod device;
 mod embedded;

@@ -1,14 +1,13 @@
-//! Loading, launching and calling.
+//! Loading and launching.
 
 use std::ffi::c_char;
-use std::mem::MaybeUninit;
 
 use mosaic_runtime::{Grid, Kernel, Program};
 
-use crate::boundary::{Failure, Out, Result, create, destroy, elements, given, guard, slice, text};
+use crate::boundary::{Failure, Out, Result, create, destroy, given, guard, slice, text};
 use crate::device::{DeviceHandle, StreamHandle};
 use crate::embedded::load;
-use crate::value::{self, CValue, with_args};
+use crate::value::{CValue, with_args};
 
 const COOPERATIVE: u64 = 1;
 const PROGRAMMATIC: u64 = 2;
@@ -82,33 +81,5 @@ pub unsafe extern "C" fn mosaic_kernel_launch(
                 kernel.launch(stream, grid, args)
             })
         }
-    })
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn mosaic_program_call(
-    program: Option<&Program>,
-    entry: *const c_char,
-    stream: Option<&StreamHandle>,
-    args: *const CValue,
-    arg_count: usize,
-    results: *mut MaybeUninit<CValue>,
-    result_count: usize,
-) -> i32 {
-    guard(|| {
-        // SAFETY: the caller's promise.
-        let (name, args) = unsafe { (given(text(entry, "`entry`")?, "`entry`")?, slice(args, arg_count, "`args`")?) };
-        let (entry, stream) = (given(program, "`program`")?.entry(name)?, &given(stream, "`stream`")?.stream);
-        let (results, wanted) = (elements(results, result_count, "`results`")?, entry.info().results.len());
-        if wanted != result_count {
-            return Err(Failure::invalid(format!("`{name}` has {wanted} results, and got room for {result_count}")));
-        }
-        // SAFETY: the caller's promise; whoever calls an entry vouches for it.
-        let values = unsafe { with_args(&entry.info().params, args, |args| entry.call(stream, args))? };
-        // SAFETY: the caller's promise.
-        for (slot, value) in unsafe { &mut *results }.iter_mut().zip(value::results(values)?) {
-            slot.write(value);
-        }
-        Ok(())
     })
 }

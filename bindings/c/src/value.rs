@@ -34,6 +34,11 @@ impl CValue {
         Self { dtype, rank: SCALAR, bits, shape: null(), strides: null() }
     }
 
+    /// A row-major tensor that has no memory yet. It borrows `shape`.
+    pub fn unplaced(dtype: DType, shape: &[usize]) -> Self {
+        Self { rank: shape.len() as i32, shape: shape.as_ptr(), ..Self::scalar(dtype, 0) }
+    }
+
     /// One block holds the elements and then the shape, so that C has one thing to free.
     fn tensor(HostTensor { dtype, shape, mut bytes, .. }: HostTensor) -> Result<Self> {
         let end = bytes.len().next_multiple_of(align_of::<usize>());
@@ -96,6 +101,24 @@ pub unsafe fn with_args<T>(
         args.push(unsafe { value.arg(dense, !is_read) }.map_err(|error| error.context(format!("argument {index}")))?);
     }
     Ok(call(&args)?)
+}
+
+/// Lends `values`, each with its position among a function's results, to `call` as writable tensors.
+///
+/// # Safety
+/// As for [`with_args`].
+pub unsafe fn with_results<T>(values: &[(usize, CValue)], call: impl FnOnce(&[RawView<'_>]) -> Result<T>) -> Result<T> {
+    // SAFETY: the caller's promise.
+    let dense: Vec<_> = values.iter().map(|(_, value)| unsafe { value.dense_strides() }).collect();
+    let mut views = Vec::new();
+    for ((index, value), dense) in values.iter().zip(&dense) {
+        // SAFETY: the caller's promise.
+        match unsafe { value.arg(dense, true) }.map_err(|error| error.context(format!("result {index}")))? {
+            Arg::Tensor(view) => views.push(view),
+            _ => return Err(Failure::invalid(format!("result {index} is a tensor, and was given a number"))),
+        }
+    }
+    call(&views)
 }
 
 /// All of the results, or none.

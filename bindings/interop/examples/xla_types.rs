@@ -6,8 +6,8 @@
 use std::error::Error;
 
 /// The functions of XLA's table that the handler never calls. Each keeps its place, and its arguments are left out.
-const UNUSED: &str = "Error_GetMessage Handler_Register ExecutionContext_Get State_Get RunId_Get DeviceMemory_Allocate \
-    DeviceMemory_Free ThreadPool_Schedule ThreadPool_NumThreads Future_Create Future_SetAvailable Future_SetError";
+const UNUSED: &str = "Error_GetMessage Handler_Register ExecutionContext_Get State_Get RunId_Get \
+    ThreadPool_Schedule ThreadPool_NumThreads Future_Create Future_SetAvailable Future_SetError";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let header = std::env::args().nth(1).ok_or("give the path of c_api.h")?;

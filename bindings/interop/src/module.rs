@@ -1,10 +1,12 @@
 //! An artifact, which is loaded on each device when it first runs there.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use mosaic_abi::Artifact;
 use mosaic_abi::artifact::KernelInfo;
+use mosaic_abi::rt::Function;
 use mosaic_runtime::{Entry, Kernel, Result};
 
 use crate::place::{PerPlace, Place, Queues};
@@ -36,6 +38,21 @@ impl Module {
     /// Each kernel, with its name as `module::kernel`.
     pub fn kernels(&self) -> impl Iterator<Item = (String, &KernelInfo)> {
         self.artifact.kernels().map(|(module, kernel)| (format!("{}::{}", module.name, kernel.name), kernel))
+    }
+
+    /// Whether a host function may wait for the GPU or do work of its own, which a replayed graph would leave out.
+    pub fn needs_host(&self) -> bool {
+        use Function::*;
+        let is_replayed = |function: &&Function| {
+            matches!(
+                function,
+                Fail | LaunchKernel | Memcpy | Memset | EncodeTensorMap | CheckStack | AllocTemporary | ChangeOwners
+            )
+        };
+        let object = self.artifact.host.as_ref().map_or(&[][..], |host| &host.object);
+        // The object's table of symbols names only the functions that it calls.
+        let names: HashSet<&[u8]> = object.split(|&byte| byte == 0).collect();
+        Function::ALL.iter().filter(|it| !is_replayed(it)).any(|it| names.contains(it.symbol().as_bytes()))
     }
 
     /// Loads it at `place`, unless it is there.

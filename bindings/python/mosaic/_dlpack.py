@@ -1,6 +1,8 @@
 """What the extension asks about a tensor and its library, where DLPack's table of C functions is missing or silent."""
 
 import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 # NumPy holds these through ml_dtypes and cannot export them. Each has its name in MLIR, and a stand-in of its size.
@@ -62,6 +64,26 @@ def allocate(like: Any, size: int) -> tuple[object, int]:
     with like.device:
         memory = sys.modules["cupy"].cuda.alloc(size)
     return memory, memory.ptr
+
+
+def maker(args: Sequence[Any], is_on_host: bool) -> Callable[[Sequence[int], str], tuple[object, int]] | None:
+    """What gives a new tensor and its address, for a shape and a type, from the first library among `args` that can."""
+    like: Any = next((arg for arg in args if can_allocate(type(arg))), None)
+
+    def make(shape: Sequence[int], dtype: str) -> tuple[object, int]:
+        if is_torch(type(like)):
+            tensor = like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+            return tensor, tensor.data_ptr()
+        if dtype in _UNEXPORTABLE:
+            import_module("ml_dtypes")
+        if like is None:
+            tensor = import_module("numpy").empty(shape, dtype)
+            return tensor, tensor.ctypes.data
+        with like.device:
+            tensor = sys.modules["cupy"].empty(shape, dtype)
+        return tensor, tensor.data.ptr
+
+    return make if is_on_host or like is not None else None
 
 
 def handle(stream: Any) -> int:

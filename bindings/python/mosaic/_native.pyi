@@ -24,6 +24,7 @@ __all__ = [
     "set_device_name",
     "set_stream_name",
     "synchronize",
+    "xla_call",
     "xla_counts",
     "xla_handler",
     "xla_launch",
@@ -91,8 +92,21 @@ class Kernel:
 class Function:
     """A host function of a program."""
 
+    @property
+    def name(self) -> str: ...
+    @property
+    def program(self) -> Program: ...
+    @property
+    def parameters(self) -> list[Parameter]: ...
+    @property
+    def results(self) -> list[Parameter]: ...
     def __call__(self, *args: object, stream: object = None) -> Any:
         """Calls it with arguments as for `Kernel.launch`. Gives None, one result or a tuple; a memref is a NumPy copy."""
+    def submit(self, *args: object, out: object = None, stream: object = None) -> Any:
+        """Like a call, but its tensors stay on the device, so it does not wait and can be captured.
+
+        They go into `out`, a tensor or one for each, or else into new tensors of the arguments' library.
+        """
 
 @final
 class Program:
@@ -138,6 +152,7 @@ def synchronize() -> None:
 def program_count() -> int: ...
 def xla_platform(name: str) -> str: ...
 def xla_handler(platform: str, blocking: bool) -> object: ...
+def xla_call(function: Function, sources: Sequence[tuple[str, object]]) -> tuple[list[int], bool]: ...
 def xla_counts() -> tuple[int, int]: ...
 def xla_launch(kernel: Kernel, grid: Grid, sources: Sequence[tuple[str, object]]) -> list[int]: ...
 

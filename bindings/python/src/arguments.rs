@@ -28,7 +28,7 @@ impl<'py> Arguments<'py> {
     }
 
     #[inline]
-    pub fn read(&mut self, operation: &str, params: &[Param], objects: &Bound<'py, PyTuple>) -> Result<()> {
+    pub fn read(&mut self, params: &[Param], objects: &Bound<'py, PyTuple>) -> Result<()> {
         check_count(params, objects.len())?;
         for (index, object) in objects.iter_borrowed().enumerate() {
             let value = match &params[index].ty {
@@ -46,7 +46,7 @@ impl<'py> Arguments<'py> {
             };
             self.values.push(value.map_err(|failure| failure.context(Param::describe(params, index)))?);
         }
-        self.placement.finish(objects.py(), operation)
+        Ok(())
     }
 
     /// Adds each to `args`, which is not returned because it is large.

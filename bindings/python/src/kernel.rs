@@ -1,14 +1,13 @@
-//! What Python can run: kernels and host functions.
+//! Programs and their kernels.
 
 use std::sync::Arc;
 
 use mosaic::DType;
-use mosaic::artifact::{Access, EntryInfo, KernelInfo, Param, ParamType};
-use mosaic::runtime::{self, Arg, Stream, Value};
-use mosaic_interop::{Args, Loaded, Module, Number, Place};
-use pyo3::IntoPyObjectExt;
+use mosaic::artifact::{Access, KernelInfo, Param, ParamType};
+use mosaic::runtime::{self, Arg, Stream};
+use mosaic_interop::{Args, Loaded, Module, Place};
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyTuple};
+use pyo3::types::PyTuple;
 
 use crate::arguments::Arguments;
 use crate::error::{Failure, Result};
@@ -26,7 +25,7 @@ pub struct Parameter {
 }
 
 /// The name that NumPy, JAX and PyTorch all have for a type.
-fn numpy_name(dtype: DType) -> &'static str {
+pub fn numpy_name(dtype: DType) -> &'static str {
     match dtype {
         DType::I8 => "int8",
         DType::I16 => "int16",
@@ -48,7 +47,13 @@ fn numpy_name(dtype: DType) -> &'static str {
 
 impl From<&Param> for Parameter {
     fn from(param: &Param) -> Self {
-        let (dtype, shape, access) = match &param.ty {
+        Self { name: param.name.clone(), ..Self::from(&param.ty) }
+    }
+}
+
+impl From<&ParamType> for Parameter {
+    fn from(ty: &ParamType) -> Self {
+        let (dtype, shape, access) = match ty {
             ParamType::Scalar(dtype) => (Some(*dtype), None, Access::Unknown),
             ParamType::Tensor(tensor) => (Some(tensor.dtype), Some(tensor.shape.clone()), tensor.access),
             _ => (None, None, Access::Unknown),
@@ -58,7 +63,7 @@ impl From<&Param> for Parameter {
             Access::Write => Some("write"),
             _ => None,
         };
-        Self { name: param.name.clone(), dtype: dtype.map(numpy_name), shape, access }
+        Self { name: None, dtype: dtype.map(numpy_name), shape, access }
     }
 }
 
@@ -70,10 +75,20 @@ pub struct Code {
 }
 
 impl Code {
+    /// The code at `place`, which a graph that is being captured keeps there.
+    #[inline]
+    pub fn load(&self, place: Place, stream: &Stream, capturing: bool) -> runtime::Result<&Loaded> {
+        let loaded = self.module.at(place)?;
+        if capturing {
+            stream.keep_with_capture(self.module.clone())?;
+        }
+        Ok(loaded)
+    }
+
     /// Reads the arguments, and runs `submit` where they are, with Python's lock released. `name` is applied to the
     /// failures that do not come from the runtime, whose own errors say what was run.
     #[inline]
-    fn run<T: Send>(
+    pub fn run<T: Send>(
         &self,
         (operation, params): (&str, &[Param]),
         objects: &Bound<'_, PyTuple>,
@@ -82,17 +97,12 @@ impl Code {
         submit: impl FnOnce(&Loaded, &Stream, &[Arg<'_>]) -> runtime::Result<T> + Send,
     ) -> Result<T> {
         let mut arguments = Arguments::new(self.home, stream).map_err(&name)?;
-        arguments.read(operation, params, objects).map_err(&name)?;
+        arguments.read(params, objects).map_err(&name)?;
+        arguments.placement.finish(objects.py(), operation).map_err(&name)?;
         let mut args = Args::new();
         arguments.lend(params, &mut args).map_err(&name)?;
         let (place, args) = (arguments.placement.place, args.as_slice());
-        let work = |stream: &Stream, capturing| {
-            let loaded = self.module.at(place)?;
-            if capturing {
-                stream.keep_with_capture(self.module.clone())?;
-            }
-            Ok(submit(loaded, stream, args)?)
-        };
+        let work = |stream: &Stream, capturing| Ok(submit(self.load(place, stream, capturing)?, stream, args)?);
         // SAFETY: these are the tensors that it has read.
         unsafe { arguments.placement.submit(objects.py(), args, work) }
     }
@@ -136,58 +146,8 @@ impl Kernel {
     }
 }
 
-#[pyclass(frozen, module = "mosaic")]
-pub struct Function {
-    pub code: Code,
-    pub index: usize,
-    pub info: EntryInfo,
-}
-
-#[pymethods]
-impl Function {
-    #[pyo3(signature = (*args, stream=None))]
-    fn __call__(&self, args: &Bound<'_, PyTuple>, stream: Option<&Bound<'_, PyAny>>) -> PyResult<Py<PyAny>> {
-        let (py, name) = (args.py(), |failure: Failure| failure.context(format_args!("`{}`", self.info.name)));
-        // SAFETY: as in `Kernel::launch`.
-        let results =
-            self.code.run((&self.info.name, &self.info.params), args, stream, name, |loaded, stream, args| unsafe {
-                loaded.entries[self.index].call(stream, args)
-            })?;
-        let mut results = results.into_iter().map(|value| result(py, value)).collect::<PyResult<Vec<_>>>()?;
-        match results.len() {
-            0 | 1 => results.pop().into_py_any(py),
-            _ => PyTuple::new(py, results)?.into_py_any(py),
-        }
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<function {}>", signature(&self.info.name, &self.info.params))
-    }
-}
-
-fn signature(name: &str, params: &[Param]) -> String {
+pub fn signature(name: &str, params: &[Param]) -> String {
     let each =
         |param: &Param| param.name.as_ref().map_or(String::new(), |name| format!("{name}: ")) + &param.ty.to_string();
     format!("{name}({})", params.iter().map(each).collect::<Vec<_>>().join(", "))
-}
-
-fn result(py: Python<'_>, value: Value) -> PyResult<Py<PyAny>> {
-    match value {
-        Value::Scalar(scalar) => match Number::of(scalar) {
-            _ if scalar.dtype() == DType::Bool => (scalar.bits() != 0).into_py_any(py),
-            Some(Number::Integer(value)) => value.into_py_any(py),
-            Some(Number::Float(value)) => value.into_py_any(py),
-            None => scalar.bits().into_py_any(py),
-        },
-        Value::Tensor(tensor) => {
-            // Unlike `new`, this raises `MemoryError` where there is no room.
-            let bytes = PyByteArray::new_with(py, tensor.bytes.len(), |to| {
-                to.copy_from_slice(&tensor.bytes);
-                Ok(())
-            })?;
-            let flat = py.import("numpy")?.call_method1("frombuffer", (bytes, numpy_name(tensor.dtype)))?;
-            flat.call_method1("reshape", (tensor.shape,))?.into_py_any(py)
-        }
-        _ => Err(Failure::new(mosaic::Status::NOT_SUPPORTED, "Python has no type for a result").into()),
-    }
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod dlpack;
 mod error;
+mod function;
 mod grid;
 mod interrupt;
 mod kernel;
@@ -18,16 +19,17 @@ mod xla;
 mod _native {
     #[pymodule_export]
     use crate::{
+        function::Function,
         grid::Grid,
         kernel::Program,
-        kernel::{Function, Kernel, Parameter},
+        kernel::{Kernel, Parameter},
         kernels::Kernels,
         profile::{
             Profile, Profiler, load_cupti, measure, pop_range, push_range, set_context_name, set_device_name,
             set_stream_name,
         },
         program::{compile, load, program_count, synchronize},
-        xla::{xla_counts, xla_handler, xla_launch, xla_platform},
+        xla::{xla_call, xla_counts, xla_handler, xla_launch, xla_platform},
     };
 
     #[pymodule_init]

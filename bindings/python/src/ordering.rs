@@ -1,5 +1,6 @@
 //! Keeps a launch in order with the streams and the allocators of its tensors' libraries.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use mosaic::Status;
@@ -23,6 +24,9 @@ pub struct Ties {
     pub allocator: Option<(Py<PyAny>, usize)>,
 }
 
+/// The objects that hold scratch memory, by its address.
+type Owners = Mutex<HashMap<u64, Py<PyAny>>>;
+
 /// The end of a launch.
 #[pyclass(frozen, module = "mosaic")]
 struct Completion(Event);
@@ -41,6 +45,19 @@ fn order(first: &Stream, then: &Stream) -> runtime::Result<()> {
 }
 
 impl Ties {
+    /// Has `stream` wait for the libraries' streams again, before it writes memory that one of them has just given. Another
+    /// thread may have used and freed that since the call began.
+    ///
+    /// # Safety
+    /// As for [`submit`](Self::submit), whose `work` this is part of.
+    pub unsafe fn catch_up(&self, place: Place, stream: &Stream, is_captured: bool) -> runtime::Result<()> {
+        self.streams.iter().try_for_each(|&handle| {
+            // SAFETY: the caller's promise.
+            let (other, is_other_captured) = unsafe { Queues::at(place)?.stream(handle)? };
+            if is_other_captured || !is_captured { order(other, stream) } else { Ok(()) }
+        })
+    }
+
     /// Runs `work` with Python's lock released. It gets the stream `handle`, and whether that is being captured.
     ///
     /// # Safety
@@ -73,7 +90,7 @@ impl Ties {
         let capsules: Vec<_> = self.capsules.iter().map(|capsule| capsule.clone_ref(py)).collect();
         let allocator = self.allocator.as_ref().map(|(like, stream)| (like.clone_ref(py), *stream));
         // It goes back to its allocator only when that one's stream waits for the work.
-        let scratch = Arc::<Mutex<Vec<Py<PyAny>>>>::default();
+        let scratch = Arc::<Owners>::default();
         let mut held = None;
         let result = py.detach(|| {
             let queues = Queues::at(place)?;
@@ -96,7 +113,14 @@ impl Ties {
             });
             let result = match allocator.filter(|(like, _)| !is_captured || knows_graphs(like)) {
                 Some((like, home)) => {
-                    let scratch = scratch.clone();
+                    let (scratch, freed) = (scratch.clone(), scratch.clone());
+                    // A loop in a host function could otherwise fill the GPU with temporaries.
+                    let free = move |address, _| {
+                        if home.is_none_or(|home| order(stream, home).is_ok()) {
+                            let owner = lock(&freed).remove(&address);
+                            drop(owner);
+                        }
+                    };
                     let allocate = move |bytes| {
                         let address = allocate(&like, bytes, &scratch)?;
                         // Another thread may have used and freed this memory since the streams were ordered.
@@ -104,7 +128,7 @@ impl Ties {
                     };
                     // SAFETY: the library reuses the memory in the order of its current stream, which is this one or
                     // waits for it below. Under a capture the memory is from the graph's own pool.
-                    unsafe { stream.with_scratch_allocator(allocate, || work(stream, is_captured)) }
+                    unsafe { stream.with_scratch_allocator(allocate, free, || work(stream, is_captured)) }
                 }
                 None => work(stream, is_captured),
             };
@@ -131,7 +155,7 @@ fn knows_graphs(like: &Py<PyAny>) -> bool {
 }
 
 /// The address of new memory from the library of `like`. Its owner goes into `owners`.
-fn allocate(like: &Py<PyAny>, bytes: usize, owners: &Mutex<Vec<Py<PyAny>>>) -> runtime::Result<u64> {
+fn allocate(like: &Py<PyAny>, bytes: usize, owners: &Owners) -> runtime::Result<u64> {
     Python::attach(|py| {
         let made = dlpack::helpers(py).and_then(|helpers| helpers.call_method1("allocate", (like, bytes))?.extract());
         let (owner, address): (Py<PyAny>, u64) = made.map_err(|error| {
@@ -140,7 +164,7 @@ fn allocate(like: &Py<PyAny>, bytes: usize, owners: &Mutex<Vec<Py<PyAny>>>) -> r
                 format!("cannot allocate {bytes} bytes of scratch memory: {error}"),
             )
         })?;
-        lock(owners).push(owner);
+        lock(owners).insert(address, owner);
         Ok(address)
     })
 }

@@ -131,6 +131,17 @@ impl<'py> Placement<'py> {
         self.torch.announce(py, operation)
     }
 
+    /// Tells autograd of tensors that `operation` has made since [`finish`](Self::finish).
+    pub fn adopt(&mut self, py: Python<'py>, operation: &str, made: &[Bound<'py, PyAny>]) -> Result<()> {
+        self.torch.forget_written();
+        made.iter().try_for_each(|tensor| self.torch.admit(tensor, true).map(drop))?;
+        self.torch.announce(py, operation)
+    }
+
+    pub fn ties(&self) -> &Ties {
+        &self.ties
+    }
+
     pub fn stream(&self) -> usize {
         self.stream.filter(|_| self.place != Place::Host).unwrap_or(0)
     }

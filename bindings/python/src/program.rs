@@ -11,7 +11,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::error::{Failure, Result};
-use crate::kernel::{Code, Function, Kernel, Program};
+use crate::function::Function;
+use crate::kernel::{Code, Kernel, Program};
 
 /// The place that `device` names, and what runs there. This makes no CUDA context, which would take GPU memory.
 pub fn choose(device: Option<&str>) -> Result<(Place, Target)> {

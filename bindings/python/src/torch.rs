@@ -125,6 +125,11 @@ impl<'py> Tensors<'py> {
         refuse_if_any(torch.names.find_problem.bind(py).call1((tensor,))?)
     }
 
+    /// Starts a new list for [`announce`](Self::announce).
+    pub fn forget_written(&mut self) {
+        self.written.clear();
+    }
+
     /// Tells autograd that `operation` is about to write.
     #[inline]
     pub fn announce(&self, py: Python<'py>, operation: &str) -> Result<()> {

@@ -9,7 +9,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::arguments::scalar;
-use crate::error::{Failure, Result};
+use crate::error::Result;
+use crate::function::Function;
 use crate::grid::Grid;
 use crate::kernel::Kernel;
 
@@ -35,7 +36,19 @@ pub fn xla_counts() -> (u64, u64) {
 #[pyfunction]
 pub fn xla_launch(kernel: &Kernel, grid: &Grid, sources: Vec<(String, Bound<'_, PyAny>)>) -> Result<Vec<u64>> {
     let KernelInfo { name, params, .. } = &kernel.info;
-    check_count(params, sources.len()).map_err(|error| Failure::from(error.with_kernel(name)))?;
+    let sources = read_sources(params, &sources).map_err(|failure| failure.in_kernel(name))?;
+    Ok(Launch { index: kernel.index, grid: Some(grid.0), sources }.encode())
+}
+
+/// The same for a host function, with whether that needs the blocking handler.
+#[pyfunction]
+pub fn xla_call(function: &Function, sources: Vec<(String, Bound<'_, PyAny>)>) -> Result<(Vec<u64>, bool)> {
+    let sources = read_sources(&function.info.params, &sources).map_err(|failure| function.named(failure))?;
+    Ok((Launch { index: function.index, grid: None, sources }.encode(), function.code.module.needs_host()))
+}
+
+fn read_sources<T: FromIterator<Source>>(params: &[Param], sources: &[(String, Bound<'_, PyAny>)]) -> Result<T> {
+    check_count(params, sources.len())?;
     let read = |(index, (kind, value)): (usize, &(String, Bound<'_, PyAny>))| {
         let source = match (kind.as_str(), &params[index].ty) {
             ("scalar", ParamType::Scalar(dtype)) => scalar(*dtype, value).map(|value| Source::Scalar(value.bits())),
@@ -43,8 +56,7 @@ pub fn xla_launch(kernel: &Kernel, grid: &Grid, sources: Vec<(String, Bound<'_, 
             ("result", _) => Ok(Source::Result(value.extract()?)),
             _ => Ok(Source::Operand(value.extract()?)),
         };
-        source.map_err(|failure| failure.context(Param::describe(params, index)).in_kernel(name))
+        source.map_err(|failure| failure.context(Param::describe(params, index)))
     };
-    let sources = sources.iter().enumerate().map(read).collect::<Result<_>>()?;
-    Ok(Launch { kernel: kernel.index, grid: grid.0, sources }.encode())
+    sources.iter().enumerate().map(read).collect()
 }

@@ -30,8 +30,10 @@ pub struct Scratch<'a, T, const N: usize = 1> {
 
 #[derive(Debug)]
 enum Owner {
-    /// Another library's allocator, or nobody if there are no bytes.
-    Foreign,
+    /// There are no bytes.
+    Nobody,
+    /// Another library's allocator, with the number of bytes. A `Scratch` may have left its thread, so it looks that up.
+    Foreign(usize),
     /// The GPU's pool.
     Pool(Allocation),
     /// A graph, whose capture may use the piece again.
@@ -40,11 +42,16 @@ enum Owner {
     Simulator { _memory: Allocation },
 }
 
-type Allocator = Rc<dyn Fn(usize) -> Result<u64>>;
+struct Allocator {
+    /// Which stream of which device it serves.
+    key: (usize, Handle),
+    allocate: Box<dyn Fn(usize) -> Result<u64>>,
+    free: Box<dyn Fn(u64, usize)>,
+}
 
 thread_local! {
-    /// What [`Stream::with_scratch_allocator`] has set, and for which stream of which device.
-    static FOREIGN: RefCell<Option<((usize, Handle), Allocator)>> = const { RefCell::new(None) };
+    /// What [`Stream::with_scratch_allocator`] has set.
+    static FOREIGN: RefCell<Option<Rc<Allocator>>> = const { RefCell::new(None) };
 }
 
 impl Stream {
@@ -56,30 +63,33 @@ impl Stream {
     /// scratch memory outside a capture, or is dropped.
     pub fn scratch<T: Element, const N: usize>(&self, shape: [usize; N]) -> Result<Scratch<'_, T, N>> {
         let (address, owner) = match byte_size(&shape, size_of::<T>())? {
-            0 => (0, Owner::Foreign),
+            0 => (0, Owner::Nobody),
             bytes => self.allocate_scratch(bytes)?,
         };
         Ok(Scratch { stream: self, address, owner, shape, element: PhantomData })
     }
 
     /// Runs `submit`, in which this thread's calls of [`scratch`](Self::scratch) on this stream get their memory from
-    /// `allocate`. That takes a number of bytes and gives an address, as a framework's caching allocator does.
+    /// `allocate`. That takes a number of bytes and gives an address, as a framework's caching allocator does. `free` is
+    /// given both when this thread drops the [`Scratch`], and may reuse the memory in this stream's order.
     ///
     /// # Safety
     /// Each address is a multiple of 256, on this device. Its bytes serve nothing else until the work that is submitted
-    /// to this stream during `submit` has ended, in every replay if it is captured. No [`Scratch`] outlives `submit`.
+    /// to this stream before they are freed has ended, in every replay if it is captured. No [`Scratch`] outlives `submit`.
     pub unsafe fn with_scratch_allocator<T>(
         &self,
         allocate: impl Fn(usize) -> Result<u64> + 'static,
+        free: impl Fn(u64, usize) + 'static,
         submit: impl FnOnce() -> T,
     ) -> T {
-        struct Restore(Option<((usize, Handle), Allocator)>);
+        struct Restore(Option<Rc<Allocator>>);
         impl Drop for Restore {
             fn drop(&mut self) {
                 drop(FOREIGN.replace(self.0.take()));
             }
         }
-        let _restore = Restore(FOREIGN.replace(Some((self.scratch_key(), Rc::new(allocate)))));
+        let allocator = Allocator { key: self.scratch_key(), allocate: Box::new(allocate), free: Box::new(free) };
+        let _restore = Restore(FOREIGN.replace(Some(Rc::new(allocator))));
         submit()
     }
 
@@ -87,9 +97,13 @@ impl Stream {
         (self.device().identity(), self.handle())
     }
 
+    fn foreign_allocator(&self) -> Option<Rc<Allocator>> {
+        FOREIGN.with_borrow(Clone::clone).filter(|allocator| allocator.key == self.scratch_key())
+    }
+
     fn allocate_scratch(&self, bytes: usize) -> Result<(u64, Owner)> {
-        if let Some((_, allocate)) = FOREIGN.with_borrow(Clone::clone).filter(|(key, _)| *key == self.scratch_key()) {
-            return Ok((allocate(bytes)?, Owner::Foreign));
+        if let Some(allocator) = self.foreign_allocator() {
+            return Ok(((allocator.allocate)(bytes)?, Owner::Foreign(bytes)));
         }
         let Some(cuda) = self.device().as_cuda() else {
             let memory = Allocation::new(self.device(), Space::Device, bytes)?;
@@ -127,6 +141,9 @@ impl<T, const N: usize> Drop for Scratch<'_, T, N> {
         match &mut self.owner {
             Owner::Pool(memory) => give_back(|| memory.free_in_order(self.stream.handle())),
             Owner::Capture(piece, memory) => self.stream.scratch_pool().put(*piece, memory),
+            Owner::Foreign(bytes) => {
+                self.stream.foreign_allocator().into_iter().for_each(|allocator| (allocator.free)(self.address, *bytes))
+            }
             _ => {}
         }
     }

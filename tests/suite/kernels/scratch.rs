@@ -24,8 +24,12 @@ fn another_allocator_serves_one_stream_during_one_call() {
         assert_eq!(bytes, 40);
         Ok(lent)
     };
+    let (sender, freed) = std::sync::mpsc::channel();
+    let free = move |address, bytes| sender.send((address, bytes)).unwrap();
     // SAFETY: no work is submitted.
-    let inside = unsafe { stream.with_scratch_allocator(allocate, || [&stream, &other].map(|it| address(it, 10))) };
+    let inside =
+        unsafe { stream.with_scratch_allocator(allocate, free, || [&stream, &other].map(|it| address(it, 10))) };
+    assert_eq!(freed.try_iter().collect::<Vec<_>>(), [(lent, 40)]);
     assert_eq!([inside[0], inside[1], address(&stream, 10)].map(|address| address == lent), [true, false, false]);
 }
 

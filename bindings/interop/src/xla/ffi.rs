@@ -208,6 +208,24 @@ impl CallFrame {
         Ok(unsafe { self.call("CUDA stream", self.api().XLA_FFI_Stream_Get, args)? }.stream as usize)
     }
 
+    /// Memory from XLA's allocator, which reuses it in the order of the call's stream. Its blocks are multiples of 256 bytes.
+    pub fn allocate(&self, size: usize) -> Result<u64> {
+        let args =
+            sized!(XLA_FFI_DeviceMemory_Allocate_Args { ctx: self.0.ctx, size, alignment: 16, data: null_mut() });
+        // SAFETY: see the module's documentation.
+        let answer = unsafe { self.call("memory", self.api().XLA_FFI_DeviceMemory_Allocate, args) };
+        let refusal = |_| Error::new(Status::OUT_OF_MEMORY, format!("XLA has no room for a temporary of {size} bytes"));
+        answer.map(|answer| answer.data as u64).map_err(refusal)
+    }
+
+    /// # Safety
+    /// It came from [`Self::allocate`], and is freed once.
+    pub unsafe fn free(&self, address: u64, size: usize) -> Result<()> {
+        let args = sized!(XLA_FFI_DeviceMemory_Free_Args { ctx: self.0.ctx, size, data: address as _ });
+        // SAFETY: the caller's promise.
+        unsafe { self.call("way to free memory", self.api().XLA_FFI_DeviceMemory_Free, args) }.map(drop)
+    }
+
     pub fn device_ordinal(&self) -> Result<usize> {
         let args = sized!(XLA_FFI_DeviceOrdinal_Get_Args { ctx: self.0.ctx, device_ordinal: 0 });
         // SAFETY: see the module's documentation.

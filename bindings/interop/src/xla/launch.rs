@@ -4,6 +4,7 @@ use mosaic_runtime::{Dim3, Error, Grid, Result};
 use smallvec::SmallVec;
 
 const VERSION: u64 = 1;
+const HOST_FUNCTION: u64 = 8;
 
 /// Where an argument comes from.
 #[derive(Clone, Copy, Debug)]
@@ -46,10 +47,10 @@ impl Source {
 
 /// What a custom call runs.
 pub struct Launch {
-    /// The kernel's index in the artifact.
-    pub kernel: usize,
-    /// Its grid.
-    pub grid: Grid,
+    /// The index in the artifact of the kernel, or of the host function.
+    pub index: usize,
+    /// The kernel's grid. A host function has none, and its results are the call's.
+    pub grid: Option<Grid>,
     /// One for each parameter.
     pub sources: SmallVec<[Source; 12]>,
 }
@@ -57,10 +58,12 @@ pub struct Launch {
 impl Launch {
     /// The attribute's words.
     pub fn encode(&self) -> Vec<u64> {
-        let Grid { blocks, threads, cluster, shared_bytes, cooperative, programmatic, .. } = self.grid;
+        let Grid { blocks, threads, cluster, shared_bytes, cooperative, programmatic, .. } =
+            self.grid.unwrap_or(Grid::new(1, 1));
         let flags = u64::from(cluster.is_some()) | u64::from(cooperative) << 1 | u64::from(programmatic) << 2;
+        let flags = self.grid.map_or(HOST_FUNCTION, |_| flags);
         let sizes = [blocks.0, threads.0, cluster.map_or([0; 3], |cluster| cluster.0)].concat();
-        let mut words = vec![VERSION, self.kernel as u64];
+        let mut words = vec![VERSION, self.index as u64];
         words.extend(sizes.into_iter().chain([shared_bytes]).map(|size| size as u64));
         words.push(flags);
         words.extend(self.sources.iter().flat_map(Source::encode));
@@ -69,7 +72,7 @@ impl Launch {
 
     pub(super) fn decode(words: &[u64]) -> Result<Self> {
         let damaged = || Error::invalid("the attribute `launch` is damaged, or from a later version of Mosaic");
-        let Some((&[VERSION, kernel, ref sizes @ .., shared_bytes, flags @ 0..8], rest)) =
+        let Some((&[VERSION, index, ref sizes @ .., shared_bytes, flags @ 0..=HOST_FUNCTION], rest)) =
             words.split_first_chunk::<13>()
         else {
             return Err(damaged());
@@ -79,6 +82,6 @@ impl Launch {
         let mut grid = Grid::new(dim(0), dim(3)).shared_bytes(shared_bytes as usize);
         (grid.cluster, grid.cooperative, grid.programmatic) =
             ((flags & 1 != 0).then(|| dim(6)), flags & 2 != 0, flags & 4 != 0);
-        Ok(Self { kernel: kernel as usize, grid, sources })
+        Ok(Self { index: index as usize, grid: (flags != HOST_FUNCTION).then_some(grid), sources })
     }
 }

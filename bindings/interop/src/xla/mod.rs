@@ -1,9 +1,10 @@
-//! The XLA FFI handler that launches a kernel: on the GPU for the CUDA platform, and on the simulator for the CPU's.
+//! The XLA FFI handler that launches a kernel or calls a host function: on the GPU for the CUDA platform, and on the simulator for the CPU's.
 //!
 //! A custom call holds all that it needs, so it runs in any process that has the handler. Its attributes are `artifact`,
 //! the contents of an artifact file, and `launch`.
 
 mod arguments;
+mod entry;
 mod ffi;
 mod launch;
 mod modules;
@@ -36,7 +37,7 @@ pub fn platform_name(platform: Platform) -> &'static CStr {
 }
 
 /// An `XLA_FFI_Handler *`, for the stages instantiate, initialize and execute. A `blocking` one can take a scalar from
-/// an operand. It waits for the stream to read that, so it does not declare itself compatible with command buffers.
+/// an operand, and call a host function that waits. So it does not declare itself compatible with command buffers.
 pub fn handler(platform: Platform, blocking: bool) -> *mut c_void {
     let function = match (platform == Platform::Cuda, blocking) {
         (true, true) => handle::<true, true>,
@@ -63,9 +64,7 @@ extern "C" fn handle<const CUDA: bool, const BLOCKING: bool>(frame: &CallFrame) 
 fn serve(frame: &CallFrame, cuda: bool, blocking: bool) -> Result<()> {
     let (place, handle) = if cuda { (Place::Gpu(frame.device_ordinal()?), frame.stream()?) } else { (Place::Host, 0) };
     let (module, launch) = (modules::find(frame)?, Launch::decode(frame.words("launch")?)?);
-    let kernel = module.at(place)?.kernels.get(launch.kernel);
-    let kernel = kernel.ok_or_else(|| Error::invalid("the attribute `launch` names no kernel of the artifact"))?;
-    let queues = Queues::at(place)?;
+    let (loaded, queues) = (module.at(place)?, Queues::at(place)?);
     // SAFETY: it is XLA's stream for this device.
     let stream = || unsafe { queues.stream(handle) }.map(|(stream, _)| stream);
     if frame.stage() == ffi::INITIALIZE {
@@ -75,6 +74,15 @@ fn serve(frame: &CallFrame, cuda: bool, blocking: bool) -> Result<()> {
     }
 
     let call = Call { frame, sources: &launch.sources, stream: (cuda && blocking).then(stream).transpose()?, blocking };
+    let missing = |what: &str| Error::invalid(format!("the attribute `launch` names no {what} of the artifact"));
+    let Some(grid) = launch.grid else {
+        let entry = loaded.entries.get(launch.index).ok_or_else(|| missing("host function"))?;
+        // SAFETY: as for a kernel below.
+        let capturing = unsafe { entry::run(&call, entry, queues, handle)? };
+        COUNTS[usize::from(capturing)].fetch_add(1, Relaxed);
+        return Ok(());
+    };
+    let kernel = loaded.kernels.get(launch.index).ok_or_else(|| missing("kernel"))?;
     let (mut strides, mut args) = (SmallVec::new(), Args::new());
     call.read(&kernel.info().params, &mut strides, &mut args)
         .map_err(|error| error.with_kernel(&kernel.info().name))?;
@@ -82,7 +90,7 @@ fn serve(frame: &CallFrame, cuda: bool, blocking: bool) -> Result<()> {
     unsafe {
         queues.submit(handle, &args, |stream, capturing| {
             call.fill_updates(&args, stream)?;
-            kernel.launch(stream, launch.grid, &args)?;
+            kernel.launch(stream, grid, &args)?;
             COUNTS[usize::from(capturing)].fetch_add(1, Relaxed);
             Ok(())
         })

@@ -6,8 +6,6 @@ type XLA_FFI_Handler_Register = *const std::ffi::c_void;
 type XLA_FFI_ExecutionContext_Get = *const std::ffi::c_void;
 type XLA_FFI_State_Get = *const std::ffi::c_void;
 type XLA_FFI_RunId_Get = *const std::ffi::c_void;
-type XLA_FFI_DeviceMemory_Allocate = *const std::ffi::c_void;
-type XLA_FFI_DeviceMemory_Free = *const std::ffi::c_void;
 type XLA_FFI_ThreadPool_Schedule = *const std::ffi::c_void;
 type XLA_FFI_ThreadPool_NumThreads = *const std::ffi::c_void;
 type XLA_FFI_Future_Create = *const std::ffi::c_void;
@@ -228,6 +226,27 @@ pub struct XLA_FFI_Stream_Get_Args {
 }
 pub type XLA_FFI_Stream_Get =
     ::std::option::Option<unsafe extern "C" fn(args: *mut XLA_FFI_Stream_Get_Args) -> *mut XLA_FFI_Error>;
+#[repr(C)]
+pub struct XLA_FFI_DeviceMemory_Allocate_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_Extension_Base,
+    pub ctx: *mut XLA_FFI_ExecutionContext,
+    pub size: usize,
+    pub alignment: usize,
+    pub data: *mut std::ffi::c_void,
+}
+pub type XLA_FFI_DeviceMemory_Allocate =
+    ::std::option::Option<unsafe extern "C" fn(args: *mut XLA_FFI_DeviceMemory_Allocate_Args) -> *mut XLA_FFI_Error>;
+#[repr(C)]
+pub struct XLA_FFI_DeviceMemory_Free_Args {
+    pub struct_size: usize,
+    pub extension_start: *mut XLA_FFI_Extension_Base,
+    pub ctx: *mut XLA_FFI_ExecutionContext,
+    pub size: usize,
+    pub data: *mut std::ffi::c_void,
+}
+pub type XLA_FFI_DeviceMemory_Free =
+    ::std::option::Option<unsafe extern "C" fn(args: *mut XLA_FFI_DeviceMemory_Free_Args) -> *mut XLA_FFI_Error>;
 #[repr(C)]
 pub struct XLA_FFI_DeviceOrdinal_Get_Args {
     pub struct_size: usize,

@@ -17,8 +17,9 @@ use super::import::{Importer, is_given};
 use super::types::{self, holder};
 use super::{has_tensors, is_on_tensors};
 use crate::Result;
+use crate::describe::{is_entry, param_types};
 use crate::host::OWNERS;
-use crate::ir::{Block, Builder, Cx, Op, Type, Value};
+use crate::ir::{Attr, Block, Builder, Cx, Op, Type, Value};
 use crate::unit::Unit;
 
 /// The ops that only hand tensors on, and work on memrefs just as well.
@@ -84,8 +85,26 @@ pub(super) fn convert_signature(cx: &Cx, function: Op) {
     }
 }
 
+/// No tensor argument is written, so a caller may pass immutable memory, or the same memory twice.
+fn mark_tensors_as_read(cx: &Cx, function: Op) {
+    let known = function.attr("arg_attrs").and_then(Attr::elements).unwrap_or_default();
+    let marked = |(at, ty): (usize, Type)| {
+        let own = known.get(at).map_or_else(|| "{}".to_owned(), Attr::to_string);
+        let comma = if own == "{}" { "" } else { ", " };
+        match ty.is_tensor() && function.param_attr(at, "mosaic.access").is_none() {
+            true => cx.attr(&format!("{{mosaic.access = \"read\"{comma}{}", &own[1..])),
+            false => cx.attr(&own),
+        }
+    };
+    let types = param_types(function);
+    if is_entry(function) && types.iter().any(|ty| ty.is_tensor()) {
+        function.set_attr("arg_attrs", cx.array_attr(&types.into_iter().enumerate().map(marked).collect::<Vec<_>>()));
+    }
+}
+
 pub(super) fn lower(unit: &Unit<'_>, kernels: &mut Kernels, function: Op, is_outermost: bool) -> Result<()> {
     let (cx, names) = (unit.cx, kernels.names.clone());
+    mark_tensors_as_read(cx, function);
     let mut this = Lowering {
         unit,
         cx,
