@@ -37,3 +37,8 @@ def no_gradient_error(kernel: str) -> Error:
         "`torch.autograd.Function`, or call it on detached tensors or under `torch.no_grad()`"
     )
     return Error(message, 801, "CUDA_ERROR_NOT_SUPPORTED", kernel)
+
+
+def uncompilable(message: str) -> CompileError:
+    """The error for a program that is refused before the compiler sees it."""
+    return CompileError(message, 10_007, "MOSAIC_ERROR_COMPILE_FAILED")

@@ -1,7 +1,7 @@
-"""Kernels as JAX functions, through an XLA custom call that can be part of a CUDA graph."""
+"""Kernels and host functions as JAX functions, through an XLA custom call that can be part of a CUDA graph."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import _native
-from ._operation import GridRule, Operation, Outputs
-
-__all__ = ["LaunchCounts", "function", "launch_counts", "register"]
+from ._errors import invalid
+from ._operation import GridRule, Operation, Outputs, Signature
 
 # By whether the handler waits for the stream, as it must to read a traced scalar.
 _TARGETS = {False: "mosaic_launch", True: "mosaic_launch_blocking"}
@@ -111,6 +110,63 @@ def function(
     return call
 
 
+def entry(
+    function: _native.Function,
+    results: Sequence[Any] | Callable[..., Sequence[Any]] | None = None,
+    *,
+    platform: str | None = None,
+) -> Callable[..., Any]:
+    """Makes a JAX function of a host function that only reads its arguments, and returns tensors: one, or a tuple.
+
+    Args:
+        function: What to call. If it may wait for the GPU, the call stays out of CUDA graphs.
+        results: For each result, its shape or something with a shape and a dtype; or a function that takes the arguments
+            and gives those. It is needed for dynamic sizes, and for unsigned types, since MLIR's integers have no sign.
+        platform: As for `register`.
+    """
+    signature, declared = Signature(function.name, function.parameters), function.results
+    for index, parameter in enumerate(signature.parameters):
+        if parameter.dtype is None or (signature.is_tensor(index) and parameter.access != "read"):
+            raise signature.refusal(index, 'it must be a scalar, a tensor, or a memref that is marked "read"')
+    if not declared or any(result.shape is None for result in declared):
+        raise invalid(function.name, "it must return tensors and nothing else; make a number a tensor of rank 0")
+    if results is None and any(None in (result.shape or ()) for result in declared):
+        raise invalid(function.name, "a result has a dynamic size; give the shapes in `results`")
+    artifact = function.program.to_bytes()
+    register(platform)
+
+    def call(*args: Any) -> Any:
+        if len(args) != len(signature.parameters):
+            raise invalid(function.name, f"takes {len(signature.parameters)} inputs, and got {len(args)}")
+        inputs = [_checked(signature, index, arg) for index, arg in enumerate(args)]
+        operands = [index for index, arg in enumerate(inputs) if signature.is_tensor(index) or _is_traced(arg)]
+        numbers = {index: number for number, index in enumerate(operands)}
+        sources = [("operand", numbers[at]) if at in numbers else ("scalar", arg) for at, arg in enumerate(inputs)]
+        launch, waits = _native.xla_call(function, sources)
+        wanted: Sequence[Any] = results(*inputs) if callable(results) else declared if results is None else results
+        if len(wanted) != len(declared):
+            raise invalid(function.name, f"it has {len(declared)} results, and `results` describes {len(wanted)}")
+        varying = frozenset().union(*(_varying(inputs[index]) for index in operands))
+        types = [
+            _result_type(getattr(it, "shape", it), getattr(it, "dtype", own.dtype), varying)
+            for it, own in zip(wanted, declared, strict=True)
+        ]
+        target = _TARGETS[waits or not all(map(signature.is_tensor, operands))]
+        given = jax.ffi.ffi_call(target, types, vmap_method="sequential")(
+            *(_vary(inputs[index], varying) for index in operands),
+            artifact=artifact,
+            launch=np.array(launch, np.uint64),
+        )
+        return given[0] if len(given) == 1 else tuple(given)
+
+    call.__name__ = call.__qualname__ = function.name
+    return call
+
+
+def _result_type(shape: Sequence[int], dtype: Any, varying: frozenset[Any]) -> Any:
+    return jax.typeof(_vary(jnp.empty(shape, dtype), varying)) if varying else jax.ShapeDtypeStruct(shape, dtype)
+
+
 def _is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
@@ -124,7 +180,7 @@ def _vary(array: Any, axes: frozenset[Any]) -> Any:
     return jax.lax.pcast(array, missing, to="varying") if missing else array
 
 
-def _checked(operation: Operation, index: int, value: Any) -> Any:
+def _checked(operation: Signature, index: int, value: Any) -> Any:
     """Refuses a wrong argument while tracing, where the traceback still points at the caller."""
     dtype, shape = operation.dtype(index), operation.parameters[index].shape
     if shape is None:

@@ -4,14 +4,33 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ._errors import invalid
-from ._native import Grid, Kernel
+from ._native import Grid, Kernel, Parameter
 
 GridRule = Grid | Callable[..., Grid]
 ShapeRule = Sequence[int] | Callable[..., Sequence[int]]
 Outputs = Mapping[str, ShapeRule] | Mapping[int, ShapeRule]
 
 
-class Operation:
+class Signature:
+    """The parameters of a kernel or a host function."""
+
+    def __init__(self, name: str, parameters: Sequence[Parameter]):
+        self.name = name
+        self.parameters = parameters
+
+    def refusal(self, index: int, message: str) -> Exception:
+        """An error about the parameter at `index`."""
+        name = self.parameters[index].name
+        return invalid(self.name, f"argument {index}{f' (`{name}`)' if name else ''}: {message}")
+
+    def is_tensor(self, index: int) -> bool:
+        return self.parameters[index].shape is not None
+
+    def dtype(self, index: int) -> str:
+        return str(self.parameters[index].dtype)
+
+
+class Operation(Signature):
     """Sorts a kernel's parameters, by their positions, into `inputs` and `outputs`.
 
     `updates` are written inputs. `unmarked` are the other inputs that the kernel has not promised only to read, of which
@@ -19,8 +38,8 @@ class Operation:
     """
 
     def __init__(self, kernel: Kernel, grid: GridRule, outputs: Outputs | None, updates: Iterable[str | int]):
+        super().__init__(kernel.name, kernel.parameters)
         self.kernel = kernel
-        self.parameters = kernel.parameters
         self._grid = grid
         self._shapes = {self._written(key): rule for key, rule in (outputs or {}).items()}
         self.outputs = sorted(self._shapes)
@@ -45,17 +64,6 @@ class Operation:
         if not self.is_tensor(index) or self.parameters[index].access == "read":
             raise self.refusal(index, "it is no tensor that the kernel may write")
         return index
-
-    def refusal(self, index: int, message: str) -> Exception:
-        """An error about the parameter at `index`."""
-        name = self.parameters[index].name
-        return invalid(self.kernel.name, f"argument {index}{f' (`{name}`)' if name else ''}: {message}")
-
-    def is_tensor(self, index: int) -> bool:
-        return self.parameters[index].shape is not None
-
-    def dtype(self, index: int) -> str:
-        return str(self.parameters[index].dtype)
 
     def name_inputs(self, args: Sequence[Any]) -> dict[int, Any]:
         """The arguments, by the positions of their parameters."""
