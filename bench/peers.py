@@ -15,8 +15,19 @@ from dataclasses import asdict
 from pathlib import Path
 
 import chart
+from groups import Results
+from groups.graphs import PEERS, Selection
+from groups.graphs.cases import CASES
 
-GROUPS = ["launch", "compile", "gemm", "attention", "rows", "decode", "extra", "ports"]
+GROUPS = ["launch", "compile", "gemm", "attention", "rows", "decode", "extra", "ports", "graphs", "graph-compile"]
+
+
+def measure(group: str, selection: Selection) -> Results:
+    of_graphs = {"graphs": "race", "graph-compile": "cold"}
+    if group in of_graphs:
+        yield from importlib.import_module(f"groups.graphs.{of_graphs[group]}").measure(selection)
+    else:
+        yield from importlib.import_module(f"groups.{group}").measure()
 
 
 def main() -> int:
@@ -25,7 +36,12 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, metavar="FILE", help="where to draw the rates, as SVG")
     parser.add_argument("--group", action="append", choices=GROUPS, help="measure only this group; may be repeated")
     parser.add_argument("--check", action="store_true", help="exit with status 1 if a target is missed")
+    graphs = parser.add_argument_group("for the groups graphs and graph-compile")
+    graphs.add_argument("--graph", nargs="+", action="extend", choices=CASES, help="only these graphs")
+    graphs.add_argument("--peer", nargs="*", choices=PEERS, default=PEERS, help="only these peers, which may be none")
+    graphs.add_argument("--small", action="store_true", help="at sizes that the simulator runs, if there is no GPU")
     arguments = parser.parse_args()
+    selection = Selection(list(dict.fromkeys(arguments.graph or CASES)), arguments.peer, arguments.small)
 
     rows, all_met = [], True
     with tempfile.TemporaryDirectory() as caches:
@@ -34,11 +50,12 @@ def main() -> int:
             CUDA_CACHE_DISABLE="1",
             JAX_ENABLE_COMPILATION_CACHE="false",
             MOSAIC_CACHE_DIR=f"{caches}/mosaic",
+            TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor",
             TRITON_CACHE_DIR=f"{caches}/triton",
             XLA_PYTHON_CLIENT_PREALLOCATE="false",
         )
         for group in arguments.group or GROUPS:
-            for row, targets in importlib.import_module(f"groups.{group}").measure():
+            for row, targets in measure(group, selection):
                 peers = "".join(f", {name} {value:.4g}" for name, value in row.peers.items())
                 print(f"{row.group}, {row.case} ({row.unit}): ours {row.ours:.4g}{peers}", flush=True)
                 for target in targets:

@@ -30,7 +30,7 @@ class AtMost:
         return self.ratio <= self.limit
 
     def __str__(self) -> str:
-        return f"{self.what}: {self.ratio:.3f}, at most {self.limit}: {'met' if self.is_met else 'MISSED'}"
+        return f"{self.what}: {self.ratio:.3g}, at most {self.limit}: {'met' if self.is_met else 'MISSED'}"
 
 
 @dataclass
