@@ -163,6 +163,12 @@ def entry(
     return call
 
 
+def vary_alike(arrays: Sequence[Any]) -> list[Any]:
+    """Under `shard_map`, has each vary along the mesh axes that any of them does."""
+    varying = frozenset().union(*map(_varying, arrays))
+    return [_vary(array, varying) for array in arrays]
+
+
 def _result_type(shape: Sequence[int], dtype: Any, varying: frozenset[Any]) -> Any:
     return jax.typeof(_vary(jnp.empty(shape, dtype), varying)) if varying else jax.ShapeDtypeStruct(shape, dtype)
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from . import _native
 from ._errors import uncompilable
-from ._jax_calls import entry
+from ._jax_calls import entry, vary_alike
 from ._jax_lowering import to_linalg
 
 Compile = Callable[[str], _native.Program]
@@ -38,46 +39,70 @@ def jit(
         return partial(jit, device=device, **static, **options)
 
     def compiled(text: str) -> _native.Program:
-        named = {"name": f"{getattr(function, '__name__', 'function')}.mlir"} | options
+        named: dict[str, Any] = {"name": f"{getattr(function, '__name__', 'function')}.mlir"} | options
         return _native.compile(text, device=device or ("sim" if jax.default_backend() == "cpu" else "cuda"), **named)
 
     @wraps(function)
     def staged(*args: Any, **kwargs: Any) -> Any:
-        return _stage(partial(function, *args, **kwargs), compiled)
+        return _stage(lambda args, kwargs: function(*args, **kwargs), (args, kwargs), compiled)
 
     return jax.jit(staged, **static)
 
 
-def _stage(thunk: Callable[[], Any], compiled: Compile) -> Any:
-    """Gives what `thunk` does, through one custom call. Its operands are the arrays that it uses, however it got them."""
-    closed, shapes = jax.make_jaxpr(thunk, return_shape=True)()
-    jaxpr, (leaves, tree) = closed.jaxpr, jax.tree.flatten(shapes)
+def _stage(function: Callable[..., Any], args: tuple[Any, ...], compiled: Compile) -> Any:
+    """Gives `function(*args)` through one custom call, whose operands are the tracers there and the arrays that it captures."""
+
+    def is_traced(value: Any) -> bool:
+        return isinstance(value, jax.core.Tracer)
+
+    def of_tracers(*given: Any) -> Any:
+        rest = iter(given)
+        return function(*jax.tree.map(lambda it: next(rest) if is_traced(it) else it, args))
+
+    args = jax.tree.map(lambda it: np.zeros(it.shape, it.dtype) if is_traced(it) and _is_void(it) else it, args)
+    tracers = list(filter(is_traced, jax.tree.leaves(args)))
+    with _on_one_device():
+        closed, shapes = jax.make_jaxpr(of_tracers, return_shape=True)(*map(_plain_type, tracers))
+    jaxpr, captured, (leaves, tree) = closed.jaxpr, len(closed.consts), jax.tree.flatten(shapes)
 
     def main(*operands: Any) -> list[Any]:
-        return jax.core.eval_jaxpr(jaxpr, operands)
+        return jax.core.eval_jaxpr(jaxpr, operands[:captured], *operands[captured:])
 
     @jax.custom_vjp
     def call(*operands: Any) -> list[Any]:
         inputs = [_physical(operand) for operand in operands]
-        outputs = [jax.eval_shape(_physical, leaf) if _is_key(leaf) else leaf for leaf in leaves]
+        outputs = [_physical_type(leaf) for leaf in leaves]
         for array in (*inputs, *outputs):
             if jnp.issubdtype(array.dtype, jnp.complexfloating):
                 raise uncompilable(f"an argument or a result is {array.dtype}; pass its real and imaginary parts")
-        text = to_linalg(main, *(jax.typeof(operand) for operand in operands))
+        with _on_one_device():
+            text = to_linalg(main, *map(_plain_type, operands))
+        if not leaves:
+            return []
         results = entry(compiled(text).function("main"), outputs)(*inputs)
-        results = results if len(leaves) > 1 else [results]
-        pairs = zip(results, leaves, strict=True)
-        return [jax.random.wrap_key_data(it, dtype=leaf.dtype) if _is_key(leaf) else it for it, leaf in pairs]
+        return list(map(_logical, results if len(leaves) > 1 else [results], leaves))
 
-    def backward(operands: Sequence[Any], incoming: Sequence[Any]) -> tuple[Any, ...]:
-        def gradients() -> list[Any]:
-            outgoing = jax.vjp(main, *operands)[1](list(incoming))
-            return [None if it.dtype == jax.dtypes.float0 else it for it in outgoing]
+    def gradients(operands: Sequence[Any], incoming: Sequence[Any]) -> tuple[Any, ...]:
+        outgoing = jax.vjp(main, *operands)[1](list(incoming))
+        return tuple(None if _is_void(it) else it for it in outgoing)
 
-        return tuple(_stage(gradients, compiled))
+    call.defvjp(lambda *operands: (call(*operands), operands), lambda *both: _stage(gradients, both, compiled))
+    return jax.tree.unflatten(tree, call(*vary_alike([*closed.consts, *tracers])))
 
-    call.defvjp(lambda *operands: (call(*operands), operands), backward)
-    return jax.tree.unflatten(tree, call(*closed.consts) if leaves else [])
+
+def _on_one_device() -> Any:
+    """Leaves the mesh of a `shard_map`, since the program is that of one shard."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+
+
+def _plain_type(array: Any) -> Any:
+    own = jax.typeof(array)
+    return jax.ShapeDtypeStruct(own.shape, own.dtype, weak_type=own.weak_type)
+
+
+def _is_void(array: Any) -> bool:
+    """Whether it is the gradient of an integer, which has no bits."""
+    return bool(array.dtype == jax.dtypes.float0)
 
 
 def _is_key(array: Any) -> bool:
@@ -86,3 +111,15 @@ def _is_key(array: Any) -> bool:
 
 def _physical(array: Any) -> Any:
     return jax.random.key_data(array) if _is_key(array) else array
+
+
+def _physical_type(array: Any) -> Any:
+    if _is_void(array):
+        return jax.ShapeDtypeStruct(array.shape, bool)
+    return jax.eval_shape(_physical, array) if _is_key(array) else array
+
+
+def _logical(result: Any, like: Any) -> Any:
+    if _is_void(like):
+        return np.zeros(like.shape, like.dtype)
+    return jax.random.wrap_key_data(result, dtype=like.dtype) if _is_key(like) else result

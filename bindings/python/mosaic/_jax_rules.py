@@ -33,7 +33,7 @@ def _identity(combine: Combine, dtype: Any) -> Any:
         return np.array(combine is jnp.multiply, dtype)
     if dtype == jnp.bool_:
         return np.array(combine is jnp.minimum)
-    ends = (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max) if jnp.issubdtype(dtype, jnp.integer) else (-np.inf, np.inf)
+    ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if jnp.issubdtype(dtype, jnp.integer) else (-np.inf, np.inf)
     return np.array(ends[combine is jnp.minimum], dtype)
 
 
@@ -84,7 +84,7 @@ def _sorting_order(keys: Sequence[Array]) -> Array:
     levels = range(1, (size - 1).bit_length() + 1)
     masks = [mask for level in levels for mask in (2**level - 1, *(2**bit for bit in reversed(range(level - 1))))]
 
-    def exchange(columns: list[Array], mask: Array) -> tuple[list[Array], None]:
+    def exchange(columns: list[Array], mask: Any) -> tuple[list[Array], None]:
         partners = positions ^ mask
         others = [_take(column, partners, -1) for column in columns]
         is_less = others[-1] < columns[-1]
@@ -109,7 +109,7 @@ def _top_k(x: Array, *, k: int, axis: int = -1, **_: object) -> list[Array]:
     if jnp.issubdtype(x.dtype, jnp.floating):
         # It goes by the total order of IEEE 754.
         bits = lax.bitcast_convert_type(key, f"int{8 * x.dtype.itemsize}")
-        key = jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+        key = jnp.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
     order = jnp.moveaxis(_sorting_order([~key])[..., :k], -1, axis)
     return [_take(x, order, axis), order]
 
@@ -128,7 +128,7 @@ def _gathered_by_sorting(combine: Combine | None, keys: Array, values: Array, co
     steps = [2**bit for bit in range((size - 1).bit_length())]
     if combine is not None:
 
-        def join(totals: Array, step: Array) -> tuple[Array, None]:
+        def join(totals: Array, step: Any) -> tuple[Array, None]:
             earlier = jnp.broadcast_to(jnp.arange(size) - step, keys.shape)
             is_same = (earlier >= 0) & (_take(keys, earlier, 1) == keys)
             return jnp.where(is_same[..., None], combine(_take(totals, earlier[..., None], 1), totals), totals), None
@@ -173,8 +173,8 @@ def _scatter(
     spread = [axis for axis in range(updates.ndim) if axis not in numbers.update_window_dims]
     updates = updates.transpose(*(spread[axis] for axis in leading), *numbers.update_window_dims)
     updates = updates.reshape(batch, -1, *window)
-    if jnp.iinfo(indices.dtype).max >= 2**31:
-        indices = jnp.clip(indices, max(jnp.iinfo(indices.dtype).min, -1), 2**31 - 1)
+    if np.iinfo(indices.dtype).max >= 2**31:
+        indices = jnp.clip(indices, max(np.iinfo(indices.dtype).min, -1), 2**31 - 1)
     indices = indices.transpose(*leading, indices.ndim - 1).reshape(*updates.shape[:2], len(indexed)).astype(jnp.int32)
     is_inside, starts = jnp.ones(indices.shape[:2], bool), [jnp.zeros(indices.shape[:2], jnp.int32)] * operand.ndim
     for at, axis in enumerate(indexed):
@@ -254,4 +254,4 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     lax.scatter_max_p: partial(_scatter, jnp.maximum),
     lax.select_and_scatter_add_p: _select_and_scatter_add,
 }
-RULES = tuple((primitive, lower_fun(rule, primitive.multiple_results)) for primitive, rule in _REWRITES.items())
+RULES: Any = tuple((primitive, lower_fun(rule, primitive.multiple_results)) for primitive, rule in _REWRITES.items())

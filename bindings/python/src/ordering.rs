@@ -1,6 +1,8 @@
 //! Keeps a launch in order with the streams and the allocators of its tensors' libraries.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use mosaic::Status;
@@ -113,15 +115,15 @@ impl Ties {
             });
             let result = match allocator.filter(|(like, _)| !is_captured || knows_graphs(like)) {
                 Some((like, home)) => {
-                    let (scratch, freed) = (scratch.clone(), scratch.clone());
-                    // A loop in a host function could otherwise fill the GPU with temporaries.
-                    let free = move |address, _| {
-                        if home.is_none_or(|home| order(stream, home).is_ok()) {
-                            let owner = lock(&freed).remove(&address);
-                            drop(owner);
-                        }
-                    };
+                    let (scratch, freed) = (scratch.clone(), Rc::new(RefCell::new(Vec::new())));
+                    let noted = freed.clone();
+                    let free = move |address, _| noted.borrow_mut().push(address);
                     let allocate = move |bytes| {
+                        // A loop in a host function could otherwise fill the GPU with its temporaries.
+                        for address in freed.take() {
+                            home.map_or(Ok(()), |home| order(stream, home))?;
+                            let _owner = lock(&scratch).remove(&address);
+                        }
                         let address = allocate(&like, bytes, &scratch)?;
                         // Another thread may have used and freed this memory since the streams were ordered.
                         home.map_or(Ok(()), |home| order(home, stream)).map(|()| address)

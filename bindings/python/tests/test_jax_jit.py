@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from conftest import ON_GPU
+from conftest import needs_gpu
 
 import mosaic
 
@@ -13,8 +13,12 @@ jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
 from jax_cases import CASES  # noqa: E402
+from jax_graphs import graph  # noqa: E402
 
 import mosaic.jax  # noqa: E402
+
+FIRST_SEED, SCALE = int(os.environ.get("MOSAIC_FUZZ_SEED", 0)), int(os.environ.get("MOSAIC_FUZZ_SCALE", 1))
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
 def assert_agrees(function, *args, tolerance=1e-4):
@@ -39,3 +43,118 @@ def test_it_agrees_with_jax(name):
     function, *makers = CASES[name]
     rng = np.random.default_rng(0)
     assert_agrees(function, *(make(rng) for make in makers))
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + 12 * SCALE))
+def test_a_random_graph_agrees_with_jax(seed):
+    function, args = graph(seed)
+    assert_agrees(function, *args, tolerance=1e-3)
+
+
+def test_it_compiles_once_for_each_signature(monkeypatch):
+    texts, compile = [], mosaic._native.compile
+    monkeypatch.setattr(
+        mosaic._native, "compile", lambda text, **options: compile(texts.append(text) or text, **options)
+    )
+
+    @mosaic.jax.jit(static_argnames="power", fast_math=True)
+    def raised(tree, scale=1.0, *, power):
+        """Its own words."""
+        return {"y": tree["x"] ** power * scale, "none": None}
+
+    for x, scale, power, compiles in [(X, 2.0, 2, 1), (X + 1, 3.0, 2, 1), (X, 3.0, 3, 2), (X[1:], 3.0, 3, 3)]:
+        result = raised({"x": x}, scale, power=power)
+        assert isinstance(result["y"], jax.Array) and result["none"] is None and len(texts) == compiles
+        np.testing.assert_allclose(result["y"], x**power * scale, 1e-6)
+    assert (raised.__name__, raised.__doc__) == ("raised", "Its own words.")
+
+
+def test_it_uses_arrays_and_tracers_from_outside():
+    table = jnp.arange(4.0)
+
+    @jax.jit
+    def outer(x, y):
+        return jnp.fft.fft(mosaic.jax.jit(lambda z: z * y + table)(x + 1)).real
+
+    before = sum(mosaic.jax.launch_counts())
+    np.testing.assert_allclose(outer(X, 2.0), np.fft.fft((X + 1) * 2 + np.arange(4)).real, atol=1e-4)
+    assert sum(mosaic.jax.launch_counts()) == before + 1
+
+
+def test_transformations_from_outside():
+    def loss(x, at):
+        return jnp.sin(x[at]).sum(), at + 1
+
+    at, ours = np.array([2, 0, 2]), mosaic.jax.jit(loss)
+    for transform in (partial(jax.grad, has_aux=True), partial(jax.vmap, in_axes=(1, None))):
+        jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), transform(ours)(X, at), transform(loss)(X, at))
+
+
+def test_the_gradient_of_an_integer_is_void():
+    ours = mosaic.jax.jit(jax.grad(lambda x, at: x[at].sum(), (0, 1), allow_int=True))(X, 1)
+    assert ours[0].sum(1).tolist() == [0, 4, 0] and ours[1].dtype == jax.dtypes.float0
+
+
+def test_under_shard_map():
+    mesh, rows = jax.make_mesh((jax.device_count(),), ("i",)), jax.P("i")
+    x = jax.device_put(np.arange(8.0 * jax.device_count(), dtype=np.float32), jax.NamedSharding(mesh, rows))
+    own = mosaic.jax.jit(lambda y, scale: scale * (y - y.mean()))
+    centered = jax.shard_map(own, mesh=mesh, in_specs=(rows, jax.P()), out_specs=rows)
+    np.testing.assert_array_equal(jax.jit(centered)(x, 2.0), np.tile(2 * np.arange(8) - 7, jax.device_count()))
+    with jax.set_mesh(mesh):
+        assert jax.grad(lambda scale: (centered(x, scale) ** 2).sum())(1.0) == 84 * jax.device_count()
+
+
+def test_random_keys_go_in_and_out():
+    key = jax.random.key(3)
+    assert (mosaic.jax.jit(jax.random.split)(key) == jax.random.split(key)).all()
+
+
+def test_functions_with_no_arguments_or_no_results():
+    np.testing.assert_array_equal(mosaic.jax.jit(lambda: jnp.arange(3))(), [0, 1, 2])
+    assert mosaic.jax.jit(lambda x: ())(X) == ()
+
+
+def test_types_of_64_bits():
+    with jax.enable_x64(True):
+        at = np.array([2, 2**40, 0, 2])
+        assert_agrees(lambda x, at: (x.at[at].add(1e-12), at.cumsum()), X.astype(np.float64), at, tolerance=1e-15)
+
+
+def test_only_a_loop_that_the_host_cannot_count_stays_out_of_graphs():
+    def target(function, *args):
+        return mosaic.jax.jit(function).lower(*args).as_text().split("custom_call @")[1].split("(")[0]
+
+    def halve(x, count):
+        return jax.lax.fori_loop(0, count, lambda i, y: y / 2 + i, x)
+
+    assert target(lambda x: halve(x, 5) + np.arange(4.0), X) == "mosaic_launch"
+    assert target(halve, X, 5) == "mosaic_launch_blocking"
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: jnp.fft.fft(x).real, r"test_jax_jit.py:\d+:\d+: `stablehlo.fft` has no lowering"),
+        (lambda x: jax.pure_callback(np.sin, x, x), "`pure_callback` has no lowering"),
+        (lambda x: jax.ffi.ffi_call("mine", x)(x), '`stablehlo.custom_call` of "mine" has no lowering'),
+        (lambda x: jax.lax.map(partial(jax.debug.print, "{}"), x), "`debug_print` has no lowering"),
+        (lambda x: x.at[np.array([0, 2])].apply(jnp.sin), "`scatter` with a function of its own"),
+        (lambda x: x * 1j, "is complex64; pass its real and imaginary parts"),
+    ],
+)
+def test_a_refusal_names_the_op(function, message):
+    with pytest.raises(mosaic.CompileError, match=message):
+        mosaic.jax.jit(function)(X)
+
+
+@needs_gpu
+def test_temporaries_come_from_xla():
+    """A kernel that takes the first product whole needs it in memory."""
+    x, device = jnp.ones((4096, 4096), jnp.bfloat16), jax.devices()[0]
+    total = mosaic.jax.jit(lambda x: jnp.sum((x @ x) @ x, dtype=jnp.float32))
+    assert total(x) == 2.0**48
+    before = device.memory_stats()
+    assert all(total(x) == 2.0**48 for _ in range(3))
+    assert device.memory_stats()["bytes_in_use"] < before["bytes_in_use"] + x.nbytes
+    assert device.memory_stats()["peak_bytes_in_use"] >= 2 * x.nbytes

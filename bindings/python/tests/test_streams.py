@@ -115,6 +115,31 @@ def scratch_memory_is_the_librarys(gpu):
     assert gpu.calls() == [RECORD, WAIT, RECORD, WAIT, LAUNCH, LAUNCH, RECORD, WAIT]
 
 
+def a_host_function_neither_copies_nor_waits(gpu):
+    lent, most = [], []
+
+    class Memory:
+        def __init__(self, size):
+            self.bytes = np.empty(size + 256, np.uint8)
+            self.ptr = -(-self.bytes.ctypes.data // 256) * 256
+            lent.append(weakref.ref(self))
+            most.append(sum(memory() is not None for memory in lent))
+
+    def empty(shape, dtype):
+        made = CupyArray(np.empty(shape, dtype))
+        made.data = SimpleNamespace(ptr=made.array.ctypes.data)
+        return made
+
+    gpu.cupy.cuda.alloc, gpu.cupy.empty = Memory, empty
+    squares = mosaic.compile(Path(__file__).with_name("tensors.mlir").read_text()).function("squares")
+    result = squares.submit(CupyArray(np.ones(7, np.float32)), 20)
+    assert (result.shape, result.array.dtype) == ((7,), np.float32)
+    assert (len(lent), max(most), [memory() for memory in lent]) == (20, 2, [None] * 20)
+    calls = [line[5:] for line in gpu.driver.fake_report().decode().splitlines() if line.startswith("call ")]
+    assert calls[calls.index(LAUNCH) :].count(LAUNCH) == 21
+    assert not [call for call in calls[calls.index(LAUNCH) :] if "Synchronize" in call or "Memcpy" in call]
+
+
 def a_driver_before_580_needs_no_option(gpu):
     os.environ["FAKE_DRIVER_IS_OLD"] = "1"
     gpu.launch(CupyArray(np.ones(8, np.float32)))
@@ -127,6 +152,7 @@ CASES = [
     a_refused_launch_gives_the_stream_back,
     an_input_lives_as_long_as_its_kernel,
     scratch_memory_is_the_librarys,
+    a_host_function_neither_copies_nor_waits,
     a_driver_before_580_needs_no_option,
 ]
 

@@ -41,6 +41,11 @@ fn mistakes_give_statuses() {
 }
 
 #[test]
+fn results_stay_on_the_device() {
+    assert_eq!(run_c(&Scratch::new(), "tests/results.c", ""), "passed\n");
+}
+
+#[test]
 fn the_library_exports_what_its_header_declares_and_nothing_else() {
     let header = std::fs::read_to_string(bindings("include/mosaic.h")).unwrap();
     let prototypes =

@@ -54,6 +54,9 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let named = root.walk().into_iter().filter(|op| op.dialect() == "linalg" && !op.regions().is_empty());
     let names = named.map(|op| (op.loc(), op.name())).collect();
     unit.cx.run_passes(root, "func.func(linalg-generalize-named-ops)")?;
+    if root.walk().iter().any(|op| op.dialect() == "complex") {
+        unit.cx.run_passes(root, "func.func(convert-complex-to-standard)")?;
+    }
 
     let called: HashSet<String> = root.references().into_iter().map(|(_, name)| name).collect();
     let mut kernels = host::Kernels::new(root, names);
