@@ -106,6 +106,9 @@ pub struct KernelInfo {
     pub waits_for_previous: bool,
     /// Whether its blocks all wait for each other, so that only a cooperative grid can run it.
     pub cooperative: bool,
+    /// The counters of such barriers, which each launch clears. Each is a memref of `i32` with one axis, given by the
+    /// position of its first field once each memref is split into its fields.
+    pub cleared: Vec<usize>,
     /// The block size that it was compiled for, if it was promised one.
     pub threads: Option<[usize; 3]>,
     /// The threads that the compiler has added to load tiles ahead. Each block gets them along x, on top of what it asks for.

@@ -6,6 +6,7 @@
 mod arg;
 mod backend;
 mod commands;
+mod counters;
 mod cuda;
 mod declared_maps;
 mod device;

@@ -151,6 +151,7 @@ impl LoadedKernel {
         let (backend, slot) = (stream.device().backend(), (&raw mut slot).cast());
         // SAFETY: the caller's promise. The driver has copied the parameters when the launch returns.
         let launched = self.check(stream, &grid).and_then(|()| unsafe {
+            crate::counters::clear(stream, &self.info, params, fault_param)?;
             let mut grid = grid;
             grid.threads.0[0] = grid.threads.0[0].saturating_add(self.info.producer_threads);
             let launch = |params| backend.launch(stream.handle(), &self.function, &grid, params);

@@ -1,6 +1,9 @@
 //! A barrier for all the threads of a cooperative launch.
 
+use mosaic_abi::DType;
+
 use super::MemoryOrder::{Acquire, Release};
+use super::tensor::memref_type;
 use super::{MemoryScope, Tensor};
 use crate::{Param, block, flow, grid, ir, thread};
 
@@ -39,7 +42,11 @@ impl Param for &mut GridBarrier {
     fn declare(name: &str) -> GridBarrier {
         // SAFETY: it only makes a launch refuse more.
         unsafe { ir::kernel_attribute("mosaic.cooperative", "") };
-        GridBarrier { counter: Tensor::parameter(name, "write") }
+        let attributes = [("mosaic.access", "\"write\""), ("mosaic.cleared", "")];
+        // SAFETY: a launch checks that nothing overlaps it, and clears it.
+        GridBarrier {
+            counter: Tensor::wrap(unsafe { ir::parameter(name, memref_type(DType::U32, 1, false), &attributes) }),
+        }
     }
 
     fn lend(declared: &mut GridBarrier) -> &mut GridBarrier {

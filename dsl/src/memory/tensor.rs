@@ -1,7 +1,7 @@
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use mosaic_abi::Element;
+use mosaic_abi::{DType, Element};
 
 use super::{Coordinates, VECTOR_BYTES, check_index};
 use crate::ir::{self, Op, Type, Value};
@@ -74,12 +74,7 @@ impl<T: Element, const N: usize, L: Layout> Tensor<T, N, L> {
     /// The same, where each row starts at a multiple of `align` bytes.
     #[track_caller]
     pub(super) fn aligned_parameter(name: &str, access: &str, align: Option<usize>) -> Self {
-        let strides: Vec<&str> = (1..=N).map(|axis| if axis == N && L::HAS_UNIT_STRIDE { "1" } else { "?" }).collect();
-        let ty = format!("memref<{}{}, strided<[{}]>>", "?x".repeat(N), T::DTYPE.mlir_name(), strides.join(", "));
-        let (access, bytes) = (ir::string(access), align.unwrap_or(1).to_string());
-        let attributes = [("mosaic.access", access.as_str()), ("mosaic.align", bytes.as_str())];
-        // SAFETY: a launch checks the strides, the alignment, and that nothing overlaps what is written.
-        Self::wrap(unsafe { ir::parameter(name, Type::new(ty), &attributes[..1 + usize::from(align.is_some())]) })
+        Self::wrap(declare_memref(name, (T::DTYPE, N), access, L::HAS_UNIT_STRIDE, align))
     }
 
     /// Its memref, for [`ir::Op`].
@@ -98,8 +93,7 @@ impl<T: Element, const N: usize, L: Layout> Tensor<T, N, L> {
 
     #[track_caller]
     pub(super) fn size_as_index(&self, axis: usize) -> Value {
-        let axis = Op::trusted("arith.constant").attribute("value", format!("{axis} : index")).result(Type::index());
-        Op::trusted("memref.dim").operands([self.memref, axis]).result(Type::index())
+        size_as_index(self.memref, axis)
     }
 
     /// The size of each axis.
@@ -242,6 +236,33 @@ impl<T: Number, const N: usize, L: Layout> Tensor<T, N, L> {
         let vector = Op::trusted("vector.from_elements").operands(items).result(vector_type::<T>(W));
         self.vector_access::<W>(Op::trusted("vector.store").operand(vector), at).record();
     }
+}
+
+/// Declares a parameter of this element type and rank. `access` is `read` or `write`.
+#[track_caller]
+pub(crate) fn declare_memref(
+    name: &str,
+    (dtype, rank): (DType, usize),
+    access: &str,
+    has_unit_stride: bool,
+    align: Option<usize>,
+) -> Value {
+    let (access, bytes) = (ir::string(access), align.unwrap_or(1).to_string());
+    let attributes = [("mosaic.access", access.as_str()), ("mosaic.align", bytes.as_str())];
+    let ty = memref_type(dtype, rank, has_unit_stride);
+    // SAFETY: a launch checks the strides, the alignment, and that nothing overlaps what is written.
+    unsafe { ir::parameter(name, ty, &attributes[..1 + usize::from(align.is_some())]) }
+}
+
+pub(super) fn memref_type(dtype: DType, rank: usize, has_unit_stride: bool) -> Type {
+    let strides: Vec<&str> = (1..=rank).map(|axis| if axis == rank && has_unit_stride { "1" } else { "?" }).collect();
+    Type::new(format!("memref<{}{}, strided<[{}]>>", "?x".repeat(rank), dtype.mlir_name(), strides.join(", ")))
+}
+
+#[track_caller]
+pub(crate) fn size_as_index(memref: Value, axis: usize) -> Value {
+    let axis = Op::trusted("arith.constant").attribute("value", format!("{axis} : index")).result(Type::index());
+    Op::trusted("memref.dim").operands([memref, axis]).result(Type::index())
 }
 
 fn vector_type<T: Number>(width: usize) -> Type {

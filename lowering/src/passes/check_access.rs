@@ -25,6 +25,16 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             if !outputs.is_empty() {
                 kernel.set_attr(OUTPUTS, unit.cx.i64_array_attr(&outputs));
             }
+            for index in (0..types.len()).filter(|&index| kernel.param_attr(index, "mosaic.cleared").is_some()) {
+                let is_written =
+                    kernel.param_attr(index, "mosaic.access").and_then(Attr::string).as_deref() == Some("write");
+                let ty = types[index];
+                if !(is_written && ty.is_memref() && ty.shape().len() == 1 && ty.element().int_width() == Some(32)) {
+                    let what = "a memref of `i32` with one axis, which is marked \"write\"";
+                    return Err(kernel.invalid(format!("parameter {index} has `mosaic.cleared`, and must be {what}")));
+                }
+                info.cleared.push(types[..index].iter().map(|&ty| split_count(ty)).sum());
+            }
             info.waits_for_previous = waits_in_time(kernel);
         }
     }

@@ -3,6 +3,7 @@
 use mosaic::Status;
 use mosaic::dsl::MemoryOrder::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use mosaic::prelude::*;
+use mosaic::runtime::Arg;
 use mosaic::runtime::SimOptions;
 
 use super::{compare, load, ptx};
@@ -163,7 +164,13 @@ fn the_grids_barrier() {
     assert!(stream.synchronize().unwrap_err().to_string().contains("round 1 fails"));
 
     kernel.launch(&stream, grid.cooperative(), (3, 9, &mut x, &mut counter)).unwrap();
-    for _ in 0..3 {
+    // Python, C and the command line launch in this way.
+    stream.fill(&mut counter, (1 << 31) - 2).unwrap();
+    let (mut own, mut stale) = (x.view_mut(), counter.view_mut());
+    let args = [Arg::scalar(3u32), Arg::scalar(9u32), own.raw().into(), stale.raw().into()];
+    // SAFETY: it is a traced kernel.
+    unsafe { kernel.untyped().launch(&stream, grid.cooperative(), &args) }.unwrap();
+    for _ in 0..6 {
         wanted = (0..192).map(|i| wanted[i] + wanted[(i + 45) % 192]).collect();
     }
     assert_eq!(stream.download(&x).unwrap(), wanted);
