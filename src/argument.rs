@@ -1,8 +1,8 @@
 //! What a launch takes for each type of parameter.
 
 use mosaic_abi::{Element, bf16, f16};
-use mosaic_dsl::{GridBarrier, Plain, Tensor};
-use mosaic_runtime::{Arg, AsView, AsViewMut, Result, Scalar, Stream, View, ViewMut};
+use mosaic_dsl::{DynParams, GridBarrier, Plain, Tensor};
+use mosaic_runtime::{Arg, AsView, AsViewMut, Error, Result, Scalar, Stream, View, ViewMut};
 use smallvec::SmallVec;
 
 /// The untyped arguments of a launch. It allocates only past 32 of them.
@@ -79,20 +79,31 @@ arguments! {
         &'v mut V => &mut Tensor<T, N, L>, ViewMut<'v, T, N>, |view| view.as_view_mut(), view.raw();
     ['v, T: Element, const N: usize, L]
         ViewMut<'v, T, N> => &mut Tensor<T, N, L>, Self, |view| view, view.raw();
+    ['v, V: AsViewMut<u32, 1>]
+        &'v mut V => &mut GridBarrier, ViewMut<'v, u32, 1>, |view| view.as_view_mut(), view.raw();
 }
 
-/// The counter is cleared for each launch, since one that fails may leave it at any value.
+/// An argument for each of the parameters. The launch checks their number, their types and their ranks.
 #[diagnostic::do_not_recommend]
-impl<'v, V: AsViewMut<u32, 1>> Argument<&mut GridBarrier> for &'v mut V {
-    type Held = ViewMut<'v, u32, 1>;
+impl<'v> Argument<DynParams> for &'v [Arg<'v>] {
+    type Held = Self;
 
-    fn hold(self, stream: &Stream) -> Result<Self::Held> {
-        stream.fill(self, 0)?;
-        Ok(self.as_view_mut())
+    fn hold(self, _: &Stream) -> Result<Self> {
+        let written = |arg: &Arg<'_>| match arg {
+            Arg::Tensor(view) if view.is_writable() && !view.shape().contains(&0) => Some(view.address()),
+            _ => None,
+        };
+        // Unlike a typed view, a raw one can be copied.
+        for (at, address) in self.iter().enumerate().filter_map(|(at, arg)| Some((at, written(arg)?))) {
+            if let Some(first) = self[..at].iter().position(|other| written(other) == Some(address)) {
+                return Err(Error::invalid(format!("the arguments {first} and {at} are the same writable view")));
+            }
+        }
+        Ok(self)
     }
 
-    fn push<'a>(counter: &'a mut Self::Held, list: &mut ArgList<'a>) {
-        list.push(counter.raw());
+    fn push<'a>(held: &'a mut Self, list: &mut ArgList<'a>) {
+        held.iter().for_each(|&arg| list.push(arg));
     }
 }
 

@@ -12,6 +12,7 @@
 #[path = "expansion/mod.rs"]
 pub mod __private;
 mod definition;
+mod dynamic;
 mod error;
 pub mod flow;
 pub mod ir;
@@ -28,6 +29,7 @@ mod val;
 mod var;
 
 pub use definition::{IntoKernelDef, KernelDef, Param, Signature, require};
+pub use dynamic::{DynParams, DynTensor, DynType, DynVal};
 pub use error::TraceError;
 pub use flow::steps::Steps;
 pub use library::{Consumer, Philox, Pipeline, Positions, Producer, Scheduler, Slot};

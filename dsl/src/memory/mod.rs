@@ -18,6 +18,7 @@ pub use shared::Shared;
 pub(crate) use structs::BorrowedElement;
 pub use structs::StructTensor;
 pub use tensor::{Aligned, Layout, Strided, Tensor, UnitStride};
+pub(crate) use tensor::{declare_memref, size_as_index};
 pub use view::SubTensor;
 
 /// The widest access, in bytes.

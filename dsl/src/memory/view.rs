@@ -20,6 +20,12 @@ pub struct SubTensor<'a, T, const N: usize, L, const WRITES: bool = false> {
     whole: PhantomData<&'a ()>,
 }
 
+impl<T: Element, const N: usize, L: Layout, const WRITES: bool> SubTensor<'_, T, N, L, WRITES> {
+    pub(crate) fn whole(memref: Value) -> Self {
+        Self { tensor: Tensor::wrap(memref), whole: PhantomData }
+    }
+}
+
 /// The strides of a memref's type, as they are spelt.
 fn strides_of(ty: &Type) -> Vec<String> {
     if let Some((_, rest)) = ty.as_str().split_once("strided<[") {
@@ -148,7 +154,7 @@ impl<T, const N: usize, L> DerefMut for SubTensor<'_, T, N, L, true> {
 
 impl<T: Element, const N: usize, L: Layout, const WRITES: bool> Clone for SubTensor<'_, T, N, L, WRITES> {
     fn clone(&self) -> Self {
-        Self { tensor: Tensor::wrap(self.tensor.memref), whole: PhantomData }
+        Self::whole(self.tensor.memref)
     }
 }
 

@@ -26,6 +26,7 @@ use std::marker::PhantomData;
 
 pub use barrier::{Barrier, Barriers, NamedBarrier};
 pub use dot::{dot, dot_scaled, dot_tf32, dot_tf32x3};
+pub(crate) use element::{CastTarget, Held};
 pub use element::{Storable, TileElement};
 pub use function::{reduce_commutative, reduce_with, scan_reversed_with, scan_with};
 pub use index::{Masked, Origin, RowOrigin, TileIndex, masked};
@@ -87,7 +88,7 @@ operands! {
 
 impl<T: TileElement> Tile<T> {
     /// The value is a scalar in the function of a reduction or a scan, and in a trace that has failed.
-    fn wrap(value: Value) -> Self {
+    pub(crate) fn wrap(value: Value) -> Self {
         Self { value, element: PhantomData }
     }
 

@@ -90,7 +90,7 @@ impl Shape {
 
     /// The type of a tile of this shape.
     #[track_caller]
-    pub(super) fn ty(self, element: &str) -> Type {
+    pub(crate) fn ty(self, element: &str) -> Type {
         let Self { scope, rows, columns } = self;
         block_threads();
         refuse_empty(&self.sizes());
@@ -100,7 +100,7 @@ impl Shape {
 
     /// The shape of a value that is a tile, and the type of its elements.
     #[track_caller]
-    pub(super) fn of(value: Value) -> Option<(Self, String)> {
+    pub(crate) fn of(value: Value) -> Option<(Self, String)> {
         Self::of_type(&value.ty())
     }
 

@@ -1,6 +1,7 @@
 //! What happens to a tile's sums after the main loop.
 
-use mosaic::dsl::Param;
+use mosaic::DType;
+use mosaic::dsl::{DynTensor, Param, ir};
 use mosaic::prelude::*;
 
 use super::config::Config;
@@ -40,6 +41,24 @@ impl Place {
     #[track_caller]
     pub fn per_row<T: Storable, L: Layout>(self, sums: Tile<f32>, vector: &Tensor<T, 1, L>) -> Tile<f32> {
         vector.load_tile(warpgroup::tile([1, sums.shape().sizes()[0]]), self.row).cast().transpose()
+    }
+
+    /// The elements for `sums`, from a tensor of any type with the shape of C's last axes: one number, an element for each
+    /// column, a matrix or a batch. A view with a stride of 0 repeats its elements along that axis.
+    #[track_caller]
+    pub fn load(self, sums: Tile<f32>, tensor: DynTensor) -> Tile<f32> {
+        let origin = [self.batch, self.row, self.column];
+        let tile = match tensor.rank() {
+            0 => return Tile::full(sums.shape(), tensor.load(&[]).cast(DType::F32).to_val::<f32>()),
+            1 => tensor.load_tile(warpgroup::tile([1, sums.shape().sizes()[1]]), &[self.column]),
+            2 => tensor.load_tile(sums.shape(), &origin[1..]),
+            3 => tensor.load_tile(sums.shape(), &origin),
+            rank => {
+                ir::error(format!("C has at most 3 axes, and this tensor has {rank}"));
+                return sums;
+            }
+        };
+        tile.cast(DType::F32).to_tile()
     }
 }
 

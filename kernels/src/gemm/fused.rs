@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use mosaic::Argument;
-use mosaic::dsl::Param;
 use mosaic::dsl::mma::Multiplies;
+use mosaic::dsl::{DynParams, DynType, Param};
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
@@ -23,6 +23,7 @@ struct Inner<P: Param> {
     library: Library,
     own: Library,
     finish: Box<Finish<P>>,
+    types: Vec<DynType>,
     spare_bytes: AtomicUsize,
 }
 
@@ -35,8 +36,22 @@ impl Library {
         &self,
         epilogue: impl for<'a> Fn(Tile<f32>, Place, &P::Lent<'a>) -> Tile<f32> + Send + Sync + 'static,
     ) -> Fused<P> {
+        self.fused(Vec::new(), Box::new(epilogue))
+    }
+
+    /// The same for a JIT compiler, which learns the epilogue's parameters only as it runs. Each product then takes a slice
+    /// of `Arg`s, with one for each of `types`.
+    pub fn fuse_dyn(
+        &self,
+        types: &[DynType],
+        epilogue: impl Fn(Tile<f32>, Place, &DynParams) -> Tile<f32> + Send + Sync + 'static,
+    ) -> Fused<DynParams> {
+        self.fused::<DynParams>(types.to_vec(), Box::new(move |sums, at, params| epilogue(sums, at, params)))
+    }
+
+    fn fused<P: Param>(&self, types: Vec<DynType>, finish: Box<Finish<P>>) -> Fused<P> {
         let (library, own) = (self.clone(), Library::new(self.engine()));
-        Fused(Arc::new(Inner { library, own, finish: Box::new(epilogue), spare_bytes: AtomicUsize::new(0) }))
+        Fused(Arc::new(Inner { library, own, finish, types, spare_bytes: AtomicUsize::new(0) }))
     }
 }
 
@@ -57,8 +72,8 @@ impl<P: Param + 'static> Fused<P> {
         c: &mut impl AsViewMut<O, N>,
         extras: impl Argument<P>,
     ) -> Result<()> {
-        let Inner { library, own, finish, spare_bytes } = &*self.0;
-        Product { check: Check("gemm"), library, own, finish, spare_bytes }.submit(stream, a, b, c, extras)
+        let Inner { library, own, finish, types, spare_bytes } = &*self.0;
+        Product { check: Check("gemm"), library, own, finish, types, spare_bytes }.submit(stream, a, b, c, extras)
     }
 }
 

@@ -13,8 +13,8 @@ mod schedule;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use mosaic::dsl::Param;
 use mosaic::dsl::mma::Multiplies;
+use mosaic::dsl::{DynParams, DynType, Param};
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut, View, ViewMut};
 use mosaic::{Argument, ErrorKind, Kernel};
@@ -61,7 +61,14 @@ impl Library {
         c: &mut impl AsViewMut<O, N>,
     ) -> Result<()> {
         let spare_bytes = &AtomicUsize::new(0);
-        let product = Product::<()> { check: Check("gemm"), library: self, own: self, finish: &unchanged, spare_bytes };
+        let product = Product::<()> {
+            check: Check("gemm"),
+            library: self,
+            own: self,
+            finish: &unchanged,
+            types: &[],
+            spare_bytes,
+        };
         product.submit(stream, a, b, c, ())
     }
 
@@ -85,7 +92,7 @@ impl Library {
         let scales =
             (repeated(check, "a_scales", a_scales.as_view(), m)?, repeated(check, "b_scales", b_scales.as_view(), n)?);
         let spare_bytes = &AtomicUsize::new(0);
-        Product::<Scales> { check, library: self, own: self, finish: &scaled, spare_bytes }
+        Product::<Scales> { check, library: self, own: self, finish: &scaled, types: &[], spare_bytes }
             .submit(stream, a, b, c, scales)
     }
 
@@ -123,6 +130,8 @@ struct Product<'a, P: Param + 'static> {
     /// Keeps the kernels that have `finish` in them. It has no others with these parameters.
     own: &'a Library,
     finish: &'a Finish<P>,
+    /// What [`DynParams`] among `P` stand for.
+    types: &'a [DynType],
     /// The shared memory that `finish` has been found to need.
     spare_bytes: &'a AtomicUsize,
 }
@@ -167,12 +176,13 @@ impl<P: Param + 'static> Product<'_, P> {
         let (a, b) = (a.prepare(library, stream)?, b.prepare(library, stream)?);
         if plan.splits > 1 {
             let [batch, m, n] = shape;
-            let add = self.own.kernel_by_key((), || add_splits::<O, P>(self.finish))?;
+            let add = self.own.kernel_by_key((), || self.traced(|| add_splits::<O, P>(self.finish)))?;
             let mut scratch = stream.scratch([batch * plan.splits, m, n.next_multiple_of(LINE_BYTES / 4)])?;
             let mut parts = scratch.view_mut().slice(2, ..n.next_multiple_of(VECTOR_BYTES / 4))?;
             let plain = Product::<()> {
                 own: library,
                 finish: &unchanged,
+                types: &[],
                 check: self.check,
                 library,
                 spare_bytes: self.spare_bytes,
@@ -199,10 +209,18 @@ impl<P: Param + 'static> Product<'_, P> {
         Plan { config, splits, grid }: Plan,
     ) -> Result<Loaded<A, B, O, P>> {
         let kernel = match config.is_swapped {
-            false => Order::Given(self.own.kernel_by_key(config, || gemm::<A, B, O, P>(config, self.finish))?),
-            true => Order::Swapped(self.own.kernel_by_key(config, || gemm::<B, A, O, P>(config, self.finish))?),
+            false => Order::Given(
+                self.own.kernel_by_key(config, || self.traced(|| gemm::<A, B, O, P>(config, self.finish)))?,
+            ),
+            true => Order::Swapped(
+                self.own.kernel_by_key(config, || self.traced(|| gemm::<B, A, O, P>(config, self.finish)))?,
+            ),
         };
         Ok(Loaded { kernel, grid: self.library.early(grid), splits: splits as u32 })
+    }
+
+    fn traced<K>(&self, trace: impl FnOnce() -> K) -> K {
+        DynParams::of_types(self.types, trace)
     }
 
     /// Gives K. Each shape has two or three axes.

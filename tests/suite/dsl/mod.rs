@@ -3,6 +3,7 @@
 mod atomics;
 mod checks;
 mod control;
+mod dynamic;
 pub mod examples;
 mod memory;
 mod numbers;

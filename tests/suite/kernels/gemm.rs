@@ -1,8 +1,11 @@
 //! Matrix products. Planning for few multiprocessors gives a small matrix the configuration of a large one.
 
+use mosaic::DType;
+use mosaic::dsl::DynType;
 use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
 use mosaic::profile::{Activity, Profiler, Work};
+use mosaic::runtime::Arg;
 use mosaic::runtime::{AsView, AsViewMut, View};
 use mosaic_kernels::{GemmElement, Half, Real};
 
@@ -222,6 +225,38 @@ fn an_epilogue_adds_a_bias_an_activation_and_a_residual() {
         let sums = product(sizes, &left, &right).into_iter().enumerate();
         let expected: Vec<f64> = sums.map(|(at, sum)| (0.5 * sum + biases[at % n]).max(0.0) + residuals[at]).collect();
         tolerance::<bf16>(k).check(format!("{sizes:?}"), &rig.download(&c), &expected);
+    }
+}
+
+#[test]
+fn an_epilogue_takes_operands_whose_types_are_values() {
+    let rig = Rig::new();
+    for (multiprocessors, sizes @ [batch, m, n, k]) in
+        [(1, [2, 130, 72, 72]), (132, [3, 9, 145, 16]), (8, [2, 9, 40, 2048])]
+    {
+        let ((a, left), (b, right)) =
+            (rig.normal::<bf16, 3>([batch, m, k], 1), rig.normal::<bf16, 3>([batch, k, n], 2));
+        let ((one, ones), (row, rows)) = (rig.normal::<f32, 0>([], 3), rig.normal::<f16, 1>([n], 4));
+        let ((matrix, matrices), (all, alls)) =
+            (rig.normal::<bf16, 2>([m, n], 5), rig.normal::<f32, 3>([batch, m, n], 6));
+        let views = (one.view(), row.view(), matrix.view(), all.view());
+        let terms = [views.0.raw(), views.1.raw(), views.2.raw(), views.3.raw()];
+        let mut types = vec![DynType::Scalar(DType::I32)];
+        types.extend(terms.iter().map(|view| DynType::Tensor(view.dtype(), view.shape().len())));
+        let layer = rig.library.limited_to(multiprocessors).fuse_dyn(&types, |sums, at, params| {
+            let scaled = sums * params.scalar(0).cast(DType::F32).to_val::<f32>();
+            (1..5).fold(scaled, |total, term| total + at.load(sums, params.tensor(term)))
+        });
+        let args = Vec::from_iter([Arg::scalar(-2i32)].into_iter().chain(terms.map(Arg::from)));
+        let mut c = rig.poisoned::<bf16, 3>([batch, m, n]);
+        let error =
+            layer.gemm(&rig.stream, &a, &b, &mut c, &[args[0], args[1], args[3], args[2], args[4]][..]).unwrap_err();
+        assert!(error.to_string().contains("(`extras[2]`): expected f16[?], and got bf16"), "{error}");
+        layer.gemm(&rig.stream, &a, &b, &mut c, &args[..]).unwrap();
+        let added = |at: usize| ones[0] + rows[at % n] + matrices[at % (m * n)] + alls[at];
+        let sums = product(sizes, &left, &right).into_iter().enumerate();
+        let expected: Vec<f64> = sums.map(|(at, sum)| added(at) - 2.0 * sum).collect();
+        tolerance::<bf16>(4 * k).check(format!("{sizes:?}"), &rig.download(&c), &expected);
     }
 }
 
