@@ -1,4 +1,4 @@
-//! Passes of your own, written against MLIR 22 through melior.
+//! Modules and passes of your own, written against MLIR 22 through melior.
 //!
 //! The version is in this module's name because melior changes with each MLIR. A Mosaic that moves to a later one gets
 //! a new module beside this.
@@ -10,6 +10,20 @@ use std::sync::Arc;
 pub use melior;
 use melior::Context;
 use melior::ir::Module;
+
+use crate::{Result, Source, ir};
+
+/// A context in which to build modules, with all of upstream's dialects and the `mosaic` dialect loaded. Keep it: making
+/// one takes milliseconds.
+pub fn context() -> Result<Context> {
+    ir::callers_context(&mosaic_dialect::irdl())
+}
+
+/// A module as the compiler's input. It is verified here and goes on as bytecode, so it is neither printed nor parsed
+/// from text. It may be from any context, and messages name its ops by their own locations.
+pub fn source(name: &str, module: &Module<'_>) -> Result<Source> {
+    Ok(Source::new(name, ir::verified_bytecode(module)?))
+}
 
 pub(crate) type Body = dyn for<'c> Fn(&'c Context, &mut Module<'c>) -> Result<(), String> + Send + Sync;
 

@@ -11,6 +11,7 @@ use melior::{Context, utility};
 use mosaic_abi::ErrorKind;
 
 use super::handle::{self, Limbo};
+use super::location::position;
 use super::{Attr, Loc, Op, Type, raw};
 use crate::{Diagnostic, Error, Result, Severity, Stage};
 
@@ -34,7 +35,7 @@ pub(crate) struct Cx {
     numbers: Cell<usize>,
 }
 
-fn record(diagnostic: &MlirDiagnostic<'_>, into: &mut Vec<Diagnostic>) {
+pub(super) fn record(diagnostic: &MlirDiagnostic<'_>, into: &mut Vec<Diagnostic>) {
     let severity = match diagnostic.severity() {
         DiagnosticSeverity::Error => Severity::Error,
         DiagnosticSeverity::Warning => Severity::Warning,
@@ -43,7 +44,7 @@ fn record(diagnostic: &MlirDiagnostic<'_>, into: &mut Vec<Diagnostic>) {
     let message = diagnostic.to_string();
     // This note repeats the op in its generic form, and the source line says it better.
     if !message.starts_with("see current operation") {
-        into.push(Diagnostic::new(severity, Loc::new(diagnostic.location()).position(), message));
+        into.push(Diagnostic::new(severity, position(diagnostic.location()), message));
     }
     for note in (0..diagnostic.note_count()).filter_map(|index| diagnostic.note(index).ok()) {
         record(&note, into);

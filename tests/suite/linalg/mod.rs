@@ -1,6 +1,7 @@
 //! Functions on tensors and `linalg` on memrefs: their answers, their kernels, and how they are called.
 
 mod graphs;
+mod in_memory;
 mod random;
 
 use mosaic::compiler::{self, Options, Source};
