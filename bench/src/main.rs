@@ -7,6 +7,7 @@
 mod bandwidth;
 mod compile;
 mod gemm;
+mod graph_scaling;
 mod heap;
 #[path = "../../examples/saxpy/kernels.rs"]
 mod kernels;
@@ -70,6 +71,8 @@ enum Benchmark {
     Soak,
     /// How a compile's time and memory grow with its input. Needs no GPU
     Scaling,
+    /// The same for graphs of linalg on tensors. Needs no GPU
+    GraphScaling,
 }
 
 fn main() -> ExitCode {
@@ -90,6 +93,7 @@ fn main() -> ExitCode {
             Benchmark::Simulator => simulator::run(),
             Benchmark::Soak => soak::run(cli.seconds.get(), cli.workers.get()),
             Benchmark::Scaling => scaling::run(),
+            Benchmark::GraphScaling => graph_scaling::run(),
             Benchmark::Unload => unload::run(cli.cycles.get(), cli.workers.get()),
         };
         all_met &=

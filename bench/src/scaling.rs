@@ -82,7 +82,7 @@ fn softmax(width: usize) -> String {
 }
 
 pub fn run() -> Result<bool> {
-    let cases = [
+    compare([
         ("10 GEMMs / 1", [1, 10].map(gemms)),
         ("1,000 kernels / 100", [100, 1000].map(|count| module((0..count).map(|name| kernel(name, 2))))),
         ("1,000 dependent checked loads / 100", [100, 1000].map(|steps| module([kernel(0, steps)].into_iter()))),
@@ -90,7 +90,11 @@ pub fn run() -> Result<bool> {
         ("the same before a barrier", [100, 1000].map(|loads| module([sum(loads, "gpu.barrier")].into_iter()))),
         ("a softmax of 577 columns / 58", [58, 577].map(softmax)),
         ("a softmax of 10,007 columns / 1,000", [1000, 10_007].map(softmax)),
-    ];
+    ])
+}
+
+/// Each case has its name, a small program and one that is ten times as large.
+pub fn compare(cases: impl IntoIterator<Item = (&'static str, [String; 2])>) -> Result<bool> {
     // This brings the compiler's code into memory.
     cost(&gemms(1))?;
     let mut all_met = true;
