@@ -1,23 +1,27 @@
 //! The flags and the reports that every command which compiles has.
 
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use mosaic::compiler::mlir22::Pass;
 use mosaic::compiler::{self, Assembler, Compiled, Options, Severity, Source};
 use mosaic::runtime::{DeviceChoice, DeviceInfo};
 use mosaic::{Arch, Artifact, Cache, Target};
 
 use crate::commands::bad_usage;
-use crate::files::say;
+use crate::files::{self, say};
 
 #[derive(clap::Args)]
 pub struct CompileFlags {
     /// The architecture to compile for; an artifact takes several [default: the local GPU's, else sm_90a]
     #[arg(long, value_delimiter = ',')]
     arch: Vec<Arch>,
+    /// Run upstream's passes first: a pipeline such as `canonicalize,func.func(cse)`, or a transform script's file
+    #[arg(long, value_name = "LIST|FILE", value_parser = pass)]
+    passes: Vec<Pass>,
     /// How hard to optimise kernels, from 0 to 3
     #[arg(short = 'O', long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(..=3))]
     opt_level: u8,
@@ -52,6 +56,14 @@ fn seconds(text: &str) -> Result<Duration> {
     time.filter(|time| !time.is_zero()).context("it must be more than 0")
 }
 
+fn pass(text: &str) -> Result<Pass> {
+    if !text.ends_with(".mlir") && !Path::new(text).is_file() {
+        return Ok(Pass::from_text(text));
+    }
+    let source = files::read_source(text.as_ref()).map_err(|error| anyhow!("{error:#}"))?;
+    Ok(Pass::transform(source.name(), str::from_utf8(source.bytes()).context("a script is MLIR text")?))
+}
+
 /// The architecture of the GPU that `run` would use, or the default one.
 pub fn local_arch() -> Arch {
     let ordinal = match DeviceChoice::from_env() {
@@ -84,6 +96,7 @@ impl CompileFlags {
     pub fn options(&self, target: Target) -> Options {
         let options =
             Options::new(target).assembler(self.assembler.clone()).opt_level(self.opt_level).regions(self.regions);
+        let options = self.passes.iter().cloned().fold(options, Options::pass);
         let options = self.time_limit.into_iter().fold(options, Options::time_limit);
         let options =
             self.memory_limit.map(|mib| (mib.get() as usize) << 20).into_iter().fold(options, Options::memory_limit);

@@ -15,6 +15,7 @@ mod ir;
 mod limits;
 mod linalg;
 mod llvm;
+mod loops;
 pub mod mlir22;
 mod options;
 #[doc(hidden)]

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use mosaic_abi::ErrorKind;
 
 use crate::ir::{Attr, Op, Type};
+use crate::passes::splats;
 use crate::unit::Unit;
 use crate::{Error, Result, Source, Stage, worker};
 
@@ -13,7 +14,7 @@ pub(crate) const MOST_ALIAS_BYTES: usize = 16 << 20;
 const MOST_GROWTH: usize = 256;
 /// LLVM makes code for each element of a value, and of a global, so a short type could otherwise ask for any amount.
 const MOST_VALUE_ELEMENTS: u64 = 4096;
-const MOST_INITIAL_ELEMENTS: u64 = 1 << 24;
+pub(crate) const MOST_INITIAL_ELEMENTS: u64 = 1 << 24;
 const MOST_GLOBAL_ELEMENTS: u64 = 1 << 32;
 /// So no size in bytes overflows.
 const MOST_MEMREF_ELEMENTS: u64 = 1 << 44;
@@ -113,15 +114,21 @@ impl Sizes {
             ("llvm.mlir.global", _, Some(ty)) => (self.of(op, ty)?, has("value") || op.body().is_some()),
             _ => return Ok(()),
         };
-        let (most, what) =
-            if has_value { (MOST_INITIAL_ELEMENTS, "with an initial value ") } else { (MOST_GLOBAL_ELEMENTS, "") };
-        if size > most {
-            let error =
-                over(op, format!("this global is over the limit of {most} elements for one {what}").trim_end().into());
-            return Err(error.with_help("pass the memory as an argument"));
+        let is_zeros = op.attr("value").and_then(Attr::splat).is_some_and(Attr::is_zero);
+        let has_elements = has_value && !is_zeros && splats::repeated(op).is_none();
+        if size > if has_elements { MOST_INITIAL_ELEMENTS } else { MOST_GLOBAL_ELEMENTS } {
+            return Err(too_large(op, has_elements));
         }
         Ok(())
     }
+}
+
+/// For a global, whose elements the program's code would have to hold, or not.
+pub(crate) fn too_large(global: Op, has_elements: bool) -> Error {
+    let (most, what) =
+        if has_elements { (MOST_INITIAL_ELEMENTS, " with an initial value") } else { (MOST_GLOBAL_ELEMENTS, "") };
+    over(global, format!("this global is over the limit of {most} elements for one{what}"))
+        .with_help("pass the memory as an argument")
 }
 
 fn is_number_of_llvm(ty: Type) -> bool {

@@ -32,6 +32,7 @@ pub(crate) type Body = dyn for<'c> Fn(&'c Context, &mut Module<'c>) -> Result<()
 pub struct Pass {
     pub(crate) name: String,
     pub(crate) body: Option<Arc<Body>>,
+    pub(crate) script: Option<String>,
 }
 
 impl Pass {
@@ -43,12 +44,29 @@ impl Pass {
         name: impl Into<String>,
         body: impl for<'c> Fn(&'c Context, &mut Module<'c>) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), body: Some(Arc::new(body)) }
+        Self { name: name.into(), body: Some(Arc::new(body)), script: None }
     }
 
     /// Upstream's passes, as `mlir-opt --pass-pipeline` takes them.
     pub fn pipeline(passes: impl Into<String>) -> Self {
-        Self { name: passes.into(), body: None }
+        Self { name: passes.into(), body: None, script: None }
+    }
+
+    /// A script of the transform dialect, which messages call `name`. Its `@__transform_main` gets the program's module.
+    pub fn transform(name: impl Into<String>, script: impl Into<String>) -> Self {
+        Self { name: name.into(), body: None, script: Some(script.into()) }
+    }
+
+    /// A script if `text` has one, and else a pipeline.
+    #[doc(hidden)]
+    pub fn from_text(text: &str) -> Self {
+        let is_script = ["transform.named_sequence", "transform.sequence"].iter().any(|start| text.contains(start));
+        if is_script { Self::transform("script.mlir", text) } else { Self::pipeline(text) }
+    }
+
+    /// Whether it is a pipeline that names a file, whose contents no cache could know.
+    pub(crate) fn reads_files(&self) -> bool {
+        !self.is_rust() && ["-paths=", "-path=", "-file=", "filename="].iter().any(|option| self.name.contains(option))
     }
 
     /// What a worker has in place of a pass in Rust, which it asks its caller to run.
@@ -60,8 +78,8 @@ impl Pass {
         self.body.is_some()
     }
 
-    fn identity(&self) -> (&str, bool) {
-        (&self.name, self.is_rust())
+    fn identity(&self) -> (&str, bool, Option<&str>) {
+        (&self.name, self.is_rust(), self.script.as_deref())
     }
 }
 

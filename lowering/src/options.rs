@@ -106,10 +106,11 @@ impl Options {
         format!("{:?}", (self.arch, &self.assembler, self.level(), self.fast_math, self.regions, &self.passes))
     }
 
-    /// A hash of all that decides what `source` compiles to, or `None` if these options want more than the artifact.
+    /// A hash of all that decides what `source` compiles to, or `None` if these options want more than the artifact or
+    /// depend on a file.
     #[doc(hidden)]
     pub fn cache_key(&self, source: &Source) -> Result<Option<[u8; 32]>> {
-        if self.dump_dir.is_some() || !self.listings.is_empty() {
+        if self.dump_dir.is_some() || !self.listings.is_empty() || self.passes.iter().any(Pass::reads_files) {
             return Ok(None);
         }
         let tools = (env!("CARGO_PKG_VERSION"), env!("MOSAIC_FINGERPRINT"), llvm::version(), self.assembler.tool()?);

@@ -4,7 +4,7 @@ use mosaic_abi::ErrorKind;
 
 use crate::ir::Op;
 use crate::unit::Unit;
-use crate::{Error, Result, Stage, describe, device, host, limits, linalg, passes, tiles, worker};
+use crate::{Error, Result, Stage, describe, device, host, limits, linalg, loops, passes, tiles, worker};
 
 /// A pass of ours. It takes a `builtin.module`, and changes only the side, host or device, that it is about.
 type Pass = fn(&mut Unit<'_>, Op) -> Result<()>;
@@ -21,12 +21,16 @@ use Step::{Own, Upstream};
 /// On the whole program. Afterwards the GPU modules move to a module of their own.
 pub(crate) const FRONT: &[Step] = &[
     Own("mosaic-users-passes", passes::options::users_own),
+    Own("mosaic-convert-dialects", passes::convert::run),
     Own("mosaic-check-limits", limits::check_types),
     Own("mosaic-outline", passes::outline::run),
+    Own("mosaic-launch-loops", loops::run),
     Own("mosaic-lower-linalg", linalg::run),
+    Own("mosaic-expand-splats", passes::splats::run),
     Own("mosaic-check-input", passes::check_input::run),
     Own("mosaic-select-regions", device::regions::select),
     Own("mosaic-describe", describe::run),
+    Own("mosaic-lower-contractions", device::contract::run),
     Own("mosaic-lower-divisions", passes::divisions::run),
     Own("mosaic-expand-vector", passes::vector::run),
     Own("mosaic-normalize", passes::normalize::run),
@@ -92,13 +96,30 @@ pub(crate) const HOST: &[Step] = &[
     Own("mosaic-check-llvm", passes::check_llvm::run),
 ];
 
-const TO_CF: &str =
-    "convert-vector-to-scf,expand-realloc,memref-expand,expand-strided-metadata,lower-affine,convert-scf-to-cf";
+const TO_CF: &str = "convert-complex-to-standard,convert-vector-to-scf,expand-realloc,memref-expand,expand-strided-metadata,lower-affine,convert-scf-to-cf";
 
 /// Passes that have work only where an op's name starts in one of these ways. Setting a pass up, and loading the
 /// dialects that it might create, takes longer than running it on a small kernel.
 const TRIGGERS: &[(&str, &[&str])] = &[
     ("lower-affine", &["affine."]),
+    (
+        "convert-complex-to-standard",
+        &[
+            "complex.ab",
+            "complex.an",
+            "complex.at",
+            "complex.conj",
+            "complex.cos",
+            "complex.e",
+            "complex.l",
+            "complex.n",
+            "complex.p",
+            "complex.rs",
+            "complex.si",
+            "complex.sq",
+            "complex.t",
+        ],
+    ),
     ("convert-vector-to-scf", &["vector.transfer_", "vector.print"]),
     ("convert-vector-to-llvm", &["vector."]),
     ("expand-realloc", &["memref.realloc"]),
@@ -200,7 +221,18 @@ pub(crate) fn run_named(unit: &mut Unit<'_>, list: &str, module: Op) -> Result<(
                     Error::new(Stage::Lower, ErrorKind::InvalidInput, None, format!("there is no pass `{name}`"));
                 return Err(error.with_help(format!("Mosaic's own passes are {}", names.join(", "))));
             }
-            None => unit.cx.run_passes(module, name)?,
+            None if name.starts_with('-') => {
+                let error = Error::new(Stage::Lower, ErrorKind::InvalidInput, None, format!("`{name}` is no pipeline"));
+                return Err(
+                    error.with_help("separate passes with commas, and give no dashes: `canonicalize,func.func(cse)`")
+                );
+            }
+            None => unit.cx.run_passes(module, name).map_err(|error| {
+                match error.to_string().contains("to schedule pass") {
+                    true => error.with_help(format!("name the op that the pass runs on, as in `func.func({name})`")),
+                    false => error,
+                }
+            })?,
         }
     }
     Ok(())

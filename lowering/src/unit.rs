@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::ir::{Cx, Op};
 use crate::trace::Trace;
+use crate::{Diagnostic, Severity};
 
 /// A hash that is the same in every build, so that the same source always gives the same code.
 pub(crate) fn stable_hash(parts: &[&[u8]]) -> u64 {
@@ -46,6 +47,12 @@ impl Unit<'_> {
             return Ok(());
         }
         Err(op.unsupported(format!("{} needs {}, and the target is {}", what(), feature.architectures(), self.arch)))
+    }
+
+    /// Adds a warning or a remark on `op`, at the nearest position that it has.
+    pub fn tell(&self, severity: Severity, op: Op, message: String) {
+        let position = [op].into_iter().chain(op.ancestors()).find_map(|op| op.loc().position());
+        self.trace.records().diagnostics.push(Diagnostic::new(severity, position, message));
     }
 
     /// Adds a place that can fail, and gives its number.

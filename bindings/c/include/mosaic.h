@@ -138,8 +138,9 @@ typedef struct mosaic_options {
     /* If either is not zero, the compile is stopped at that limit. */
     uint64_t time_limit_ms;
     uint64_t memory_limit_bytes;
+    const char *passes; /* upstream's pipeline, or the text of a transform script, to run first; or null */
 } mosaic_options;
-#define MOSAIC_OPTIONS_INIT {sizeof(mosaic_options), NULL, 3, 0, 0, 0, NULL, NULL, 0, 0}
+#define MOSAIC_OPTIONS_INIT {sizeof(mosaic_options), NULL, 3, 0, 0, 0, NULL, NULL, 0, 0, NULL}
 
 /* Compiles MLIR text or bytecode, through the cache, to the bytes of an artifact file. `name` is for messages. `device`
  * and `options` may be null. A library without the compiler gives CUDA_ERROR_NOT_SUPPORTED (801). */

@@ -19,6 +19,7 @@ pub struct COptions {
     context: *mut c_void,
     time_limit_ms: u64,
     memory_limit_bytes: u64,
+    passes: *const c_char,
 }
 
 impl COptions {
@@ -33,17 +34,30 @@ impl COptions {
         context: std::ptr::null_mut(),
         time_limit_ms: 0,
         memory_limit_bytes: 0,
+        passes: std::ptr::null(),
     };
+
+    /// The options that C gave, with defaults for the fields that an earlier release's header lacks.
+    ///
+    /// # Safety
+    /// `given` is null, or points to as many bytes as its first field says.
+    unsafe fn read(given: *const Self) -> Result<Self> {
+        let (mut options, own) = (Self::DEFAULT, size_of::<Self>());
+        // SAFETY: the caller's promise.
+        let Some(&size) = (unsafe { given.cast::<usize>().as_ref() }) else { return Ok(options) };
+        if ![std::mem::offset_of!(Self, passes), own].contains(&size) {
+            return Err(Failure::invalid(format!(
+                "`struct_size` is {size}, not {own}; start from this release's MOSAIC_OPTIONS_INIT"
+            )));
+        }
+        // SAFETY: both have `size` bytes, which are whole fields.
+        unsafe { given.cast::<u8>().copy_to_nonoverlapping((&raw mut options).cast(), size) };
+        Ok(options)
+    }
 
     /// # Safety
     /// `arch` is null or a C string.
     unsafe fn checked_target(&self, device: Option<&DeviceHandle>) -> Result<Target> {
-        if self.struct_size != size_of::<Self>() {
-            let (given, own) = (self.struct_size, size_of::<Self>());
-            return Err(Failure::invalid(format!(
-                "`struct_size` is {given}, not {own}; start from this release's MOSAIC_OPTIONS_INIT"
-            )));
-        }
         if !(0..=3).contains(&self.opt_level) {
             return Err(Failure::invalid(format!("`opt_level` is {}, and must be 0 to 3", self.opt_level)));
         }
@@ -58,13 +72,15 @@ impl COptions {
 }
 
 #[cfg(feature = "compiler")]
-fn compile(name: &str, source: &[u8], target: Target, given: &COptions) -> Result<Vec<u8>> {
+fn compile(name: &str, source: &[u8], target: Target, given: &COptions, passes: Option<&str>) -> Result<Vec<u8>> {
     use std::io::Write;
 
+    use mosaic::compiler::mlir22::Pass;
     use mosaic::compiler::{Options, Source};
 
     let options = Options::new(target).opt_level(given.opt_level as u8);
     let mut options = options.fast_math(given.fast_math != 0).line_info(given.line_info != 0);
+    options = passes.map(Pass::from_text).into_iter().fold(options, Options::pass);
     if given.time_limit_ms != 0 {
         options = options.time_limit(std::time::Duration::from_millis(given.time_limit_ms));
     }
@@ -84,7 +100,7 @@ fn compile(name: &str, source: &[u8], target: Target, given: &COptions) -> Resul
 }
 
 #[cfg(not(feature = "compiler"))]
-fn compile(_: &str, _: &[u8], _: Target, _: &COptions) -> Result<Vec<u8>> {
+fn compile(_: &str, _: &[u8], _: Target, _: &COptions, _: Option<&str>) -> Result<Vec<u8>> {
     Err(Failure::new(Status::NOT_SUPPORTED, "this library was built without the compiler; load an artifact instead"))
 }
 
@@ -94,18 +110,21 @@ pub unsafe extern "C" fn mosaic_compile(
     name: *const c_char,
     source: *const u8,
     source_size: usize,
-    options: Option<&COptions>,
+    options: *const COptions,
     artifact: Out<'_, *mut c_void>,
     artifact_size: Out<'_, usize>,
 ) -> i32 {
     guard(|| {
         let (artifact, artifact_size) = (given(artifact, "`artifact`")?, given(artifact_size, "`artifact_size`")?);
-        let options = options.unwrap_or(&COptions::DEFAULT);
+        // SAFETY: the caller's promise.
+        let options = unsafe { COptions::read(options)? };
+        // SAFETY: the same.
+        let passes = unsafe { text(options.passes, "`passes`")? };
         // SAFETY: the caller's promise.
         let (name, source, target) = unsafe {
             (text(name, "`name`")?, slice(source, source_size, "`source`")?, options.checked_target(device)?)
         };
-        let bytes = compile(given(name, "`name`")?, source, target, options)?;
+        let bytes = compile(given(name, "`name`")?, source, target, &options, passes)?;
         artifact.write(to_heap(&bytes)?);
         artifact_size.write(bytes.len());
         Ok(())

@@ -140,6 +140,7 @@ def compile(
     regions: bool = False,
     time_limit: float | None = None,
     memory_limit: int | None = None,
+    passes: str | None = None,
 ) -> Program:
     """Compiles MLIR for `cuda`, `cuda:N`, `sim` or `auto`; the default is `MOSAIC_DEVICE`. Errors call the text `name`."""
 

@@ -35,7 +35,7 @@ fn choose_cache(name: &str) -> Result<Arc<Cache>> {
 #[pyfunction]
 #[pyo3(signature = (
     text, *, name="kernel.mlir", device=None, cache="all", opt_level=3, fast_math=false, line_info=false,
-    regions=false, time_limit=None, memory_limit=None
+    regions=false, time_limit=None, memory_limit=None, passes=None
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn compile(
@@ -49,6 +49,7 @@ pub fn compile(
     regions: bool,
     time_limit: Option<f64>,
     memory_limit: Option<usize>,
+    passes: Option<&str>,
 ) -> PyResult<Program> {
     let py = text.py();
     let source = match text.cast::<PyBytes>() {
@@ -64,6 +65,7 @@ pub fn compile(
         let (home, target) = choose(device)?;
         let options =
             Options::new(target).opt_level(opt_level).fast_math(fast_math).line_info(line_info).regions(regions);
+        let options = passes.map(mosaic::compiler::mlir22::Pass::from_text).into_iter().fold(options, Options::pass);
         let options = time_limit.into_iter().fold(options, Options::time_limit);
         let options = memory_limit.into_iter().fold(options, Options::memory_limit);
         let compiled = choose_cache(cache)?.compile(&source, &options);

@@ -169,6 +169,11 @@ def test_options_reach_the_compiler_and_bytes_are_decoded():
         mosaic.compile(SOURCE, device="sim", opt_level=4)
 
 
+def test_passes_run_first():
+    with pytest.raises(mosaic.CompileError, match="no-such-pass"):
+        mosaic.compile(SOURCE, device="sim", passes="cse,no-such-pass")
+
+
 def test_a_compile_with_limits():
     limited = mosaic.compile(
         SOURCE, name="kernels.mlir", device="sim", cache="none", time_limit=60, memory_limit=1 << 30

@@ -33,6 +33,23 @@ fn each_form_goes_to_standard_output() {
 }
 
 #[test]
+fn passes_are_a_pipeline_or_a_script_and_the_cache_knows_them() {
+    let scratch = Scratch::new();
+    let script = |body: &str| {
+        format!(
+            "module attributes {{transform.with_named_sequence}} {{
+               transform.named_sequence @__transform_main(%root: !transform.any_op) {{\n{body}\ntransform.yield }} }}"
+        )
+    };
+    scratch.write("script.mlir", script(""));
+    assert_eq!(scratch.run("run program.mlir --passes script.mlir --passes func.func(cse)").text(), "42\n");
+    scratch.write("script.mlir", script("transform.nonsense"));
+    scratch.run("run program.mlir --passes script.mlir --passes func.func(cse)").fails(1, &["script.mlir:3"]);
+    scratch.run("compile program.mlir --passes cse,nonsense").fails(1, &["cannot read the passes `nonsense`"]);
+    scratch.run("compile program.mlir --passes missing.mlir").fails(2, &["cannot read missing.mlir"]);
+}
+
+#[test]
 fn one_module_is_a_cubin_and_several_are_a_fat_binary() {
     let scratch = Scratch::new();
     assert!(scratch.run("compile kernel.mlir --emit cubin").bytes().starts_with(b"\x7fELF"));

@@ -52,7 +52,7 @@ pub(crate) fn is_address(value: Value) -> bool {
     value.ty().is_memref() || value.ty().is_unranked_memref() || value.ty().element().is_pointer()
 }
 
-fn written_by(op: Op) -> Option<Value> {
+pub(crate) fn written_by(op: Op) -> Option<Value> {
     match WRITERS.iter().position(|names| names.contains(&op.name())) {
         Some(at) => Some(op.operand(at)),
         // Their async tokens come first.

@@ -18,7 +18,7 @@ const WARPGROUP: i64 = 4 * WARP;
 
 /// What a round is given to, the widest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Level {
+pub(crate) enum Level {
     Block,
     Warpgroup,
     Warp,
@@ -30,11 +30,11 @@ enum Level {
 
 /// Where an axis of a loop goes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Mapping {
-    level: Level,
-    is_linear: bool,
+pub(crate) struct Mapping {
+    pub level: Level,
+    pub is_linear: bool,
     /// Counted from x, or from `linear_dim_0`.
-    position: usize,
+    pub position: usize,
 }
 
 impl Mapping {
@@ -84,7 +84,7 @@ impl Team {
     }
 }
 
-fn unit_threads(level: Level) -> i64 {
+pub(crate) fn unit_threads(level: Level) -> i64 {
     match level {
         Level::Warpgroup => WARPGROUP,
         Level::Warp => WARP,
@@ -101,9 +101,10 @@ fn is_lowered_here(op: Op) -> bool {
 }
 
 /// The mapping of each axis of a loop, and the mask of the units that may take part.
-fn mappings(op: Op) -> Result<(Vec<Mapping>, Option<u64>)> {
-    let rank = op.body().map_or(0, |body| body.arguments().len());
-    if !op.results().is_empty() {
+pub(crate) fn mappings(op: Op) -> Result<(Vec<Mapping>, Option<u64>)> {
+    let tensors = op.result_types().into_iter().filter(|ty| ty.is_tensor() && op.name() == "scf.forall").count();
+    let rank = op.body().map_or(0, |body| body.arguments().len()) - tensors;
+    if op.results().len() > tensors || tensors > 0 && op.ancestors().any(|outer| outer.name() == "gpu.module") {
         let error = op.unsupported(format!("a mapped `{}` cannot have results", op.name()));
         return Err(error.with_help("store them in a memref, or combine them with `gpu.all_reduce`"));
     }
@@ -232,16 +233,16 @@ impl Builder<'_> {
         Share { id: self.either(has_bit, id, count), count }
     }
 
-    /// A barrier of the team's threads in this block.
-    fn synchronize(self, team: Team) {
+    /// A barrier of so many adjacent threads, or of the block.
+    pub fn synchronize_among(self, threads: Option<i64>) {
         let word = |value: Value| self.index_to("i32", value);
-        match team.threads {
+        match threads {
             None => drop(self.op("gpu.barrier").build()),
             Some(WARP) => drop(self.op("nvvm.bar.warp.sync").operands(&[self.i32(-1)]).build()),
             Some(WARPGROUP) => {
                 let group = self.div(word(self.place_among(None).id), WARPGROUP as usize);
                 let id = self.binary("llvm.sub", self.i32(LAST_BARRIER), group);
-                let threads = self.add(word(self.place_among(team.threads).count), WARP as usize - 1);
+                let threads = self.add(word(self.place_among(threads).count), WARP as usize - 1);
                 let threads = self.binary("llvm.and", threads, self.i32(-WARP));
                 self.op("nvvm.barrier").operand_groups(&[&[id], &[threads], &[]]).build();
             }
@@ -250,8 +251,8 @@ impl Builder<'_> {
     }
 }
 
-/// The first value, the step and the number of rounds of each axis.
-fn ranges(b: Builder<'_>, op: Op) -> Vec<[Value; 3]> {
+/// The start, the end and the step of each axis.
+pub(crate) fn limits(b: Builder<'_>, op: Op) -> Vec<[Value; 3]> {
     let mut groups = op.operand_groups().into_iter().map(Vec::into_iter);
     let [starts, ends, steps] = ["staticLowerBound", "staticUpperBound", "staticStep"].map(|name| {
         let mut given = groups.next().unwrap_or_default();
@@ -259,11 +260,16 @@ fn ranges(b: Builder<'_>, op: Op) -> Vec<[Value; 3]> {
         let value = |known: i64| if known == i64::MIN { given.next() } else { Some(b.index(known)) };
         known.into_iter().filter_map(value).collect::<Vec<Value>>()
     });
-    let range = |((start, end), step): ((Value, Value), Value)| {
+    starts.into_iter().zip(ends).zip(steps).map(|((start, end), step)| [start, end, step]).collect()
+}
+
+/// The first value, the step and the number of rounds of each axis.
+pub(crate) fn ranges(b: Builder<'_>, op: Op) -> Vec<[Value; 3]> {
+    let range = |[start, end, step]: [Value; 3]| {
         let length = b.binary("arith.subi", b.binary("arith.maxsi", start, end), start);
         [start, step, b.binary("arith.ceildivui", length, step)]
     };
-    starts.into_iter().zip(ends).zip(steps).map(range).collect()
+    limits(b, op).into_iter().map(range).collect()
 }
 
 /// Where a loop stands in a nest that is spread as one: the axes that the loops around it have taken.
@@ -389,7 +395,7 @@ impl<'c> Spreader<'c> {
         }
         body.ops().into_iter().filter(|&op| Some(op) != body.terminator()).for_each(|op| b.insert(op));
         if nest.is_none() && all.iter().any(|mapping| !matches!(mapping.level, Level::Block | Level::Sequence)) {
-            before.synchronize(outer);
+            before.synchronize_among(outer.threads);
         }
         op.erase();
         Ok(())
@@ -404,7 +410,7 @@ impl<'c> Spreader<'c> {
         let (inside, round) = (b.cx.before(b.cx.at_end(body, b.loc).op("scf.yield").build()), body.arguments()[0]);
         // Rounds that were written for units of their own now use the same shared memory, one after another.
         if let Some(unit) = unit.filter(|unit| self.uses_shared_memory && unit.threads != Some(1)) {
-            inside.when(inside.test("ult", start, round), |b| b.synchronize(unit));
+            inside.when(inside.test("ult", start, round), |b| b.synchronize_among(unit.threads));
         }
         (inside, round)
     }

@@ -3,6 +3,7 @@
 mod active_lanes;
 pub(crate) mod check;
 pub(crate) mod collectives;
+pub(crate) mod contract;
 mod divergence;
 pub(crate) mod effects;
 pub(crate) mod expand;

@@ -47,6 +47,17 @@ impl Attr {
         dense.is_splat().then(|| Self::new(dense.splat_value()))
     }
 
+    /// The elements of a dense constant of `index`, `i64` or `i32`.
+    pub fn dense_ints(self) -> Option<Vec<i64>> {
+        let dense: DenseElementsAttribute<'_> = self.kind(Attribute::is_dense_elements)?;
+        let element = |at: usize| match Type::new(dense.r#type()).element().width()? {
+            64 => dense.i64_element(at).ok(),
+            32 => dense.i32_element(at).ok().map(i64::from),
+            _ => None,
+        };
+        (0..dense.len()).map(element).collect()
+    }
+
     pub fn ty(self) -> Option<Type> {
         Some(Type::new(self.kind::<TypeAttribute<'_>>(Attribute::is_type)?.value()))
     }

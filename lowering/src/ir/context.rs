@@ -222,10 +222,15 @@ impl Cx {
              }}"
         );
         let script = self.parse("patterns", text.as_bytes())?;
-        if raw::transform(targets, script.children()[0], script) {
+        self.transform(targets, script.children()[0], "upstream's patterns failed")
+    }
+
+    /// Runs a sequence of the transform dialect on each of `targets`, and makes handles stale.
+    pub fn transform(&self, targets: &[Op], sequence: Op, failure: &str) -> Result<()> {
+        if raw::transform(targets, sequence, sequence.parent().unwrap_or(sequence)) {
             Ok(())
         } else {
-            Err(self.failure(Stage::Lower, ErrorKind::Unsupported, "upstream's patterns failed"))
+            Err(self.failure(Stage::Lower, ErrorKind::Unsupported, failure))
         }
     }
 

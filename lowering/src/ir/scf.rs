@@ -57,7 +57,7 @@ impl Builder<'_> {
         body: impl FnOnce(Self, Value, &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
         let types: Vec<Type> = carried.iter().map(|value| value.ty()).collect();
-        let bounds = [start, end, self.int_like(start.ty(), 1)];
+        let bounds = [start, end, if start.ty().is_index() { self.index(1) } else { self.int_like(start.ty(), 1) }];
         let op = self.op("scf.for").operands(&bounds).operands(carried).results(&types).regions(1).build();
         let block = op.regions()[0].append_block(&[&[start.ty()], &types[..]].concat(), self.loc);
         let (inside, arguments) = (self.cx.at_end(block, self.loc), block.arguments());

@@ -20,6 +20,8 @@ mod types;
 
 use std::collections::HashSet;
 
+pub(crate) use self::host::memrefs;
+pub(crate) use self::import::captured;
 use crate::Result;
 use crate::describe::is_entry;
 use crate::dialect::ASSERT;
@@ -44,6 +46,10 @@ fn functions(root: Op) -> Vec<Op> {
 }
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+    let is_on_memrefs = |op: &Op| op.dialect() == "linalg" && !op.regions().is_empty() && op.results().is_empty();
+    if crate::device::device_ops(root).iter().any(is_on_memrefs) {
+        unit.cx.run_passes(root, "gpu.module(convert-linalg-to-loops)")?;
+    }
     if functions(root).is_empty() {
         return Ok(());
     }

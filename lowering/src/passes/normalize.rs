@@ -13,7 +13,9 @@ use crate::{Result, dialect};
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let cx = unit.cx;
     root.children_named("gpu.module").into_iter().for_each(|module| lower_declarations(cx, module));
+    let void = cx.ty("!llvm.void");
     for op in root.walk() {
+        let op = if op.dialect() == "llvm" { without_void(cx, op, void) } else { op };
         match op.name() {
             // Upstream aborts the host, or traps the kernel and with it the context.
             "cf.assert" => {
@@ -51,6 +53,18 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// LLVM's assembly and its calls may spell out that they give nothing.
+fn without_void(cx: &Cx, op: Op, void: Type) -> Op {
+    let gives_void = matches!(op.results()[..], [result] if result.ty() == void && result.users().is_empty());
+    if !gives_void || !matches!(op.name(), "llvm.inline_asm" | "llvm.call" | "llvm.call_intrinsic") {
+        return op;
+    }
+    let plain = cx.before(op).op(op.name()).operands(&op.operands()).build();
+    op.attrs().into_iter().for_each(|(name, value)| plain.set_attr(&name, value));
+    op.erase();
+    plain
 }
 
 /// Later passes keep a trap from ending the process or ruining the context, and know it by its op.

@@ -5,7 +5,7 @@ use mosaic_abi::ErrorKind;
 use crate::device::device_ops;
 use crate::ir::Op;
 use crate::unit::Unit;
-use crate::{Result, pipeline, worker};
+use crate::{Result, Source, pipeline, worker};
 
 pub(crate) fn users_own(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     for (index, pass) in unit.trace.options.passes.iter().enumerate() {
@@ -14,11 +14,34 @@ pub(crate) fn users_own(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             unit.trace.records().diagnostics.extend(diagnostics);
             root.take_contents(unit.cx.parse(&pass.name, &bytecode)?);
         } else {
-            pipeline::run_named(unit, &pass.name, root)?;
+            match &pass.script {
+                Some(script) => apply_script(unit, root, &Source::new(&pass.name, script))?,
+                None => pipeline::run_named(unit, &pass.name, root)?,
+            }
             unit.cx.verify(root, ErrorKind::InvalidInput).map_err(|error| pass.blame(error))?;
         }
     }
     Ok(())
+}
+
+fn apply_script(unit: &Unit<'_>, root: Op, source: &Source) -> Result<()> {
+    let apply = || {
+        source.check_is_program()?;
+        source.check_nesting()?;
+        let script = unit.cx.parse_module(source.name(), source.bytes()).map_err(|error| source.explain(error))?;
+        let ops = script.walk();
+        let main = ops.iter().find(|op| op.name() == "transform.named_sequence" && op.symbol() == "__transform_main");
+        let main = main.or_else(|| ops.iter().find(|op| op.name() == "transform.sequence" && op.operands().is_empty()));
+        let Some(&main) = main.filter(|main| main.body().is_some_and(|body| body.arguments().len() == 1)) else {
+            let error = script.invalid(format!("{} has no transform script to start with", source.name()));
+            return Err(error.with_help("write `transform.named_sequence @__transform_main(%root: !transform.any_op)`"));
+        };
+        unit.cx.transform(&[root], main, "the transform script failed")
+    };
+    apply().map_err(|mut error| {
+        source.quote_in(&mut error.diagnostics);
+        error
+    })
 }
 
 /// Infinities and NaNs keep their meaning, since kernels use them as masks.

@@ -8,7 +8,6 @@ use crate::ir::{Attr, Op, Symbols};
 use crate::unit::Unit;
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
-    flatten(root)?;
     // The target decides these. In particular, both sides of a launch take an `index` to have 64 bits.
     for module in root.children_named("gpu.module").into_iter().chain([root]) {
         ["dlti.dl_spec", "llvm.data_layout"].into_iter().for_each(|name| module.remove_attr(name));
@@ -20,25 +19,6 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         module.children().into_iter().filter(|&op| is_kernel(op)).for_each(forget_impossible_sizes);
     }
     prune_host(root)
-}
-
-/// Unwraps a module that holds nothing but another.
-fn flatten(root: Op) -> Result<()> {
-    while let (&[inner], Some(body)) = (root.children().as_slice(), root.body()) {
-        if inner.name() != "builtin.module" {
-            break;
-        }
-        inner.children().into_iter().for_each(|op| body.insert(op, None));
-        inner.erase();
-    }
-    let misplaced = |op: &Op| op.name() == "builtin.module" || op.name() == "gpu.module" && op.parent() != Some(root);
-    match root.walk().into_iter().find(misplaced) {
-        Some(op) => {
-            Err(op
-                .unsupported(format!("a nested `{}` is not supported; move its contents to the top level", op.name())))
-        }
-        None => Ok(()),
-    }
 }
 
 /// Outlining records constant launch sizes, and LLVM takes them as ranges. One that no launch can have must not become

@@ -44,7 +44,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     (&["gpu.binary"], "give the `gpu.module`, from before `gpu-module-to-binary`"),
     (
         &["tensor.", "linalg.", "bufferization."],
-        "it works in host code, where it becomes a kernel; a kernel uses tiles",
+        "it works in host code, where it becomes a kernel; a kernel uses tiles, or `linalg` on memrefs",
     ),
 ];
 

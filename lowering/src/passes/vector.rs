@@ -3,7 +3,7 @@
 //! The patterns for them exist, but in passes that run only on `func.func`. The transform dialect applies them anywhere.
 
 use crate::Result;
-use crate::ir::Op;
+use crate::ir::{AffineExpr, Attr, Op};
 use crate::unit::Unit;
 
 /// An op, and the pattern sets that remove it.
@@ -46,4 +46,13 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
         |function: &Op| function.walk().iter().any(|op| EXPANSIONS.iter().any(|(name, _)| op.name() == *name));
     let functions: Vec<Op> = ops.into_iter().filter(|&op| crate::describe::is_function(op)).filter(holds_one).collect();
     unit.cx.apply_patterns(&functions, &patterns)
+}
+
+/// The axis of the memref that each axis of a vector runs along.
+pub(crate) fn axes_of_vector(op: Op, memref_rank: usize, vector_rank: usize) -> Vec<Option<usize>> {
+    let input = |expr: AffineExpr| if let AffineExpr::Input(axis) = expr { Some(axis) } else { None };
+    match op.attr("permutation_map").and_then(Attr::affine_results) {
+        Some(map) => map.into_iter().map(input).collect(),
+        None => (0..vector_rank).map(|axis| (memref_rank + axis).checked_sub(vector_rank)).collect(),
+    }
 }

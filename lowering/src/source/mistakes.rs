@@ -2,7 +2,7 @@
 
 use mosaic_abi::ErrorKind;
 
-use super::{Source, encoding};
+use super::{Source, encoding, foreign, older};
 use crate::{Error, Result, Stage};
 
 /// How binary files begin.
@@ -22,52 +22,6 @@ const TEXT_FORMATS: &[(&[&str], &str)] = &[
     (&[".version ", ".target sm_", ".visible .entry "], "PTX"),
     (&["; ModuleID", "target triple = ", "source_filename = ", "define "], "LLVM IR"),
     (&["#include ", "__global__ ", "extern \"C\" "], "C++"),
-];
-
-/// Words of earlier MLIR releases, and what stands in their place.
-const RENAMED: &[(&str, &str)] = &[
-    ("func", "func.func"),
-    ("builtin.func", "func.func"),
-    ("alloc", "memref.alloc"),
-    ("dealloc", "memref.dealloc"),
-    ("load", "memref.load"),
-    ("store", "memref.store"),
-    ("dim", "memref.dim"),
-    ("memref_cast", "memref.cast"),
-    ("constant", "arith.constant"),
-    ("addi", "arith.addi"),
-    ("addf", "arith.addf"),
-    ("subi", "arith.subi"),
-    ("subf", "arith.subf"),
-    ("muli", "arith.muli"),
-    ("mulf", "arith.mulf"),
-    ("cmpi", "arith.cmpi"),
-    ("cmpf", "arith.cmpf"),
-    ("select", "arith.select"),
-    ("index_cast", "arith.index_cast"),
-    ("br", "cf.br"),
-    ("cond_br", "cf.cond_br"),
-    ("arith.maxf", "arith.maximumf"),
-    ("arith.minf", "arith.minimumf"),
-    ("math.abs", "math.absf"),
-    ("vector.splat", "vector.broadcast"),
-    ("vector.extractelement", "vector.extract"),
-    ("vector.insertelement", "vector.insert"),
-    ("nvvm.mbarrier.init.shared", "nvvm.mbarrier.init"),
-    ("nvvm.mbarrier.inval.shared", "nvvm.mbarrier.inval"),
-    ("nvvm.mbarrier.arrive.shared", "nvvm.mbarrier.arrive"),
-    ("nvvm.mbarrier.arrive.expect_tx.shared", "nvvm.mbarrier.arrive.expect_tx"),
-    ("nvvm.mbarrier.try_wait.parity.shared", "nvvm.mbarrier.try_wait.parity"),
-    ("operand_segment_sizes", "operandSegmentSizes"),
-];
-
-/// Text in a line of an earlier release, text that the line has in this one, and how it is written now.
-const RESHAPED: &[(&str, &str, &str)] = &[
-    ("!llvm.ptr<f", "\n", "pointers have no element type: `!llvm.ptr`"),
-    ("!llvm.ptr<i", "\n", "pointers have no element type: `!llvm.ptr`"),
-    ("dimension = \"", "\n", "the dimension follows the op: `gpu.thread_id x`"),
-    ("vector.extract ", " from ", "the result type comes first: `vector.extract %v[0] : f32 from vector<4xf32>`"),
-    ("memref.expand_shape ", "output_shape", "`memref.expand_shape` takes `output_shape [...]` before its types"),
 ];
 
 impl Source {
@@ -113,7 +67,17 @@ impl Source {
 
     /// Improves on the parser's `error`, where the cause is known.
     pub(crate) fn explain(&self, error: Error) -> Error {
-        let Some(text) = self.text() else { return error };
+        let at = error.location().filter(|location| location.file == *self.name).cloned();
+        let line = at.as_ref().and_then(|at| self.line(at.line)).unwrap_or_default();
+        let rest = at.as_ref().and_then(|at| line.get((at.column as usize).saturating_sub(1)..)).unwrap_or_default();
+        let said = error.diagnostics().first().map_or("", |first| first.message.as_str());
+        // An attribute's name, such as `mhlo.layout_mode`, needs no dialect, so the line alone proves nothing.
+        let lacks_dialect = ["ialect", "unregistered", "is unknown"].iter().any(|words| said.contains(words));
+        if let Some((message, remedy)) = [line, said].into_iter().filter(|_| lacks_dialect).find_map(foreign::named_in)
+        {
+            return Error::new(Stage::Parse, ErrorKind::Unsupported, at, message).with_help(remedy);
+        }
+        let Some(text) = self.text().filter(|_| !self.is_bytecode()) else { return error };
         let has_line = |start: &&str| text.lines().any(|line| line.starts_with(start));
         if let Some((_, format)) = TEXT_FORMATS.iter().find(|(starts, _)| starts.iter().any(has_line)) {
             return self.refusal(&format!("is {format}, not MLIR"));
@@ -121,28 +85,17 @@ impl Source {
         if text.contains('\0') {
             return self.binary();
         }
-        let Some(at) = error.location().filter(|location| location.file == *self.name) else { return error };
-        let line = self.line(at.line).unwrap_or_default();
-        let stopped_at = line.get((at.column as usize).saturating_sub(1)..).and_then(|rest| rest.chars().next());
-        if let Some(character) = stopped_at.filter(|character| !character.is_ascii() || character.is_control()) {
+        if let Some(character) = rest.chars().next().filter(|character| !character.is_ascii() || character.is_control())
+        {
             let code = u32::from(character);
             return error
                 .with_help(format!("the character there is U+{code:04X}, and MLIR's syntax is printable ASCII"));
         }
-        match older_syntax(line) {
+        // The parser misses the end of an op only at the next token.
+        let earlier = at.filter(|_| rest == line.trim_start()).and_then(|at| self.line(at.line.checked_sub(1)?));
+        match older::remedy(line).or_else(|| older::remedy(earlier?)) {
             Some(remedy) => error.with_help(format!("this is the syntax of an older MLIR; in MLIR 22, {remedy}")),
             None => error,
         }
     }
-}
-
-fn older_syntax(line: &str) -> Option<String> {
-    let code = line.split("//").next().unwrap_or_default();
-    let mut words = code.split(|c: char| !c.is_alphanumeric() && !"._%@^#!".contains(c));
-    let renamed = words.find_map(|word| {
-        let (_, new) = RENAMED.iter().find(|(old, _)| *old == word.strip_prefix("std.").unwrap_or(word))?;
-        Some(format!("`{word}` is `{new}`"))
-    });
-    let reshaped = RESHAPED.iter().find(|(old, new, _)| code.contains(old) && !code.contains(new));
-    renamed.or_else(|| reshaped.map(|(.., remedy)| (*remedy).to_owned()))
 }

@@ -1,8 +1,10 @@
 //! The compiler's input.
 
 mod encoding;
+mod foreign;
 mod mistakes;
 mod nesting;
+mod older;
 mod tensor_maps;
 
 use std::cell::LazyCell;

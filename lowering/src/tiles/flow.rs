@@ -44,7 +44,7 @@ pub(crate) fn twins(op: Op) -> Vec<(Value, Value)> {
 }
 
 /// For each value that these ops' control flow gives: those that may be handed to it, and its twin.
-pub(super) fn sources(ops: &[Op]) -> HashMap<Value, Vec<Value>> {
+pub(crate) fn sources(ops: &[Op]) -> HashMap<Value, Vec<Value>> {
     let mut sources: HashMap<Value, Vec<Value>> = HashMap::new();
     for &op in ops {
         targets(op).into_iter().for_each(|(at, to)| sources.entry(to).or_default().push(op.operand(at)));

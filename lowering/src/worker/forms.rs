@@ -107,7 +107,7 @@ pub(super) struct OptionsForm {
     opt_level: Option<u8>,
     switches: [bool; 4],
     assembler: AssemblerForm,
-    passes: Vec<(String, bool)>,
+    passes: Vec<(String, bool, Option<String>)>,
     listings: Vec<usize>,
     dump_dir: Option<OsString>,
     allowance: Allowance,
@@ -126,7 +126,7 @@ impl Travels for Options {
                 Assembler::Ptxas(program) => AssemblerForm::Ptxas(program.into()),
                 Assembler::Driver => AssemblerForm::Driver,
             },
-            passes: self.passes.iter().map(|pass| (pass.name.clone(), pass.is_rust())).collect(),
+            passes: self.passes.iter().map(|pass| (pass.name.clone(), pass.is_rust(), pass.script.clone())).collect(),
             listings: self.listings.pack(),
             dump_dir: self.dump_dir.as_ref().map(OsString::from),
             allowance: self.allowance,
@@ -135,7 +135,9 @@ impl Travels for Options {
 
     fn unpack(form: OptionsForm) -> Self {
         let [simulated, fast_math, line_info, regions] = form.switches;
-        let pass = |(name, is_rust)| if is_rust { Pass::of_the_caller(name) } else { Pass::pipeline(name) };
+        let pass = |(name, is_rust, script)| {
+            if is_rust { Pass::of_the_caller(name) } else { Pass { name, body: None, script } }
+        };
         Self {
             arch: form.arch,
             simulated,

@@ -84,7 +84,9 @@ fn short_types_that_stand_for_much() {
     }
     assert_over(kernel("%m: memref<4xvector<2xi8000000>>", ""), "bits is over the limit of 1024");
     assert_over(kernel(&format!("%m: memref<{}f32>", "?x".repeat(65)), ""), "axes is over the limit of 64");
-    assert_over("memref.global @g : memref<100000x100000xf32> = dense<1.0>", "limit of 16777216 elements");
+    assert_over("memref.global @g : memref<100000x100000xf32> = dense<1.0>", "limit of 4294967296 elements");
+    let ones = "llvm.mlir.global @g(dense<1> : tensor<17000000xi8>) : !llvm.array<17000000 x i8>";
+    assert_over(ones, "limit of 16777216 elements");
 }
 
 #[test]

@@ -84,11 +84,10 @@ fn loops_memrefs_and_serial_bodies_give_their_answers() {
 #[test]
 fn what_cannot_run_is_refused_with_its_line_and_a_remedy() {
     let text = "func.func @f(%x: tensor<4xvector<2xf32>>, %y: tensor<4xf32>) {\n return }";
-    let scatter = "func.func @f(%x: tensor<2x1xf32>, %y: tensor<4xf32>, %i: tensor<2x1xindex>) -> tensor<4xf32> {
-      %z = tensor.scatter %x into %y[%i] scatter_dims([0]) unique : (tensor<2x1xf32>, tensor<4xf32>, tensor<2x1xindex>) -> tensor<4xf32>
-      return %z : tensor<4xf32> }";
-    for (text, message, line) in [(text, "cannot hold a tensor<4xvector<2xf32>>", 1), (scatter, "`tensor.scatter`", 2)]
-    {
+    let sparse = "func.func @f(%x: f32) -> tensor<4xf32, 1> {
+      %z = tensor.splat %x : tensor<4xf32, 1>
+      return %z : tensor<4xf32, 1> }";
+    for (text, message, line) in [(text, "cannot hold a tensor<4xvector<2xf32>>", 1), (sparse, "`tensor.splat`", 2)] {
         let error = compiler::compile(&Source::new("bad.mlir", text), &Options::default()).unwrap_err();
         assert!(error.to_string().contains(message) && error.to_string().contains("help:"), "{error}");
         assert_eq!(error.location().unwrap().line, line);

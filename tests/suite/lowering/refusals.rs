@@ -148,7 +148,7 @@ fn atomics_and_intrinsics_that_the_target_lacks_are_refused_with_their_line() {
         ("%a = llvm.call_intrinsic \"llvm.sponentry\"() : () -> !llvm.ptr", "not supported in a kernel"),
         ("%a = llvm.call_intrinsic \"llvm.stackguard\"() : () -> !llvm.ptr", "`llvm.stackguard` is not supported"),
         ("%a = tensor.empty() : tensor<4xf32>", "`tensor.empty` is not supported"),
-        ("%a = shape.const_size 3", "`shape.const_size` is not supported"),
+        ("omp.barrier", "`omp.barrier` is not supported"),
         ("%a = llvm.mlir.none : !llvm.token", "`llvm.mlir.none` is not supported"),
         ("%a = \"mosaic.pin\"(%t) : (i32) -> i32", "private"),
     ] {

@@ -16,7 +16,7 @@ use crate::linalg::terms::NodeId;
 use crate::linalg::types::{self, holder};
 
 /// Memory in the stream's order, which is the caller's if it is for a result of the entry.
-pub(super) fn temporary(b: Builder<'_>, ty: Type, sizes: &[Value], result: Option<usize>) -> Value {
+pub(crate) fn temporary(b: Builder<'_>, ty: Type, sizes: &[Value], result: Option<usize>) -> Value {
     let mark = result.map_or(b.cx.attr("unit"), |index| b.cx.int_attr(b.cx.ty("i64"), index as i64));
     b.op("gpu.alloc").operand_groups(&[&[], sizes, &[]]).attr(TEMPORARY, mark).value(ty)
 }

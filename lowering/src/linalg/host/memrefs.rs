@@ -2,9 +2,10 @@
 
 use std::iter::successors;
 
+pub(crate) use super::change_owners;
 use super::kernels::remark;
-use super::launch::temporary;
-use super::{Lowering, Owned, change_owners};
+pub(crate) use super::launch::temporary;
+use super::{Lowering, Owned};
 use crate::Result;
 use crate::dialect::ASSERT;
 use crate::ir::{AffineExpr, Attr, Builder, Op, Type, Value};
@@ -13,18 +14,18 @@ use crate::linalg::types::{self, DYNAMIC};
 
 const VIEWS: &str = "cast subview reinterpret_cast view expand_shape collapse_shape transpose assume_alignment dim";
 
-fn is_view(op: Op) -> bool {
+pub(crate) fn is_view(op: Op) -> bool {
     op.name().strip_prefix("memref.").is_some_and(|own| VIEWS.split(' ').any(|name| name == own))
 }
 
 /// The memory that a memref is a view of.
-fn root(memref: Value) -> Value {
+pub(crate) fn root(memref: Value) -> Value {
     successors(Some(memref), |own| own.definer().filter(|&op| is_view(op)).map(|op| op.operand(0)))
         .last()
         .unwrap_or(memref)
 }
 
-pub(super) fn host_touches_memory(function: Op) -> bool {
+pub(crate) fn host_touches_memory(function: Op) -> bool {
     let is_address = |it: &Value| it.ty().is_memref() || it.ty().is_unranked_memref() || it.ty().is_pointer();
     function.walk().into_iter().filter(|op| op.ancestors().all(|outer| outer.dialect() != "linalg")).any(|op| {
         let is_ordered =
@@ -54,19 +55,19 @@ fn like(b: Builder<'_>, memref: Value) -> (Type, Vec<Value>) {
     (types::memref(b.cx, &shape, memref.ty().element()), sizes.collect())
 }
 
-fn copy(b: Builder<'_>, to: Value, from: Value) {
+pub(crate) fn copy(b: Builder<'_>, to: Value, from: Value) {
     let from = types::cast(b, from, if from.ty().shape() == to.ty().shape() { from.ty() } else { like(b, to).0 });
     b.op("gpu.memcpy").operands(&[to, from]).value(b.cx.ty("!gpu.async.token"));
 }
 
-fn copy_to_gpu(b: Builder<'_>, memref: Value) -> Value {
+pub(crate) fn copy_to_gpu(b: Builder<'_>, memref: Value) -> Value {
     let (ty, sizes) = like(b, memref);
     let staged = temporary(b, ty, &sizes, None);
     copy(b, staged, memref);
     staged
 }
 
-fn wait(b: Builder<'_>) {
+pub(crate) fn wait(b: Builder<'_>) {
     b.op("gpu.wait").build();
 }
 

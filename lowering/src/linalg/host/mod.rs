@@ -5,9 +5,10 @@
 //! is handed to.
 
 mod arena;
+mod in_place;
 mod kernels;
 mod launch;
-mod memrefs;
+pub(crate) mod memrefs;
 mod scalars;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -71,7 +72,7 @@ impl Owned {
     }
 }
 
-fn change_owners(b: Builder<'_>, memref: Value, change: i64) {
+pub(crate) fn change_owners(b: Builder<'_>, memref: Value, change: i64) {
     b.op("gpu.dealloc").operands(&[memref]).attr(OWNERS, b.cx.int_attr(b.cx.ty("i64"), change)).build();
 }
 
@@ -159,6 +160,7 @@ impl Lowering<'_, '_> {
                 "tensor.rank" if types::is_ranked(op.operand(0).ty()) => {
                     op.result(0).replace_uses_with(self.cx.before(op).index(op.operand(0).ty().shape().len() as i64))
                 }
+                "func.call" if op.has_attr(crate::loops::IN_PLACE) => self.call_in_place(op, &mut owned)?,
                 _ if self.deferred.contains(&op) => drop(self.importer.import(op)?),
                 _ if memrefs::is_transfer(op) => self.transfer(op, &mut owned)?,
                 _ if is_on_tensors(op) && !is_control => self.compute(op, &mut owned)?,

@@ -10,7 +10,7 @@ use crate::linalg::terms::{Kind, Operator, Term};
 use crate::linalg::types::{is_number, signless};
 
 /// The values from outside that the regions of `op` use, each once.
-pub(in crate::linalg) fn captured(op: Op) -> Vec<Value> {
+pub(crate) fn captured(op: Op) -> Vec<Value> {
     let inside = op.walk();
     let mut seen: HashSet<Value> = inside.iter().chain([&op]).flat_map(|op| op.defined_values()).collect();
     inside.into_iter().flat_map(Op::operands).filter(|&value| seen.insert(value)).collect()

@@ -44,6 +44,11 @@ impl Importer<'_, '_> {
 
     /// The sizes that the host gives a `tensor.reshape`.
     fn listed_sizes(&mut self, op: Op) -> Result<Vec<Term>> {
+        let constant = op.operand(1).definer().filter(|list| list.name() == "arith.constant");
+        if let Some(sizes) = constant.and_then(|list| list.attr("value")?.dense_ints()) {
+            let sizes: Vec<Term> = sizes.into_iter().map(|size| self.graph.terms.int(size)).collect();
+            return sizes.iter().try_for_each(|&size| self.require_natural(size, "size")).map(|()| sizes);
+        }
         let list = op.operand(1).definer().filter(|list| list.name() == "tensor.from_elements");
         let list = list.ok_or_else(|| {
             self.refuse(

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use mosaic_abi::ErrorKind;
 
-pub(super) use self::body::captured;
+pub(crate) use self::body::captured;
 use super::graph::{Graph, Memory, Source};
 use super::terms::{Kind, NodeId, Term};
 use super::types::{self, DYNAMIC};

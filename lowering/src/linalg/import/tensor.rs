@@ -99,7 +99,6 @@ impl Importer<'_, '_> {
             "tensor.collapse_shape" | "tensor.expand_shape" | "tensor.reshape" => self.reshape(op),
             "tensor.gather" => self.gather(op),
             "linalg.pack" | "linalg.unpack" => self.pack(op),
-            "tensor.scatter" => Err(self.refuse("is not supported", "write it as a `gpu.launch` on memrefs")),
             _ => Err(self
                 .refuse("is not supported on tensors", "write it with `linalg.generic` or the named ops of `linalg`")),
         }
