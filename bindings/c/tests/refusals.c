@@ -30,6 +30,10 @@ int main(void) {
     INVALID(mosaic_compile(device, "a.mlir", "", 0, &options, &bytes, &size), "sm_1");
     options.arch = "sm_80";
     options.simulator = 1;
+    options.passes = "cse,nonsense";
+    FAILS(mosaic_compile(NULL, "a.mlir", SOURCE, sizeof SOURCE - 1, &options, &bytes, &size), MOSAIC_ERROR_COMPILE_FAILED, "nonsense");
+    /* The options of a header that had no `passes` end before it. */
+    options.struct_size = offsetof(mosaic_options, passes);
     OK(mosaic_compile(NULL, "a.mlir", SOURCE, sizeof SOURCE - 1, &options, &bytes, &size));
 
     mosaic_program *program;
