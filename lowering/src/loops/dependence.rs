@@ -45,11 +45,11 @@ pub(super) fn check(op: Op, allows_scatter: bool) -> Tried<()> {
         for (other, reached) in others {
             if write.is_atomic() && other.is_atomic() || proven.contains(&(written, reached)) {
                 continue;
-            } else if this.take_apart(write, other) {
-                continue;
             } else if this.are_apart(written, reached) {
                 proven.push((written, reached));
-            } else if !(allows_scatter && other.op == write.op && this.is_harmless(write, written)) {
+            } else if !(this.take_apart(write, other)
+                || allows_scatter && other.op == write.op && this.is_harmless(write, written))
+            {
                 let what = |it: &Access| format!("`{}`{}", it.op.name(), it.op.on_line());
                 return Err(format!(
                     "one iteration's {} may reach what another's {} writes; if none does, give the loop a `mapping`",
@@ -64,7 +64,15 @@ pub(super) fn check(op: Op, allows_scatter: bool) -> Tried<()> {
 
 /// The axes of a loop, with that last which most accesses are contiguous in.
 pub(super) fn coalescing_order(op: Op) -> Vec<usize> {
-    let (this, accesses) = (Loop { op, polynomials: Polynomials::default() }, Access::all_in(op));
+    let scores = contiguity(op, op);
+    let mut order: Vec<usize> = (0..scores.len()).collect();
+    order.sort_by_key(|&axis| scores[axis]);
+    order
+}
+
+/// For each axis of the loop `op`, a score of how many accesses in `within` are contiguous along it.
+pub(super) fn contiguity(op: Op, within: Op) -> Vec<usize> {
+    let (this, accesses) = (Loop { op, polynomials: Polynomials::default() }, Access::all_in(within));
     let mut scores = vec![0; variables(op).len()];
     for access in &accesses {
         let Footprint { base, axes: reached } = this.footprint(access);
@@ -81,9 +89,7 @@ pub(super) fn coalescing_order(op: Op) -> Vec<usize> {
             *score += weight * if access.writes { 3 } else { 2 };
         }
     }
-    let mut order: Vec<usize> = (0..scores.len()).collect();
-    order.sort_by_key(|&axis| scores[axis]);
-    order
+    scores
 }
 
 /// The values that are computed from this one.
@@ -209,7 +215,11 @@ impl Loop {
             store.indices.iter().flatten().chain([&store.memref]).any(|it| followers.contains(it))
                 || store.indices.is_none()
         };
+        // Neighbouring iterations get the same from these.
+        let merges = |op: Op| ["div", "shr", "min", "max"].iter().any(|it| op.name().contains(it));
+        let is_merged =
+            store.indices.iter().flatten().any(|&it| is_inside(it, self.op) && it.definer().is_some_and(merges));
         stored.is_some_and(|it| !is_inside(it, self.op))
-            || footprint.axes.contains(&None) && variables(self.op).into_iter().all(moves_with)
+            || footprint.axes.contains(&None) && !is_merged && variables(self.op).into_iter().all(moves_with)
     }
 }

@@ -34,6 +34,11 @@ fn is_hosts(op: Op) -> bool {
     matches!(op.name(), "memref.alloc" | "memref.alloca" | "memref.get_global")
 }
 
+fn place_of(origin: Value) -> Place {
+    let is_private = origin.definer().is_some_and(|op| op.name() == "gpu.alloc" && !op.has_attr("hostShared"));
+    if is_private { Place::Device } else { Place::Shared }
+}
+
 fn comes_before(first: Op, second: Op) -> bool {
     second.within(first.block()).is_some_and(|second| successors(first.next(), |op| op.next()).any(|op| op == second))
 }
@@ -66,7 +71,7 @@ impl Memories {
         let place = |&value: &Value| {
             let ty = value.ty();
             let can_be_copied = value.definer().is_some_and(is_hosts) && ty.has_identity_layout();
-            match self.reach(value, op) {
+            match self.origins(value, op).and_then(|all| all.into_iter().map(place_of).min()) {
                 _ if !ty.is_memref() && !ty.is_unranked_memref() => Ok(Place::Nowhere),
                 Some(place) if matches!(ty.address_space(), Some(0 | 1)) => Ok(place),
                 _ if can_be_copied && ty.address_space() == Some(0) => Ok(Place::Host),
@@ -83,9 +88,20 @@ impl Memories {
         }
     }
 
-    /// Where a memref is while `op` runs, if a kernel can reach all that it may be.
-    fn reach(&self, memref: Value, op: Op) -> Option<Place> {
-        let (mut open, mut seen, mut place) = (vec![(memref, op)], HashSet::new(), Place::Device);
+    /// The pairs of these memrefs that may be one allocation, and that the host can surely reach.
+    pub fn twins(&self, values: &[Value], op: Op) -> Vec<[usize; 2]> {
+        let is_hosts_too = |origin: &Value| origin.definer().is_some() && place_of(*origin) == Place::Shared;
+        let origins = |&value: &Value| {
+            self.origins(value, op).filter(|all| value.ty().is_memref() && all.iter().all(is_hosts_too))
+        };
+        let origins: Vec<Vec<Value>> = values.iter().map(|it| origins(it).unwrap_or_default()).collect();
+        let pairs = (0..values.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
+        pairs.filter(|&[first, second]| origins[first].iter().any(|it| origins[second].contains(it))).collect()
+    }
+
+    /// The allocations and the entries' arguments that a memref may be, if a kernel can reach them all while `op` runs.
+    fn origins(&self, memref: Value, op: Op) -> Option<Vec<Value>> {
+        let (mut open, mut seen, mut found) = (vec![(memref, op)], HashSet::new(), Vec::new());
         while let Some((value, at)) = open.pop() {
             let value = root(value);
             if !seen.insert((value, at)) {
@@ -101,22 +117,21 @@ impl Memories {
                 for &call in self.uses.get(&function.symbol()).into_iter().flatten() {
                     open.push(((call.name() == "func.call").then(|| call.operand(position))?, call));
                 }
-                place = if is_entry(function) { Place::Shared } else { place };
+                found.extend(is_entry(function).then_some(value));
                 continue;
             };
             match maker.name() {
-                "gpu.alloc" if !maker.has_attr("hostShared") => {}
-                "gpu.alloc" | "bufferization.to_buffer" => place = Place::Shared,
+                "gpu.alloc" | "bufferization.to_buffer" => found.push(value),
                 "arith.select" => open.extend([1, 2].map(|side| (maker.operand(side), at))),
                 "func.call" => {
                     let callee = self.symbols.get(&maker.callee()?).filter(|it| it.body().is_some())?;
                     let position = maker.results().iter().position(|&it| it == value)?;
                     open.extend(callee.walk_named("func.return").into_iter().map(|it| (it.operand(position), it)));
                 }
-                _ if self.registrations.get(&value)?.iter().any(|&it| comes_before(it, at)) => place = Place::Shared,
+                _ if self.registrations.get(&value)?.iter().any(|&it| comes_before(it, at)) => found.push(value),
                 _ => return None,
             }
         }
-        Some(place)
+        Some(found)
     }
 }

@@ -29,7 +29,7 @@ use self::nest::{is_mapped, is_parallel};
 use self::outline::Job;
 use crate::device::effects::Callees;
 use crate::device::forall::Level;
-use crate::ir::{Attr, Block, Cx, Op, Symbols, Value};
+use crate::ir::{Attr, Block, Builder, Cx, Op, Symbols, Value};
 use crate::linalg::memrefs::{change_owners, copy, copy_to_gpu, host_touches_memory, wait};
 use crate::passes::divisions;
 use crate::tiles::inline::inline;
@@ -153,9 +153,35 @@ fn stay(unit: &Unit<'_>, op: Op, why: &str) -> Result<()> {
     Ok(())
 }
 
+/// Has the host run the loop itself whenever two of its memrefs are one.
+fn keep_for_twins(unit: &Unit<'_>, job: &Job, call: Op, op: Op) {
+    let (cx, b) = (unit.cx, unit.cx.before(call));
+    let address = |at: usize| b.value("memref.extract_aligned_pointer_as_index", &[call.operand(at)], cx.ty("index"));
+    let tests = job.twins.iter().map(|&[first, second]| b.test("eq", address(first), address(second)));
+    let Some(is_one) = tests.reduce(|any, next| b.binary("arith.ori", any, next)) else { return };
+    let copy = op.duplicate();
+    copy.walk()
+        .into_iter()
+        .chain([copy])
+        .filter(|&it| is_parallel(it))
+        .for_each(|it| it.set_attr(SEEN, cx.attr("unit")));
+    let on_host = |b: Builder<'_>| {
+        b.insert(copy);
+        copy.results()
+    };
+    let launched = |b: Builder<'_>| {
+        [call, op].into_iter().for_each(|it| b.insert(it));
+        call.results()
+    };
+    let results = cx.after(op).choose(is_one, &op.result_types(), on_host, launched);
+    op.results().into_iter().zip(results).for_each(|(old, new)| old.replace_uses_with(new));
+    unit.tell(Severity::Note, op, format!("this `{}` runs on the CPU whenever two of its memrefs are one", op.name()));
+}
+
 /// Puts the launches of a job in the place of its loop.
 fn adopt(unit: &Unit<'_>, root: Op, job: &Job, call: Op, op: Op) {
     let (cx, function) = (unit.cx, job.function());
+    keep_for_twins(unit, job, call, op);
     let (b, after) = (cx.before(call), cx.before(op));
     let (kernels, params) = (root.children_named("gpu.module"), function.body().map(Block::arguments));
     let mut staged = Vec::new();

@@ -21,6 +21,8 @@ pub(super) struct Job {
     pub module: Op,
     /// Of each parameter.
     pub places: Vec<Place>,
+    /// The parameters that must be different memory for the iterations to be independent, and may not be.
+    pub twins: Vec<[usize; 2]>,
     pub has_tensors: bool,
     /// Whether the program cannot have relied on the order of the iterations.
     pub is_trusted: bool,
@@ -201,7 +203,9 @@ pub(super) fn copy_out(cx: &Cx, op: Op, memories: &Memories, symbols: &Symbols) 
         let places = memories.places(&copier.taken, op, is_meant)?;
         let call = b.op("func.call").operands(&copier.taken).results(&op.result_types());
         call.attr("callee", cx.symbol_attr(&name)).attr_text(CALL, "unit").build();
-        Ok(Job { module, is_trusted: is_meant || places.contains(&Place::Device), places, has_tensors })
+        let is_trusted = is_meant || places.contains(&Place::Device);
+        let twins = if is_trusted { Vec::new() } else { memories.twins(&copier.taken, op) };
+        Ok(Job { module, is_trusted, places, twins, has_tensors })
     };
     fill().inspect_err(|_| {
         [function, copy].into_iter().for_each(Op::erase);

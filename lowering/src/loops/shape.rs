@@ -2,6 +2,7 @@
 
 use super::Tried;
 use super::accesses::Access;
+use super::dependence::contiguity;
 use super::nest::{is_mapped, is_parallel, level, reaches};
 use super::polynomials::Polynomials;
 use super::teams::can_share;
@@ -22,13 +23,19 @@ pub(super) enum Unit {
     Mapped,
 }
 
-/// The most iterations of an outermost loop inside `outer` that threads can share.
-fn widest_loop(outer: Op, all: &Polynomials, is_trusted: bool) -> i64 {
+/// The most iterations of an outermost loop inside `outer` that the threads of one iteration of `root` should share.
+fn widest_loop(root: Op, outer: Op, all: &Polynomials, is_trusted: bool) -> i64 {
     let ops = outer.regions().into_iter().flat_map(|region| region.blocks()).flat_map(Block::ops);
+    // Such as that of a matrix product, or of the sums of columns.
+    let is_best_alone = |op: Op| {
+        let [own, across] = [op, root].map(|axes| contiguity(axes, op).into_iter().max());
+        !op.results().is_empty() && across > Some(0) && across >= own
+    };
     let width = |op: Op| match can_share(op, is_trusted) {
+        true if is_best_alone(op) => 0,
         true => all.most_iterations(op).into_iter().map(|it| it.unwrap_or(128)).fold(1, i64::saturating_mul),
         false if level(op).is_some_and(|level| level != Level::Block) => 0,
-        false => widest_loop(op, all, is_trusted),
+        false => widest_loop(root, op, all, is_trusted),
     };
     ops.map(width).max().unwrap_or(0)
 }
@@ -37,7 +44,7 @@ pub(super) fn choose(op: Op, is_trusted: bool) -> Tried<(Unit, [i64; 3])> {
     let (all, inside) = (Polynomials::default(), op.walk());
     let mapped: Vec<Op> = [op].into_iter().chain(inside.iter().copied()).filter(|&it| is_mapped(it)).collect();
     let needs_one_thread = Access::all_in(op).iter().any(|it| it.is_atomic() && !it.op.result(0).users().is_empty());
-    let wanted = match widest_loop(op, &all, is_trusted) {
+    let wanted = match widest_loop(op, op, &all, is_trusted) {
         _ if needs_one_thread => 1,
         width @ WARP.. => (width.min(256) as u64).next_power_of_two() as i64,
         _ if inside.iter().any(|&it| suits_a_warp(it)) => WARP,

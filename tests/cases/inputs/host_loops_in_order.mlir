@@ -33,12 +33,21 @@ func.func private @show(%m: !M) {
   vector.print %hash : i32
   return
 }
+func.func private @shift(%from: !M, %to: !M) {
+  // remark: on the CPU whenever two of its memrefs are one
+  affine.parallel (%j) = (1) to (70) {
+    %x = affine.load %from[5, %j - 1] : !M
+    affine.store %x, %to[5, %j] : !M
+  }
+  return
+}
 func.func @main() {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c3 = arith.constant 3 : index
   %size = arith.constant 70 : index
   %a = call @matrix(%size, %size) : (index, index) -> !M
+  %b = call @matrix(%size, %size) : (index, index) -> !M
   // remark: runs on the CPU: one iteration
   scf.parallel (%j) = (%c1) to (%size) step (%c1) {
     %before = arith.subi %j, %c1 : index
@@ -68,7 +77,16 @@ func.func @main() {
     %z = arith.negf %x : f32
     memref.store %z, %a[%c3, %bin] : !M
   }
+  // remark: runs on the CPU: one iteration
+  scf.forall (%j) in (70) {
+    %third = arith.divui %j, %c3 : index
+    %x = memref.load %b[%c0, %j] : !M
+    memref.store %x, %a[%c0, %third] : !M
+  }
+  call @shift(%a, %b) : (!M, !M) -> ()
+  call @shift(%a, %a) : (!M, !M) -> ()
   call @show(%a) : (!M) -> ()
+  call @show(%b) : (!M) -> ()
   // remark: only the host can run
   scf.forall (%i) in (2) { vector.print %i : index }
   %own = memref.alloc(%size, %size) : !M

@@ -101,6 +101,17 @@ func.func @main() {
   }
   vector.print %largest : f32
 
+  // The threads of a block would be a row apart here.
+  // remark: a thread for each iteration
+  %heaviest = affine.parallel (%j) = (0) to (101) reduce ("maximumf") -> f32 {
+    %column = affine.parallel (%i) = (0) to (45) reduce ("addf") -> f32 {
+      %x = affine.load %a[%i, %j] : !M
+      affine.yield %x : f32
+    }
+    affine.yield %column : f32
+  }
+  vector.print %heaviest : f32
+
   // remark: a thread for each iteration
   %none = scf.parallel (%i) = (%rows) to (%c1) step (%c1) init (%c5) -> index {
     %x = memref.load %a[%c0, %c0] : !M

@@ -45,6 +45,7 @@ impl Product {
                 .concat();
         let known =
             if declares_block { format!("known_block_size = array<i32: {threads}, 1, 1>") } else { String::new() };
+        let guarded = if declares_block { "%thread" } else { "%c0" };
         let text = format!(
             "!a = memref<{rows}x{depth}x{operand}>  !b = memref<{depth}x{n}x{operand}>  !c = memref<{rows}x{n}x{sum}>
              !left = vector<{m}x{k}x{operand}>  !right = vector<{n}x{k}x{operand}>  !sums = vector<{m}x{n}x{sum}>
@@ -55,6 +56,9 @@ impl Product {
                %none = ub.poison : {sum}
                %thread = gpu.thread_id x
                %row = affine.apply affine_map<(t) -> (t floordiv {lanes} * {m})>(%thread)
+               %limit = arith.constant 64 : index
+               %takes_part = arith.cmpi ult, {guarded}, %limit : index
+               scf.if %takes_part {{
                %start = vector.transfer_read %c[%row, %c0], %none {{in_bounds = [true, true]}} : !c, !sums
                %total = affine.for %k = 0 to {depth} step {k} iter_args(%sums = %start) -> !sums {{
                  %left = vector.transfer_read %a[%row, %k], %pad {{in_bounds = [true, true]}} : !a, !left
@@ -66,6 +70,7 @@ impl Product {
                  affine.yield %next : !sums
                }}
                vector.transfer_write %total, %c[%row, %c0] {{in_bounds = [true, true]}} : !sums, !c
+               }}
                gpu.return
              }} }}
              func.func @main() {{

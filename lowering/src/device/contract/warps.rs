@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use crate::describe::param_types;
 use crate::device::forall::{Level, mappings};
-use crate::device::warp::WARP;
-use crate::ir::{AffineExpr, Attr, Op, Value};
+use crate::device::warp::{WARP, known_block_size};
+use crate::ir::{AffineExpr, Attr, Op, PREDICATES, Value};
 
 /// A value is a multiple of `step` that the lanes agree on, plus a number from 0 to `spread`.
 #[derive(Clone, Copy)]
@@ -118,9 +118,17 @@ impl Warps {
                 .map(|it| if it.name().contains("index_cast") { it.operand(0) } else { it.result(0) });
             source.and_then(Value::definer).is_some_and(|it| it.name() == "gpu.thread_id")
         };
+        // Lanes that have one quotient by a number are on one side of it.
+        let is_threshold = || {
+            let name = op.attr("predicate").and_then(Attr::int).and_then(|at| PREDICATES.get(at as usize));
+            name.is_some_and(|name| name.ends_with("lt") || name.ends_with("ge"))
+        };
         let special = match op.name() {
             _ if value.constant().is_some() => value.constant().map(Lanes::of),
-            "gpu.thread_id" | "gpu.global_id" if !self.has_rows => return None,
+            "gpu.global_id" if !self.has_rows => return None,
+            "gpu.thread_id" if !self.has_rows && !matches!(known_block_size(op).as_deref(), Some([_, 1, 1])) => {
+                return None;
+            }
             "gpu.thread_id" | "gpu.global_id" if is_x() => Some(Lanes { step: WARP, spread: WARP - 1, constant: None }),
             "gpu.block_dim" if self.has_rows && is_x() => Some(Lanes { step: WARP, ..SAME }),
             "gpu.subgroup_size" => Some(Lanes::of(WARP)),
@@ -128,6 +136,7 @@ impl Warps {
             "arith.muli" | "index.mul" => binary("*"),
             "arith.divui" | "index.divu" | "arith.floordivsi" | "index.floordivs" => binary("floordiv"),
             "arith.divsi" | "index.divs" if is_id() => binary("floordiv"),
+            "arith.cmpi" if is_threshold() => binary("floordiv"),
             "arith.remui" | "index.remu" => binary("mod"),
             "arith.shrui" | "arith.shrsi" => op.operand(1).constant().and_then(|bits| by_power(bits.try_into().ok()?)),
             "arith.andi" => op.operand(1).constant().and_then(|mask| by_power(mask.trailing_zeros())),
