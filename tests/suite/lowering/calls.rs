@@ -42,7 +42,7 @@ fn a_launch_must_match_a_kernel_that_is_lowered_already() {
     let right = kernel(&format!("{memref}, %x: f32"), "llvm.store %x, %p : f32, !llvm.ptr");
     assert_eq!(support::run_main(&support::stream(), &right).unwrap(), "7\n");
     for params in
-        ["%p: !llvm.ptr, %x: f32", memref, &format!("{memref}, %x: f64"), &format!("{memref}, %x: f32, %y: i1")]
+        ["%p: !llvm.ptr, %x: f64", memref, &format!("{memref}, %x: f64"), &format!("{memref}, %x: f32, %y: i1")]
     {
         assert_refused(&kernel(params, ""), "launch.mlir:8:14: error: the arguments do not match");
     }
