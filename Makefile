@@ -27,6 +27,7 @@ demo: setup
 ## Installs what is missing, builds, and runs every test that needs no GPU.
 test: setup
 	MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test --workspace
+	MOSAIC_SIM_THROUGH_PTX=1 MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test --workspace --test suite -- kernels:: random::
 	@scripts/setup.sh --browser
 	cargo test --workspace --lib export::page -- --ignored
 

@@ -39,8 +39,11 @@ fn hash_files(path: &Path, hash: &mut Sha256) {
 /// Tells this build of the compiler from every other, for cache keys. A version number does not, between releases.
 fn fingerprint(libdevice: &Path) -> String {
     let mut hash = Sha256::new();
-    for path in
-        ["src", "layout/src", "../abi/src"].map(Path::new).into_iter().chain([libdevice]).filter(|path| path.exists())
+    for path in ["src", "layout/src", "ptx/src", "../abi/src"]
+        .map(Path::new)
+        .into_iter()
+        .chain([libdevice])
+        .filter(|path| path.exists())
     {
         println!("cargo:rerun-if-changed={}", path.display());
         hash_files(path, &mut hash);

@@ -218,6 +218,8 @@ pub enum ParamType {
     TensorMap,
     /// A type that only generated host code can pass, with its MLIR spelling.
     Opaque(String),
+    /// A struct or an array of this many bytes, which a kernel in PTX takes by value.
+    Bytes(usize),
 }
 
 /// What a memref parameter demands of its argument. `None` stands for a value that is not known until the launch.
@@ -271,6 +273,7 @@ impl fmt::Display for ParamType {
             }
             Self::Pointer => f.write_str("a pointer"),
             Self::TensorMap => f.write_str("a tensor map"),
+            Self::Bytes(bytes) => write!(f, "a struct of {bytes} bytes"),
             Self::Opaque(spelling) => f.write_str(spelling),
         }
     }

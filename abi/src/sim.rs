@@ -21,6 +21,23 @@ pub const LOOP: &str = "sim.loop";
 
 /// A generic pointer to shared memory is this plus the 32-bit shared address. No host address has these bits.
 pub const SHARED_WINDOW: u64 = 0x5a5a << 48;
+/// A shared address holds the rank of its block from this bit up.
+pub const RANK_SHIFT: u32 = 24;
+/// In PTX, a generic pointer to local memory is this plus the 32-bit local address.
+pub const LOCAL_WINDOW: u64 = 0x5b5b << 48;
+/// The attribute of a request for local memory that wants such a 32-bit address.
+pub const WINDOWED: &str = "windowed";
+
+/// The name of a site whose PTX instruction only computes. Its sources are a word each, and so are its results.
+pub const PTX_SCALAR: &str = "sim.scalar";
+/// The attribute that holds the opcode of a site's PTX instruction, with all its modifiers.
+pub const PTX_OPCODE: &str = "ptx.opcode";
+/// The attribute that says where the instruction is in the PTX, if the site's location is in the PTX's own source.
+pub const PTX_LINE: &str = "ptx.line";
+/// The attribute that says where the outermost call is through which that source line was inlined.
+pub const PTX_CALLER: &str = "ptx.caller";
+/// The symbol of a variable of PTX is this, a number, a dot and its name.
+pub const PTX_VARIABLE: &str = "ptx.";
 
 /// Runs one thread of a kernel, given a pointer to each parameter.
 pub type Entry = unsafe extern "C" fn(params: *const *const u8);

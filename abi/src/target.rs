@@ -8,17 +8,19 @@ pub struct Target {
     pub arch: Arch,
     /// Whether the artifact also holds code for the simulator.
     pub simulated: bool,
+    /// Whether that code is made from the artifact's PTX.
+    pub through_ptx: bool,
 }
 
 impl Target {
     /// The target whose artifacts run on the simulator, as well as on a GPU of this architecture.
     pub const fn simulated(arch: Arch) -> Self {
-        Self { arch, simulated: true }
+        Self { arch, simulated: true, through_ptx: false }
     }
 }
 
 impl From<Arch> for Target {
     fn from(arch: Arch) -> Self {
-        Self { arch, simulated: false }
+        Self { arch, simulated: false, through_ptx: false }
     }
 }

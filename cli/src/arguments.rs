@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use mosaic::DType;
 use mosaic::artifact::{Param, ParamType, TensorType};
-use mosaic::runtime::{Arg, Buffer, Pinned, RawView, Scalar, Stream};
+use mosaic::runtime::{Arg, Buffer, Pinned, RawView, Scalar, Stream, TensorMap, lay_out_struct};
 
 use crate::array::{Array, byte_size, zeroed};
-use crate::{npy, scalar};
+use crate::{npy, ptx_arguments, scalar};
 
 /// Where tensors are put.
 #[derive(Clone, Copy)]
@@ -36,6 +36,9 @@ pub struct Tensor {
 enum Argument {
     Scalar(Scalar),
     Tensor(Tensor),
+    Map(Tensor, Box<TensorMap<'static>>),
+    /// With the tensors that its fields point to.
+    Struct(Vec<u8>, Vec<Tensor>),
 }
 
 pub struct Arguments<'a> {
@@ -61,7 +64,10 @@ impl<'a> Arguments<'a> {
 
     pub fn tensor(&self, index: usize) -> Result<&Tensor> {
         match self.values.get(index) {
-            Some(Argument::Tensor(tensor)) => Ok(tensor),
+            Some(Argument::Tensor(tensor) | Argument::Map(tensor, _)) => Ok(tensor),
+            Some(Argument::Struct(_, tensors)) => {
+                tensors.first().with_context(|| format!("cannot save argument {index}: it points to no array"))
+            }
             Some(Argument::Scalar(_)) => bail!("cannot save argument {index}: it is a number; they count from 0"),
             None => bail!(
                 "cannot save argument {index}: there are {}, counted from 0\n  help: `--save result0=` saves a result",
@@ -83,22 +89,25 @@ impl<'a> Arguments<'a> {
 
 impl Argument {
     fn arg(&self) -> Result<Arg<'_>> {
-        let Tensor { dtype, shape, strides, memory, .. } = match self {
-            Self::Scalar(value) => return Ok(Arg::Scalar(*value)),
-            Self::Tensor(tensor) => tensor,
-        };
-        let address = match memory {
-            Memory::Device(buffer) => buffer.address(),
-            Memory::Pinned(pinned) => pinned.address(),
-        };
-        // SAFETY: the memory holds every element, and freeing it waits for the stream.
-        Ok(unsafe { RawView::new(address, *dtype, shape, strides, true)? }.into())
+        Ok(match self {
+            Self::Scalar(value) => Arg::Scalar(*value),
+            Self::Tensor(tensor) => tensor.view()?.into(),
+            Self::Map(_, map) => Arg::TensorMap(map),
+            Self::Struct(bytes, _) => Arg::Bytes(bytes),
+        })
     }
 }
 
 fn argument(stream: &Stream, place: Place, ty: &ParamType, text: &OsStr) -> Result<Argument> {
     let (path, lossy) = (Path::new(text), text.to_string_lossy());
     let tensor = |ty: &TensorType, array: Array| Tensor::new(stream, place, ty, &array).map(Argument::Tensor);
+    let whole =
+        |array: Array| Tensor::new(stream, place, &TensorType::new(array.dtype, vec![None; array.shape.len()]), &array);
+    if let (ParamType::Scalar(_) | ParamType::Pointer, Some(number)) = (ty, ptx_arguments::typed_number(&lossy)) {
+        let (number, wanted) = (number?, if let ParamType::Scalar(dtype) = ty { *dtype } else { DType::U64 });
+        ensure!(number.dtype().size() == wanted.size(), "expected {} bytes, and got {lossy}", wanted.size());
+        return Ok(Argument::Scalar(Scalar::from_bits(wanted, number.bits())));
+    }
     match ty {
         ParamType::Scalar(dtype) if lossy.to_ascii_lowercase().ends_with(".npy") => {
             let array = npy::fit(npy::read(path)?, *dtype)?;
@@ -108,6 +117,9 @@ fn argument(stream: &Stream, place: Place, ty: &ParamType, text: &OsStr) -> Resu
             }
         }
         ParamType::Scalar(dtype) => scalar::parse(&lossy, *dtype).map(Argument::Scalar),
+        ParamType::Pointer if !path.exists() && scalar::parse(&lossy, DType::I64).is_ok() => {
+            scalar::parse(&lossy, DType::I64).map(Argument::Scalar)
+        }
         ParamType::Tensor(_) | ParamType::Pointer if lossy.parse::<f64>().is_ok() && !path.exists() => {
             bail!("expected a .npy file for {ty}, and got the number {lossy}")
         }
@@ -121,9 +133,26 @@ fn argument(stream: &Stream, place: Place, ty: &ParamType, text: &OsStr) -> Resu
             ensure!(matches, "expected {ty}, and {lossy} has the shape {:?}", array.shape);
             tensor(wanted, array)
         }
-        ParamType::Pointer => {
-            let array = npy::read(path)?;
-            tensor(&TensorType::new(array.dtype, vec![None; array.shape.len()]), array)
+        ParamType::Pointer => whole(ptx_arguments::array(path)?).map(Argument::Tensor),
+        ParamType::TensorMap => {
+            let (array, tile, options) = ptx_arguments::tensor_map(&lossy)?;
+            let tensor = whole(array)?;
+            let map = TensorMap::of_raw(stream.device(), tensor.view()?, &tile, options)?.detached();
+            Ok(Argument::Map(tensor, map.into()))
+        }
+        &ParamType::Bytes(size) => {
+            let list =
+                lossy.strip_prefix("struct:").with_context(|| format!("write {ty} as in `struct:a.npy,i32:7`"))?;
+            let (mut fields, mut tensors) = (Vec::new(), Vec::new());
+            for field in list.split_terminator(',') {
+                let number = ptx_arguments::typed_number(field).unwrap_or_else(|| {
+                    ensure!(field.parse::<f64>().is_err(), "give the field {field} its type, as in `i32:{field}`");
+                    tensors.push(whole(ptx_arguments::array(field.as_ref())?)?);
+                    Ok(tensors[tensors.len() - 1].view()?.address().into())
+                })?;
+                fields.push(number.bits().to_le_bytes()[..number.dtype().size()].to_vec());
+            }
+            Ok(Argument::Struct(lay_out_struct(&fields, size)?, tensors))
         }
         _ => bail!("the command line cannot pass {ty}; call it from a host function"),
     }
@@ -132,7 +161,7 @@ fn argument(stream: &Stream, place: Place, ty: &ParamType, text: &OsStr) -> Resu
 fn zeros(ty: &TensorType, shape: &str) -> Result<Array> {
     let sizes: Option<Vec<usize>> = match shape {
         "" => ty.shape.iter().copied().collect(),
-        _ => shape.split(['x', ',']).map(|size| size.trim().parse().ok()).collect(),
+        _ => ptx_arguments::sizes(shape),
     };
     let shape = sizes.context("give the shape in whole numbers, as in `zeros:64x8`")?;
     Ok(Array { dtype: ty.dtype, bytes: zeroed(byte_size(&shape, ty.dtype.size())?)?, shape })
@@ -156,6 +185,15 @@ fn layout(ty: &TensorType, shape: &[usize]) -> Option<(Vec<usize>, usize)> {
 }
 
 impl Tensor {
+    fn view(&self) -> Result<RawView<'_>> {
+        let address = match &self.memory {
+            Memory::Device(buffer) => buffer.address(),
+            Memory::Pinned(pinned) => pinned.address(),
+        };
+        // SAFETY: the memory holds every element, and freeing it waits for the stream.
+        Ok(unsafe { RawView::new(address, self.dtype, &self.shape, &self.strides, true)? })
+    }
+
     fn new(stream: &Stream, place: Place, ty: &TensorType, array: &Array) -> Result<Self> {
         let (strides, span) = layout(ty, &array.shape).context("its strides are negative, or too large")?;
         let len = byte_size(&[span], ty.dtype.size())?;

@@ -31,6 +31,9 @@ pub struct CompileFlags {
     /// Put source lines in the cubin, for profilers and compute-sanitizer
     #[arg(long)]
     line_info: bool,
+    /// Simulate the PTX that a GPU would get, so that LLVM's work is checked too [default: $MOSAIC_SIM_THROUGH_PTX]
+    #[arg(long)]
+    through_ptx: bool,
     /// Have kernels time their regions while a profiler runs
     #[arg(long)]
     regions: bool,
@@ -97,6 +100,7 @@ impl CompileFlags {
         let options =
             Options::new(target).assembler(self.assembler.clone()).opt_level(self.opt_level).regions(self.regions);
         let options = self.passes.iter().cloned().fold(options, Options::pass);
+        let options = options.through_ptx(self.through_ptx || target.through_ptx);
         let options = self.time_limit.into_iter().fold(options, Options::time_limit);
         let options =
             self.memory_limit.map(|mib| (mib.get() as usize) << 20).into_iter().fold(options, Options::memory_limit);

@@ -7,6 +7,7 @@ mod commands;
 mod compiling;
 mod files;
 mod npy;
+mod ptx_arguments;
 mod scalar;
 
 use std::process::ExitCode;

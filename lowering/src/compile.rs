@@ -13,7 +13,8 @@ use crate::trace::Trace;
 use crate::unit::{Unit, stable_hash};
 use crate::worker::{self, Job};
 use crate::{
-    Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, pipeline, sim, spare,
+    Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, passes, pipeline, ptx,
+    sim, spare,
 };
 
 /// The tools that are built in: LLVM, whose version is also MLIR's, and the assembler.
@@ -53,7 +54,8 @@ pub(crate) fn answer(source: &Source, options: &Options, passes: Option<&str>) -
 
 fn compile_here(source: &Source, options: &Options) -> Result<Compiled> {
     let trace = Arc::new(Trace::new(options));
-    let mut artifact = quoting(source, build(source, &trace))?;
+    let mut artifact =
+        quoting(source, source.ptx().map_or_else(|| build(source, &trace), |text| ptx::build(source, text, &trace)))?;
     let mut records = std::mem::take(&mut *trace.records());
     source.quote_in(&mut records.diagnostics);
     let warnings = records.diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Warning);
@@ -152,26 +154,36 @@ fn lower(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<(Artifact,
 fn lower_devices(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
     pipeline::run(unit, "device MLIR", pipeline::DEVICE, devices)?;
     let simulated = trace.options.simulated.then(|| sim::branch(unit, devices));
-    let mut jobs = lower_to_ptx(unit, devices, trace)?;
+    let through_ptx = simulated.as_ref().map(|branch| branch.through_ptx.clone()).unwrap_or_default();
+    let mut jobs = lower_to_ptx(unit, devices, &through_ptx, trace)?;
     if let Some(branch) = simulated {
-        for (index, job) in sim::lower(unit, &branch, trace)?.into_iter().enumerate() {
+        for (index, job) in sim::lower(unit, &branch, trace)? {
             jobs.push(Box::new(move || Ok(Code::Simulated(index, job()?))));
         }
     }
     Ok(jobs)
 }
 
-fn lower_to_ptx(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
+/// `through_ptx` lists the modules whose code for the simulator is made from their PTX.
+fn lower_to_ptx(unit: &mut Unit<'_>, devices: Op, through_ptx: &[usize], trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
     pipeline::run(unit, "device MLIR", pipeline::NVPTX, devices)?;
+    // Inline assembly should not cost a kernel the source lines of its findings.
+    if !through_ptx.is_empty() && !trace.options.through_ptx && !trace.options.line_info {
+        passes::options::add_line_info(unit, devices)?;
+    }
     trace.keep(Listing::Mlir, 0, || devices.print());
     let machine = Machine::nvptx(unit.arch)?;
     let job = |(index, (op, info)): (usize, (Op, &GpuModule))| {
         let module = trace.timed("translate", || llvm::translate(unit.cx, op, &machine))?;
         let (trace, mut info, location) = (trace.clone(), info.clone(), op.loc().position());
+        let is_simulated = through_ptx.contains(&index);
         let job: Job<Code> = Box::new(move || {
             info.ptx = llvm::to_ptx(&module, &info, index, &trace)?;
             trace.dump(&format!("{}.ptx", info.name), || &info.ptx)?;
-            trace.timed("assemble", || trace.options.assembler.assemble(&mut info, location, &trace))?;
+            trace.timed("assemble", || {
+                trace.options.assembler.assemble(&mut info, trace.options.arch, location, &trace)
+            })?;
+            info.simulated = is_simulated.then(|| ptx::simulate_own(&info, &trace)).transpose()?;
             Ok(Code::Device(info))
         });
         Ok(job)

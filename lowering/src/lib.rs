@@ -22,6 +22,7 @@ mod options;
 pub mod output;
 mod passes;
 mod pipeline;
+mod ptx;
 mod sim;
 mod source;
 mod spare;

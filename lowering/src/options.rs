@@ -27,6 +27,8 @@ pub enum Listing {
 pub struct Options {
     pub(crate) arch: Arch,
     pub(crate) simulated: bool,
+    pub(crate) through_ptx: bool,
+    pub(crate) keeps_miscompiles: bool,
     pub(crate) assembler: Assembler,
     /// `None` for the highest.
     pub(crate) opt_level: Option<u8>,
@@ -42,8 +44,8 @@ pub struct Options {
 impl Options {
     /// The defaults, for an [`Arch`] or for the [`Target`] that a device gives.
     pub fn new(target: impl Into<Target>) -> Self {
-        let Target { arch, simulated, .. } = target.into();
-        Self { arch, simulated, ..Self::default() }
+        let Target { arch, simulated, through_ptx, .. } = target.into();
+        Self { arch, simulated, through_ptx, ..Self::default() }
     }
 
     /// The architecture that they compile for.
@@ -64,6 +66,18 @@ impl Options {
     /// Lets kernels fuse and reorder float operations, and use approximate functions. Infinities and NaNs stay exact.
     pub fn fast_math(self, fast_math: bool) -> Self {
         Self { fast_math, ..self }
+    }
+
+    /// Has the simulator run the PTX that a GPU would get, so that it also checks LLVM's work. Its findings then name
+    /// lines of that PTX, or with [`line_info`](Self::line_info) those of the source.
+    pub fn through_ptx(self, through_ptx: bool) -> Self {
+        Self { through_ptx, ..self }
+    }
+
+    /// Leaves out what keeps LLVM from the forms that it compiles wrongly, for a test that shows they are still wrong.
+    #[doc(hidden)]
+    pub fn keep_miscompiles(self) -> Self {
+        Self { keeps_miscompiles: true, ..self }
     }
 
     /// Puts source lines into the PTX and the cubin, for profilers and sanitisers.

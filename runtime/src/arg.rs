@@ -18,6 +18,8 @@ pub enum Arg<'a> {
     Tensor(RawView<'a>),
     /// A TMA descriptor.
     TensorMap(&'a TensorMap<'a>),
+    /// A struct that a kernel in PTX takes by value.
+    Bytes(&'a [u8]),
 }
 
 impl Arg<'_> {
@@ -38,8 +40,8 @@ impl<'a> From<RawView<'a>> for Arg<'a> {
 #[derive(Default)]
 pub(crate) struct Packed {
     pub words: SmallVec<[u64; 64]>,
-    /// The positions of the words that are addresses of tensor maps.
-    tensor_maps: SmallVec<[usize; 16]>,
+    /// The positions of the words that are addresses of tensor maps and of structs.
+    by_address: SmallVec<[usize; 16]>,
 }
 
 impl Packed {
@@ -56,7 +58,7 @@ impl Packed {
     #[inline]
     pub fn pointers(&mut self, pointers: &mut SmallVec<[*mut c_void; 65]>) {
         pointers.extend(self.words.iter_mut().map(|word| std::ptr::from_mut(word).cast()));
-        for &position in &self.tensor_maps {
+        for &position in &self.by_address {
             pointers[position] = self.words[position] as *mut c_void;
         }
         pointers.push(std::ptr::null_mut());
@@ -81,8 +83,12 @@ impl Packed {
                 self.words.push(value.bits())
             }
             (ParamType::TensorMap, Arg::TensorMap(map)) => {
-                self.tensor_maps.push(self.words.len());
+                self.by_address.push(self.words.len());
                 self.words.push(&raw const map.descriptor as u64);
+            }
+            (&ParamType::Bytes(size), Arg::Bytes(bytes)) if size == bytes.len() => {
+                self.by_address.push(self.words.len());
+                self.words.push(bytes.as_ptr() as u64);
             }
             _ => return Err(mismatch(ty, arg)),
         }
@@ -115,6 +121,7 @@ fn mismatch(ty: &ParamType, arg: &Arg<'_>) -> Error {
         Arg::Scalar(value) => value.dtype().to_string(),
         Arg::Tensor(view) => format!("{}{:?}", view.dtype(), view.shape()),
         Arg::TensorMap(_) => ParamType::TensorMap.to_string(),
+        Arg::Bytes(bytes) => ParamType::Bytes(bytes.len()).to_string(),
     };
     match ty {
         ParamType::Opaque(_) => Error::invalid(format!("only host code in the same program can pass a {ty}")),
@@ -181,4 +188,26 @@ fn check_overlaps(params: &[Param], args: &[Arg<'_>]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The bytes of a struct of `size` bytes with these fields, each aligned to its own size as in C. The rest is zeros.
+#[doc(hidden)]
+pub fn lay_out_struct(fields: &[Vec<u8>], size: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for field in fields {
+        bytes.resize(
+            bytes.len().next_multiple_of(if field.len().is_power_of_two() { field.len().min(8) } else { 1 }),
+            0,
+        );
+        bytes.extend(field);
+    }
+    if bytes.len() > size || bytes.len().next_multiple_of(16) < size && !bytes.is_empty() {
+        return Err(Error::invalid(format!(
+            "expected {}, and the fields take {}",
+            ParamType::Bytes(size),
+            bytes.len()
+        )));
+    }
+    bytes.resize(size, 0);
+    Ok(bytes)
 }

@@ -185,7 +185,11 @@ impl Device {
 
     /// What to compile for, so that the result runs here.
     pub fn target(&self) -> Target {
-        if self.is_simulator() { Target::simulated(self.info().arch) } else { self.info().arch.into() }
+        let mut target = Target::from(self.info().arch);
+        if let Some(simulator) = self.as_simulator() {
+            (target.simulated, target.through_ptx) = (true, simulator.options().is_through_ptx());
+        }
+        target
     }
 
     /// Blocks until all work in its context is done, other libraries' too. It reports a check that has failed on any

@@ -32,7 +32,7 @@ mod unreported;
 
 pub use arg::Arg;
 #[doc(hidden)]
-pub use arg::check_count;
+pub use arg::{check_count, lay_out_struct};
 pub use commands::{CommandBuffer, CustomCall, CustomCalls, HandlerError, Split, Update};
 pub use cuda::DriverInfo;
 pub use device::{Device, DeviceChoice};

@@ -20,6 +20,16 @@ pub enum Swizzle {
     Bytes128 = 128,
 }
 
+impl Swizzle {
+    /// The one with this span, or with none for zero.
+    #[doc(hidden)]
+    pub fn of_bytes(bytes: usize) -> Result<Self> {
+        let found =
+            [Self::None, Self::Bytes32, Self::Bytes64, Self::Bytes128].into_iter().find(|&it| it as usize == bytes);
+        found.ok_or_else(|| Error::invalid(format!("a swizzle spans 0, 32, 64 or 128 bytes, and not {bytes}")))
+    }
+}
+
 /// The choices in a [`TensorMap`] besides its tensor and its box.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TensorMapOptions {
@@ -96,15 +106,21 @@ impl<'a> TensorMap<'a> {
         tile: [usize; N],
         options: TensorMapOptions,
     ) -> Result<Self> {
+        Ok(TensorMap::of_raw(device, tensor.read_only_raw(), &tile, options)?.detached())
+    }
+
+    /// The same, for a view whose type and rank are known only at run time.
+    #[doc(hidden)]
+    pub fn of_raw(device: &Device, view: RawView<'a>, tile: &[usize], options: TensorMapOptions) -> Result<Self> {
         let TensorMapOptions { swizzle, l2_promotion, nan_fill } = options;
-        let view = tensor.read_only_raw();
         view.check_device(device)?;
-        let spec = TensorMapSpec { swizzle: swizzle as usize, l2_promotion, nan_fill, ..describe(view, &tile)? };
+        let spec = TensorMapSpec { swizzle: swizzle as usize, l2_promotion, nan_fill, ..describe(view, tile)? };
         Ok(Self { descriptor: encode(&spec, device)?, address: view.address(), tensor: PhantomData })
     }
 
     /// A copy that borrows nothing, for an owner that keeps the tensor alive by other means.
-    pub(crate) fn detached(&self) -> TensorMap<'static> {
+    #[doc(hidden)]
+    pub fn detached(&self) -> TensorMap<'static> {
         TensorMap { descriptor: self.descriptor, address: self.address, tensor: PhantomData }
     }
 }

@@ -3,10 +3,11 @@
 use mosaic_abi::Result;
 
 use super::check::Check;
-use super::cluster::{Cluster, Step, Thread};
+use super::cluster::{Cluster, Step, Thread, conflicts};
 use super::place::{Access, Actor, Home, Place};
 use super::report;
-use super::shadow::{ASYNC, GlobalPage, Judge, PAGE, WRITE};
+use super::shadow::{ASYNC, Judge, PAGE, WRITE};
+use crate::streams::footprints::PageState;
 
 /// A thread that makes this many accesses without stopping may be spinning on a plain load, so it lets others run.
 const PATIENCE: u64 = 1 << 22;
@@ -134,15 +135,24 @@ impl Cluster<'_> {
             repeated: Vec::new(),
         };
         let (mut offset, end) = (place.offset, place.offset + place.bytes);
+        let mut rivals = Vec::new();
         while offset < end {
             let bytes = (end - offset).min(PAGE - offset % PAGE);
             let visited = match place.home {
                 Home::Shared(rank) => self.blocks[rank].shadow[offset / PAGE].visit(offset, bytes, &mut check),
                 // SAFETY: a cluster keeps each of its regions to the end.
                 Home::Global(region) => unsafe {
-                    let visit = |page: &mut GlobalPage| page.visit(offset, bytes, &mut check);
-                    self.held.with_page(&self.regions[region], offset, self.launch.number, visit)
+                    let visit = |page: &mut PageState| {
+                        if !page.rivals.is_empty() {
+                            rivals.push((offset, conflicts(&page.rivals, access, offset, bytes)));
+                        }
+                        page.cells.visit(offset, bytes, &mut check)
+                    };
+                    self.held.with_page(&self.regions[region], offset, &self.launch.operation, visit)
                 },
+                Home::Tensor(rank) => {
+                    self.blocks[rank].tensor_memory.shadow[offset / PAGE].visit(offset, bytes, &mut check)
+                }
                 Home::Local => Ok(()),
             };
             if let Err((other, offset)) = visited {
@@ -152,6 +162,9 @@ impl Cluster<'_> {
             offset += bytes;
         }
         let Check { uninitialized, repeated, .. } = check;
+        for (offset, rivals) in rivals {
+            self.meet_rivals(actor, access, Place { offset, ..place }, rivals)?;
+        }
         if !repeated.is_empty() {
             self.expect_repeats(stamp, place, repeated);
         }

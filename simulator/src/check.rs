@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::clock::{Clock, Timeline};
 use super::cluster::Thread;
-use super::launch::Launch;
-use super::shadow::{ASYNC, Judge, Packing, Stamp};
+use super::launch::{Launch, RESERVED_SHARED};
+use super::shadow::{ASYNC, ATOMIC, Judge, Packing, Stamp, WRITE};
 use crate::clock::{Fence, Fences, Reach};
-use crate::place::{Access, Actor, Home};
+use crate::place::{Access, Actor, Home, Scope};
 
 pub(crate) struct Check<'c> {
     pub stamp: Stamp,
@@ -47,7 +47,13 @@ impl Check<'_> {
     fn public_time(&self, stamp: Stamp) -> u32 {
         let (packing, time) = (self.packing, self.packing.time(stamp));
         match stamp & ASYNC {
-            0 => time,
+            // The atomic that releases is itself later than its fence.
+            0 if stamp & ATOMIC != 0
+                || time <= self.timeline.published(packing.cluster(stamp), packing.thread(stamp)) =>
+            {
+                time
+            }
+            0 => u32::MAX,
             _ if time == packing.max_time => 1,
             _ => self.timeline.end_of(packing.cluster(stamp), packing.thread(stamp), time).unwrap_or(u32::MAX),
         }
@@ -69,6 +75,7 @@ impl Check<'_> {
     fn is_fenced(&self, earlier: Stamp) -> bool {
         let serves = |thread: usize, until: u32| {
             let suits = |reach: Reach| match self.home {
+                _ if !reach.reads && self.access.flags & WRITE == 0 => false,
                 Home::Shared(rank) if rank == usize::from(self.threads[thread].block) => reach.own_shared,
                 Home::Shared(_) => reach.other_shared,
                 _ => reach.global,
@@ -127,13 +134,23 @@ impl Judge for Check<'_> {
 
     #[inline]
     fn shares_scope(&self, earlier: Stamp) -> bool {
-        let was_narrow = || self.launch.module.accesses[self.packing.site(earlier) as usize].ordering.is_narrow;
-        self.packing.cluster(earlier) == self.cluster || !(self.access.ordering.is_narrow || was_narrow())
+        let theirs = self.launch.module.accesses[self.packing.site(earlier) as usize].ordering.scope;
+        let block = |thread: usize| self.threads[thread].block;
+        match self.access.ordering.scope.min(theirs) {
+            Scope::Device => true,
+            _ if self.packing.cluster(earlier) != self.cluster => false,
+            Scope::Cluster => true,
+            Scope::Block => block(self.packing.thread(earlier)) == block(self.actor.thread),
+        }
     }
 
     #[inline]
     fn reads_unwritten(&mut self, offset: usize) {
-        if self.access.uses && matches!(self.home, Home::Shared(_)) {
+        let starts_unwritten = match self.home {
+            Home::Shared(_) => offset >= RESERVED_SHARED,
+            home => matches!(home, Home::Tensor(_)),
+        };
+        if self.access.uses && starts_unwritten {
             self.uninitialized.get_or_insert(offset);
         }
     }

@@ -13,12 +13,15 @@ use super::memory::Region;
 use super::module::{Kernel, Module};
 use super::patterns::Patterns;
 use super::shadow::Packing;
+use super::streams::Operation;
 use super::{SimOptions, watch};
 
 /// As on an H100.
 pub const MULTIPROCESSORS: usize = 132;
 /// The start of a block's shared memory belongs to the system.
-const RESERVED_SHARED: usize = 1024;
+pub(crate) const RESERVED_SHARED: usize = 1024;
+/// The part of that which cooperative groups use. It starts as zeros.
+pub(crate) const LIBRARY_SHARED: Range<usize> = 256..RESERVED_SHARED - 128;
 /// What a wgmma descriptor can address.
 const SHARED_ADDRESSES: usize = 256 << 10;
 
@@ -56,8 +59,10 @@ pub struct Launch<'a> {
     /// The module's variables, and the parameters that are memory.
     pub(crate) regions: Vec<Arc<Region>>,
     pub(crate) packing: Packing,
-    /// Tells this launch's shadow memory from that of earlier ones.
-    pub(crate) number: u64,
+    /// Its place among all launches and copies, once it runs.
+    pub(crate) operation: Arc<Operation>,
+    /// What the driver gives a cooperative grid for its barrier: a size, and a counter.
+    pub(crate) workspace: Option<Box<[AtomicU64; 8]>>,
     /// How many clusters the GPU holds at once.
     pub(crate) resident: usize,
     started: AtomicUsize,
@@ -83,7 +88,6 @@ impl<'a> Launch<'a> {
         output: &'a Mutex<Vec<u8>>,
         patterns: &'a Patterns,
     ) -> Result<Self> {
-        static LAUNCHES: AtomicU64 = AtomicU64::new(1);
         let cluster = grid.cluster.unwrap_or(1.into());
         let clusters = Dim3(std::array::from_fn(|axis| grid.blocks.0[axis] / cluster.0[axis]));
         let block_threads = grid.threads.count();
@@ -96,6 +100,9 @@ impl<'a> Launch<'a> {
         }
         let by_value = params.iter().zip(&kernel.params).filter(|&(_, &bytes)| bytes > 0);
         let by_value = by_value.map(|(&at, &bytes)| Arc::new(Region::new(at as u64, bytes, "a parameter".into())));
+        let workspace: Option<Box<[AtomicU64; 8]>> = grid.cooperative.then(Box::default);
+        let of_driver =
+            workspace.as_ref().map(|words| Region::new(words.as_ptr() as u64, 64, "the grid's workspace".into()));
         let hidden = params.iter().rev().nth(size_of::<regions::Params>() / 8 - 1);
         // SAFETY: each of `params` is the address of a parameter, and this one is a word.
         let region_buffer =
@@ -113,9 +120,10 @@ impl<'a> Launch<'a> {
             clusters,
             block_threads,
             shared: place_shared(module, kernel, grid.shared_bytes.saturating_sub(kernel.moved_shared_bytes)),
-            regions: by_value.chain(module.globals.iter().cloned()).collect(),
+            regions: by_value.chain(module.globals.iter().cloned()).chain(of_driver.map(Arc::new)).collect(),
             packing: Packing::new(block_threads * cluster.count(), clusters.count(), module.code.sites.len()),
-            number: LAUNCHES.fetch_add(1, Relaxed),
+            operation: Arc::default(),
+            workspace,
             resident: blocks / cluster.count(),
             started: AtomicUsize::new(0),
             failure: Mutex::new(None),

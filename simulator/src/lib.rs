@@ -6,8 +6,8 @@
 //! vector clocks (`clock`) and shadow memory (`shadow`) let `check` find the races. Atomics and
 //! fences add to the clocks (`cluster::ordering`), and proxy fences are kept beside them (`clock::proxies`).
 //!
-//! It knows no devices and no streams: the runtime's back end gives it modules, memory and launches. This is not a stable
-//! interface.
+//! It knows no devices: the runtime's back end gives it modules, memory and launches, and tells `streams` what orders
+//! those. This is not a stable interface.
 
 mod access;
 mod check;
@@ -25,6 +25,7 @@ mod place;
 mod report;
 mod scheduler;
 mod shadow;
+pub mod streams;
 mod watch;
 mod workers;
 

@@ -6,10 +6,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use mosaic_abi::sim::SHARED_WINDOW;
+use mosaic_abi::sim::{LOCAL_WINDOW, SHARED_WINDOW};
 use mosaic_abi::{Error, Result, Status};
 
 use super::cluster::Cluster;
+use super::launch::LIBRARY_SHARED;
 use super::memory::Region;
 use super::{memory, report};
 use crate::place::{Access, Home, Place, RANK_SHIFT, Space};
@@ -52,7 +53,12 @@ impl Cluster<'_> {
         let holder = variables.iter().find(|place| place.start <= offset && offset.saturating_add(bytes) <= place.end);
         let is_own = rank == self.rank(thread);
         let reaches = is_own || (access.space != Space::Shared && rank < self.blocks.len());
-        if !reaches || !holder.is_some_and(|place| owns(place) || !variables.iter().any(owns)) {
+        let is_reserved = || {
+            self.launch.kernel.uses_reserved
+                && LIBRARY_SHARED.start <= offset
+                && offset.saturating_add(bytes) <= LIBRARY_SHARED.end
+        };
+        if !reaches || !(holder.is_some_and(|place| owns(place) || !variables.iter().any(owns)) || is_reserved()) {
             return Err(report::outside_shared(self, thread, access, address, base, bytes));
         }
         Ok(Place { home: Home::Shared(rank), offset, bytes, host: self.blocks[rank].host(offset) })
@@ -75,7 +81,12 @@ impl Cluster<'_> {
             if offset.saturating_add(bytes) > local.bytes {
                 return Err(report::outside(access, bytes, offset as i64, "a local variable", local.bytes));
             }
-            return Ok(Place { home: Home::Local, offset, bytes, host: address as *mut u8 });
+            return Ok(Place { home: Home::Local, offset, bytes, host: local.host.wrapping_add(offset) });
+        }
+        if address >> 32 == LOCAL_WINDOW >> 32 {
+            let nearest = locals.iter().min_by_key(|local| address.abs_diff(local.start + local.bytes as u64 / 2));
+            let (start, size) = nearest.map_or((LOCAL_WINDOW, 0), |local| (local.start, local.bytes));
+            return Err(report::outside(access, bytes, address.wrapping_sub(start) as i64, "a local variable", size));
         }
         let region_at = |at: u64| {
             let known = self.regions.iter().filter(|region| region.owns(at)).max_by_key(|region| region.start).cloned();

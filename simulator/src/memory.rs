@@ -10,7 +10,8 @@ use mosaic_abi::{Error, Result, Status};
 use mosaic_process::PerProcess;
 use mosaic_process::lock;
 
-use super::shadow::{GlobalPage, PAGE};
+use super::shadow::PAGE;
+use super::streams::footprints::{Copied, PageState};
 use super::watch;
 
 /// The size of the GPU's memory.
@@ -32,8 +33,7 @@ const DEVICE_BUFFER: &str = "a device buffer";
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct Shadow {
-    /// With the number of the launch that it describes.
-    pub page: Mutex<(u64, GlobalPage)>,
+    pub page: Mutex<PageState>,
     /// The last launch in which a worker had to wait for it.
     pub contended_in: AtomicU64,
 }
@@ -45,6 +45,8 @@ pub(crate) struct Region {
     /// What a report calls it.
     pub what: String,
     pub freed: AtomicBool,
+    /// The copies that may still be running.
+    pub copies: Mutex<Vec<Copied>>,
     /// The child of a fork starts anew, since threads that it lacks may have held pages.
     shadow: PerProcess<Vec<OnceLock<Vec<Shadow>>>>,
     mapping: Option<MmapMut>,
@@ -55,7 +57,8 @@ const CHUNK: usize = 256;
 
 impl Region {
     pub fn new(start: u64, bytes: usize, what: String) -> Self {
-        Self { start, bytes, what, freed: AtomicBool::new(false), shadow: PerProcess::new(), mapping: None }
+        let (freed, copies) = Default::default();
+        Self { start, bytes, what, freed, copies, shadow: PerProcess::new(), mapping: None }
     }
 
     /// Whether a pointer into it may hold `address`, which includes the address of its end.
@@ -72,11 +75,19 @@ impl Region {
     /// The shadow of the page that holds `offset`.
     #[inline]
     pub fn page(&self, offset: usize) -> &Shadow {
-        let pages = self.bytes.div_ceil(PAGE);
-        let chunks = self.shadow.get_or_make(|| (0..pages.div_ceil(CHUNK)).map(|_| OnceLock::new()).collect());
-        let chunk =
-            chunks[offset / PAGE / CHUNK].get_or_init(|| (0..pages.min(CHUNK)).map(|_| <_>::default()).collect());
-        &chunk[offset / PAGE % CHUNK]
+        let pages = self.bytes.div_ceil(PAGE).min(CHUNK);
+        &self.chunk(offset).get_or_init(|| (0..pages).map(|_| <_>::default()).collect())[offset / PAGE % CHUNK]
+    }
+
+    /// The same, unless no kernel has been near it.
+    pub fn touched_page(&self, offset: usize) -> Option<&Shadow> {
+        self.chunk(offset).get()?.get(offset / PAGE % CHUNK)
+    }
+
+    #[inline]
+    fn chunk(&self, offset: usize) -> &OnceLock<Vec<Shadow>> {
+        let chunks = || (0..self.bytes.div_ceil(PAGE * CHUNK)).map(|_| OnceLock::new()).collect();
+        &self.shadow.get_or_make(chunks)[offset / PAGE / CHUNK]
     }
 }
 
@@ -103,6 +114,11 @@ static MAP: Mutex<Map> = Mutex::new(Map {
 /// The last region that starts at or before `address`.
 pub(crate) fn at_or_before(address: u64) -> Option<Arc<Region>> {
     lock(&MAP).regions.range(..=address).next_back().map(|(_, region)| region.clone())
+}
+
+/// Whether kernels can reach the address.
+pub fn is_reachable(address: u64) -> bool {
+    at_or_before(address).is_some_and(|region| region.holds(address, 1))
 }
 
 /// Whether the address is in the GPU's own memory.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mosaic_abi::artifact::{GpuModule, KernelInfo};
+use mosaic_abi::artifact::{GpuModule, KernelInfo, Location};
 use mosaic_abi::sim::{self, Code, Site};
 use mosaic_abi::{Error, Result, Status};
 use mosaic_loader::LoadedObject;
@@ -10,7 +10,7 @@ use mosaic_loader::LoadedObject;
 use super::memory::Region;
 use super::ops::{self, Model};
 use super::scheduler;
-use crate::place::Access;
+use crate::place::{Access, Scope};
 
 /// A module's code for the simulator, ready to run.
 pub struct Module {
@@ -19,6 +19,8 @@ pub struct Module {
     pub(crate) models: Vec<Model>,
     /// For each site, its description if it is an access.
     pub(crate) accesses: Vec<Access>,
+    /// For each site, what a later launch needs to know of it.
+    pub(crate) origins: Arc<[(Option<Location>, Scope)]>,
     pub(crate) globals: Vec<Arc<Region>>,
     /// Its kernels, in the order of the artifact.
     pub kernels: Vec<Kernel>,
@@ -40,6 +42,9 @@ pub struct Kernel {
     pub(crate) moved_shared_bytes: usize,
     /// Whether its result depends on the order of its blocks, so that they must all run on one worker.
     pub(crate) serial: bool,
+    pub(crate) has_bulk_copies: bool,
+    /// Whether it asks where the system's part of shared memory is.
+    pub(crate) uses_reserved: bool,
 }
 
 fn damaged() -> Error {
@@ -48,7 +53,8 @@ fn damaged() -> Error {
 
 fn depends_on_order(site: &Site) -> bool {
     let access = Access::of(site);
-    (access.is_atomic() && !access.space.is_shared()) || ops::depends_on_order(site)
+    // The report of a failed check is no part of a result.
+    (access.is_atomic() && !access.space.is_shared() && site.attr("reports").is_none()) || ops::depends_on_order(site)
 }
 
 impl Module {
@@ -63,7 +69,9 @@ impl Module {
         let object = LoadedObject::load(&std::mem::take(&mut code.object), &scheduler::hook_address)?;
         let global = |variable: &sim::Variable| {
             let address = object.symbol(&variable.name)? as u64;
-            Ok(Arc::new(Region::new(address, variable.bytes, format!("the variable `{}`", variable.name))))
+            let in_ptx = variable.name.strip_prefix(sim::PTX_VARIABLE).and_then(|rest| rest.split_once('.'));
+            let name = in_ptx.map_or(variable.name.as_str(), |(_, name)| name);
+            Ok(Arc::new(Region::new(address, variable.bytes, format!("the variable `{name}`"))))
         };
         let kernel = |(index, (kernel, info)): (usize, (&sim::Kernel, &KernelInfo))| {
             let sites = kernel.sites.iter().map(|&site| code.sites.get(site as usize)).collect::<Option<Vec<_>>>();
@@ -75,6 +83,8 @@ impl Module {
             }
             // SAFETY: the compiler gives entries this signature, and the pointer is kept beside the object.
             let entry = unsafe { std::mem::transmute::<usize, sim::Entry>(object.symbol(&sim::entry_symbol(index))?) };
+            let has_bulk_copies = sites.iter().any(|site| site.name.contains("cp.async.bulk"));
+            let uses_reserved = sites.iter().any(|site| site.name.contains("reserved.smem"));
             let serial = sites.into_iter().any(depends_on_order);
             Ok(Kernel {
                 info: info.clone(),
@@ -84,11 +94,14 @@ impl Module {
                 shared,
                 moved_shared_bytes: kernel.moved_shared_bytes,
                 serial,
+                has_bulk_copies,
+                uses_reserved,
             })
         };
         Ok(Self {
             models: code.sites.iter().map(ops::model).collect(),
             accesses: code.sites.iter().map(Access::of).collect(),
+            origins: code.sites.iter().map(|site| (site.location.clone(), Scope::of(site))).collect(),
             globals: code.globals.iter().map(global).collect::<Result<_>>()?,
             kernels: code.kernels.iter().zip(&module.kernels).enumerate().map(kernel).collect::<Result<_>>()?,
             code,

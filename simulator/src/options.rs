@@ -6,18 +6,28 @@ pub struct SimOptions {
     pub(crate) seed: u64,
     pub(crate) bank_conflicts: bool,
     pub(crate) coalescing: bool,
+    through_ptx: bool,
 }
 
 impl SimOptions {
-    /// The defaults, with the seed that `MOSAIC_SIM_SEED` gives if it is set.
+    /// The defaults, with what `MOSAIC_SIM_SEED` and `MOSAIC_SIM_THROUGH_PTX` say if they are set.
     pub fn from_env() -> Result<Self> {
-        let Some(text) = std::env::var_os("MOSAIC_SIM_SEED").filter(|text| !text.is_empty()) else {
-            return Ok(Self::default());
+        let number = |name: &str| {
+            let Some(text) = std::env::var_os(name).filter(|text| !text.is_empty()) else { return Ok(0) };
+            let number = text.to_str().and_then(|text| text.trim().parse().ok());
+            number.ok_or_else(|| Error::invalid(format!("{name} is {text:?}, and must be a whole number")))
         };
-        let seed = text.to_str().and_then(|text| text.trim().parse().ok());
-        let seed =
-            seed.ok_or_else(|| Error::invalid(format!("MOSAIC_SIM_SEED is {text:?}, and must be a whole number")));
-        Ok(Self::default().seed(seed?))
+        Ok(Self::default().seed(number("MOSAIC_SIM_SEED")?).through_ptx(number("MOSAIC_SIM_THROUGH_PTX")? != 0))
+    }
+
+    /// Has the device's target ask for `Options::through_ptx`, so that all that is compiled for it runs from its PTX.
+    pub fn through_ptx(self, through_ptx: bool) -> Self {
+        Self { through_ptx, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn is_through_ptx(self) -> bool {
+        self.through_ptx
     }
 
     /// Chooses the schedule. With 0, the default, threads and blocks run in order; any other seed shuffles them.

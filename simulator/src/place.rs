@@ -1,12 +1,10 @@
 //! What an access is: its kind, who makes it, and where.
 
-use mosaic_abi::sim::Site;
+pub(crate) use mosaic_abi::sim::RANK_SHIFT;
+use mosaic_abi::sim::{PTX_OPCODE, Site};
 
 use crate::clock::Clock;
 use crate::shadow::{ASYNC, ATOMIC, Stamp, WRITE};
-
-/// A shared address holds the rank of its block from this bit up.
-pub(crate) const RANK_SHIFT: u32 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Space {
@@ -35,13 +33,31 @@ impl Space {
     }
 }
 
+/// The threads towards which a fence or an atomic access counts. The system's scope adds none that run here.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    Block,
+    Cluster,
+    #[default]
+    Device,
+}
+
+impl Scope {
+    pub fn of(site: &Site) -> Self {
+        match (site.attr("block"), site.attr("narrow")) {
+            (Some(_), _) => Self::Block,
+            (_, Some(_)) => Self::Cluster,
+            _ => Self::Device,
+        }
+    }
+}
+
 /// The semantics and the scope of a fence or of an atomic access.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Ordering {
     pub acquires: bool,
     pub releases: bool,
-    /// Whether its scope is no wider than a cluster.
-    pub is_narrow: bool,
+    pub scope: Scope,
 }
 
 /// What kind of access a site makes.
@@ -99,9 +115,11 @@ impl Access {
         let access = access.with(if has("atomic") { ATOMIC } else { 0 });
         Self {
             uses: access.uses && !has("copies"),
-            proxied: ["cp.async.bulk", "wgmma"].iter().any(|name| site.name.contains(name)),
+            // Triton feeds the tensor cores from `cp.async` with no proxy fence, and GPUs do not need one there.
+            proxied: ["cp.async.bulk", "wgmma", "tcgen05", "sim.cancel"].iter().any(|name| site.name.contains(name))
+                || site.name == "nvvm.cp.async.shared.global" && has(PTX_OPCODE),
             may_repeat: access.flags == WRITE,
-            ordering: Ordering { acquires: !has("relaxed"), releases: has("release"), is_narrow: has("narrow") },
+            ordering: Ordering { acquires: !has("relaxed"), releases: has("release"), scope: Scope::of(site) },
             is_blind: has("blind"),
             ..access
         }
@@ -120,6 +138,8 @@ pub(crate) enum Home {
     /// This one of the cluster's regions.
     Global(usize),
     Local,
+    /// The tensor memory of the block with this rank.
+    Tensor(usize),
 }
 
 /// Bytes that are known to be in bounds.
@@ -136,7 +156,9 @@ pub(crate) struct Place {
 pub(crate) struct Local {
     pub site: u32,
     pub frame: usize,
+    /// Its generic address, and where the host has it.
     pub start: u64,
+    pub host: *mut u8,
     pub bytes: usize,
     pub _memory: Vec<u8>,
 }

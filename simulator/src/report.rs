@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use mosaic_abi::sim::{PTX_CALLER, PTX_LINE, PTX_OPCODE};
 use mosaic_abi::{Error, Status};
 
 use super::cluster::Cluster;
@@ -40,7 +41,15 @@ pub(crate) fn blame(cluster: &Cluster<'_>, thread: usize, site: u32, error: Erro
 }
 
 fn placed(cluster: &Cluster<'_>, site: u32, error: Error) -> Error {
-    let error = error.at(cluster.launch.site(site).location.as_ref()).with_kernel(&cluster.launch.kernel.info.name);
+    let site = cluster.launch.site(site);
+    let mut error = error.at(site.location.as_ref()).with_kernel(&cluster.launch.kernel.info.name);
+    if let Some(caller) = site.attr(PTX_CALLER) {
+        error = error.with_note(format!("inlined at {caller}"));
+    }
+    if let Some(opcode) = site.attr(PTX_OPCODE) {
+        let line = site.attr(PTX_LINE).map(|line| format!(", at {line}")).unwrap_or_default();
+        error = error.with_note(format!("the instruction is `{opcode}`{line}"));
+    }
     match error.is_sticky() {
         true => {
             error.with_remedy("on a GPU this ruins the CUDA context, or goes unnoticed; the simulator stays usable")
@@ -58,7 +67,7 @@ pub(crate) fn first_cause(cluster: &mut Cluster<'_>, error: Error) -> Error {
         .unwrap_or(error)
 }
 
-fn kind(flags: Stamp) -> &'static str {
+pub(crate) fn kind(flags: Stamp) -> &'static str {
     match (flags & ASYNC != 0, flags & ATOMIC != 0, flags & WRITE != 0) {
         (true, _, true) => "asynchronous write",
         (true, _, false) => "asynchronous read",
@@ -101,6 +110,10 @@ fn describe(cluster: &Cluster<'_>, place: Place) -> String {
             format!("byte {} of {what} of {bytes} bytes", place.offset)
         }
         Home::Local => format!("byte {} of a local variable", place.offset),
+        Home::Tensor(rank) => {
+            let (lane, column) = (place.offset / 4 / ops::COLUMNS, place.offset / 4 % ops::COLUMNS);
+            format!("lane {lane}, column {column} of tensor memory in block {:?}", cluster.blocks[rank].index)
+        }
     }
 }
 
@@ -176,7 +189,7 @@ pub(crate) fn misaligned(cluster: &Cluster<'_>, access: Access, place: Place) ->
 fn account(cluster: &Cluster<'_>, stamp: Stamp) -> String {
     let packing = cluster.launch.packing;
     let (site, by) = (packing.site(stamp), who(cluster, packing.cluster(stamp), packing.thread(stamp)));
-    let name = &cluster.launch.site(site).name;
+    let name = cluster.launch.site(site).attr(PTX_OPCODE).unwrap_or(&cluster.launch.site(site).name);
     let instruction = if name.starts_with("sim.") { String::new() } else { format!(" (`{name}`)") };
     format!("{}{instruction} by {by}, at {}", kind(stamp), line(cluster, site))
 }
@@ -229,7 +242,8 @@ pub(crate) fn unfenced(cluster: &Cluster<'_>, later: Stamp, earlier: Stamp, plac
 
 #[cold]
 pub(crate) fn uninitialized(cluster: &Cluster<'_>, actor: Actor<'_>, place: Place) -> Error {
-    let message = format!("read of uninitialised shared memory: nothing has written {}", describe(cluster, place));
+    let space = if matches!(place.home, Home::Tensor(_)) { "tensor" } else { "shared" };
+    let message = format!("read of uninitialised {space} memory: nothing has written {}", describe(cluster, place));
     blame(cluster, actor.thread, actor.site, Error::new(Status::UNINITIALIZED_READ, message))
 }
 

@@ -121,6 +121,14 @@ impl<const N: usize, const CROWDS: bool> Page<N, CROWDS> {
         self.twins.clear();
     }
 
+    /// Gives each access that it holds, with the start and the end of its cell.
+    pub fn for_each_stamp(&self, mut take: impl FnMut(Stamp, usize, usize)) {
+        for (index, cell) in self.cells.iter().enumerate() {
+            let stamps = cell.iter().filter(|&&stamp| stamp != 0 && stamp != WRITE);
+            stamps.for_each(|&stamp| take(stamp, index << self.shift, (index + 1) << self.shift));
+        }
+    }
+
     #[cold]
     fn refine(&mut self, shift: u32) {
         fn split<T: Clone>(items: &[T], by: u32) -> Vec<T> {

@@ -9,6 +9,7 @@ use mosaic_process::{PerProcess, interrupt, lock};
 
 use crate::launch::Launch;
 use crate::scheduler::Worker;
+use crate::streams::{self, Stamps};
 use crate::watch;
 
 /// This many clusters run before any other starts, so that the usual report does not depend on the host's timing.
@@ -23,8 +24,11 @@ fn cores() -> usize {
 }
 
 impl Launch<'_> {
-    /// Runs every block, and gives the first thing that the kernel does wrong.
-    pub fn run(self) -> Result<()> {
+    /// Runs every block, and gives the first thing that the kernel does wrong. `stream` is the handle of its stream.
+    pub fn run(mut self, stream: usize) -> Result<()> {
+        let stamps = Stamps { packing: self.packing, sites: self.module.origins.clone() };
+        let what = format!("kernel `{}`", self.kernel.info.name);
+        self.operation = streams::submit(stream, what, Some(stamps), self.grid.programmatic);
         let mut first = Worker::new(&self);
         let steps = first.run(LEADING_CLUSTERS);
         let left = self.clusters.count().saturating_sub(LEADING_CLUSTERS);

@@ -78,3 +78,10 @@ pub fn ran_in_a_process_with(variables: &[(&str, &str)]) -> bool {
     assert!(log.contains("1 passed"), "with {variables:?}: {log}");
     true
 }
+
+/// The options for a device, with code for this architecture.
+pub fn options_for(device: &Device, arch: mosaic::Arch) -> Options {
+    let mut target = device.target();
+    target.arch = arch;
+    Options::new(target)
+}

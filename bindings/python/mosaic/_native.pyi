@@ -81,11 +81,12 @@ class Kernel:
     def program(self) -> Program: ...
     @property
     def parameters(self) -> list[Parameter]: ...
-    def launch(self, grid: Grid, /, *args: object, stream: object = None) -> None:
+    def launch(self, grid: Grid, /, *args: object, stream: object = None, reach: Sequence[object] = ...) -> None:
         """Launches it where the tensors are, on `stream` or else on the current stream of their library.
 
         On a GPU it does not wait. Each argument is checked against its parameter, but the loads and stores of
-        hand-written MLIR are checked only on the simulator.
+        hand-written MLIR are checked only on the simulator. `reach` lists the tensors that the kernel finds through
+        addresses in memory.
         """
 
 @final
@@ -138,6 +139,7 @@ def compile(
     fast_math: bool = False,
     line_info: bool = False,
     regions: bool = False,
+    through_ptx: bool = False,
     time_limit: float | None = None,
     memory_limit: int | None = None,
     passes: str | None = None,

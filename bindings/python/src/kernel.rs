@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::arguments::Arguments;
+use crate::composite::{self, Flattened};
 use crate::error::{Failure, Result};
 use crate::grid::Grid;
 
@@ -132,9 +133,24 @@ impl Kernel {
         self.info.params.iter().map(Parameter::from).collect()
     }
 
-    #[pyo3(signature = (grid, /, *args, stream=None))]
-    fn launch(&self, grid: &Grid, args: &Bound<'_, PyTuple>, stream: Option<&Bound<'_, PyAny>>) -> Result<()> {
+    #[pyo3(signature = (grid, /, *args, stream=None, reach=Vec::new()))]
+    fn launch<'py>(
+        &self,
+        grid: &Grid,
+        args: &Bound<'py, PyTuple>,
+        stream: Option<&Bound<'_, PyAny>>,
+        reach: Vec<Bound<'py, PyAny>>,
+    ) -> Result<()> {
         let name = |failure: Failure| failure.in_kernel(&self.info.name);
+        if !reach.is_empty() || self.info.params.iter().any(composite::is_composite) {
+            let Flattened { params, objects, recipes } =
+                composite::flatten(&self.info.params, args, reach).map_err(name)?;
+            return self.code.run((&self.info.name, &params), &objects, stream, name, |loaded, stream, plain| {
+                // SAFETY: as below.
+                recipes
+                    .with_args(stream, plain, |args| unsafe { loaded.kernels[self.index].launch(stream, grid.0, args) })
+            });
+        }
         // SAFETY: Python has no `unsafe`. The documentation says that a kernel's own accesses are the caller's risk.
         self.code.run((&self.info.name, &self.info.params), args, stream, name, |loaded, stream, args| unsafe {
             loaded.kernels[self.index].launch(stream, grid.0, args)

@@ -1,6 +1,7 @@
 //! The extension module `mosaic._native`. `mosaic/_native.pyi` documents what Python sees.
 
 mod arguments;
+mod composite;
 mod dlpack;
 mod error;
 mod function;

@@ -18,7 +18,7 @@ use crate::kernel::{Code, Kernel, Program};
 pub fn choose(device: Option<&str>) -> Result<(Place, Target)> {
     let ordinal = match device.map_or_else(DeviceChoice::from_env, str::parse)?.resolve() {
         DeviceChoice::Cuda(ordinal) => ordinal,
-        _ => return Ok((Place::Host, Device::simulator(SimOptions::default()).target())),
+        _ => return Ok((Place::Host, Device::simulator(SimOptions::from_env()?).target())),
     };
     Ok((Place::Gpu(ordinal), DeviceInfo::cuda(ordinal)?.arch.into()))
 }
@@ -35,7 +35,7 @@ fn choose_cache(name: &str) -> Result<Arc<Cache>> {
 #[pyfunction]
 #[pyo3(signature = (
     text, *, name="kernel.mlir", device=None, cache="all", opt_level=3, fast_math=false, line_info=false,
-    regions=false, time_limit=None, memory_limit=None, passes=None
+    regions=false, through_ptx=false, time_limit=None, memory_limit=None, passes=None
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn compile(
@@ -47,6 +47,7 @@ pub fn compile(
     fast_math: bool,
     line_info: bool,
     regions: bool,
+    through_ptx: bool,
     time_limit: Option<f64>,
     memory_limit: Option<usize>,
     passes: Option<&str>,
@@ -66,6 +67,7 @@ pub fn compile(
         let options =
             Options::new(target).opt_level(opt_level).fast_math(fast_math).line_info(line_info).regions(regions);
         let options = passes.map(mosaic::compiler::mlir22::Pass::from_text).into_iter().fold(options, Options::pass);
+        let options = options.through_ptx(through_ptx || target.through_ptx);
         let options = time_limit.into_iter().fold(options, Options::time_limit);
         let options = memory_limit.into_iter().fold(options, Options::memory_limit);
         let compiled = choose_cache(cache)?.compile(&source, &options);

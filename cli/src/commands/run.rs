@@ -22,7 +22,7 @@ use crate::npy;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// MLIR text or bytecode, an artifact, or `-` for standard input
+    /// MLIR text or bytecode, PTX, an artifact, or `-` for standard input
     file: PathBuf,
     /// The host function to call
     #[arg(long, value_name = "NAME", default_value = "main", conflicts_with = "kernel")]
@@ -30,7 +30,8 @@ pub struct Args {
     /// Where to run: auto, cuda, cuda:N or sim [default: $MOSAIC_DEVICE, else auto]
     #[arg(long)]
     device: Option<DeviceChoice>,
-    /// The next argument: a number, a .npy file, or `zeros` with the shape where it is not static: `zeros:64x8`
+    /// The next argument: a number, a .npy file, or `zeros` with the shape where it is not static: `zeros:64x8`.
+    /// PTX also takes `zeros:BYTES`, `zeros:64x8:f32`, `f32:2.5`, `map:a.npy,box=64x32,swizzle=128` and `struct:a.npy,i32:7`
     #[arg(long = "arg", value_name = "VALUE|X.npy", allow_hyphen_values = true)]
     args: Vec<OsString>,
     /// Save argument N, counted from 0, as it is after the run. `resultN=OUT.npy` saves a result
@@ -103,6 +104,9 @@ struct Launch {
     /// Dynamic shared memory for each block
     #[arg(long, value_name = "BYTES", requires = "kernel")]
     shared: Option<usize>,
+    /// Make all blocks resident at once, so that they can wait for each other
+    #[arg(long, requires = "kernel")]
+    cooperative: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -145,6 +149,7 @@ fn parse_sizes(text: &str) -> Result<Dim3> {
 impl Launch {
     fn kernel_and_grid(&self) -> Option<(&str, Grid)> {
         let grid = Grid::new(self.grid?, self.block?).shared_bytes(self.shared.unwrap_or(0));
+        let grid = if self.cooperative { grid.cooperative() } else { grid };
         Some((self.kernel.as_deref()?, self.cluster.into_iter().fold(grid, Grid::cluster)))
     }
 }
@@ -208,7 +213,7 @@ impl<'a> Job<'a> {
         let diversion = self.is_output_taken.then(files::Diversion::start).transpose()?;
         let (program, stream) = (self.load(regions)?, device.stream()?);
         let outcome = match args.launch.kernel_and_grid() {
-            Some((name, grid)) => launch(args, &program.kernel(name)?, grid, &stream),
+            Some((name, grid)) => launch(args, &find_kernel(&program, name)?, grid, &stream),
             None => call(args, &find_entry(&program, &args.entry)?, &stream),
         };
         drop(diversion);
@@ -255,6 +260,14 @@ impl<'a> Job<'a> {
             Input::Artifact(bundle) => Ok(device.load_bundle(bundle)?),
         }
     }
+}
+
+/// A kernel of C++ may go by its plain name, if only one has that.
+fn find_kernel(program: &Program, name: &str) -> Result<Kernel> {
+    let mangled = format!("{}{name}", name.len());
+    let mut alike =
+        program.all_kernels().filter(|it| it.info().name.starts_with("_Z") && it.info().name.contains(&mangled));
+    Ok(program.kernel(name).or_else(|error| alike.next().filter(|_| alike.next().is_none()).ok_or(error))?)
 }
 
 fn find_entry(program: &Program, name: &str) -> Result<Entry> {

@@ -34,12 +34,11 @@ fn every_encoding_gives_the_same_ptx() {
 #[test]
 fn what_is_not_a_program_is_named() {
     let scratch = Scratch::new();
-    let (ptx, llvm) = (scratch.run("compile kernel.mlir"), scratch.run("compile kernel.mlir --emit llvm"));
+    let llvm = scratch.run("compile kernel.mlir --emit llvm");
     for (contents, cause) in [
         (b"".to_vec(), "is empty"),
         (b"\xef\xbb\xbf\r\n".to_vec(), "is empty"),
         (b"// to do\n".to_vec(), "but for comments"),
-        (ptx.bytes(), "is PTX"),
         (llvm.bytes(), "is LLVM IR"),
         (scratch.run("compile kernel.mlir --emit cubin").bytes(), "is a cubin"),
         (b"\x89PNG\r\n\0\0\0".to_vec(), "is a binary file"),

@@ -9,6 +9,7 @@ mod files;
 mod interrupt;
 mod manual;
 mod profile;
+mod ptx;
 #[path = "../../../tests/suite/hardening/random.rs"]
 mod random;
 mod run;

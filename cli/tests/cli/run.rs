@@ -5,7 +5,7 @@ use std::fs::File;
 use crate::support::{Ran, Scratch, case};
 
 /// A `.npy` file of this header version, laid out as NumPy does.
-fn npy(version: u8, descr: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+pub fn npy(version: u8, descr: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': '{descr}', 'fortran_order': {fortran_order}, 'shape': {shape}, }}");
     let length_bytes = if version == 1 { 2 } else { 4 };
     let len = 128 - 8 - length_bytes;
@@ -13,7 +13,7 @@ fn npy(version: u8, descr: &str, fortran_order: &str, shape: &str, data: &[u8]) 
     [b"\x93NUMPY", &[version, 0][..], &len.to_le_bytes()[..length_bytes], header.as_bytes(), data].concat()
 }
 
-fn floats(values: &[f32]) -> Vec<u8> {
+pub fn floats(values: &[f32]) -> Vec<u8> {
     let data: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
     npy(1, "<f4", "False", &format!("({},)", values.len()), &data)
 }

@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 pub use fatbin::fat_binary;
-use mosaic_abi::ErrorKind;
 use mosaic_abi::artifact::{GpuModule, Location, Tool};
+use mosaic_abi::{Arch, ErrorKind};
 
 use crate::trace::Trace;
 use crate::{Error, Result, Stage};
@@ -64,8 +64,14 @@ impl Assembler {
     }
 
     /// Fills in the module's cubin, its log and its kernels' resources.
-    pub(crate) fn assemble(&self, module: &mut GpuModule, location: Option<Location>, trace: &Trace) -> Result<()> {
-        let mut options = vec![format!("--gpu-name={}", trace.options.arch), "--verbose".to_owned()];
+    pub(crate) fn assemble(
+        &self,
+        module: &mut GpuModule,
+        arch: Arch,
+        location: Option<Location>,
+        trace: &Trace,
+    ) -> Result<()> {
+        let mut options = vec![format!("--gpu-name={arch}"), "--verbose".to_owned()];
         options.extend((trace.options.level() < 3).then(|| format!("--opt-level={}", trace.options.level())));
         options.extend(trace.options.line_info.then(|| "--generate-line-info".to_owned()));
         let Outcome { cubin, log } = match self {

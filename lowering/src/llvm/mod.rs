@@ -48,7 +48,9 @@ pub(crate) fn to_ptx(module: &Module, info: &GpuModule, index: usize, trace: &Tr
         module.hide_all_but(&info.kernels.iter().map(|kernel| kernel.symbol.clone()).collect());
         module.optimize(&machine, &format!("default<O{}>", trace.options.level()))?;
         masked_loads::force_scalar(module);
-        miscompiles::avoid(module);
+        if !trace.options.keeps_miscompiles {
+            miscompiles::avoid(module);
+        }
         Ok(())
     })?;
     trace.keep(Listing::Llvm, index, || module.print());
@@ -72,13 +74,12 @@ pub(crate) fn to_host_object(module: &Module, entries: usize, trace: &Trace) -> 
     Ok(object)
 }
 
-/// Gives the object file of a GPU module that was rewritten for the simulator.
-pub(crate) fn to_simulator_object(module: &Module, exported: &HashSet<String>) -> Result<Vec<u8>> {
+/// Gives the object file of a GPU module that was rewritten for the simulator, after these passes.
+pub(crate) fn to_simulator_object(module: &Module, exported: &HashSet<String>, passes: &str) -> Result<Vec<u8>> {
     let machine = Machine::simulator()?;
     module.hide_all_but(exported);
     module.rename_internal();
-    // These take apart the aggregates, which the quick instruction selector leaves to the slow one.
-    module.optimize(&machine, "function(mem2reg,instsimplify,adce),globaldce")?;
+    module.optimize(&machine, passes)?;
     let object = module.emit(&machine, FileType::Object)?;
     check_symbols(&object, |name| [sim::EXECUTE, sim::ACCESS].contains(&name))?;
     Ok(object)

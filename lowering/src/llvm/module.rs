@@ -6,6 +6,7 @@ use std::mem::ManuallyDrop;
 use inkwell::context::Context;
 use inkwell::llvm_sys::prelude::{LLVMDiagnosticInfoRef, LLVMModuleRef};
 use inkwell::llvm_sys::{LLVMDiagnosticSeverity, core};
+use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Linkage;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::FileType;
@@ -43,21 +44,47 @@ extern "C" fn on_diagnostic(info: LLVMDiagnosticInfoRef, errors: *mut c_void) {
     }
 }
 
+/// A context, and the list that gets its errors, which must outlive it.
+fn new_context() -> (Box<RefCell<Vec<String>>>, Context) {
+    let (errors, context) = (Box::<RefCell<Vec<String>>>::default(), Context::create());
+    // SAFETY: the list is boxed, and a module drops it after its context.
+    unsafe {
+        core::LLVMContextSetDiagnosticHandler(
+            context.raw(),
+            Some(on_diagnostic),
+            (&raw const *errors).cast_mut().cast(),
+        );
+    }
+    (errors, context)
+}
+
 impl Module {
+    /// Reads LLVM IR that names no target.
+    pub(crate) fn parse(text: &str, machine: &Machine) -> Result<Self> {
+        let text = format!(
+            "target datalayout = {:?}\ntarget triple = {:?}\n{text}\0",
+            machine.data_layout(),
+            machine.triple()
+        );
+        let (errors, context) = new_context();
+        // The parser stops at a zero just past the end of its buffer.
+        let parsed = context.create_module_from_ir(MemoryBuffer::create_from_memory_range(
+            &text.as_bytes()[..text.len() - 1],
+            "simulator",
+        ));
+        let checked = parsed.and_then(|module| module.verify().map(|()| ManuallyDrop::new(module).as_mut_ptr()));
+        let raw = checked.map_err(|error| failure(ErrorKind::Internal, error.to_string_lossy()))?;
+        Ok(Self { raw, context, errors, declarations: HashMap::new() })
+    }
+
     pub(super) fn of(cx: &Cx, op: Op, machine: &Machine) -> Result<Self> {
         // Translation gives each load and store the alignment that the layout says, so the layout comes first.
         op.set_attr("llvm.data_layout", cx.string_attr(&machine.data_layout()));
         op.set_attr("llvm.target_triple", cx.string_attr(&machine.triple()));
-        let (context, errors) = (Context::create(), Box::<RefCell<Vec<String>>>::default());
-        // SAFETY: the list is boxed and outlives the context, and `op` is alive.
-        let raw: LLVMModuleRef = unsafe {
-            core::LLVMContextSetDiagnosticHandler(
-                context.raw(),
-                Some(on_diagnostic),
-                (&raw const *errors).cast_mut().cast(),
-            );
-            mlir_sys::mlirTranslateModuleToLLVMIR(op.raw(), context.raw().cast()).cast()
-        };
+        let (errors, context) = new_context();
+        // SAFETY: both are alive.
+        let raw: LLVMModuleRef =
+            unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(op.raw(), context.raw().cast()).cast() };
         if raw.is_null() {
             return Err(cx.failure(
                 Stage::Llvm,

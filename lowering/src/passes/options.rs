@@ -54,8 +54,9 @@ pub(crate) fn fast_math(unit: &mut Unit<'_>, root: Op) -> Result<()> {
 }
 
 pub(crate) fn line_info(unit: &mut Unit<'_>, root: Op) -> Result<()> {
-    if !unit.trace.options.line_info {
-        return Ok(());
-    }
+    if unit.trace.options.line_info { add_line_info(unit, root) } else { Ok(()) }
+}
+
+pub(crate) fn add_line_info(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     unit.cx.run_passes(root, "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}")
 }

@@ -87,6 +87,11 @@ pub(super) fn check_uses(emitter: &mut Emitter<'_>, ops: &[Op]) {
             slots.insert(argument, slot);
         }
     }
+    for &op in ops.iter().filter(|&&op| is_wgmma(op)) {
+        let taken = tickets.of(emitter, op.operand(0)).filter(|_| !op.is(Opcode::WgmmaRs));
+        let ticket = taken.unwrap_or_else(|| cx.before(op).zero(int));
+        emitter.execute(cx.before(op), site_at(op, "sim.wgmma.take"), &[vec![ticket]], &[]);
+    }
     let mut checked = HashSet::new();
     for &op in ops.iter().filter(|&&op| !is_wgmma(op) && !only_moves(op)) {
         let at = cx.before(op);

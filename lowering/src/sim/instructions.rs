@@ -48,6 +48,14 @@ fn reaches_memory(op: Op, name: &str) -> bool {
         && !KEEP_TO_THE_ADDRESS.iter().any(|start| name.starts_with(start))
 }
 
+/// Whether it is inline assembly that has no model. What upstream makes of a sparse product has one.
+pub(super) fn is_assembly(op: Op) -> bool {
+    let text = || op.attr("asm_string").and_then(Attr::string).unwrap_or_default();
+    let is_sparse_product = || text().starts_with("mma.sp.sync.aligned.") && text().contains(",0x");
+    op.name() == "nvvm.inline_ptx"
+        || op.name() == "llvm.inline_asm" && !accumulators::is_identity(op) && !is_sparse_product()
+}
+
 /// `defined` names the module's functions that have a body, and `shared` numbers its variables in shared memory.
 pub(super) fn rewrite(
     emitter: &mut Emitter<'_>,

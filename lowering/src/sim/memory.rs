@@ -88,6 +88,9 @@ fn scalar(emitter: &mut Emitter<'_>, op: Op, name: &str, operand: usize, ty: Typ
     if ["singlethread", "block", "cluster"].contains(&scope.as_str()) {
         site = site.with("narrow", 1);
     }
+    if ["singlethread", "block"].contains(&scope.as_str()) {
+        site = site.with("block", 1);
+    }
     // A value that only a select takes may be thrown away, so that loading it is not yet a use.
     if name == "sim.load" && op.result(0).users().iter().all(|user| user.name() == "llvm.select") {
         site = site.with("copies", 1);

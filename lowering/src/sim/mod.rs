@@ -1,7 +1,8 @@
 //! Compiles a GPU module for the simulator.
 //!
 //! The input is the `llvm` and `nvvm` dialects, before any op has become inline assembly. Whatever needs a GPU becomes a
-//! call of a hook, and LLVM compiles the rest for the host. [`mosaic_abi::sim`] describes the hooks.
+//! call of a hook, and LLVM compiles the rest for the host. [`mosaic_abi::sim`] describes the hooks. A module with
+//! a user's inline assembly goes through its PTX instead, as all do where the options say so.
 
 mod accumulators;
 mod arithmetic;
@@ -32,38 +33,52 @@ use crate::{Result, passes};
 pub(crate) struct Branch {
     root: Op,
     modules: Vec<GpuModule>,
+    /// The indices of those that are simulated from their PTX, which `root` lacks.
+    pub through_ptx: Vec<usize>,
 }
 
 pub(crate) fn branch(unit: &Unit<'_>, devices: Op) -> Branch {
-    Branch { root: unit.cx.copy_module(devices), modules: unit.modules.clone() }
+    let (root, mut through_ptx) = (unit.cx.copy_module(devices), Vec::new());
+    for (index, module) in root.children_named("gpu.module").into_iter().enumerate() {
+        if unit.trace.options.through_ptx || module.walk().into_iter().any(instructions::is_assembly) {
+            through_ptx.push(index);
+            module.erase();
+        }
+    }
+    Branch { root, modules: unit.modules.clone(), through_ptx }
 }
 
-/// Gives for each module the job that yields its encoded [`Code`].
-pub(crate) fn lower(unit: &mut Unit<'_>, branch: &Branch, trace: &Arc<Trace>) -> Result<Vec<Job<Vec<u8>>>> {
+/// Gives the index of each of the other modules, with the job that yields its encoded [`Code`].
+pub(crate) fn lower(unit: &mut Unit<'_>, branch: &Branch, trace: &Arc<Trace>) -> Result<Vec<(usize, Job<Vec<u8>>)>> {
+    let indices: Vec<usize> = (0..branch.modules.len()).filter(|index| !branch.through_ptx.contains(index)).collect();
     let (cx, root) = (unit.cx, branch.root);
     let mut tables = trace.timed("simulator MLIR", || {
         cx.run_passes(root, "convert-arith-to-llvm,reconcile-unrealized-casts")?;
         root.children_named("gpu.module").into_iter().map(|module| rewrite(cx, module)).collect::<Result<Vec<_>>>()
     })?;
-    let infos = unit.modules.iter().zip(&branch.modules).flat_map(|(now, then)| now.kernels.iter().zip(&then.kernels));
+    let infos =
+        indices.iter().flat_map(|&index| unit.modules[index].kernels.iter().zip(&branch.modules[index].kernels));
     for (kernel, (now, then)) in tables.iter_mut().flat_map(|code| &mut code.kernels).zip(infos) {
         kernel.moved_shared_bytes = now.dynamic_shared_bytes - then.dynamic_shared_bytes;
     }
     trace.dump("simulator.mlir", || root.print())?;
     passes::check_lowered::run(unit, root)?;
-    let job = |(op, mut code): (Op, Code)| {
+    let job = |((op, mut code), index): ((Op, Code), usize)| {
         let module = trace.timed("translate", || llvm::translate(cx, op, &Machine::simulator()?))?;
         let trace = trace.clone();
         let job: Job<Vec<u8>> = Box::new(move || {
             let entries = (0..code.kernels.len()).map(sim::entry_symbol);
             let gaps = (0..code.globals.len()).flat_map(|index| [0, 1].map(|fill| gap_symbol(index, fill)));
             let exported = entries.chain(gaps).chain(code.globals.iter().map(|global| global.name.clone())).collect();
-            code.object = trace.timed("simulator code generation", || llvm::to_simulator_object(&module, &exported))?;
+            // These take apart the aggregates, which the quick instruction selector leaves to the slow one.
+            let passes = "function(mem2reg,instsimplify,adce),globaldce";
+            code.object =
+                trace.timed("simulator code generation", || llvm::to_simulator_object(&module, &exported, passes))?;
             Ok(code.encode())
         });
-        Ok(job)
+        Ok((index, job))
     };
-    root.children_named("gpu.module").into_iter().zip(tables).map(job).collect()
+    root.children_named("gpu.module").into_iter().zip(tables).zip(indices).map(job).collect()
 }
 
 fn rewrite(cx: &Cx, module: Op) -> Result<Code> {

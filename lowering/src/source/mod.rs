@@ -19,7 +19,7 @@ const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
 /// A longer line is left out of a message: it was not written by a person.
 const LONGEST_SHOWN_LINE: usize = 300;
 
-/// An MLIR program, and the name by which messages refer to it.
+/// A program in MLIR or in PTX, and the name by which messages refer to it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     pub(crate) name: Arc<str>,
@@ -61,6 +61,11 @@ impl Source {
     /// The text, unless this is bytecode or cannot be decoded.
     fn text(&self) -> Option<&str> {
         std::str::from_utf8(&self.bytes).ok()
+    }
+
+    /// The text, if that is PTX.
+    pub(crate) fn ptx(&self) -> Option<&str> {
+        self.text().filter(|text| mosaic_ptx::is_ptx(text))
     }
 
     fn location_after(&self, before: &[u8]) -> Location {

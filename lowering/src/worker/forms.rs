@@ -105,7 +105,7 @@ pub(super) enum AssemblerForm {
 pub(super) struct OptionsForm {
     arch: Arch,
     opt_level: Option<u8>,
-    switches: [bool; 4],
+    switches: [bool; 6],
     assembler: AssemblerForm,
     passes: Vec<(String, bool, Option<String>)>,
     listings: Vec<usize>,
@@ -120,7 +120,14 @@ impl Travels for Options {
         OptionsForm {
             arch: self.arch,
             opt_level: self.opt_level,
-            switches: [self.simulated, self.fast_math, self.line_info, self.regions],
+            switches: [
+                self.simulated,
+                self.fast_math,
+                self.line_info,
+                self.regions,
+                self.through_ptx,
+                self.keeps_miscompiles,
+            ],
             assembler: match &self.assembler {
                 Assembler::BuiltIn => AssemblerForm::BuiltIn,
                 Assembler::Ptxas(program) => AssemblerForm::Ptxas(program.into()),
@@ -134,13 +141,15 @@ impl Travels for Options {
     }
 
     fn unpack(form: OptionsForm) -> Self {
-        let [simulated, fast_math, line_info, regions] = form.switches;
         let pass = |(name, is_rust, script)| {
             if is_rust { Pass::of_the_caller(name) } else { Pass { name, body: None, script } }
         };
+        let [simulated, fast_math, line_info, regions, through_ptx, keeps_miscompiles] = form.switches;
         Self {
             arch: form.arch,
             simulated,
+            through_ptx,
+            keeps_miscompiles,
             assembler: match form.assembler {
                 AssemblerForm::BuiltIn => Assembler::BuiltIn,
                 AssemblerForm::Ptxas(program) => Assembler::Ptxas(program.into()),

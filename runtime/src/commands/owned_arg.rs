@@ -8,6 +8,7 @@ pub(super) enum OwnedArg {
     /// The view's own shape and strides are empty.
     Tensor(RawView<'static>, Vec<usize>, Vec<isize>),
     TensorMap(Box<TensorMap<'static>>),
+    Bytes(Vec<u8>),
 }
 
 fn with_axes<'a>(view: &RawView<'_>, shape: &'a [usize], strides: &'a [isize]) -> RawView<'a> {
@@ -21,6 +22,7 @@ impl From<&Arg<'_>> for OwnedArg {
             Arg::Scalar(scalar) => Self::Scalar(*scalar),
             Arg::Tensor(view) => Self::Tensor(with_axes(view, &[], &[]), view.shape().into(), view.strides().into()),
             Arg::TensorMap(map) => Self::TensorMap(Box::new(map.detached())),
+            Arg::Bytes(bytes) => Self::Bytes(bytes.to_vec()),
         }
     }
 }
@@ -30,6 +32,7 @@ pub(super) fn lend<T>(owned: &[OwnedArg], use_them: impl FnOnce(&[Arg<'_>]) -> T
         OwnedArg::Scalar(scalar) => Arg::Scalar(*scalar),
         OwnedArg::Tensor(view, shape, strides) => Arg::Tensor(with_axes(view, shape, strides)),
         OwnedArg::TensorMap(map) => Arg::TensorMap(map),
+        OwnedArg::Bytes(bytes) => Arg::Bytes(bytes),
     });
     use_them(&args.collect::<Vec<_>>())
 }

@@ -65,7 +65,7 @@ impl Holdings {
     fn keep_arguments(&mut self, args: &[Arg<'_>]) {
         for arg in args {
             match arg {
-                Arg::Scalar(_) => {}
+                Arg::Scalar(_) | Arg::Bytes(_) => {}
                 Arg::Tensor(view) => self.memory.keep(view.address()),
                 Arg::TensorMap(map) => self.memory.keep(map.address),
             }

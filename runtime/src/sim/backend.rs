@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use mosaic_abi::artifact::{GpuModule, KernelInfo};
+use mosaic_abi::artifact::{GpuModule, KernelInfo, ParamType};
 use mosaic_abi::backend::Space;
 use mosaic_abi::backend::{Descriptor, TensorMapSpec};
 use mosaic_abi::fault::FaultRecord;
 use mosaic_abi::{Arch, Artifact, Status};
 use mosaic_dialect::Features;
 use mosaic_process::lock;
+use mosaic_simulator::streams::{self, Extent, Frontier};
 use mosaic_simulator::{AccessPattern, Launch, Module, Patterns, SimOptions, memory};
 
 use super::capture::{Command, capture, copy_params, is_replaying};
@@ -30,7 +31,7 @@ struct Context {
     handles: AtomicUsize,
     /// Each module with the index of a kernel. A module's own handle is here too.
     code: Mutex<BTreeMap<usize, (Arc<Module>, usize)>>,
-    events: Mutex<BTreeMap<usize, Instant>>,
+    events: Mutex<BTreeMap<usize, (Instant, Frontier)>>,
     /// By the address of the fault slot.
     reports: Mutex<BTreeMap<u64, Error>>,
 }
@@ -77,6 +78,18 @@ fn span(rows: Rows, width: usize, count: usize) -> Result<()> {
     memory::check_transfer(rows.address, count.saturating_sub(1).saturating_mul(rows.pitch).saturating_add(width))
 }
 
+fn extent(Rows { address, pitch }: Rows, width: usize, count: usize) -> Extent {
+    match pitch == width {
+        true => Extent { address, pitch: 0, width: width * count, count: 1 },
+        false => Extent { address, pitch, width, count },
+    }
+}
+
+/// All that was submitted before an event, or nothing if that has not been recorded.
+fn before(event: Handle) -> Frontier {
+    lock(&CONTEXT.events).get(&event.0).map(|(_, frontier)| frontier.clone()).unwrap_or_default()
+}
+
 impl Simulator {
     pub fn new(options: SimOptions) -> Self {
         let info = DeviceInfo {
@@ -94,6 +107,10 @@ impl Simulator {
 
     pub fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    pub fn options(&self) -> SimOptions {
+        self.options
     }
 
     pub fn take_patterns(&self) -> Vec<AccessPattern> {
@@ -174,7 +191,12 @@ impl Backend for Simulator {
             bytes: (width * count) as u64,
             on_device: [from, to].map(|rows| memory::is_on_device(rows.address)),
         });
-        Ok(())
+        let checked = streams::submit_copy(stream.0, extent(to, width, count), Some(extent(from, width, count)));
+        // The driver returns from a copy to pageable memory only when that has ended.
+        if !memory::is_reachable(to.address) {
+            streams::frontier(stream.0).await_on_host();
+        }
+        checked
     }
 
     unsafe fn fill(&self, stream: Handle, to: Rows, bits: u64, size: usize, count: usize) -> Result<()> {
@@ -192,22 +214,25 @@ impl Backend for Simulator {
             }
         }
         self.observe(stream, began, || Done::Fill { bytes: (size * count) as u64 });
-        Ok(())
+        streams::submit_copy(stream.0, extent(to, size, count), None)
     }
 
     fn create_stream(&self) -> Result<Handle> {
         Ok(new_handle())
     }
 
-    fn destroy_stream(&self, _: Handle) -> Result<()> {
+    fn destroy_stream(&self, stream: Handle) -> Result<()> {
+        streams::close(stream.0);
         Ok(())
     }
 
-    fn synchronize(&self, _: Handle) -> Result<()> {
+    fn synchronize(&self, stream: Handle) -> Result<()> {
+        streams::frontier(stream.0).await_on_host();
         self.flush()
     }
 
     fn synchronize_device(&self) -> Result<()> {
+        streams::await_all();
         self.flush()
     }
 
@@ -220,36 +245,34 @@ impl Backend for Simulator {
         Ok(())
     }
 
-    fn record_event(&self, event: Handle, _: Handle) -> Result<()> {
-        lock(&CONTEXT.events).insert(event.0, Instant::now());
+    fn record_event(&self, event: Handle, stream: Handle) -> Result<()> {
+        let frontier = streams::frontier(stream.0);
+        lock(&CONTEXT.events).insert(event.0, (Instant::now(), frontier));
         Ok(())
     }
 
-    fn wait_for_event(&self, _: Handle, _: Handle) -> Result<()> {
+    fn wait_for_event(&self, stream: Handle, event: Handle) -> Result<()> {
+        streams::wait(stream.0, &before(event));
         Ok(())
     }
 
-    fn synchronize_event(&self, _: Handle) -> Result<()> {
+    fn synchronize_event(&self, event: Handle) -> Result<()> {
+        before(event).await_on_host();
         self.flush()
     }
 
-    fn is_event_done(&self, _: Handle) -> Result<bool> {
+    fn is_event_done(&self, event: Handle) -> Result<bool> {
+        before(event).await_on_host();
         Ok(true)
     }
 
     fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration> {
         let events = lock(&CONTEXT.events);
-        let time = |event: Handle| events.get(&event.0).copied().ok_or_else(bad_handle);
+        let time = |event: Handle| events.get(&event.0).map(|&(time, _)| time).ok_or_else(bad_handle);
         Ok(time(end)?.saturating_duration_since(time(start)?))
     }
 
-    fn load_module(&self, artifact: &Artifact, module: &GpuModule) -> Result<Handle> {
-        let (major, minor) = self.info.capability;
-        if !artifact.arch.ptx_runs_on(major, minor) {
-            let message = format!("code for {} does not run on the {}", artifact.arch, self.info.name);
-            let remedy = format!("compile for {}", self.info.arch);
-            return Err(Error::new(Status::NO_BINARY_FOR_GPU, message).with_remedy(remedy));
-        }
+    fn load_module(&self, _: &Artifact, module: &GpuModule) -> Result<Handle> {
         Ok(keep(Arc::new(Module::load(module)?), 0))
     }
 
@@ -287,17 +310,22 @@ impl Backend for Simulator {
             let all = std::slice::from_raw_parts(params.cast::<usize>(), kernel.params.len() + 1);
             (all, &all[..kernel.params.len()], *(all[kernel.params.len()] as *const u64))
         };
+        // SAFETY: as above.
+        let copied = || unsafe { copy_params(&kernel.info, &kernel.params, all) };
+        // The caller's bytes of a struct may lie anywhere, and the kernel may rely on their alignment.
+        let has_struct = kernel.info.params.iter().any(|param| matches!(param.ty, ParamType::Bytes(_)));
+        let copies = has_struct.then(copied).transpose()?.unwrap_or_default();
+        let aligned: Vec<usize> = copies.iter().map(|copy| copy.as_ptr() as usize).collect();
+        let params = if has_struct { &aligned[..params.len()] } else { params };
         let (counted, is_watched) = (Patterns::default(), work::observer().is_some_and(|it| it.watches(self.id())));
         let options = if is_watched { self.options.bank_conflicts(true).coalescing(true) } else { self.options };
         // SAFETY: as above.
         let launch = unsafe { Launch::new(&module, kernel, grid, params, options, &self.output, &counted)? };
-        // SAFETY: as above.
-        let copied = || unsafe { copy_params(&kernel.info, &kernel.params, all) };
         if capture(stream, || Ok(Command::Launch { function: *function, grid: *grid, params: copied()? }))? {
             return Ok(());
         }
         let start = Instant::now();
-        let outcome = launch.run();
+        let outcome = launch.run(stream.0);
         self.observe(stream, start, || Done::Kernel {
             info: &kernel.info,
             grid,
@@ -309,10 +337,13 @@ impl Backend for Simulator {
             if error.status() == Status::INTERRUPTED {
                 return Err(error);
             }
-            lock(&CONTEXT.reports).entry(slot).or_insert(error);
             // SAFETY: the slot lives as long as the stream, and the host accesses this field only atomically.
-            unsafe { AtomicU32::from_ptr(&raw mut (*(slot as *mut FaultRecord)).site) }
-                .store(REPORTED, Ordering::Release);
+            let site = unsafe { AtomicU32::from_ptr(&raw mut (*(slot as *mut FaultRecord)).site) };
+            // PTX reports a failed check there itself, and that explains whatever follows it.
+            if [0, REPORTED].contains(&site.load(Ordering::Acquire)) {
+                lock(&CONTEXT.reports).entry(slot).or_insert(error);
+                site.store(REPORTED, Ordering::Release);
+            }
         }
         Ok(())
     }

@@ -53,9 +53,13 @@ pub(super) unsafe fn copy_params(kernel: &KernelInfo, by_value: &[usize], params
             ParamType::Scalar(dtype) => sizes.push(dtype.size()),
             ParamType::Tensor(tensor) => sizes.extend(std::iter::repeat_n(8, 3 + 2 * tensor.shape.len())),
             ParamType::Pointer | ParamType::TensorMap => sizes.push(8),
+            &ParamType::Bytes(size) => sizes.push(size),
             other => return Err(Error::new(Status::NOT_SUPPORTED, format!("the simulator cannot record a {other}"))),
         }
     }
+    // The slot's address is followed by two more words.
+    sizes.resize(by_value.len(), 8);
+    sizes.push(24);
     let copy = |(index, &address): (usize, &usize)| {
         let size = by_value.get(index).filter(|&&bytes| bytes > 0).or(sizes.get(index)).copied().unwrap_or(8);
         let mut chunks = vec![Chunk([0; 128]); size.div_ceil(128)];

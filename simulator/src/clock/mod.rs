@@ -5,7 +5,8 @@
 //! the same things, so they share one clock, and each keeps only its own time apart.
 //!
 //! Other clusters get no slots, or clocks would grow with the grid. All that a clock knows of them is a horizon: the
-//! time of the latest release to global memory that it has acquired. That orders too much, and never too little.
+//! time of the latest release to global memory that it has acquired. It follows what any cluster had released by then.
+//! That orders too much, and never too little.
 
 mod proxies;
 
@@ -115,6 +116,8 @@ pub(crate) struct Timeline {
     /// The earliest time that a thread may move to: later than every horizon.
     floor: Cell<u32>,
     flags: RefCell<Vec<Flag>>,
+    /// All that each cluster has released to global memory.
+    published: RefCell<BTreeMap<usize, Rc<RefCell<Meeting>>>>,
     /// The horizon from which each asynchronous operation is known to have ended, by cluster, thread and number.
     ends: RefCell<HashMap<(usize, usize, u32), u32>>,
     /// Each cluster's proxy fences for global memory.
@@ -131,8 +134,18 @@ struct Flag {
 
 impl Timeline {
     pub fn new() -> Self {
-        let (flags, ends, fences) = Default::default();
-        Self { now: Cell::new(1), floor: Cell::new(1), flags, ends, fences }
+        let (flags, published, ends, fences) = Default::default();
+        Self { now: Cell::new(1), floor: Cell::new(1), flags, published, ends, fences }
+    }
+
+    /// Where a cluster notes what it releases to global memory. That outlives the cluster.
+    pub fn publisher(&self, cluster: usize) -> Rc<RefCell<Meeting>> {
+        self.published.borrow_mut().entry(cluster).or_default().clone()
+    }
+
+    /// The latest time of a thread that its cluster has released to global memory.
+    pub fn published(&self, cluster: usize, thread: usize) -> u32 {
+        self.published.borrow().get(&cluster).map_or(0, |meeting| meeting.borrow().clock.get(thread))
     }
 
     /// Has the release that was just made cover the end of an operation.

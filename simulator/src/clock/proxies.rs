@@ -16,6 +16,8 @@ pub(crate) struct Reach {
     /// The shared memory of the fence's own block, and that of the others in its cluster.
     pub own_shared: bool,
     pub other_shared: bool,
+    /// Whether it serves an asynchronous read too, and not only a write.
+    pub reads: bool,
 }
 
 pub(crate) struct Fence {

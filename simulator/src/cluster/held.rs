@@ -5,11 +5,13 @@
 //! once is kept only until the access is made.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, MutexGuard, PoisonError, TryLockError};
 
 use super::Cluster;
 use crate::memory::{Region, Shadow};
-use crate::shadow::{GlobalPage, PAGE};
+use crate::shadow::PAGE;
+use crate::streams::Operation;
+use crate::streams::footprints::PageState;
 
 const KEPT: usize = 4;
 
@@ -19,7 +21,7 @@ struct Entry {
     bytes: u64,
     region_start: u64,
     region_bytes: u64,
-    guard: MutexGuard<'static, (u64, GlobalPage)>,
+    guard: MutexGuard<'static, PageState>,
 }
 
 /// A cluster drops this before its regions.
@@ -43,7 +45,7 @@ impl Held {
         }
     }
 
-    /// Calls `work` on the page that holds `offset`, as the launch with this number sees it.
+    /// Calls `work` on the page that holds `offset`, as this launch sees it.
     ///
     /// # Safety
     /// The region outlives `self`.
@@ -52,29 +54,27 @@ impl Held {
         &mut self,
         region: &Region,
         offset: usize,
-        launch: u64,
-        work: impl FnOnce(&mut GlobalPage) -> T,
+        launch: &Arc<Operation>,
+        work: impl FnOnce(&mut PageState) -> T,
     ) -> T {
         let first = offset - offset % PAGE;
         let start = region.start + first as u64;
         if let Some(entry) = self.entries.iter_mut().flatten().find(|entry| entry.start == start) {
-            return work(&mut entry.guard.1);
+            return work(&mut entry.guard);
         }
         // SAFETY: the caller's promise. A region's pages never move.
         let shadow: &'static Shadow = unsafe { &*std::ptr::from_ref(region.page(offset)) };
         let mut guard = shadow.page.try_lock().unwrap_or_else(|error| match error {
             TryLockError::Poisoned(poisoned) => poisoned.into_inner(),
             TryLockError::WouldBlock => {
-                shadow.contended_in.store(launch, Relaxed);
+                shadow.contended_in.store(launch.number, Relaxed);
                 self.release();
                 shadow.page.lock().unwrap_or_else(PoisonError::into_inner)
             }
         });
-        if std::mem::replace(&mut guard.0, launch) != launch {
-            guard.1.clear();
-        }
-        let result = work(&mut guard.1);
-        if shadow.contended_in.load(Relaxed) == launch {
+        guard.enter(launch, region, first);
+        let result = work(&mut guard);
+        if shadow.contended_in.load(Relaxed) == launch.number {
             self.release_contended();
             self.contended = Some(self.next);
         }
@@ -103,7 +103,8 @@ impl Cluster<'_> {
             if offset < entry.bytes {
                 let recorded = bytes as u64 <= entry.bytes - offset
                     && base.wrapping_sub(entry.region_start) <= entry.region_bytes
-                    && entry.guard.1.visit_alone(offset as usize, bytes, stamp, launch.packing.identity());
+                    && entry.guard.rivals.is_empty()
+                    && entry.guard.cells.visit_alone(offset as usize, bytes, stamp, launch.packing.identity());
                 self.progress += u64::from(recorded);
                 return recorded;
             }

@@ -1,11 +1,12 @@
 //! The state of a running cluster. Threads are numbered through all its blocks.
 
 mod held;
+mod neighbours;
 mod ordering;
 mod repeats;
 mod tally;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
@@ -14,13 +15,15 @@ use std::sync::Arc;
 use mosaic_abi::{Error, Result};
 
 use self::held::Held;
+use self::neighbours::Neighbours;
+pub(crate) use self::neighbours::conflicts;
 use self::ordering::Patterns;
 use self::repeats::Repeat;
 use self::tally::Tally;
 use crate::clock::Fences;
 use crate::clock::{Clock, Meeting, Memo, Timeline};
 use crate::fiber::Handle;
-use crate::launch::Launch;
+use crate::launch::{LIBRARY_SHARED, Launch};
 use crate::memory::{GARBAGE, Region};
 use crate::ops::{self, ClusterBarrier, Gathering, InFlight, Mbarrier, NamedBarrier};
 use crate::place::Local;
@@ -159,6 +162,7 @@ pub(crate) struct Block {
     /// The threads that have reached each warpgroup's next instruction.
     pub warpgroups: [usize; 8],
     pub registers: ops::Registers,
+    pub tensor_memory: ops::TensorMemory,
 }
 
 impl Block {
@@ -200,13 +204,16 @@ pub(crate) struct Cluster<'a> {
     /// What has been released to the flags that atomic accesses have touched, by a hash of the address.
     pub flags: BTreeMap<u64, Meeting>,
     /// All that has been released to flags in global memory.
-    pub published: Meeting,
+    pub published: Option<Rc<RefCell<Meeting>>>,
     /// The asynchronous operations, by thread and number, whose ends are not part of that yet.
     pub unpublished: Vec<(usize, u32)>,
     pub fences: Fences,
     pub fencer: Cell<usize>,
     /// What the last store must have left as it was.
     pub repeats: Vec<Repeat>,
+    neighbours: Neighbours,
+    /// The threads that have issued a product or a copy of `tcgen05`.
+    pub tensor_issuers: Vec<usize>,
     slots: usize,
     joined: Memo<Rc<Clock>>,
     learnt: Memo<(usize, u32)>,
@@ -236,16 +243,20 @@ impl<'a> Cluster<'a> {
             }));
         }
         let shared_end = launch.shared.iter().map(|place| place.end).max().unwrap_or(0);
+        let reserved = if launch.kernel.uses_reserved { LIBRARY_SHARED.end } else { 0 };
+        let shared_end = shared_end.max(reserved);
+        let fill = |piece: usize| if 16 * piece < reserved { 0 } else { u128::from_ne_bytes([GARBAGE; 16]) };
         let block = |rank| Block {
             index: launch.block_index(index, rank),
             live: launch.block_threads,
-            memory: vec![u128::from_ne_bytes([GARBAGE; 16]); shared_end.div_ceil(16)],
+            memory: (0..shared_end.div_ceil(16)).map(fill).collect(),
             shadow: vec![SharedPage::default(); shared_end.div_ceil(PAGE)],
             barriers: BTreeMap::new(),
             mbarriers: BTreeMap::new(),
             visitors: BTreeMap::new(),
             warpgroups: [0; 8],
             registers: ops::Registers::default(),
+            tensor_memory: ops::TensorMemory::default(),
         };
         Self {
             launch,
@@ -270,11 +281,13 @@ impl<'a> Cluster<'a> {
             held: Held::default(),
             regions: launch.regions.clone(),
             flags: BTreeMap::new(),
-            published: Meeting::default(),
+            published: None,
             unpublished: Vec::new(),
             fences: Fences::default(),
             fencer: Cell::new(0),
             repeats: Vec::new(),
+            neighbours: Neighbours::default(),
+            tensor_issuers: Vec::new(),
             slots: count,
             joined: Memo::default(),
             learnt: Memo::default(),
@@ -359,6 +372,7 @@ impl<'a> Cluster<'a> {
     pub fn end_round(&mut self) -> Result<()> {
         self.running = usize::MAX;
         if self.live == 0 {
+            self.leave_neighbours();
             std::mem::take(&mut self.tally).finish(self.launch);
             return self.suspicion.take().map_or(Ok(()), Err);
         }

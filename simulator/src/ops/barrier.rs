@@ -7,7 +7,7 @@ use mosaic_abi::Result;
 
 use super::warp::{Lanes, gather};
 use super::{Op, Run, immediate, waiting};
-use crate::clock::{Clock, Meeting};
+use crate::clock::{Clock, Fence, Meeting, Reach};
 use crate::cluster::{Call, Cluster, Step, Wait};
 use crate::report::misuse;
 
@@ -19,6 +19,8 @@ pub(crate) struct NamedBarrier {
     meeting: Meeting,
     /// How many of the threads' predicates are true.
     votes: usize,
+    /// That of the last arrival.
+    form: Form,
 }
 
 impl fmt::Display for NamedBarrier {
@@ -33,6 +35,9 @@ struct Form {
     id: Option<usize>,
     count: Option<usize>,
     only_arrives: bool,
+    /// Whether a thread that has exited counts as one that has arrived.
+    spares_exited: bool,
+    is_from_ptx: bool,
     /// With the word of the predicate.
     reduction: Option<(usize, Reduce)>,
 }
@@ -41,6 +46,7 @@ struct Form {
 type Reduce = fn(usize, usize) -> usize;
 
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
+    let is_from_ptx = op.ptx_words().next().is_some();
     let form = match op.name() {
         "nvvm.barrier0" => Form::default(),
         "nvvm.barrier" => {
@@ -50,11 +56,19 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
                 "or" => Some(|votes, _| (votes > 0).into()),
                 _ => None,
             };
-            Form { id: op.group(0), count: op.group(1), only_arrives: false, reduction: op.group(2).zip(reduce) }
+            let (id, count, reduction) = (op.group(0), op.group(1), op.group(2).zip(reduce));
+            Form {
+                id,
+                count,
+                only_arrives: false,
+                spares_exited: count.is_none() && is_from_ptx,
+                is_from_ptx,
+                reduction,
+            }
         }
         "nvvm.barrier.arrive" => {
             let count = op.0.types.len().checked_sub(1)?;
-            Form { id: count.checked_sub(1), count: Some(count), only_arrives: true, reduction: None }
+            Form { id: count.checked_sub(1), count: Some(count), only_arrives: true, is_from_ptx, ..Form::default() }
         }
         "nvvm.cluster.arrive" | "nvvm.cluster.arrive.relaxed" => return immediate(cluster_arrive),
         "nvvm.cluster.wait" => return waiting(cluster_wait),
@@ -70,8 +84,8 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
     })
 }
 
-/// A warp arrives as one. With a count it stands for 32 threads; without, every thread of the block must come, even
-/// though the hardware stops waiting for those that have exited.
+/// A warp arrives as one. With a count it stands for 32 threads; without, every thread of the block must come. The
+/// hardware stops waiting for those that have exited, which PTX may rely on, and MLIR's barriers may not.
 fn arrive(cluster: &mut Cluster<'_>, call: Call, lanes: Lanes, form: Form) -> Result<Step> {
     let (id, threads) = (form.id.map_or(0, |word| call.u32(word) as usize), cluster.launch.block_threads);
     let count = form.count.map(|word| call.u32(word) as usize);
@@ -89,7 +103,7 @@ fn arrive(cluster: &mut Cluster<'_>, call: Call, lanes: Lanes, form: Form) -> Re
     if barrier.arrived > 0 && barrier.expected != expected {
         return Err(misuse(format!("this waits for {expected} threads at barrier {id}, {barrier}")));
     }
-    barrier.expected = expected;
+    (barrier.expected, barrier.form) = (expected, form);
     barrier.arrived += if count.is_some() { 32 } else { lanes.mask.count_ones() as usize };
     barrier.votes += votes;
     for thread in lanes.threads() {
@@ -99,21 +113,37 @@ fn arrive(cluster: &mut Cluster<'_>, call: Call, lanes: Lanes, form: Form) -> Re
             barrier.waiting.push(thread);
         }
     }
-    let is_complete = barrier.arrived >= expected;
-    if is_complete {
-        let NamedBarrier { waiting, mut meeting, votes, .. } = std::mem::take(barrier);
-        let (clock, result) = (meeting.close(), form.reduction.map(|(_, reduce)| reduce(votes, waiting.len())));
-        for thread in waiting {
-            cluster.threads[thread].clock = clock.clone();
-            result.into_iter().for_each(|result| cluster.call_of(thread).set(0, result as u64));
-            cluster.wake(thread);
-        }
-    }
+    let is_complete = open_if_full(cluster, rank, id);
     Ok(match (form.only_arrives, is_complete) {
         (true, _) => lanes.finish(cluster),
         (false, true) => Step::Done,
         (false, false) => Step::Wait(Wait::Barrier(id)),
     })
+}
+
+fn open_if_full(cluster: &mut Cluster<'_>, rank: usize, id: usize) -> bool {
+    let (threads, block) = (cluster.threads_of(rank), &mut cluster.blocks[rank]);
+    let Some(barrier) = block.barriers.get_mut(&id).filter(|barrier| barrier.arrived > 0) else { return false };
+    let exited = if barrier.form.spares_exited { threads.len() - block.live } else { 0 };
+    if barrier.arrived + exited < barrier.expected {
+        return false;
+    }
+    let NamedBarrier { waiting, mut meeting, votes, form, .. } = std::mem::take(barrier);
+    for thread in threads.filter(|&thread| exited > 0 && cluster.threads[thread].exited) {
+        meeting.add(&cluster.threads[thread].clock, thread, cluster.threads[thread].time);
+    }
+    let (clock, result) = (meeting.close(), form.reduction.map(|(_, reduce)| reduce(votes, waiting.len())));
+    // Triton lets a bulk copy overwrite what a block has finished with by a barrier, with no proxy fence.
+    if let Some(&thread) = waiting.first().filter(|_| form.is_from_ptx && cluster.launch.kernel.has_bulk_copies) {
+        let reach = Reach { global: false, own_shared: true, other_shared: false, reads: false };
+        cluster.fences.add(thread, Fence { reach, time: clock.get(thread), clock: clock.clone() });
+    }
+    for thread in waiting {
+        cluster.threads[thread].clock = clock.clone();
+        result.into_iter().for_each(|result| cluster.call_of(thread).set(0, result as u64));
+        cluster.wake(thread);
+    }
+    true
 }
 
 /// It waits only for the threads that have not exited.
@@ -170,6 +200,10 @@ pub(super) fn on_exit(cluster: &mut Cluster<'_>, thread: usize) {
         complete_if_full(cluster);
     }
     let rank = cluster.rank(thread);
+    let is_due = |(_, barrier): &(&usize, &NamedBarrier)| barrier.form.spares_exited && barrier.arrived > 0;
+    if let Some((&id, _)) = cluster.blocks[rank].barriers.iter().find(is_due) {
+        open_if_full(cluster, rank, id);
+    }
     while let Some(waiter) = cluster.blocks[rank].registers.waiting.pop() {
         cluster.wake_to_retry(waiter);
     }

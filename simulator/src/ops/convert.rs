@@ -48,6 +48,7 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         Some(Target { format, rounding: Rounding::named(op.case("rnd"))?, saturates, relu: op.flag("relu") })
     };
     let format = |name: &str| Format::named(op.0.attr(name)?);
+    let signs = || ["a_type", "b_type"].map(|name| op.case(name) == "signed");
     match op.name() {
         "nvvm.convert.f32x2.to.f16x2" => to(Format::F16)?.two_singles(),
         "nvvm.convert.f32x2.to.bf16x2" => to(Format::BF16)?.two_singles(),
@@ -56,8 +57,8 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         "nvvm.convert.f8x2.to.f16x2" => to(Format::F16)?.packed(format("srcType")?),
         "nvvm.convert.float.to.tf32" => to(Format::TF32)?.single(),
         "nvvm.prmt" => permute(op.case("mode"), op.0.types.len() == 3),
-        "nvvm.dot.accumulate.4way" => dot(op, 8, 0),
-        "nvvm.dot.accumulate.2way" => dot(op, 16, if op.flag("b_hi") { 2 } else { 0 }),
+        "nvvm.dot.accumulate.4way" => dot(signs(), 8, 0),
+        "nvvm.dot.accumulate.2way" => dot(signs(), 16, if op.flag("b_hi") { 2 } else { 0 }),
         _ => None,
     }
 }
@@ -88,7 +89,7 @@ fn intrinsic(name: &str) -> Option<Run> {
     }
 }
 
-fn permute(mode: &str, has_high: bool) -> Option<Run> {
+pub(super) fn permute(mode: &str, has_high: bool) -> Option<Run> {
     // The source of each byte of the result, from the selector. 8 more spreads that byte's sign.
     let source: fn(u32, u32) -> u32 = match mode {
         "" | "default" => |selector, byte| selector >> (4 * byte) & 15,
@@ -101,7 +102,7 @@ fn permute(mode: &str, has_high: bool) -> Option<Run> {
         _ => return None,
     };
     pure(move |call: Call| {
-        let bytes = (call.get(0) | if has_high { call.get(1) << 32 } else { 0 }).to_le_bytes();
+        let bytes = (u64::from(call.u32(0)) | if has_high { call.get(1) << 32 } else { 0 }).to_le_bytes();
         u32::from_le_bytes([0, 1, 2, 3].map(|byte| match source(call.u32(call.inputs - 1), byte) as usize {
             from @ 0..8 => bytes[from],
             from => (bytes[from - 8] as i8 >> 7) as u8,
@@ -110,8 +111,7 @@ fn permute(mode: &str, has_high: bool) -> Option<Run> {
 }
 
 /// `dp4a` and `dp2a`: `a` has elements of `bits` bits, and meets the bytes of `b` from the `first` on.
-fn dot(op: Op<'_>, bits: u32, first: u32) -> Option<Run> {
-    let [a_signed, b_signed] = ["a_type", "b_type"].map(|name| op.case(name) == "signed");
+pub(super) fn dot([a_signed, b_signed]: [bool; 2], bits: u32, first: u32) -> Option<Run> {
     let element = |word: u32, index: u32, bits: u32, signed: bool| {
         let top = word << (32 - bits * (index + 1));
         if signed { top as i32 >> (32 - bits) } else { (top >> (32 - bits)) as i32 }

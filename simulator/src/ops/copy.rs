@@ -1,17 +1,18 @@
 //! `cp.async`, and the bulk copies that need no tensor map.
 
-use mosaic_abi::Result;
+use mosaic_abi::{DType, Result};
 
 use super::in_flight::{NEVER, Queue};
 use super::mbarrier::{self, Landing};
-use super::transfer::Transfer;
+use super::transfer::{self, Combine, Transfer};
 use super::{InFlight, Op, Run, immediate};
 use crate::cluster::{Call, Cluster};
 use crate::place::{Access, Actor, Home, Place, RANK_SHIFT, Space};
 use crate::report::{self, misuse};
-use crate::shadow::ASYNC;
+use crate::shadow::{ASYNC, ATOMIC, Stamp};
 
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
+    let reduction = if op.flag("redKind") { transfer::ptx_reduction(op) } else { None };
     match op.name() {
         "nvvm.cp.async.shared.global" => {
             let (bytes, read) = (op.int("size")?, op.group(2));
@@ -25,20 +26,46 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         "nvvm.cp.async.bulk.wait_group" => {
             wait(|in_flight| &mut in_flight.bulk, op.int("group")?, if op.flag("read") { 1 } else { 2 })
         }
-        "nvvm.cp.async.bulk.shared.cluster.global" => bulk_load(op.space(0), Space::Global, op.group(4)),
-        "nvvm.cp.async.bulk.shared.cluster.shared.cta" => bulk_load(Space::Cluster, Space::Shared, None),
-        "nvvm.cp.async.bulk.global.shared.cta" if op.group(4).is_none() => immediate(|cluster, call| {
+        "nvvm.cp.async.bulk.shared.cluster.global" => bulk_load(op.space(0), Space::Global, op.group(4), None),
+        "nvvm.cp.async.bulk.shared.cluster.shared.cta" => bulk_load(Space::Cluster, Space::Shared, None, reduction),
+        "nvvm.cp.async.bulk.global.shared.cta" if op.group(4).is_none() => immediate(move |cluster, call| {
             let (bytes, mut transfer) = (bulk_size(call.u32(2))?, Transfer::default());
             let [reader, writer] = issue_store(cluster, call);
             let from =
                 cluster.touch(reader, Access::read(Space::Shared, 16).proxied().copying(), call.get(1), bytes)?;
-            let to = cluster.touch(writer, Access::write(Space::Global, 16).proxied(), call.get(0), bytes)?;
+            let to = cluster.touch(
+                writer,
+                Access::write(Space::Global, 16).proxied().with(flags(reduction)),
+                call.get(0),
+                bytes,
+            )?;
+            transfer.reduction = reduction;
             transfer.copy(to, 0, from, 0, bytes);
             push_store(cluster, call, transfer);
             Ok(())
         }),
+        "sim.cancel" => {
+            let (spaces, multicast) = ([op.space(0), op.space(1)], op.flag("multicast"));
+            immediate(move |cluster, call| cancel(cluster, call, spaces[0], multicast))
+        }
         _ => None,
     }
+}
+
+/// A copy that combines its elements with those in memory is atomic.
+fn flags(reduction: Option<(DType, Combine)>) -> Stamp {
+    if reduction.is_some() { ATOMIC } else { 0 }
+}
+
+/// `clusterlaunchcontrol.try_cancel` takes the next cluster that has not started. The PTX front end reads the answer.
+fn cancel(cluster: &mut Cluster<'_>, call: Call, space: Space, multicast: bool) -> Result<()> {
+    let first_block = cluster.launch.next_cluster(usize::MAX).map(|(_, index)| cluster.launch.block_index(index, 0));
+    let answer = first_block.map_or([0; 4], |[x, y, z]| [x as u32, y as u32, z as u32, 1]);
+    let space = if multicast { Space::Cluster } else { space };
+    let target =
+        Target { space, address: call.get(0), align: 16, bytes: 16, mbarrier: call.get(1), flags: 0, pair: false };
+    let everyone = multicast.then(|| (1 << cluster.blocks.len()) - 1);
+    target.load(cluster, call, everyone, |_, _, to| Ok((Transfer::of(to, bytemuck::bytes_of(&answer)), 16)))
 }
 
 pub(super) fn commit(queue: fn(&mut InFlight) -> &mut Queue) -> Option<Run> {
@@ -83,14 +110,23 @@ fn bulk_size(bytes: u32) -> Result<usize> {
     }
 }
 
-fn bulk_load(to: Space, from: Space, multicast: Option<usize>) -> Option<Run> {
+fn bulk_load(to: Space, from: Space, multicast: Option<usize>, reduction: Option<(DType, Combine)>) -> Option<Run> {
     immediate(move |cluster, call| {
         let bytes = bulk_size(call.u32(3))?;
-        let target = Target { space: to, address: call.get(0), align: 16, bytes, mbarrier: call.get(2) };
+        let target = Target {
+            space: to,
+            address: call.get(0),
+            align: 16,
+            bytes,
+            mbarrier: call.get(2),
+            flags: flags(reduction),
+            pair: false,
+        };
         target.load(cluster, call, multicast.map(|word| call.u32(word)), |cluster, actor, to| {
             let mut transfer = Transfer::default();
             let from = cluster.touch(actor, Access::read(from, 16).proxied().copying(), call.get(1), bytes)?;
             transfer.copy(to, 0, from, 0, bytes);
+            transfer.reduction = reduction;
             Ok((transfer, bytes))
         })
     })
@@ -103,6 +139,9 @@ pub(super) struct Target {
     pub align: u64,
     pub bytes: usize,
     pub mbarrier: u64,
+    pub flags: Stamp,
+    /// Whether the mbarrier may be in the other block of the destination's pair.
+    pub pair: bool,
 }
 
 impl Target {
@@ -122,18 +161,20 @@ impl Target {
         for rank in ranks {
             let moved =
                 |address: u64| rank.map_or(address, |rank| (address % (1 << RANK_SHIFT)) | (rank << RANK_SHIFT));
-            let at = mbarrier::find(cluster, call, Space::Cluster, moved(self.mbarrier))?;
+            let parity = u64::from(self.pair) << RANK_SHIFT;
+            let at =
+                mbarrier::find(cluster, call, Space::Cluster, moved(self.mbarrier) & !parity | self.mbarrier & parity)?;
             if cluster.blocks[at.0].live == 0 {
                 return Err(report::outlived(cluster, call.thread, call.site, at.0));
             }
             let actor = cluster.issue(call, NEVER);
             let to = cluster.touch(
                 actor,
-                Access::write(self.space, self.align).proxied(),
+                Access::write(self.space, self.align).proxied().with(self.flags),
                 moved(self.address),
                 self.bytes,
             )?;
-            if to.home != Home::Shared(at.0) {
+            if to.home != Home::Shared(at.0) && to.home != Home::Shared(at.0 ^ usize::from(self.pair)) {
                 return Err(misuse("a copy's mbarrier must be in the same block as its destination"));
             }
             let (transfer, bytes) = plan(cluster, actor, to)?;

@@ -2,25 +2,37 @@
 
 use super::{Op, Run, immediate, nothing};
 use crate::clock::{Fence, Reach};
-use crate::place::Ordering;
+use crate::place::{Ordering, Scope};
 
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
-    let full = |is_narrow: bool| memory(Ordering { acquires: true, releases: true, is_narrow });
-    let shared = |other_shared: bool| proxy(Reach { global: false, own_shared: true, other_shared });
+    let full = |scope: Scope| memory(Ordering { acquires: true, releases: true, scope });
+    let scope = |name: &str| match op.case(name) {
+        "singlethread" | "block" | "cta" => Scope::Block,
+        "cluster" => Scope::Cluster,
+        _ => Scope::Device,
+    };
+    let shared = |other_shared: bool| proxy(Reach { global: false, own_shared: true, other_shared, reads: true });
     let acquires = op.case("order") == "acquire";
     match (op.name(), op.case("kind")) {
         ("llvm.fence", _) => {
             // LLVM's numbers for `acquire` and `release`.
-            let (ordering, scope) = (op.int("ordering")?, op.case("syncscope"));
-            let is_narrow = matches!(scope, "singlethread" | "block" | "cluster");
-            memory(Ordering { acquires: ordering != 5, releases: ordering != 4, is_narrow })
+            let ordering = op.int("ordering")?;
+            memory(Ordering { acquires: ordering != 5, releases: ordering != 4, scope: scope("syncscope") })
         }
-        ("nvvm.memory.barrier", _) => full(matches!(op.case("scope"), "cta" | "cluster")),
-        ("nvvm.fence.sc.cluster" | "llvm.nvvm.membar.cta", _) => full(true),
-        ("llvm.nvvm.membar.gl" | "llvm.nvvm.membar.sys", _) => full(false),
-        ("nvvm.fence.sync_restrict", _) => memory(Ordering { acquires, releases: !acquires, is_narrow: true }),
-        ("nvvm.fence.proxy", "async") => proxy(Reach { global: true, own_shared: true, other_shared: true }),
-        ("nvvm.fence.proxy", "async.global") => proxy(Reach { global: true, own_shared: false, other_shared: false }),
+        ("sim.fence", _) => {
+            memory(Ordering { acquires: op.case("order") != "release", releases: !acquires, scope: Scope::of(op.0) })
+        }
+        ("nvvm.memory.barrier", _) => full(scope("scope")),
+        ("llvm.nvvm.membar.cta", _) => full(Scope::Block),
+        ("nvvm.fence.sc.cluster", _) => full(Scope::Cluster),
+        ("llvm.nvvm.membar.gl" | "llvm.nvvm.membar.sys", _) => full(Scope::Device),
+        ("nvvm.fence.sync_restrict", _) => memory(Ordering { acquires, releases: !acquires, scope: Scope::Cluster }),
+        ("nvvm.fence.proxy", "async") => {
+            proxy(Reach { global: true, own_shared: true, other_shared: true, reads: true })
+        }
+        ("nvvm.fence.proxy", "async.global") => {
+            proxy(Reach { global: true, own_shared: false, other_shared: false, reads: true })
+        }
         ("nvvm.fence.proxy", "async.shared") => shared(op.case("space") == "cluster"),
         ("nvvm.fence.proxy.sync_restrict", _) => shared(acquires),
         ("nvvm.fence.proxy" | "nvvm.fence.proxy.acquire" | "nvvm.fence.proxy.release", _) => nothing(),

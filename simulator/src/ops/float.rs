@@ -48,6 +48,12 @@ impl Format {
     /// It has no infinities, and only the largest magnitude is NaN.
     pub const E4M3: Self = Self(4, 3);
     pub const E5M2: Self = Self(5, 2);
+    /// These three have neither infinities nor NaN.
+    pub const E3M2: Self = Self(3, 2);
+    pub const E2M3: Self = Self(2, 3);
+    pub const E2M1: Self = Self(2, 1);
+    /// A power of two, with no sign and no zero. All ones are NaN.
+    pub const UE8M0: Self = Self(8, 0);
 
     /// The format of an MLIR or a PTX type, or of a vector's elements.
     pub fn named(name: &str) -> Option<Self> {
@@ -58,6 +64,10 @@ impl Format {
             "bf16" => Self::BF16,
             "e4m3" | "f8E4M3FN" => Self::E4M3,
             "e5m2" | "f8E5M2" => Self::E5M2,
+            "e3m2" => Self::E3M2,
+            "e2m3" => Self::E2M3,
+            "e2m1" => Self::E2M1,
+            "ue8m0" => Self::UE8M0,
             _ => return None,
         })
     }
@@ -67,7 +77,12 @@ impl Format {
     }
 
     pub fn bits(self) -> u32 {
-        1 + self.0 + self.1
+        u32::from(self != Self::UE8M0) + self.0 + self.1
+    }
+
+    /// The significant bits of a normal value.
+    pub fn precision(self) -> u32 {
+        self.1 + 1
     }
 
     fn bias(self) -> i32 {
@@ -81,7 +96,11 @@ impl Format {
 
     /// The bits just past the largest finite value.
     fn overflow(self) -> u64 {
-        if self == Self::E4M3 { self.nan() } else { ((1 << self.0) - 1) << self.1 }
+        match self.bits() {
+            ..8 => self.nan() + 1,
+            _ if self == Self::E4M3 => self.nan(),
+            _ => ((1 << self.0) - 1) << self.1,
+        }
     }
 
     /// The value of the low bits.
@@ -90,6 +109,8 @@ impl Format {
         match self {
             Self::F64 => return f64::from_bits(bits),
             Self::F32 => return f32::from_bits(bits as u32).into(),
+            Self::UE8M0 if bits as u8 == u8::MAX => return f64::NAN,
+            Self::UE8M0 => return libm::scalbn(1.0, i32::from(bits as u8) - 127),
             _ => {}
         }
         let (magnitude, is_negative) = (bits & self.nan(), bits >> (self.bits() - 1) & 1 == 1);
@@ -118,6 +139,11 @@ impl Format {
         if self == Self::F64 {
             return value.to_bits();
         }
+        if self == Self::UE8M0 {
+            let (mantissa, exponent) = libm::frexp(value.abs().clamp(libm::scalbn(1.0, -127), f64::MAX));
+            let power = exponent + 126 + i32::from(rounding == Rounding::Up && mantissa > 0.5);
+            return if value.is_nan() { 255 } else { power.min(255 - i32::from(saturates)) as u64 };
+        }
         if value.is_nan() {
             return self.nan();
         }
@@ -125,7 +151,8 @@ impl Format {
         let units = rounding.to_integer(libm::scalbn(value, self.1 as i32 - exponent)).abs() as u64;
         let magnitude = units.saturating_add(((exponent + self.bias() - 1) as u64) << self.1);
         let toward_zero = if value < 0.0 { Rounding::Up } else { Rounding::Down };
-        let stays_finite = saturates || (value.is_finite() && [Rounding::Zero, toward_zero].contains(&rounding));
+        let stays_finite =
+            saturates || self.bits() < 8 || (value.is_finite() && [Rounding::Zero, toward_zero].contains(&rounding));
         u64::from(value.is_sign_negative()) << (self.bits() - 1)
             | magnitude.min(self.overflow() - u64::from(stays_finite))
     }

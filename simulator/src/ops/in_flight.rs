@@ -55,6 +55,8 @@ pub(crate) struct InFlight {
     pub(super) wgmma: Queue,
     /// The time of the last wgmma that the thread has waited for.
     pub(super) wgmma_done: u32,
+    pub(super) wgmma_fence: super::wgmma::Fencing,
+    pub(super) tensor: super::tcgen05::Queues,
 }
 
 impl InFlight {

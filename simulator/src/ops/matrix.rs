@@ -1,20 +1,31 @@
-//! `ldmatrix` and `stmatrix`, and the arithmetic that the tensor-core instructions share.
+//! `ldmatrix`, `stmatrix` and `movmatrix`, and the arithmetic that the tensor-core instructions share.
 
 use super::float::Format;
 use super::warp::whole;
 use super::{Op, Run};
 use crate::place::Access;
 
+/// The row and the byte there of each part of a lane's register, from the lane, the register within its matrix, and the part.
+type Source = fn(usize, usize, usize) -> (usize, usize);
+
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
     let (loads, count) = match op.name() {
-        "nvvm.ldmatrix" => (true, op.int("num")?),
+        "nvvm.ldmatrix" => (true, op.0.results),
         "nvvm.stmatrix" => (false, op.0.types.len().checked_sub(1)?),
+        "sim.movmatrix" => return transpose(),
         _ => return None,
     };
-    if op.shape() != Some([8, 8]) || op.case("eltType") != "b16" || count > 4 {
+    // With the registers that a matrix takes, and the bytes of a part.
+    let (source, registers, size): (Source, usize, usize) = match (op.shape()?, op.case("eltType"), op.case("layout")) {
+        ([8, 8], "b16", "col") => (|lane, _, part| (lane % 4 * 2 + part, lane / 4 * 2), 1, 2),
+        ([8, 8], "b16", _) => (|lane, _, part| (lane / 4, lane % 4 * 4 + 2 * part), 1, 2),
+        ([16, 16], "b8", "col") => (|lane, register, part| (lane % 4 * 4 + part, lane / 4 + 8 * register), 2, 1),
+        ([16, 8], "b8", "col") => (|lane, _, part| (lane % 4 * 2 + part % 2, lane / 4 + part / 2 * 8), 1, 1),
+        _ => return None,
+    };
+    if count > 4 || !count.is_multiple_of(registers) {
         return None;
     }
-    let transposes = op.case("layout") == "col";
     let access = if loads { Access::read(op.space(0), 16) } else { Access::write(op.space(0), 16) };
     whole(move |cluster, calls| {
         // Each of the first lanes gives the address of one row.
@@ -25,22 +36,30 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
             rows.push(place);
         }
         for (lane, call) in calls.iter().enumerate() {
-            for (matrix, rows) in rows.chunks(8).enumerate() {
-                let halves = [0, 1].map(|half| match (lane / 4, lane % 4 * 2 + half) {
-                    (row, column) if transposes => (rows[column], 2 * row),
-                    (row, column) => (rows[row], 2 * column),
+            for register in 0..count {
+                let parts = (0..4 / size).map(|part| {
+                    let (row, at) = source(lane, register % registers, part);
+                    (rows[8 * (register - register % registers) + row], at, 8 * size * part)
                 });
                 if loads {
-                    call.set(matrix, halves.iter().rev().fold(0, |word, (row, at)| word << 16 | row.load(*at, 2)));
+                    call.set(register, parts.map(|(row, at, shift)| row.load(at, size) << shift).sum::<u64>());
                 } else {
-                    (0..)
-                        .zip(halves)
-                        .for_each(|(half, (row, at))| row.store(at, 2, call.get(1 + matrix) >> (16 * half)));
+                    parts.for_each(|(row, at, shift)| row.store(at, size, call.get(1 + register) >> shift));
                 }
             }
         }
         // The warp makes these accesses as one, so each lane is ordered after all of them.
         cluster.synchronize(calls.iter().map(|call| call.thread));
+        Ok(())
+    })
+}
+
+fn transpose() -> Option<Run> {
+    whole(|_, calls| {
+        let element = |row: usize, column: usize| calls[4 * row + column / 2].u32(0) >> (column % 2 * 16) & 0xffff;
+        for (lane, call) in calls.iter().enumerate() {
+            call.set(0, element(lane % 4 * 2, lane / 4) | element(lane % 4 * 2 + 1, lane / 4) << 16);
+        }
         Ok(())
     })
 }
@@ -52,6 +71,8 @@ pub(super) enum Element {
     Float(Format),
     /// An `f32` whose low 13 bits are ignored.
     Tf32,
+    /// A float of 6 or 4 bits in a byte: at the bottom, or in the middle.
+    Padded(Format),
     Signed(u32),
     Unsigned(u32),
 }
@@ -74,6 +95,7 @@ impl Element {
         match self {
             Self::Float(format) => format.bits() as usize,
             Self::Tf32 => 32,
+            Self::Padded(_) => 8,
             Self::Signed(bits) | Self::Unsigned(bits) => bits as usize,
         }
     }
@@ -89,6 +111,7 @@ impl Element {
         let bits = word >> (index * self.bits());
         match self {
             Self::Float(format) => format.decode(bits),
+            Self::Padded(format) => format.decode(bits >> (6 - format.bits())),
             Self::Tf32 => Format::F32.decode(bits & !0x1fff),
             Self::Signed(width) => ((bits as i64) << (64 - width) >> (64 - width)) as f64,
             Self::Unsigned(width) => (bits & ((1 << width) - 1)) as f64,
@@ -108,6 +131,7 @@ impl Element {
 }
 
 /// Row-major.
+#[derive(Clone)]
 pub(super) struct Matrix {
     pub columns: usize,
     pub values: Vec<f64>,
@@ -126,6 +150,14 @@ impl Matrix {
     #[inline]
     pub fn get(&self, (row, column): (usize, usize)) -> f64 {
         self.values[row * self.columns + column]
+    }
+
+    /// Multiplies each element by what `factor` gives for its row and column.
+    pub fn scale(&mut self, factor: impl Fn(usize, usize) -> f64) {
+        self.values
+            .iter_mut()
+            .enumerate()
+            .for_each(|(at, value)| *value *= factor(at / self.columns, at % self.columns));
     }
 
     /// Adds the product of `a` and `b`, in which `step` adds to a sum what two elements give.

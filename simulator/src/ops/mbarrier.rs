@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::rc::Rc;
 
-use mosaic_abi::{Error, Result, Status};
+use mosaic_abi::{DType, Error, Result, Status};
 use mosaic_dialect::Opcode;
 
-use super::transfer::Transfer;
+use super::in_flight::End;
+use super::transfer::{self, Combine, Transfer};
 use super::{Op, Run, immediate, predicated, waiting};
 use crate::clock::{Clock, Meeting};
 use crate::cluster::{Call, Cluster, Step, Wait};
@@ -28,6 +29,8 @@ pub(super) enum Landing {
     Bytes { bytes: usize, transfer: Transfer, actor: Actor<'static> },
     /// An arrival that follows a thread's `cp.async` copies up to this time.
     Arrival { thread: usize, time: u32 },
+    /// An arrival that follows the end of a thread's `tcgen05` operations.
+    Commit(End),
 }
 
 #[derive(Default)]
@@ -54,7 +57,7 @@ impl Mbarrier {
     pub(super) fn unfinished_copy(&self) -> Option<(usize, u32)> {
         self.landings.iter().find_map(|landing| match landing {
             Landing::Bytes { actor, .. } => Some((actor.thread, actor.site)),
-            Landing::Arrival { .. } => None,
+            Landing::Arrival { .. } | Landing::Commit(_) => None,
         })
     }
 }
@@ -110,6 +113,12 @@ pub(super) fn expect(cluster: &mut Cluster<'_>, at: At, landing: Landing) {
     state(cluster, at).landings.push_back(landing);
 }
 
+/// Orders what a thread has done before the end of the mbarrier's phase.
+pub(super) fn release(cluster: &mut Cluster<'_>, thread: usize, At(rank, address): At) {
+    let mbarrier = cluster.blocks[rank].mbarriers.entry(address).or_default();
+    cluster.threads[thread].release(thread, &mut mbarrier.meeting, &cluster.timeline);
+}
+
 /// Changes the counts, and completes the phase if both are then zero.
 fn count(cluster: &mut Cluster<'_>, at: At, arrivals: i64, bytes: i64) -> Result<()> {
     cluster.progress += 1;
@@ -146,6 +155,10 @@ fn land(cluster: &mut Cluster<'_>, at: At) -> Result<()> {
                 let copies = &mut cluster.in_flight(thread).copies;
                 copies.land_through(time);
                 let slot = copies.slot;
+                state(cluster, at).meeting.clock.advance(slot, time);
+                count(cluster, at, 1, 0)?;
+            }
+            Some(Landing::Commit((slot, time))) => {
                 state(cluster, at).meeting.clock.advance(slot, time);
                 count(cluster, at, 1, 0)?;
             }
@@ -190,8 +203,8 @@ fn arrive(space: Space, arrivals: Option<usize>, bytes: Option<usize>, drops: bo
         if state(cluster, at).pending == 0 {
             land(cluster, at)?;
         }
-        let mbarrier = cluster.blocks[at.0].mbarriers.entry(at.1).or_default();
-        cluster.threads[call.thread].release(call.thread, &mut mbarrier.meeting, &cluster.timeline);
+        release(cluster, call.thread, at);
+        let mbarrier = state(cluster, at);
         mbarrier.expected -= if drops { arrivals } else { 0 };
         call.set(0, mbarrier.phase);
         count(cluster, at, arrivals, bytes.map_or(0, |word| call.u32(word).into()))
@@ -199,12 +212,23 @@ fn arrive(space: Space, arrivals: Option<usize>, bytes: Option<usize>, drops: bo
 }
 
 /// `st.async`: a store that an mbarrier of the same block counts. Only a wait there orders anything after it.
-fn store_async(cluster: &mut Cluster<'_>, call: Call, space: Space, bytes: usize) -> Result<()> {
+fn store_async(
+    cluster: &mut Cluster<'_>,
+    call: Call,
+    space: Space,
+    bytes: usize,
+    reduction: Option<(DType, Combine)>,
+) -> Result<()> {
     let (at, actor) = (find(cluster, call, space, call.get(2))?, cluster.actor(call.thread, call.site));
     cluster.visit(call.thread, call.site, at.0)?;
-    cluster.touch(actor, Access::write(space, bytes as u64), call.get(0), bytes)?.store(0, bytes, call.get(1));
-    let mbarrier = cluster.blocks[at.0].mbarriers.entry(at.1).or_default();
-    cluster.threads[call.thread].release(call.thread, &mut mbarrier.meeting, &cluster.timeline);
+    let access = Access::write(space, bytes as u64).with(if reduction.is_some() { ATOMIC } else { 0 });
+    let place = cluster.touch(actor, access, call.get(0), bytes)?;
+    place.store(
+        0,
+        bytes,
+        reduction.map_or(call.get(1), |(dtype, combine)| combine(dtype, place.load(0, bytes), call.get(1))),
+    );
+    release(cluster, call.thread, at);
     count(cluster, at, 0, -(bytes as i64))
 }
 
@@ -256,7 +280,8 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         }),
         name if name == Opcode::StoreAsync.name() => {
             let bytes = if op.operand_type(1) == "i64" { 8 } else { 4 };
-            immediate(move |cluster, call| store_async(cluster, call, space, bytes))
+            let reduction = if op.flag("combines") { Some(transfer::ptx_reduction(op)?) } else { None };
+            immediate(move |cluster, call| store_async(cluster, call, space, bytes, reduction))
         }
         "nvvm.cp.async.mbarrier.arrive" => {
             let adds_one = !op.flag("noinc");

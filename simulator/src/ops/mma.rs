@@ -1,4 +1,4 @@
-//! `mma.sync`, dense and sparse.
+//! `mma.sync`, dense, sparse and with block scales.
 
 use mosaic_abi::sim::Site;
 
@@ -62,6 +62,9 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         let element = match (name, op.operand_type(first)) {
             ("", "f32") if group < 2 => Element::Tf32,
             ("", ty) => Element::named(ty)?,
+            ("e3m2" | "e2m3" | "e2m1", _) if op.case("kind").ends_with("f8f6f4") => {
+                Element::Padded(Format::named(name)?)
+            }
             _ => Element::named(name)?,
         };
         Some(Fragment { element, first, words: op.group_words(group) })
@@ -80,17 +83,22 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         elements if elements < m * n => Fragment { element: Element::Float(Format::F16), ..c },
         _ => c,
     };
-    let (metadata, selector) = (op.group(3), op.int("selector"));
+    let (metadata, selector) = (op.group(3).filter(|_| is_sparse), op.int("selector"));
+    let scales = if op.flag("scales") { Some(Scales::of(op)?) } else { None };
     whole(move |_, calls| {
         let kept = if is_sparse { k / 2 } else { k };
         let mut left = a.gather(calls, Matrix::new(m, kept), |lane, index| left_position(m, a.element, lane, index));
         if let Some(word) = metadata {
             left = spread(&left, a.element, calls, word, selector.unwrap_or_else(|| calls[0].u32(word + 1) as usize));
         }
-        let right = b.gather(calls, Matrix::new(k, n), |lane, index| {
+        let mut right = b.gather(calls, Matrix::new(k, n), |lane, index| {
             let (column, row) = left_position(8, b.element, lane, index);
             (row, column)
         });
+        if let Some(scales) = scales {
+            left.scale(|row, at| scales.get(calls, 0, row % 8, |pair| 2 * pair + row / 8, at * scales.count / k));
+            right.scale(|at, column| scales.get(calls, 3, column, |lane| lane, at * scales.count / k));
+        }
         let mut sums = c.gather(calls, Matrix::new(m, n), accumulator_position);
         match xors {
             true => sums.accumulate(&left, &right, |sum, a, b| sum + f64::from(a != b)),
@@ -101,6 +109,35 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         }
         Ok(())
     })
+}
+
+/// The scales of a product's blocks. Each side has three words: its scales, their first byte, and which lanes hold them.
+#[derive(Clone, Copy)]
+struct Scales {
+    format: Format,
+    /// For each row of A, and each column of B.
+    count: usize,
+    first: usize,
+}
+
+impl Scales {
+    fn of(op: Op<'_>) -> Option<Self> {
+        let count = match (op.case("scale_vec"), op.case("kind")) {
+            ("1X", _) | ("", "mxf8f6f4") => 1,
+            ("2X", _) | ("", "mxf4") => 2,
+            ("4X", _) => 4,
+            _ => return None,
+        };
+        let format = if op.case("scales") == "ue8m0" { Format::UE8M0 } else { Format::E4M3 };
+        Some(Self { format, count, first: op.group(3).filter(|&first| op.0.types.len() == first + 6)? })
+    }
+
+    /// The `index`th scale that a quad holds for the side at this word. `lane` finds the holder from the selector.
+    fn get(self, calls: &[Call; 32], side: usize, quad: usize, lane: impl Fn(usize) -> usize, index: usize) -> f64 {
+        let word = self.first + side;
+        let holder = calls[4 * quad + lane(calls[0].u32(word + 2) as usize) % 4];
+        self.format.decode(holder.get(word) >> (8 * ((holder.u32(word + 1) as usize + index) % 4))).abs()
+    }
 }
 
 /// The op that stands for the inline assembly which upstream makes of `nvgpu.mma.sp.sync`, such as

@@ -15,23 +15,28 @@ mod math;
 mod matrix;
 mod mbarrier;
 mod mma;
+mod operand;
 mod printf;
 mod registers;
+mod scalar;
 mod system;
+mod tcgen05;
 mod tensor_map;
 mod tma;
 mod transfer;
+mod update;
 mod warp;
 mod wgmma;
 mod wmma;
 
-use mosaic_abi::sim::Site;
+use mosaic_abi::sim::{PTX_OPCODE, Site};
 use mosaic_abi::{Error, Result, Status};
 use mosaic_dialect::Opcode;
 
 pub(crate) use self::barrier::{ClusterBarrier, NamedBarrier, Registers};
 pub(crate) use self::in_flight::InFlight;
 pub(crate) use self::mbarrier::{Mbarrier, land_awaited};
+pub(crate) use self::tcgen05::{COLUMNS, TensorMemory};
 pub use self::tensor_map::encode as encode_tensor_map;
 pub(crate) use self::warp::{Gathering, converge};
 use super::cluster::{Call, Cluster, Step, Wait};
@@ -59,7 +64,11 @@ pub(crate) struct Model {
     pub outputs: usize,
 }
 
-const FAMILIES: [fn(Op<'_>) -> Option<Run>; 14] = [
+const FAMILIES: [fn(Op<'_>) -> Option<Run>; 18] = [
+    scalar::model,
+    update::model,
+    tensor_map::model,
+    tcgen05::model,
     system::model,
     fence::model,
     barrier::model,
@@ -88,7 +97,8 @@ pub(crate) fn model(site: &Site) -> Model {
     let run = FAMILIES.iter().find_map(|family| family(Op(site))).unwrap_or_else(|| {
         let attrs: Vec<String> = site.attrs.iter().map(|attr| format!("{} = {}", attr.name, attr.value)).collect();
         let form = if attrs.is_empty() { String::new() } else { format!(" with {}", attrs.join(", ")) };
-        let error = no_model(&format!("`{}`{form}", site.name));
+        let in_ptx = site.attr("symbol").or(site.attr(PTX_OPCODE));
+        let error = no_model(&in_ptx.map_or_else(|| format!("`{}`{form}", site.name), |name| format!("`{name}`")));
         Box::new(move |_, _| Err(error.clone()))
     });
     let action = if site.name == Opcode::Assert.name() && inputs > 0 { Action::Check(run) } else { Action::Run(run) };
@@ -101,7 +111,7 @@ fn no_model(what: &str) -> Error {
 
 /// Whether the order in which blocks execute this instruction shows in the result.
 pub(crate) fn depends_on_order(site: &Site) -> bool {
-    matches!(site.name.as_str(), "vprintf" | "malloc" | "free" | "nvvm.cp.async.bulk.tensor.reduce")
+    matches!(site.name.as_str(), "vprintf" | "malloc" | "free" | "sim.cancel") || site.attr("redKind").is_some()
 }
 
 /// A model that may make its thread wait.
@@ -146,6 +156,15 @@ impl<'a> Op<'a> {
     /// The case of an enum attribute, such as `bfly` in `#nvvm<shfl_kind bfly>`, or nothing if it is absent.
     fn case(self, name: &str) -> &'a str {
         self.0.attr(name).and_then(|value| value.trim_end_matches('>').rsplit(['<', ' ']).next()).unwrap_or_default()
+    }
+
+    /// The words of its opcode, if it comes from PTX.
+    fn ptx_words(self) -> impl Iterator<Item = &'a str> {
+        self.0.attr(PTX_OPCODE).into_iter().flat_map(|opcode| opcode.split('.'))
+    }
+
+    fn has_ptx(self, modifier: &str) -> bool {
+        self.ptx_words().any(|word| word == modifier)
     }
 
     fn int(self, name: &str) -> Option<usize> {
@@ -201,7 +220,7 @@ pub(crate) fn exit(cluster: &mut Cluster<'_>, thread: usize) -> Result<()> {
             return Err(report::outlived(cluster, visitor, site, rank));
         }
     }
-    in_flight::check_landed(cluster, rank)
+    tcgen05::check_freed(cluster, rank).and(in_flight::check_landed(cluster, rank))
 }
 
 /// What a thread of the block with this rank waits for, and how far that has come.

@@ -2,7 +2,7 @@
 
 use super::{Op, Read};
 use crate::cluster::Cluster;
-use crate::launch::{MULTIPROCESSORS, unflatten};
+use crate::launch::{LIBRARY_SHARED, MULTIPROCESSORS, unflatten};
 use crate::place::RANK_SHIFT;
 
 pub(super) fn model(op: Op<'_>) -> Option<Read> {
@@ -48,17 +48,28 @@ fn special_register(name: &str) -> Option<Read> {
             reading(|cluster, thread| (cluster.index * cluster.blocks.len() + cluster.rank(thread)) % MULTIPROCESSORS)
         }
         "nsmid" => reading(|_, _| MULTIPROCESSORS),
-        "gridid" => reading(|_, _| 1),
+        "gridid" => reading(|cluster, _| cluster.launch.operation.number as usize),
+        "is.explicit.cluster" => reading(|cluster, _| cluster.launch.grid.cluster.is_some().into()),
         "lanemask.eq" => lanes(|own| own),
         "lanemask.lt" => lanes(|own| own - 1),
         "lanemask.le" => lanes(|own| own | (own - 1)),
         "lanemask.ge" => lanes(|own| !(own - 1)),
         "lanemask.gt" => lanes(|own| !(own | (own - 1))),
         "dynamic.smem.size" => reading(|cluster, _| cluster.launch.grid.shared_bytes),
+        "reserved.smem.offset.1" => {
+            reading(|cluster, thread| cluster.rank(thread) << RANK_SHIFT | LIBRARY_SHARED.start)
+        }
         "total.smem.size" | "aggr.smem.size" => reading(|cluster, _| {
             let launch = cluster.launch;
             (launch.module.static_shared_bytes(launch.kernel) + launch.grid.shared_bytes).next_multiple_of(128)
         }),
+        // Cooperative groups find the address of their workspace in these two, the upper half first.
+        "envreg1" | "envreg2" => {
+            let shift = if name == "envreg1" { 32 } else { 0 };
+            reading(move |cluster, _| {
+                cluster.launch.workspace.as_ref().map_or(0, |it| (it.as_ptr() as usize >> shift) & 0xffff_ffff)
+            })
+        }
         _ if name.starts_with("envreg") => reading(|_, _| 0),
         _ => None,
     }

@@ -1,9 +1,7 @@
 //! Addresses, clocks, failures, and the compiler's own requests.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
 use mosaic_abi::artifact::Site;
-use mosaic_abi::sim::SHARED_WINDOW;
+use mosaic_abi::sim::{LOCAL_WINDOW, SHARED_WINDOW, WINDOWED};
 use mosaic_abi::{Error, Result, fault};
 use mosaic_abi::{Status, rt};
 use mosaic_dialect::Opcode;
@@ -13,7 +11,7 @@ use super::{Op, Run, immediate, nothing, pure, waiting};
 use crate::cluster::{Call, Cluster, Step};
 use crate::fiber::HOOK_BYTES;
 use crate::memory::{self, GARBAGE};
-use crate::place::{Local, RANK_SHIFT};
+use crate::place::{Access, Local, RANK_SHIFT};
 use crate::report::misuse;
 
 /// The most local memory that a thread can have.
@@ -29,7 +27,10 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         }),
         "sim.local" => {
             let (size, align) = (op.int("bytes")?, op.int("align")?.max(1));
-            immediate(move |cluster, call| local(cluster, call, (call.get(0) as usize).saturating_mul(size), align))
+            let is_windowed = op.flag(WINDOWED);
+            immediate(move |cluster, call| {
+                local(cluster, call, (call.get(0) as usize).saturating_mul(size), align, is_windowed)
+            })
         }
         "sim.enter" => immediate(|cluster, call| {
             let limit = cluster.threads[call.thread].fiber.map_or(0, |fiber| fiber.stack_limit);
@@ -43,10 +44,31 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         }
         "llvm.nvvm.getctarank" | "llvm.nvvm.getctarank.shared.cluster" => pure(|call| call.u32(0) >> RANK_SHIFT),
         "llvm.nvvm.isspacep.shared.cluster" => pure(|call| call.get(0) >> 32 == SHARED_WINDOW >> 32),
-        "sim.add.f32" => pure(add_atomically),
-        // The kernel before has ended when this one starts.
-        "nvvm.griddepcontrol" | "llvm.nvvm.griddepcontrol.wait" | "llvm.nvvm.griddepcontrol.launch.dependents" => {
-            nothing()
+        name @ ("nvvm.griddepcontrol"
+        | "llvm.nvvm.griddepcontrol.wait"
+        | "llvm.nvvm.griddepcontrol.launch.dependents") => {
+            let waits = name.ends_with("wait") || op.case("kind") == "wait";
+            immediate(move |cluster, call| {
+                if waits {
+                    cluster.wait_for_previous(call.thread)
+                } else {
+                    cluster.trigger_next(call.thread)
+                }
+                Ok(())
+            })
+        }
+        "sim.misuse" => {
+            let error = misuse(op.0.attr("message")?);
+            immediate(move |_, _| Err(error.clone()))
+        }
+        "sim.clear" => {
+            let access = Access::write(op.space(0), 8);
+            immediate(move |cluster, call| {
+                let place =
+                    cluster.touch(cluster.actor(call.thread, call.site), access, call.get(0), call.u32(1) as usize)?;
+                (0..place.bytes).for_each(|at| place.store(at, 1, 0));
+                Ok(())
+            })
         }
         "nvvm.prefetch" | "nvvm.pmevent" | "nvvm.cp.async.bulk.prefetch" | "nvvm.cp.async.bulk.tensor.prefetch" => {
             nothing()
@@ -69,7 +91,11 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
         }
         "__assertfail" => immediate(|cluster, call| {
             let message = read_text(cluster, call, call.get(0))?;
-            Err(Error::new(Status::CHECK_FAILED, format!("assertion failed: {}", String::from_utf8_lossy(&message))))
+            let message = format!("assertion failed: {}", String::from_utf8_lossy(&message));
+            let file =
+                Some(1).filter(|_| call.inputs > 2).and_then(|word| read_text(cluster, call, call.get(word)).ok());
+            let place = file.map(|file| format!("asserted at {}:{}", String::from_utf8_lossy(&file), call.u32(2)));
+            Err(place.into_iter().fold(Error::new(Status::CHECK_FAILED, message), Error::with_note))
         }),
         "malloc" => pure(|call| memory::alloc_from_heap(call.get(0) as usize).unwrap_or(0)),
         "free" => immediate(|cluster, call| {
@@ -82,19 +108,10 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
     }
 }
 
-/// `atom.add.f32`, on the host address that the check of the access gave. The PTX ISA has it flush subnormal inputs and
-/// results in global memory, and keep them in shared memory.
-fn add_atomically(call: Call) -> u32 {
-    let is_shared = call.get(2) >> 40 == SHARED_WINDOW >> 40;
-    let flush = |x: f32| if x.is_subnormal() && !is_shared { 0f32.copysign(x) } else { x };
-    let add = |old: u32| Some(flush(flush(f32::from_bits(old)) + flush(call.f32(1))).to_bits());
-    // SAFETY: the check has found these four bytes in bounds and aligned.
-    let cell = unsafe { AtomicU32::from_ptr(call.get(0) as *mut u32) };
-    cell.fetch_update(Relaxed, Relaxed, add).unwrap_or_else(|old| old)
-}
-
 /// Local memory lies apart from the stack, so that no access can damage that. A frame is known by where its words are.
-fn local(cluster: &mut Cluster<'_>, call: Call, bytes: usize, align: usize) -> Result<()> {
+fn local(cluster: &mut Cluster<'_>, call: Call, bytes: usize, align: usize, is_windowed: bool) -> Result<()> {
+    /// What lies between two variables in the window.
+    const GAP: u64 = 1024;
     let (locals, frame) = (&mut cluster.threads[call.thread].extras().locals, call.words as usize);
     locals.retain(|local| local.frame > frame || (local.frame == frame && local.site != call.site));
     let total = locals.iter().fold(bytes, |total, local| total.saturating_add(local.bytes));
@@ -103,8 +120,10 @@ fn local(cluster: &mut Cluster<'_>, call: Call, bytes: usize, align: usize) -> R
         return Err(Error::new(Status::HARDWARE_STACK_ERROR, message));
     }
     let mut memory = vec![GARBAGE; bytes + align.max(16)];
-    let start = (memory.as_mut_ptr() as u64).next_multiple_of(align as u64);
-    locals.push(Local { site: call.site, frame, start, bytes, _memory: memory });
-    call.set(0, start);
+    let host = (memory.as_mut_ptr() as u64).next_multiple_of(align.max(16) as u64);
+    let after = locals.iter().map(|local| local.start + local.bytes as u64).fold(LOCAL_WINDOW, u64::max);
+    let start = if is_windowed { (after + GAP).next_multiple_of(align.max(16) as u64) } else { host };
+    locals.push(Local { site: call.site, frame, start, host: host as *mut u8, bytes, _memory: memory });
+    call.set(0, if is_windowed { start - LOCAL_WINDOW } else { start });
     Ok(())
 }

@@ -21,18 +21,30 @@ pub(super) fn swizzled(address: usize, span: usize, phase: usize) -> usize {
     address ^ ((address >> 7).wrapping_sub(phase) << 4 & span.saturating_sub(16))
 }
 
+/// What an instruction's coordinates are.
+#[derive(Clone, Copy, PartialEq)]
+enum Rank {
+    /// The corner of a box with this many axes.
+    Box(usize),
+    /// A column, and any four rows of a matrix.
+    FourRows,
+}
+
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
-    if !matches!(op.case("mode"), "" | "tile") {
-        return None;
-    }
-    let rank = op.group_words(2);
+    let rank = match (op.case("mode"), op.group_words(2)) {
+        ("" | "tile", rank) => Rank::Box(rank),
+        ("gather4" | "scatter4" | "tile_gather4" | "tile_scatter4", 5) => Rank::FourRows,
+        _ => return None,
+    };
+    let pair = op.flag("pair");
     match op.name() {
         "nvvm.cp.async.bulk.tensor.shared.cluster.global" => {
             let (space, mbarrier, multicast) = (op.space(0), op.group(3)?, op.group(5));
             let load = move |cluster: &mut Cluster<'_>, call: Call| {
                 let tile = Tile::new(cluster, call, call.get(1), rank)?;
                 let (address, mbarrier) = (call.get(0), call.get(mbarrier));
-                let target = Target { space, address, align: 128, bytes: tile.shared_bytes(), mbarrier };
+                let target =
+                    Target { space, address, align: 128, bytes: tile.shared_bytes(), mbarrier, flags: 0, pair };
                 target.load(cluster, call, multicast.map(|word| call.u32(word)), |cluster, actor, shared| {
                     let transfer = tile.plan(cluster, actor, Access::read(Space::Global, 1).proxied(), shared)?;
                     Ok((transfer, tile.rows() * tile.row_bytes()))
@@ -51,7 +63,7 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
     }
 }
 
-fn store(cluster: &mut Cluster<'_>, call: Call, rank: usize, combine: Option<Combine>) -> Result<()> {
+fn store(cluster: &mut Cluster<'_>, call: Call, rank: Rank, combine: Option<Combine>) -> Result<()> {
     let tile = Tile::new(cluster, call, call.get(0), rank)?;
     if let Some(start) = tile.start.iter().find(|&&start| start < 0) {
         return Err(misuse(format!("a TMA store cannot start at the negative coordinate {start}")));
@@ -71,26 +83,33 @@ struct Tile {
     map: TensorMap,
     dtype: DType,
     start: [i64; 5],
+    /// Whether the last four of those are its rows.
+    is_scattered: bool,
 }
 
 impl Tile {
     /// The coordinates are the words from the third on.
-    fn new(cluster: &mut Cluster<'_>, call: Call, descriptor: u64, rank: usize) -> Result<Self> {
+    fn new(cluster: &mut Cluster<'_>, call: Call, descriptor: u64, rank: Rank) -> Result<Self> {
         let (map, dtype) = TensorMap::read(cluster, call, descriptor)?;
         if map.interleave != 0 {
             return Err(no_model("TMA with an interleaved layout"));
         }
+        let is_scattered = rank == Rank::FourRows;
+        let (rank, count) = if let Rank::Box(rank) = rank { (rank, rank) } else { (2, 5) };
+        if is_scattered && map.tile[1] != 1 {
+            return Err(misuse(format!("a copy of four rows needs a box of one row, and this has {}", map.tile[1])));
+        }
         if map.rank as usize != rank {
             return Err(misuse(format!("the copy has {rank} coordinates, and its tensor map has {} axes", map.rank)));
         }
-        let start = std::array::from_fn(|axis| if axis < rank { i64::from(call.u32(2 + axis) as i32) } else { 0 });
+        let start = std::array::from_fn(|axis| if axis < count { i64::from(call.u32(2 + axis) as i32) } else { 0 });
         let offset = start[0] * dtype.size() as i64;
         if offset % 16 != 0 {
             return Err(misuse(format!(
                 "misaligned box: it starts {offset} bytes into a row, and TMA needs a multiple of 16"
             )));
         }
-        Ok(Self { map, dtype, start })
+        Ok(Self { map, dtype, start, is_scattered })
     }
 
     fn row_bytes(&self) -> usize {
@@ -103,7 +122,7 @@ impl Tile {
     }
 
     fn rows(&self) -> usize {
-        self.map.tile[1..].iter().map(|&size| size as usize).product()
+        if self.is_scattered { 4 } else { self.map.tile[1..].iter().map(|&size| size as usize).product() }
     }
 
     fn shared_bytes(&self) -> usize {
@@ -112,6 +131,10 @@ impl Tile {
 
     /// The address at which a row of the box would start if it began at column zero, unless it is outside the tensor.
     fn row_address(&self, mut row: usize) -> Option<u64> {
+        if self.is_scattered {
+            let index = u64::try_from(self.start[1 + row]).ok().filter(|&index| index < self.map.shape[1])?;
+            return Some(self.map.address.wrapping_add(index.wrapping_mul(self.map.byte_strides[1])));
+        }
         (1..5).try_fold(self.map.address, |address, axis| {
             let size = self.map.tile[axis] as usize;
             let index = u64::try_from(self.start[axis] + (row % size) as i64).ok()?;

@@ -2,6 +2,7 @@
 
 use mosaic_abi::DType;
 
+use super::Op;
 use super::float::Format;
 use crate::place::Place;
 
@@ -21,10 +22,20 @@ pub(super) struct Transfer {
     pieces: Vec<Piece>,
     /// What a fill repeats.
     pub filler: u16,
+    /// Bytes that come from no memory.
+    literal: Box<[u8]>,
     pub reduction: Option<(DType, Combine)>,
 }
 
 impl Transfer {
+    /// One that fills a place with these bytes.
+    pub fn of(to: Place, bytes: &[u8]) -> Self {
+        assert_eq!(to.bytes, bytes.len());
+        let mut transfer = Self { literal: bytes.into(), ..Self::default() };
+        transfer.pieces.push(Piece { to: to.host, from: transfer.literal.as_ptr(), bytes: to.bytes });
+        transfer
+    }
+
     /// Adds `bytes` bytes, from `from_offset` in one place to `to_offset` in another.
     pub fn copy(&mut self, to: Place, to_offset: usize, from: Place, from_offset: usize, bytes: usize) {
         assert!(to_offset + bytes <= to.bytes && from_offset + bytes <= from.bytes);
@@ -111,4 +122,20 @@ pub(super) fn reduction(kind: &str) -> Option<Combine> {
         "xor" => |_, a, b| a ^ b,
         _ => return None,
     })
+}
+
+/// The type and the operation that the opcode of a PTX atomic or reduction names.
+pub(super) fn ptx_reduction(op: Op<'_>) -> Option<(DType, Combine)> {
+    let dtype = op.ptx_words().find_map(|word| match word.trim_end_matches("x2") {
+        "f16" => Some(DType::F16),
+        "bf16" => Some(DType::BF16),
+        "f32" => Some(DType::F32),
+        "f64" => Some(DType::F64),
+        "s32" => Some(DType::I32),
+        "s64" => Some(DType::I64),
+        "u32" | "b32" => Some(DType::U32),
+        "u64" | "b64" => Some(DType::U64),
+        _ => None,
+    });
+    dtype.zip(op.ptx_words().find_map(reduction))
 }

@@ -1,7 +1,9 @@
 //! Instructions in which the lanes of a warp meet.
 
 use mosaic_abi::Result;
+use mosaic_abi::sim::Site;
 
+use super::float::{Format, maximum, minimum};
 use super::{Op, Run, waiting};
 use crate::cluster::{Call, Cluster, Step, Wait};
 use crate::report::misuse;
@@ -61,7 +63,11 @@ pub(super) fn gather(cluster: &mut Cluster<'_>, call: Call, mask: u32) -> Result
     let gatherings = &mut cluster.gatherings[key];
     let is_alike = |site: u32| {
         let (theirs, ours) = (launch.site(site), launch.site(call.site));
-        site == call.site || (theirs.name == ours.name && theirs.attrs == ours.attrs && theirs.types == ours.types)
+        let attrs = |site: &'_ Site| {
+            site.attrs.iter().filter(|attr| !attr.name.starts_with("ptx.")).cloned().collect::<Vec<_>>()
+        };
+        let is_same_op = || theirs.name == ours.name && theirs.types == ours.types && theirs.results == ours.results;
+        site == call.site || (is_same_op() && attrs(theirs) == attrs(ours))
     };
     let index = gatherings.iter().position(|other| other.mask == mask && is_alike(other.site)).unwrap_or_else(|| {
         let live = cluster.threads[warp.clone()].iter().rev().fold(0, |live, lane| live << 1 | u32::from(!lane.exited));
@@ -141,6 +147,16 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
             call.set(0, if same { lanes_with(own, all) } else { 0 });
             call.set(1, same);
         }),
+        ("nvvm.redux.sync", kind @ ("fmin" | "fmax")) => {
+            let (choose, is_absolute, keeps_nan) =
+                (if kind == "fmin" { minimum } else { maximum }, op.flag("abs"), op.flag("nan"));
+            exchange(1, 0, move |call, _, all| {
+                let values =
+                    all.iter().map(|it| Format::F32.decode(it.1)).map(|it| if is_absolute { it.abs() } else { it });
+                let is_nan = keeps_nan && values.clone().any(f64::is_nan);
+                call.set(0, Format::F32.encode(if is_nan { f64::NAN } else { values.fold(f64::NAN, choose) }))
+            })
+        }
         ("nvvm.redux.sync", kind) => {
             let combine: fn(u32, u32) -> u32 = match kind {
                 "add" => u32::wrapping_add,
@@ -158,7 +174,10 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
             })
         }
         ("nvvm.elect.sync", _) => among(op.group(0), |cluster, lanes| {
-            lanes.calls(cluster).for_each(|(lane, call)| call.set(0, lane as u32 == lanes.mask.trailing_zeros()));
+            for (lane, call) in lanes.calls(cluster) {
+                call.set(0, lane as u32 == lanes.mask.trailing_zeros());
+                call.set(1, lanes.mask.trailing_zeros());
+            }
             Ok(())
         }),
         ("nvvm.bar.warp.sync" | "llvm.nvvm.bar.warp.sync", _) => among(Some(0), |cluster, lanes| {

@@ -9,11 +9,11 @@ use mosaic_dialect::Opcode;
 use super::copy::commit;
 use super::matrix::{Element, Matrix, accumulator_position, left_position};
 use super::mma::Fragment;
-use super::tma::swizzled;
-use super::{Op, Run, immediate, nothing, waiting};
+use super::operand::Layout;
+use super::{Op, Run, immediate, waiting};
 use crate::clock::Clock;
 use crate::cluster::{Call, Cluster, Step, Wait};
-use crate::place::{Access, Actor, RANK_SHIFT, Space};
+use crate::place::Actor;
 use crate::report::misuse;
 
 const WITH_REGISTERS: &str = Opcode::WgmmaRs.name();
@@ -43,13 +43,55 @@ struct Product {
     d: Fragment,
     negates: bool,
     saturates: bool,
-    /// Whether the accumulator's old value counts.
-    accumulates: bool,
+    /// Whether the accumulator's old value counts, or `None` if the last operand says.
+    accumulates: Option<bool>,
+}
+
+/// Where a thread stands with `wgmma.fence`. One must precede its first wgmma, and come between any other access to a
+/// register and a wgmma that takes it. Compilers move plain arithmetic past the fence, and the assembler mends that. So the
+/// rule here is only that one follows the wait whose results the thread has used, if the wgmma takes new values.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Fencing {
+    #[default]
+    Never,
+    Fenced,
+    Waited,
+    Used,
+    /// It has used results, and the next wgmma takes registers that other instructions have written.
+    Taken,
+}
+
+fn change_fencing(cluster: &mut Cluster<'_>, call: Call, from: Fencing, to: Fencing) {
+    let fencing = &mut cluster.in_flight(call.thread).wgmma_fence;
+    if *fencing == from {
+        *fencing = to;
+    }
+}
+
+fn use_result(cluster: &mut Cluster<'_>, call: Call) -> Result<()> {
+    if call.u32(0) > cluster.in_flight(call.thread).wgmma_done {
+        return Err(Error::new(Status::DATA_RACE, "data race: this uses the result of a wgmma that is still running")
+            .with_remedy("commit the wgmma's group, and wait for it first"));
+    }
+    if call.u32(0) > 0 {
+        change_fencing(cluster, call, Fencing::Waited, Fencing::Used);
+    }
+    Ok(())
 }
 
 pub(super) fn model(op: Op<'_>) -> Option<Run> {
     match op.name() {
-        "nvvm.wgmma.fence.aligned" => nothing(),
+        "nvvm.wgmma.fence.aligned" => immediate(|cluster, call| {
+            cluster.in_flight(call.thread).wgmma_fence = Fencing::Fenced;
+            Ok(())
+        }),
+        // Its operand is the ticket of what the next wgmma takes.
+        "sim.wgmma.take" => immediate(|cluster, call| {
+            if call.u32(0) == 0 {
+                change_fencing(cluster, call, Fencing::Used, Fencing::Taken);
+            }
+            Ok(())
+        }),
         "nvvm.wgmma.commit.group.sync.aligned" => commit(|in_flight| &mut in_flight.wgmma),
         "nvvm.wgmma.wait.group.sync.aligned" => {
             let spared = op.int("group")?;
@@ -58,6 +100,7 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
                 let (slot, time) = (in_flight.wgmma.slot, in_flight.wgmma.awaited(spared));
                 in_flight.wgmma_done = in_flight.wgmma_done.max(time);
                 cluster.learn(call.thread, slot, time);
+                change_fencing(cluster, call, Fencing::Fenced, Fencing::Waited);
                 Ok(())
             })
         }
@@ -65,13 +108,7 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
             call.set(0, cluster.in_flight(call.thread).wgmma.issued);
             Ok(())
         }),
-        "sim.wgmma.use" => immediate(|cluster, call| match call.u32(0) <= cluster.in_flight(call.thread).wgmma_done {
-            true => Ok(()),
-            false => {
-                Err(Error::new(Status::DATA_RACE, "data race: this uses the result of a wgmma that is still running")
-                    .with_remedy("commit the wgmma's group, and wait for it first"))
-            }
-        }),
+        "sim.wgmma.use" => immediate(use_result),
         name @ ("nvvm.wgmma.mma_async" | WITH_REGISTERS) => {
             let [_, n, k] = op.shape()?;
             let element = |name: &str| Element::named(op.case(name));
@@ -89,7 +126,7 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
                 d: Fragment { element: element("typeD")?, first: 0, words },
                 negates: (op.case("scaleA") == "neg") != (op.case("scaleB") == "neg"),
                 saturates: op.case("satfinite") == "satfinite",
-                accumulates: op.case("scaleD") == "one",
+                accumulates: Some(op.case("scaleD")).filter(|&scale| scale != "operand").map(|scale| scale == "one"),
             }
             .model()
         }
@@ -103,6 +140,12 @@ impl Product {
             let (group, rank) = (cluster.group_of(call.thread, 128), cluster.rank(call.thread));
             if group.len() < 128 {
                 return Err(misuse(format!("a wgmma needs a warpgroup of 128 threads, and this has {}", group.len())));
+            }
+            if matches!(cluster.in_flight(call.thread).wgmma_fence, Fencing::Never | Fencing::Taken) {
+                let message = "data race: no `wgmma.fence` orders this wgmma after the other accesses to its registers";
+                let remedy =
+                    "put one before the first wgmma, and after the accumulator or the left operand has been set";
+                return Err(Error::new(Status::DATA_RACE, message).with_remedy(remedy));
             }
             cluster.threads[call.thread].extras().call = Some(call);
             let arrived = &mut cluster.blocks[rank].warpgroups[usize::from(cluster.threads[call.thread].linear) / 128];
@@ -151,7 +194,7 @@ impl Product {
 
         let position = |thread: usize, index: usize| in_warp(thread, accumulator_position(thread % 32, index));
         let mut sums = Matrix::new(64, self.n);
-        if self.accumulates {
+        if self.accumulates.unwrap_or_else(|| calls[0].get(calls[0].inputs - 1) != 0) {
             sums = self.d.gather(calls, sums, position);
         }
         sums.add_product(&left, &right, self.b.element);
@@ -171,33 +214,13 @@ impl Operand {
         calls: &[Call],
         extent: usize,
         depth: usize,
-        mut put: impl FnMut(usize, usize, f64),
+        put: impl FnMut(usize, usize, f64),
     ) -> Result<()> {
         let descriptor = calls[0].get(self.word);
         if calls.iter().any(|call| call.get(self.word) != descriptor) {
             return Err(misuse("the threads of a warpgroup must all give a wgmma the same descriptors"));
         }
-        let [start, leading, stride] = [0, 16, 32].map(|shift| (descriptor as usize >> shift & 0x3fff) << 4);
-        let (phase, span) = (descriptor as usize >> 49 & 7, [0, 128, 64, 32][descriptor as usize >> 62]);
-        let (bits, rank) = (self.element.bits(), cluster.rank(actor.thread));
-        let per_piece = 128 / bits;
-        // Memory holds lines of 16-byte pieces, in groups of eight lines. A line runs along K unless it is transposed.
-        let (lines, pieces) = if self.transposed { (depth, extent / per_piece) } else { (extent, depth / per_piece) };
-        let offset = |line: usize, piece: usize| match span {
-            0 if self.transposed => line / 8 * leading + line % 8 * 16 + piece * stride,
-            0 => line / 8 * stride + line % 8 * 16 + piece * leading,
-            _ => line / 8 * stride + line % 8 * span + piece * 16 % span + piece * 16 / span * leading,
-        };
-        for (line, piece) in (0..lines).flat_map(|line| (0..pieces).map(move |piece| (line, piece))) {
-            let address = swizzled(start + offset(line, piece), span, phase) | rank << RANK_SHIFT;
-            let place = cluster.touch(actor, Access::read(Space::Shared, 16).proxied(), address as u64, 16)?;
-            let words = [place.load(0, 8), place.load(8, 8)];
-            for index in 0..per_piece {
-                let value = self.element.unpack(words[index * bits / 64] >> (index * bits % 64), 0);
-                let along = piece * per_piece + index;
-                if self.transposed { put(along, line, value) } else { put(line, along, value) }
-            }
-        }
-        Ok(())
+        let layout = Layout { descriptor, rank: cluster.rank(actor.thread), transposed: self.transposed };
+        layout.read(cluster, actor, self.element, [extent, depth], put)
     }
 }

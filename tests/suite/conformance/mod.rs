@@ -2,10 +2,12 @@
 //! the judge of both.
 
 mod copies;
+mod from_ptx;
 mod matrices;
 mod memory;
 mod numbers;
 mod probe;
+mod scalars;
 mod threads;
 mod tma;
 mod warps;
@@ -13,6 +15,7 @@ mod wgmma;
 
 use mosaic::{bf16, f16};
 
+pub use self::from_ptx::run_body;
 pub use self::probe::Probe;
 
 type Combine = fn(u32, u32) -> u32;

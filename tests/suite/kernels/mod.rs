@@ -10,10 +10,9 @@ mod scratch;
 use std::sync::{Arc, Mutex};
 
 use mosaic::__private::Cast;
-use mosaic::compiler::Options;
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, SimOptions};
-use mosaic::{Arch, DType, Target};
+use mosaic::{Arch, DType};
 use mosaic_kernels::Library;
 
 /// A library and a stream. When it is dropped, it fails the test if the compiler gave a warning, such as for a spill,
@@ -41,10 +40,9 @@ impl Rig {
             device = Device::simulator(SimOptions::from_env().unwrap().bank_conflicts(true));
         }
         let arch = arch.unwrap_or(device.info().arch);
-        let target = if device.is_simulator() { Target::simulated(arch) } else { arch.into() };
         let warnings = Arc::<Mutex<Vec<String>>>::default();
         let seen = warnings.clone();
-        let engine = Engine::with_options(&device, Options::new(target))
+        let engine = Engine::with_options(&device, crate::support::options_for(&device, arch))
             .on_warning(move |warning| seen.lock().unwrap().push(warning.into()));
         Self { library: Library::new(&engine), stream: device.stream().unwrap(), warnings }
     }

@@ -103,12 +103,8 @@ fn asking_for_more_registers_than_the_block_has() {
 
 #[test]
 fn an_instruction_with_no_model_is_named() {
-    let body = "%x = llvm.inline_asm \"mov.u32 $0, %smid;\", \"=r\" : () -> i32\nout %x : i32";
-    assert_finds(
-        Probe::new(1, body),
-        Status::NOT_SUPPORTED,
-        &["no model of `llvm.inline_asm`", "mov.u32", "probe.mlir:1:"],
-    );
+    let body = "%x = llvm.inline_asm \"mov.u32 $0, %pm0;\", \"=r\" : () -> i32\nout %x : i32";
+    assert_finds(Probe::new(1, body), Status::NOT_SUPPORTED, &["no model of `%pm0`", "probe.mlir:1:"]);
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn the_first_block_to_fail_is_reported_although_blocks_run_in_parallel() {
 }
 
 #[test]
-fn it_loads_what_was_compiled_for_it_up_to_its_own_architecture() {
+fn it_loads_what_was_compiled_for_it_whatever_the_architecture() {
     let (source, stream) = (read_source(&support::path("cases/run/saxpy.mlir")), stream(0));
     let load =
         |target: Target| stream.device().load(compiler::compile(&source, &Options::new(target)).unwrap().artifact);
@@ -64,7 +64,7 @@ fn it_loads_what_was_compiled_for_it_up_to_its_own_architecture() {
         refusal.status() == Status::NO_BINARY_FOR_GPU && refusal.to_string().contains("Device::target"),
         "{refusal}"
     );
-    assert_eq!(load(Target::simulated("sm_100a".parse().unwrap())).unwrap_err().status(), Status::NO_BINARY_FOR_GPU);
+    assert_eq!(load(Target::simulated("sm_100a".parse().unwrap())).unwrap().artifact().arch.sm(), 100);
 
     let mut damaged = load(Target::simulated(Arch::SM_75)).unwrap().artifact().clone();
     damaged.modules[0].simulated.as_mut().unwrap().truncate(99);

@@ -4,9 +4,11 @@ mod addresses;
 mod deadlocks;
 mod device;
 mod flags;
+mod launches;
 mod mutations;
 mod patterns;
 mod proxies;
+mod ptx;
 mod races;
 
 use mosaic::Status;

@@ -1,10 +1,10 @@
 //! `dot`, and the loops that pipeline themselves around it.
 
+use mosaic::Arch;
 use mosaic::compiler::{self, Options, Source};
 use mosaic::dsl::KernelDef;
 use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
-use mosaic::{Arch, Target};
 
 use crate::support;
 
@@ -74,8 +74,7 @@ pub(super) fn remarks<S>(kernel: &KernelDef<S>) -> String {
 }
 
 pub(super) fn engine(stream: &Stream, arch: Arch) -> Engine {
-    let target = if stream.device().is_simulator() { Target::simulated(arch) } else { arch.into() };
-    Engine::with_options(stream.device(), Options::new(target))
+    Engine::with_options(stream.device(), crate::support::options_for(stream.device(), arch))
         .on_warning(|warning| assert!(!warning.contains("wgmma"), "{warning}"))
 }
 

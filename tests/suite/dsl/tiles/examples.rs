@@ -16,9 +16,9 @@ mod softmax;
 mod tile_saxpy;
 
 use gemm::kernels::Config;
+use mosaic::Arch;
 use mosaic::compiler::{self, Options, Source};
 use mosaic::prelude::*;
-use mosaic::{Arch, Target};
 
 fn engine() -> Engine {
     Engine::new(&Device::from_env().unwrap())
@@ -27,8 +27,7 @@ fn engine() -> Engine {
 /// It compiles for sm_80, whose PTX every later GPU runs.
 fn portable_engine() -> Engine {
     let device = Device::from_env().unwrap();
-    let target = if device.is_simulator() { Target::simulated(Arch::SM_80) } else { Arch::SM_80.into() };
-    Engine::with_options(&device, Options::new(target))
+    Engine::with_options(&device, crate::support::options_for(&device, Arch::SM_80))
 }
 
 /// Square, skinny each way, ragged, and empty.

@@ -10,7 +10,7 @@ use mosaic::compiler::{self, Options, Source};
 use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
 use mosaic::runtime::ViewMut;
-use mosaic::{Arch, DType, Element, Target};
+use mosaic::{Arch, DType, Element};
 
 use self::model::{Matrix, Model};
 use self::program::{PERIOD, Placement, Program, TABLE, picked};
@@ -70,15 +70,14 @@ where
     T: Number + Storable + Multiplies<T, Sum = S> + PartialEq + std::fmt::Debug,
     S: Number + Storable + PartialEq + std::fmt::Debug,
 {
-    let (kernel, model, is_simulated) =
-        (trace::kernel::<T, S>(program), Model::run(program), stream.device().is_simulator());
+    let (kernel, model) = (trace::kernel::<T, S>(program), Model::run(program));
     if program.arch == Arch::SM_90A {
         let compiled = compiler::compile(&Source::new("random.mlir", kernel.mlir()?), &Options::new(program.arch))?;
         let warnings = compiled.artifact.warnings;
         ensure!(!warnings.iter().any(|warning| warning.contains("wgmma")), "{warnings:?}");
     }
-    let target = if is_simulated { Target::simulated(program.arch) } else { program.arch.into() };
-    let kernel = Engine::with_options(stream.device(), Options::new(target)).on_warning(|_| {}).load(kernel)?;
+    let options = crate::support::options_for(stream.device(), program.arch);
+    let kernel = Engine::with_options(stream.device(), options).on_warning(|_| {}).load(kernel)?;
 
     let input = |at: usize| Placed::new(stream, &model.inputs[at], program.inputs[at].1, narrow);
     let blank = |at: usize| Matrix { values: vec![0; model.outputs[at].values.len()], ..model.outputs[at] };
