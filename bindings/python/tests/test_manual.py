@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,11 @@ def test_the_kernel_librarys_samples_run(page: str) -> None:
     samples = re.findall(r"```python\n(.*?)```", (HERE.parents[2] / page).read_text(), re.DOTALL)
     assert samples
     exec("".join(samples), {})
+
+
+def test_the_guide_for_triton_runs(tmp_path: Path) -> None:
+    pytest.importorskip("triton")
+    (sample,) = re.findall(r"```python\n(.*?)```", (HERE.parents[2] / "docs/ptx.md").read_text(), re.DOTALL)
+    # Triton reads a kernel's source from its file.
+    (tmp_path / "guide.py").write_text(sample)
+    runpy.run_path(str(tmp_path / "guide.py"))["test_double"]()
