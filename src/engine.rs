@@ -15,6 +15,7 @@ pub struct Engine {
     pub(crate) options: Options,
     pub(crate) cache: Arc<Cache>,
     pub(crate) warn: Arc<dyn Fn(&str) + Send + Sync>,
+    any_view: bool,
 }
 
 impl Engine {
@@ -26,7 +27,7 @@ impl Engine {
     /// An engine that compiles with these options, such as another assembler or a folder for dumps.
     pub fn with_options(device: &Device, options: Options) -> Self {
         let warn = Arc::new(|warning: &str| drop(writeln!(std::io::stderr(), "{warning}")));
-        Self { device: device.clone(), options, cache: Cache::shared(), warn }
+        Self { device: device.clone(), options, cache: Cache::shared(), warn, any_view: false }
     }
 
     /// Uses another cache.
@@ -37,6 +38,12 @@ impl Engine {
     /// Hands each warning of a program that it loads, such as a spill, to `warn` and not to standard error.
     pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { warn: Arc::new(warn), ..self }
+    }
+
+    /// Compiles the code for every view into each pipelined kernel, so that no launch ever compiles. Such a compile takes
+    /// twice as long. By default, a variant for views that TMA cannot take is compiled by the first launch that has them.
+    pub fn any_view(self, any_view: bool) -> Self {
+        Self { any_view, ..self }
     }
 
     /// The device that it loads kernels on.
@@ -61,9 +68,12 @@ impl Engine {
 
     /// Compiles and loads MLIR.
     pub fn load_source(&self, source: &Source) -> Result<Program> {
-        let artifact = self.cache.compile(source, &self.options)?;
+        let (artifact, recompile) = match self.any_view {
+            true => (self.cache.compile(source, &self.options)?, None),
+            false => self.cache.compile_on_demand(source, &self.options)?,
+        };
         artifact.warnings.iter().for_each(|warning| (self.warn)(warning));
-        Ok(self.device.load(artifact)?)
+        Ok(self.device.load_recompiling(artifact, recompile)?)
     }
 }
 

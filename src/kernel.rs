@@ -26,7 +26,8 @@ impl<S> Kernel<S> {
         &self.untyped
     }
 
-    /// Submits it to `stream`, with a tuple of arguments. This does not compile, block or allocate.
+    /// Submits it to `stream`, with a tuple of arguments. This does not compile, block or allocate, but for a
+    /// pipelined kernel's first launch with a new kind of view that TMA cannot take.
     ///
     /// It refuses a view that lacks its parameter's layout, and a written view that overlaps another argument. A check
     /// that fails in the kernel is reported by the stream's next synchronisation or launch.

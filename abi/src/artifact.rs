@@ -98,6 +98,8 @@ pub struct KernelInfo {
     pub params: Vec<Param>,
     /// The tensor maps that it takes after those, which each launch builds from the arguments.
     pub tensor_maps: Vec<TensorMapInfo>,
+    /// The tensors that it takes transposed, or only as views that TMA can take.
+    pub views: Vec<ViewInfo>,
     /// The regions that it times. If it has any, it takes a [buffer for them](crate::regions) after its tensor maps.
     pub regions: Vec<RegionInfo>,
     /// Whether it has checks, and so takes a fault slot as its last parameter.
@@ -134,6 +136,23 @@ pub struct RegionInfo {
     pub per_warpgroup: bool,
     /// Where it first begins.
     pub location: Option<Location>,
+}
+
+/// How a kernel's code differs from the type of one of its tensor parameters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ViewInfo {
+    /// The tensor's position among the parameters.
+    pub param: usize,
+    /// The position of its first field, once each memref is split into its fields.
+    pub first_scalar: usize,
+    /// Whether each launch swaps the view's last two axes, for the code and for its tensor maps.
+    pub is_transposed: bool,
+    /// Whether the code counts on TMA being able to take the view. Any other needs a variant of the kernel.
+    pub is_assumed: bool,
+    /// Whether that goes for stores too.
+    pub is_written: bool,
 }
 
 /// A TMA descriptor of one of a kernel's tensor parameters.

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::artifact::ParamType;
+use crate::artifact::{KernelInfo, ParamType, ViewInfo};
 use crate::{Arch, Artifact, Target};
 
 const MAGIC: &[u8; 8] = b"\x89MOSAIC\n";
@@ -104,7 +104,11 @@ impl Artifact {
             _ => true,
         };
         let all_sound = params.chain(self.entries().iter().flat_map(|entry| &entry.results)).all(is_sound);
-        if all_sound {
+        let has_matrices = |kernel: &KernelInfo| {
+            let ty = |view: &ViewInfo| kernel.params.get(view.param).map(|param| &param.ty);
+            kernel.views.iter().all(|view| matches!(ty(view), Some(ParamType::Tensor(it)) if it.shape.len() >= 2))
+        };
+        if all_sound && self.kernels().all(|(_, kernel)| has_matrices(kernel)) {
             Ok(())
         } else {
             Err(FileError::Damaged("a tensor's strides or alignment are impossible".into()))

@@ -24,6 +24,8 @@ mod scalar;
 pub mod sim;
 mod status;
 mod target;
+#[doc(hidden)]
+pub mod variant;
 
 pub use arch::{Arch, ParseArchError};
 pub use artifact::Artifact;

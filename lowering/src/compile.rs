@@ -14,7 +14,7 @@ use crate::unit::{Unit, stable_hash};
 use crate::worker::{self, Job};
 use crate::{
     Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, passes, pipeline, ptx,
-    sim, spare,
+    sim, spare, variants,
 };
 
 /// The tools that are built in: LLVM, whose version is also MLIR's, and the assembler.
@@ -89,8 +89,8 @@ fn with_parsed<T>(
         limits::check_nesting(root, source.bytes().len())?;
     }
     trace.dump("input.mlir", || root.print())?;
-    let Options { arch, simulated, passes, fast_math, regions, .. } = &trace.options;
-    let choices = (simulated, passes, trace.options.level(), fast_math, regions);
+    let Options { arch, simulated, passes, fast_math, regions, variant, .. } = &trace.options;
+    let choices = (simulated, passes, trace.options.level(), fast_math, regions, variant);
     let source_hash = stable_hash(&[format!("{arch} {choices:?} {}", source.name()).as_bytes(), source.bytes()]);
     let (modules, entries, sites) = Default::default();
     let result = work(
@@ -138,6 +138,7 @@ fn build(source: &Source, trace: &Arc<Trace>) -> Result<Artifact> {
 /// Does all that needs MLIR, and gives the artifact so far with the jobs that complete it.
 fn lower(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<(Artifact, Vec<Job<Code>>)> {
     pipeline::run(unit, "front MLIR", pipeline::FRONT, root)?;
+    variants::keep_only_the_kernel(unit, root);
     let devices = unit.cx.new_module(root.loc());
     for module in root.children_named("gpu.module") {
         devices.body().into_iter().for_each(|body| body.insert(module, None));

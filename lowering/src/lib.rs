@@ -29,6 +29,7 @@ mod spare;
 mod tiles;
 mod trace;
 mod unit;
+mod variants;
 mod worker;
 
 pub use assembler::{Assembler, fat_binary};

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use mosaic_abi::variant::Variant;
 use mosaic_abi::{Arch, Target};
 
 use sha2::{Digest, Sha256};
@@ -36,6 +37,8 @@ pub struct Options {
     pub(crate) line_info: bool,
     pub(crate) regions: bool,
     pub(crate) passes: Vec<Pass>,
+    /// `None` for kernels that take every view.
+    pub(crate) variant: Option<Variant>,
     pub(crate) listings: Vec<Listing>,
     pub(crate) dump_dir: Option<PathBuf>,
     pub(crate) allowance: Allowance,
@@ -108,6 +111,12 @@ impl Options {
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.allowance.bytes = Some(bytes);
         self
+    }
+
+    /// Leaves out the code for other views than those of `variant`. Whoever loads the artifact must compile that on demand.
+    #[doc(hidden)]
+    pub fn variant(self, variant: Option<Variant>) -> Self {
+        Self { variant, ..self }
     }
 
     pub(crate) fn level(&self) -> u8 {

@@ -3,16 +3,17 @@
 //! They are built here, and not in generated code, so that a direct launch has them as well as one from host code.
 
 use std::ffi::c_void;
+use std::ops::Range;
 
-use mosaic_abi::artifact::{KernelInfo, Param, ParamType, TensorMapInfo};
+use mosaic_abi::artifact::{KernelInfo, Param, ParamType, TensorMapInfo, TensorType};
 use mosaic_abi::backend::{Descriptor, TensorMapSpec};
-use mosaic_abi::{Status, regions};
+use mosaic_abi::{DType, Status, regions};
 use smallvec::{SmallVec, smallvec};
 
 use crate::memory::Strided;
 use crate::{Error, RawView, Result, Stream, tensor_map};
 
-/// Calls `launch` with the kernel's own parameters, then its tensor maps, then `regions` if it has any, then `fault_slot`.
+/// Calls `launch` with the kernel's own parameters, as it takes them, then its tensor maps, then `regions` if it has any, then `fault_slot`.
 ///
 /// # Safety
 /// Each of `params` points to the value of one of the kernel's own parameters.
@@ -25,13 +26,17 @@ pub(crate) unsafe fn with_maps(
     fault_slot: *mut c_void,
     launch: impl FnOnce(*mut *mut c_void) -> Result<()>,
 ) -> Result<()> {
+    let mut all = SmallVec::<[*mut c_void; 80]>::from_slice(params);
+    for view in kernel.views.iter().filter(|view| view.is_transposed) {
+        let (tensor, fields) = fields_of(kernel, view.param, view.first_scalar, params.len())?;
+        [fields.end - tensor.shape.len(), fields.end].into_iter().for_each(|end| all.swap(end - 2, end - 1));
+    }
     let encode = |map: &TensorMapInfo| {
         // SAFETY: the caller's promise.
-        let encoded = unsafe { encode(stream, kernel, map, params) };
+        let encoded = unsafe { encode(stream, kernel, map, &all) };
         encoded.map_err(|error| error.context(Param::describe(&kernel.params, map.param)))
     };
     let mut maps = kernel.tensor_maps.iter().map(encode).collect::<Result<SmallVec<[Descriptor; 8]>>>()?;
-    let mut all = SmallVec::<[*mut c_void; 80]>::from_slice(params);
     all.extend(maps.iter_mut().map(|map| std::ptr::from_mut(map).cast()));
     if !kernel.regions.is_empty() {
         let regions::Params { buffer, blocks, capacity, stamp } = regions;
@@ -41,18 +46,66 @@ pub(crate) unsafe fn with_maps(
     launch(all.as_mut_ptr())
 }
 
-/// Whether TMA can take a view. A kernel with an optional map makes the same test.
-fn suits(map: &TensorMapInfo, address: u64, shape: &[usize], strides: &[isize], size: usize) -> bool {
-    let (Some((&1, outer)), Some(columns)) = (strides.split_last(), shape.last()) else { return false };
-    let is_whole = |bytes: usize| bytes.is_multiple_of(16);
-    let fits = |(&stride, &extent): (&isize, &usize)| {
-        extent == 1
-            || (1..TensorMapInfo::STRIDE_LIMIT / size).contains(&(stride as usize)) && is_whole(stride as usize * size)
-    };
-    is_whole(address as usize)
-        && outer.iter().zip(shape).all(fits)
-        && shape.iter().all(|&extent| extent <= TensorMapInfo::MAX_EXTENT)
-        && (!map.is_written || is_whole(columns * size))
+/// The view that a launch has for a tensor parameter.
+#[derive(Clone)]
+pub(crate) struct Memref {
+    dtype: DType,
+    address: u64,
+    shape: SmallVec<[usize; 5]>,
+    strides: SmallVec<[isize; 5]>,
+}
+
+/// The type of a tensor parameter, and where its fields lie among the `count` that the kernel has.
+fn fields_of(kernel: &KernelInfo, param: usize, first: usize, count: usize) -> Result<(&TensorType, Range<usize>)> {
+    match kernel.params.get(param).map(|param| &param.ty) {
+        Some(ParamType::Tensor(tensor)) if count.saturating_sub(first) >= 3 + 2 * tensor.shape.len() => {
+            Ok((tensor, first..first + 3 + 2 * tensor.shape.len()))
+        }
+        _ => Err(Error::new(Status::INVALID_ARTIFACT, "a tensor map or a view is declared for what is not a tensor")),
+    }
+}
+
+impl Memref {
+    /// # Safety
+    /// As for [`with_maps`].
+    pub unsafe fn read(kernel: &KernelInfo, param: usize, first: usize, params: &[*mut c_void]) -> Result<Self> {
+        let (tensor, fields) = fields_of(kernel, param, first, params.len())?;
+        // SAFETY: the caller's promise; every field of a memref has 64 bits.
+        let field = |at: usize| unsafe { params[fields.start + at].cast::<u64>().read() };
+        let rank = tensor.shape.len();
+        Ok(Self {
+            dtype: tensor.dtype,
+            address: field(1).wrapping_add(field(2).wrapping_mul(tensor.dtype.size() as u64)),
+            shape: (0..rank).map(|axis| field(3 + axis) as usize).collect(),
+            strides: (0..rank).map(|axis| field(3 + rank + axis) as isize).collect(),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    /// With its last two axes swapped.
+    pub fn transposed(&self) -> Self {
+        let (mut this, rank) = (self.clone(), self.shape.len());
+        this.shape.swap(rank - 2, rank - 1);
+        this.strides.swap(rank - 2, rank - 1);
+        this
+    }
+
+    /// Whether TMA can take it. A kernel with an optional map makes the same test.
+    pub fn suits(&self, is_written: bool) -> bool {
+        let (Some((&1, outer)), Some(columns)) = (self.strides.split_last(), self.shape.last()) else { return false };
+        let (size, is_whole) = (self.dtype.size(), |bytes: usize| bytes.is_multiple_of(16));
+        let fits = |(&stride, &extent): (&isize, &usize)| {
+            let is_near = (1..TensorMapInfo::STRIDE_LIMIT / size).contains(&(stride as usize));
+            extent == 1 || is_near && is_whole(stride as usize * size)
+        };
+        is_whole(self.address as usize)
+            && outer.iter().zip(&self.shape).all(fits)
+            && self.shape.iter().all(|&extent| extent <= TensorMapInfo::MAX_EXTENT)
+            && (!is_written || is_whole(columns * size))
+    }
 }
 
 /// # Safety
@@ -63,19 +116,12 @@ unsafe fn encode(
     map: &TensorMapInfo,
     params: &[*mut c_void],
 ) -> Result<Descriptor> {
-    let rank = map.tile.len();
-    let fields = params.get(map.first_scalar..).and_then(|rest| rest.get(..3 + 2 * rank));
-    let (Some(ParamType::Tensor(tensor)), Some(fields)) = (kernel.params.get(map.param).map(|param| &param.ty), fields)
-    else {
-        return Err(Error::new(Status::INVALID_ARTIFACT, "a tensor map is declared for what is not a tensor"));
-    };
-    // SAFETY: the caller's promise; every field of a memref has 64 bits.
-    let field = |at: usize| unsafe { fields[at].cast::<u64>().read() };
-    let size = tensor.dtype.size();
-    let mut address = field(1).wrapping_add(field(2).wrapping_mul(size as u64));
-    let mut shape: SmallVec<[usize; 5]> = (0..rank).map(|axis| field(3 + axis) as usize).collect();
-    let mut strides: SmallVec<[isize; 5]> = (0..rank).map(|axis| field(3 + rank + axis) as isize).collect();
-    if map.is_optional && !suits(map, address, &shape, &strides, size) {
+    // SAFETY: the caller's promise.
+    let memref = unsafe { Memref::read(kernel, map.param, map.first_scalar, params)? };
+    let is_unused = map.is_optional && !memref.suits(map.is_written);
+    let Memref { dtype, mut address, mut shape, mut strides } = memref;
+    let (size, rank) = (dtype.size(), shape.len());
+    if is_unused || shape.contains(&0) {
         shape.fill(0);
     }
     if let Some(&extent) = shape.iter().find(|&&extent| extent > TensorMapInfo::MAX_EXTENT) {
@@ -97,7 +143,7 @@ unsafe fn encode(
     strides.iter_mut().zip(&shape).filter(|&(_, &extent)| extent == 1).for_each(|(stride, _)| *stride = 16);
     let view = RawView {
         memory: Strided { address, size, shape: &shape, strides: &strides },
-        dtype: tensor.dtype,
+        dtype,
         writable: false,
         owner: None,
     };

@@ -54,7 +54,8 @@ impl Kernel {
         &self.program.kernels()[self.index].info
     }
 
-    /// Submits it to `stream`. This does not compile or block, and allocates only past 64 words of parameters.
+    /// Submits it to `stream`. This does not compile or block, and allocates only past 64 words of parameters. Only
+    /// a pipelined kernel from an engine compiles a variant, when it first gets a kind of view that TMA cannot take.
     ///
     /// Each argument is checked against its parameter: type, rank, sizes, strides, alignment and overlap. If a check
     /// failed in an earlier kernel of the stream and has not been reported, that is the error, and nothing is launched.

@@ -29,6 +29,7 @@ mod sim;
 mod stream;
 mod tensor_map;
 mod unreported;
+mod variants;
 
 pub use arg::Arg;
 #[doc(hidden)]
@@ -49,3 +50,5 @@ pub use platform::Platform;
 pub use program::Program;
 pub use stream::Stream;
 pub use tensor_map::{Swizzle, TensorMap, TensorMapOptions};
+#[doc(hidden)]
+pub use variants::Recompile;

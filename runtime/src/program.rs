@@ -3,6 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use mosaic_abi::artifact::KernelInfo;
+use mosaic_abi::variant::Variant;
 use mosaic_abi::{Artifact, Bundle, Status};
 use mosaic_ranges::{RangeKind, range};
 
@@ -11,6 +12,7 @@ use crate::host::LoadedHost;
 use crate::registry::{self, Registration};
 use crate::release::give_back;
 use crate::signature::Signature;
+use crate::variants::{self, Recompile, Variants};
 use crate::{Device, Error, Grid, Result, Stream, limits};
 
 /// An artifact that is loaded on a device. Clones share it, and it is unloaded with the last of them.
@@ -33,13 +35,28 @@ pub(crate) struct LoadedKernel {
     function: Function,
     /// Whether its only hidden parameter is the fault slot.
     is_plain: bool,
+    variants: Variants,
 }
 
 impl Device {
     /// Loads the artifact's modules and host code, and prepares every kernel, so that no launch has set-up left to do.
     pub fn load(&self, artifact: impl Into<Arc<Artifact>>) -> Result<Program> {
+        self.load_recompiling(artifact.into(), None)
+    }
+
+    /// The same for the default [`Variant`] of a program. A launch with views that it does not take calls `recompile`.
+    #[doc(hidden)]
+    pub fn load_recompiling(&self, artifact: Arc<Artifact>, recompile: Option<Recompile>) -> Result<Program> {
         crate::cuda::drop_released();
-        let artifact: Arc<Artifact> = artifact.into();
+        self.load_variant(artifact, recompile, &Variant::default())
+    }
+
+    pub(crate) fn load_variant(
+        &self,
+        artifact: Arc<Artifact>,
+        recompile: Option<Recompile>,
+        variant: &Variant,
+    ) -> Result<Program> {
         let _range = range(RangeKind::Load, format_args!("load {}", Contents(&artifact)));
         artifact.check_types().map_err(|error| Error::new(Status::INVALID_ARTIFACT, error.to_string()))?;
         let mut inner = Inner {
@@ -62,7 +79,8 @@ impl Device {
                     info: info.clone(),
                     signature: Signature::new(&info.params),
                     function,
-                    is_plain: info.tensor_maps.is_empty() && info.regions.is_empty(),
+                    is_plain: info.tensor_maps.is_empty() && info.regions.is_empty() && info.views.is_empty(),
+                    variants: Variants::new(recompile.clone(), variant, inner.kernels.len()),
                 });
             }
         }
@@ -142,6 +160,15 @@ impl LoadedKernel {
         if grid.blocks.0.contains(&0) {
             return Ok(());
         }
+        if !self.info.views.is_empty() {
+            // SAFETY: the caller's promise.
+            let own = unsafe { std::slice::from_raw_parts(params, fault_param.offset_from_unsigned(params)) };
+            // SAFETY: the same.
+            if let Some(variant) = unsafe { self.variant_for(stream.device(), own)? } {
+                // SAFETY: the caller's promise, as the variant has the same parameters and does the same.
+                return unsafe { variant.kernels()[0].launch(stream, grid, params, fault_param) };
+            }
+        }
         let mut grid = *grid;
         grid.shared_bytes = grid.shared_bytes.saturating_add(self.info.dynamic_shared_bytes);
         grid.cluster = grid.cluster.or(self.info.cluster.map(Into::into));
@@ -171,6 +198,18 @@ impl LoadedKernel {
             }
             Err(error) => Err(self.refusal(stream, &grid, error)),
         }
+    }
+
+    /// The program with the kernel to launch in its place, if it does not take these views.
+    ///
+    /// # Safety
+    /// Each of `params` points to the value of one of its own parameters.
+    #[inline(never)]
+    unsafe fn variant_for(&self, device: &Device, params: &[*mut c_void]) -> Result<Option<Program>> {
+        // SAFETY: the caller's promise.
+        let misfits = unsafe { variants::misfits(&self.info, params)? };
+        let variant = (!misfits.is_empty()).then(|| self.variants.get(device, &self.info, misfits));
+        variant.transpose().map_err(|error| error.with_kernel(&self.info.name))
     }
 
     /// A launch that the driver refuses ruins a capture, so where there may be one the limits are checked first.

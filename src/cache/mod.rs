@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
 
 pub use disk::{DiskCache, DiskUsage};
-use mosaic_abi::{Artifact, ErrorKind};
+use mosaic_abi::variant::Variant;
+use mosaic_abi::{Artifact, ErrorKind, Status};
 use mosaic_lowering::{Compiled, Error, Options, Result, Source, compile};
+use mosaic_runtime::Recompile;
 use mosaic_runtime::process::{hold_off_forks, lock};
 
 use self::memory::{Key, Memory};
@@ -70,7 +72,23 @@ impl Cache {
         self.compile_reporting(source, options, |_| {})
     }
 
-    /// The same, and shows `report` the times and the diagnostics if it had to compile.
+    /// The artifact for the views that TMA can take, and what compiles its variants for others.
+    #[doc(hidden)]
+    pub fn compile_on_demand(
+        self: &Arc<Self>,
+        source: &Source,
+        options: &Options,
+    ) -> Result<(Arc<Artifact>, Option<Recompile>)> {
+        let artifact = self.compile(source, &options.clone().variant(Some(Variant::default())))?;
+        let is_partial = artifact.kernels().flat_map(|(_, kernel)| &kernel.views).any(|view| view.is_assumed);
+        let recompile = is_partial.then(|| -> Recompile {
+            let (cache, source, options) = (self.clone(), source.clone(), options.clone());
+            Arc::new(move |variant| cache.compile(&source, &options.clone().variant(variant)).map_err(at_launch))
+        });
+        Ok((artifact, recompile))
+    }
+
+    /// The same as [`compile`](Self::compile), and shows `report` the times and the diagnostics if it had to compile.
     #[doc(hidden)]
     pub fn compile_reporting(
         &self,
@@ -112,4 +130,10 @@ impl Cache {
             }
         }
     }
+}
+
+/// A failed compile, as a launch reports it.
+fn at_launch(error: Error) -> mosaic_runtime::Error {
+    let status = if error.kind() == ErrorKind::Interrupted { Status::INTERRUPTED } else { Status::COMPILE_FAILED };
+    mosaic_runtime::Error::new(status, error.to_string())
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use mosaic_abi::Artifact;
 use mosaic_abi::artifact::KernelInfo;
 use mosaic_abi::rt::Function;
-use mosaic_runtime::{Entry, Kernel, Result};
+use mosaic_runtime::{Entry, Kernel, Recompile, Result};
 
 use crate::place::{PerPlace, Place, Queues};
 
@@ -17,6 +17,8 @@ static ALIVE: AtomicUsize = AtomicUsize::new(0);
 pub struct Module {
     /// What it loads.
     pub artifact: Arc<Artifact>,
+    /// What compiles the variants of its kernels, if it lacks some.
+    recompile: Option<Recompile>,
     loaded: PerPlace<Loaded>,
 }
 
@@ -31,8 +33,18 @@ pub struct Loaded {
 impl Module {
     /// Loads nothing yet.
     pub fn new(artifact: Arc<Artifact>) -> Arc<Self> {
+        Self::recompiling(artifact, None)
+    }
+
+    /// The same for an artifact that may lack variants.
+    pub fn recompiling(artifact: Arc<Artifact>, recompile: Option<Recompile>) -> Arc<Self> {
         ALIVE.fetch_add(1, Relaxed);
-        Arc::new(Self { artifact, loaded: PerPlace::new() })
+        Arc::new(Self { artifact, recompile, loaded: PerPlace::new() })
+    }
+
+    /// The artifact that takes every view, and so can be stored.
+    pub fn whole(&self) -> Result<Arc<Artifact>> {
+        self.recompile.as_ref().map_or_else(|| Ok(self.artifact.clone()), |recompile| recompile(None))
     }
 
     /// Each kernel, with its name as `module::kernel`.
@@ -59,7 +71,7 @@ impl Module {
     #[inline]
     pub fn at(&self, place: Place) -> Result<&Loaded> {
         self.loaded.get_or_make(place, || {
-            let program = Queues::at(place)?.device.load(self.artifact.clone())?;
+            let program = Queues::at(place)?.device.load_recompiling(self.artifact.clone(), self.recompile.clone())?;
             let entries = self.artifact.entries().iter().map(|entry| program.entry(&entry.name));
             Ok(Loaded { kernels: program.all_kernels().collect(), entries: entries.collect::<Result<_, _>>()? })
         })

@@ -140,6 +140,7 @@ def compile(
     line_info: bool = False,
     regions: bool = False,
     through_ptx: bool = False,
+    any_view: bool = False,
     time_limit: float | None = None,
     memory_limit: int | None = None,
     passes: str | None = None,

@@ -35,7 +35,7 @@ fn choose_cache(name: &str) -> Result<Arc<Cache>> {
 #[pyfunction]
 #[pyo3(signature = (
     text, *, name="kernel.mlir", device=None, cache="all", opt_level=3, fast_math=false, line_info=false,
-    regions=false, through_ptx=false, time_limit=None, memory_limit=None, passes=None
+    regions=false, through_ptx=false, any_view=false, time_limit=None, memory_limit=None, passes=None
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn compile(
@@ -48,6 +48,7 @@ pub fn compile(
     line_info: bool,
     regions: bool,
     through_ptx: bool,
+    any_view: bool,
     time_limit: Option<f64>,
     memory_limit: Option<usize>,
     passes: Option<&str>,
@@ -62,7 +63,7 @@ pub fn compile(
     };
     let time_limit = time_limit.map(Duration::try_from_secs_f64).transpose();
     let time_limit = time_limit.map_err(|error| Failure::invalid(error).context("`time_limit`"))?;
-    let (home, artifact) = py.detach(|| -> Result<_> {
+    let (home, (artifact, recompile)) = py.detach(|| -> Result<_> {
         let (home, target) = choose(device)?;
         let options =
             Options::new(target).opt_level(opt_level).fast_math(fast_math).line_info(line_info).regions(regions);
@@ -70,13 +71,16 @@ pub fn compile(
         let options = options.through_ptx(through_ptx || target.through_ptx);
         let options = time_limit.into_iter().fold(options, Options::time_limit);
         let options = memory_limit.into_iter().fold(options, Options::memory_limit);
-        let compiled = choose_cache(cache)?.compile(&source, &options);
+        let compiled = match any_view {
+            true => choose_cache(cache)?.compile(&source, &options).map(|artifact| (artifact, None)),
+            false => choose_cache(cache)?.compile_on_demand(&source, &options),
+        };
         Ok((home, compiled.map_err(mosaic::Error::from)?))
     })?;
     for warning in &artifact.warnings {
         PyErr::warn(py, &py.get_type::<PyUserWarning>(), &CString::new(warning.as_str()).unwrap_or_default(), 1)?;
     }
-    Ok(Program(Code { module: Module::new(artifact), home }))
+    Ok(Program(Code { module: Module::recompiling(artifact, recompile), home }))
 }
 
 #[pyfunction]
@@ -131,8 +135,8 @@ impl Program {
         self.0.module.artifact.ptx()
     }
 
-    fn to_bytes(&self) -> Vec<u8> {
-        self.0.module.artifact.to_bytes()
+    fn to_bytes(&self, py: Python<'_>) -> Result<Vec<u8>> {
+        Ok(py.detach(|| self.0.module.whole())?.to_bytes())
     }
 
     fn kernel(&self, name: &str) -> Result<Kernel> {

@@ -142,6 +142,16 @@ impl Cx {
         Type::new(llvm::r#type::function(result.get(), &all(inputs), false))
     }
 
+    /// A memref with the elements and the memory space of `ty`, and with this shape and layout.
+    pub fn strided_like(&self, ty: Type, shape: &[Option<i64>], strides: &[Option<i64>], offset: Option<i64>) -> Type {
+        let spelled = |number: &Option<i64>| number.map_or("?".into(), |number| number.to_string());
+        let strides = strides.iter().map(spelled).collect::<Vec<_>>().join(", ");
+        let layout = self.attr(&format!("strided<[{strides}], offset: {}>", spelled(&offset)));
+        let shape: Vec<i64> = shape.iter().map(|size| size.unwrap_or(DYNAMIC)).collect();
+        let space = ty.memref().and_then(|ty| ty.memory_space());
+        Type::new(MemRefType::new(ty.element().get(), &shape, Some(layout.get()), space).into())
+    }
+
     /// The memref `ty`, ranked or not, with its memory space given as a number.
     pub fn in_address_space(&self, ty: Type, space: i64) -> Type {
         let space = self.int_attr(self.ty("i64"), space);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use mosaic_abi::artifact::Location;
+use mosaic_abi::variant::Variant;
 use mosaic_abi::{Arch, Artifact, ErrorKind};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
@@ -108,6 +109,7 @@ pub(super) struct OptionsForm {
     switches: [bool; 6],
     assembler: AssemblerForm,
     passes: Vec<(String, bool, Option<String>)>,
+    variant: Option<Variant>,
     listings: Vec<usize>,
     dump_dir: Option<OsString>,
     allowance: Allowance,
@@ -134,6 +136,7 @@ impl Travels for Options {
                 Assembler::Driver => AssemblerForm::Driver,
             },
             passes: self.passes.iter().map(|pass| (pass.name.clone(), pass.is_rust(), pass.script.clone())).collect(),
+            variant: self.variant.clone(),
             listings: self.listings.pack(),
             dump_dir: self.dump_dir.as_ref().map(OsString::from),
             allowance: self.allowance,
@@ -160,6 +163,7 @@ impl Travels for Options {
             line_info,
             regions,
             passes: form.passes.into_iter().map(pass).collect(),
+            variant: form.variant,
             listings: Vec::unpack(form.listings),
             dump_dir: form.dump_dir.map(PathBuf::from),
             allowance: form.allowance,

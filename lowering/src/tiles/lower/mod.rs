@@ -56,6 +56,8 @@ const MOST_REGISTERS: usize = 1024;
 struct Lowerer<'a, 'c> {
     unit: &'a mut Unit<'c>,
     kernel: Op,
+    /// That of its module in the program, and its own in that.
+    position: [usize; 2],
     launch: &'a Launch,
     plan: &'a Plan,
     /// Adds to what every thread runs before the kernel's own first op.
@@ -106,6 +108,7 @@ pub(super) fn kernel(
     let mut lowerer = Lowerer {
         unit,
         kernel,
+        position,
         launch,
         plan,
         prologue,
@@ -131,7 +134,7 @@ pub(super) fn kernel(
     lowerer.lower_all(ops)?;
     lowerer.finish_synchronisation();
     lowerer.finish_shared_memory()?;
-    lowerer.finish_tensor_maps(position);
+    lowerer.finish_tensor_maps();
     for mark in plan.tile_ops.iter().filter(|op| op.is(Opcode::MaskedIndex)) {
         mark.result(0).replace_uses_with(mark.operand(0));
     }

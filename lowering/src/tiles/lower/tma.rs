@@ -6,12 +6,12 @@ use mosaic_layout::{COLUMN, ROW, core};
 
 use super::Lowerer;
 use super::shared::View;
-use crate::Result;
 use crate::describe::param_types;
 use crate::device::params::{TENSOR_MAP, split_count};
 use crate::dialect::{ASSERT, HARMLESS};
 use crate::ir::{Attr, Block, Builder, Op, Value};
 use crate::tiles::int_attr;
+use crate::{Result, variants};
 
 const MOST_ROWS: usize = 256;
 /// A coordinate that lies outside every tensor, with room above it for a tile.
@@ -112,7 +112,8 @@ impl Boxes {
 }
 
 impl<'c> Lowerer<'_, 'c> {
-    /// Checks what a TMA op demands on every target, and gives the position of its memref among the kernel's parameters.
+    /// Checks what a TMA op demands on every target. It gives the position of its memref among the kernel's parameters,
+    /// and whether TMA can make the copy. The op loses its fallback if launches see to that.
     fn check_copy(&mut self, b: Builder<'c>, op: Op, view: &View) -> Result<(usize, Value)> {
         let ((memref, indices), params) =
             ((op.the(Role::Memref), op.all(Role::Origin)), param_types(self.kernel).len());
@@ -129,7 +130,12 @@ impl<'c> Lowerer<'_, 'c> {
         }
         let (last, step) = (indices[indices.len() - 1], 16 / view.swizzle.element);
         if op.has_attr("fallback") {
-            let column = if known_factor(last, 12) >= step { b.int("i64", 0) } else { b.index_to("i64", last) };
+            let (is_aligned, is_store) = (known_factor(last, 12) >= step, op.is(Opcode::TmaStore));
+            if is_aligned && variants::assume(self.unit, self.kernel, self.position, position, is_store) {
+                op.remove_attr("fallback");
+                return Ok((position, b.int("i1", 1)));
+            }
+            let column = if is_aligned { b.int("i64", 0) } else { b.index_to("i64", last) };
             return Ok((position, suits(b, op, column)));
         }
         let last_stride = memref.ty().strides_and_offset().and_then(|(strides, _)| *strides.last()?);
@@ -174,7 +180,8 @@ impl<'c> Lowerer<'_, 'c> {
         map
     }
 
-    pub(super) fn finish_tensor_maps(&mut self, [module, kernel]: [usize; 2]) {
+    pub(super) fn finish_tensor_maps(&mut self) {
+        let [module, kernel] = self.position;
         let (cx, info) = (self.unit.cx, &mut self.unit.modules[module].kernels[kernel]);
         for &position in &self.copied_params {
             if let ParamType::Tensor(tensor) = &mut info.params[position].ty {

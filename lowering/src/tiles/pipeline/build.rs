@@ -9,7 +9,7 @@ use crate::ir::{Builder, Cx, Op, Type, Value};
 use crate::tiles::tile_type;
 
 impl TileType {
-    pub(super) fn in_registers(self, cx: &Cx) -> Type {
+    pub(crate) fn in_registers(self, cx: &Cx) -> Type {
         let encoding = if self.scope == Scope::Block { String::new() } else { format!(", #mosaic.{}", self.scope) };
         cx.ty(&format!("tensor<{self}{encoding}>"))
     }
@@ -18,7 +18,7 @@ impl TileType {
         cx.ty(&format!("!mosaic.shared<tensor<{}>>", Self { stages, ..self }))
     }
 
-    pub(super) fn transposed(self) -> Self {
+    pub(crate) fn transposed(self) -> Self {
         Self { shape: [self.shape[1], self.shape[0]], ..self }
     }
 }
@@ -29,7 +29,7 @@ impl Builder<'_> {
         self.test(if counted.has_attr("unsignedCmp") { "ult" } else { "slt" }, counted.operand(0), counted.operand(1))
     }
 
-    pub(super) fn transpose(self, tile: Value) -> Value {
+    pub(crate) fn transpose(self, tile: Value) -> Value {
         match tile.definer().filter(|op| op.is(Opcode::Transpose)) {
             Some(op) => op.operand(0),
             None => self.value(Opcode::Transpose.name(), &[tile], tile_type(tile).transposed().in_registers(self.cx)),
@@ -74,7 +74,7 @@ impl Builder<'_> {
     }
 
     /// An op of the same kind and attributes as `op`, with empty regions.
-    pub(super) fn like(self, op: Op, operands: &[Value], results: &[Type]) -> Op {
+    pub(crate) fn like(self, op: Op, operands: &[Value], results: &[Type]) -> Op {
         let new = self.op(op.name()).operands(operands).results(results).regions(op.regions().len()).build();
         op.attrs().into_iter().for_each(|(name, value)| new.set_attr(&name, value));
         new.set_loc(op.loc());

@@ -35,7 +35,7 @@ use super::{Launch, check_kernel, inline};
 use crate::device::effects::Callees;
 use crate::ir::{Attr, Op};
 use crate::unit::Unit;
-use crate::{Diagnostic, Result, Severity};
+use crate::{Diagnostic, Result, Severity, dialect, variants};
 
 /// Marks an `mma` that may leave warps with copies of each other's rows.
 pub(super) const FROM_DOT: &str = "mosaic.from_dot";
@@ -71,13 +71,17 @@ fn remark(unit: &Unit<'_>, op: Op, message: String) {
     }
 }
 
-fn pipeline(unit: &mut Unit<'_>, kernel: Op, _: [usize; 2], callees: &Callees) -> Result<()> {
+fn pipeline(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: &Callees) -> Result<()> {
     if dots(kernel).is_empty() {
         return Ok(());
     }
     let stages = kernel.attr(STAGES).map(|attr| Attr::int(attr).filter(|count| (0..=MOST_STAGES).contains(count)));
     let refusal = || kernel.invalid(format!("a pipeline has 0 to {MOST_STAGES} stages"));
     let stages = stages.map(|count| count.map(|count| count as usize).ok_or_else(refusal)).transpose()?;
+    if dots(kernel).iter().any(|dot| dot.ancestors().any(super::flow::is_loop)) {
+        kernel.walk_named(Opcode::Load.name()).into_iter().try_for_each(|load| dialect::verify(unit.cx, load))?;
+        variants::transpose_params(unit, kernel, position);
+    }
     if stages.is_some() {
         return rewrite(unit, kernel, callees, stages, (stages == Some(0)).then_some("`stages` is 0")).map(drop);
     }

@@ -20,6 +20,7 @@ mod report;
 mod roles;
 mod shared;
 mod sort;
+mod variants;
 
 use mosaic::dsl::{KernelDef, require};
 use mosaic::prelude::*;
