@@ -115,6 +115,8 @@ pub struct KernelInfo {
     pub threads: Option<[usize; 3]>,
     /// The threads that the compiler has added to load tiles ahead. Each block gets them along x, on top of what it asks for.
     pub producer_threads: usize,
+    /// Unless it is zero, a launch starts at most so many blocks along x for each multiprocessor, and they do the others' work.
+    pub persistent_blocks: usize,
     /// The grid size that it was compiled for, if it was promised one.
     pub blocks: Option<[usize; 3]>,
     /// The cluster size that it was compiled for, if it was promised one.

@@ -106,7 +106,9 @@ impl Artifact {
         let all_sound = params.chain(self.entries().iter().flat_map(|entry| &entry.results)).all(is_sound);
         let has_matrices = |kernel: &KernelInfo| {
             let ty = |view: &ViewInfo| kernel.params.get(view.param).map(|param| &param.ty);
-            kernel.views.iter().all(|view| matches!(ty(view), Some(ParamType::Tensor(it)) if it.shape.len() >= 2))
+            kernel.views.iter().all(
+                |view| matches!(ty(view), Some(ParamType::Tensor(it)) if it.shape.len() > view.is_transposed.into()),
+            )
         };
         if all_sound && self.kernels().all(|(_, kernel)| has_matrices(kernel)) {
             Ok(())

@@ -193,6 +193,7 @@ fn lower_to_ptx(unit: &mut Unit<'_>, devices: Op, through_ptx: &[usize], trace: 
 }
 
 fn lower_host(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<Job<Code>> {
+    let only_launches = host::only_launches(root);
     pipeline::run(unit, "host MLIR", pipeline::HOST, root)?;
     trace.keep(Listing::HostMlir, 0, || root.print());
     let module = trace.timed("translate", || llvm::translate(unit.cx, root, &Machine::host()?))?;
@@ -201,7 +202,7 @@ fn lower_host(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<Job<C
         (rt::VERSION, unit.entries.clone(), host::keeps_addresses(root));
     let trace = trace.clone();
     Ok(Box::new(move || {
-        code.object = llvm::to_host_object(&module, code.entries.len(), &trace)?;
+        code.object = llvm::to_host_object(&module, code.entries.len(), only_launches, &trace)?;
         Ok(Code::Host(code))
     }))
 }

@@ -10,7 +10,9 @@ use mosaic_dialect::{Opcode, Role};
 use crate::describe::{is_kernel, param_types};
 use crate::device::params::split_count;
 use crate::dialect::TileType;
-use crate::ir::{Cx, Op, Type, Value};
+use crate::ir::{Attr, Cx, Op, Type, Value};
+use crate::tiles::integers::known_factor;
+use crate::tiles::{ALIGNED, GENERATED};
 use crate::unit::Unit;
 
 /// Drops all of the program but the kernel that the variant names, if it names one.
@@ -78,12 +80,34 @@ pub(crate) fn assume(
     true
 }
 
+/// Has a [`GENERATED`] kernel count on the alignment of each view whose strides are static and suit it.
+pub(crate) fn assume_alignment(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2]) {
+    let (cx, Some(mut attrs)) = (unit.cx, kernel.attr("arg_attrs").and_then(Attr::elements)) else { return };
+    for (param, ty) in param_types(kernel).into_iter().enumerate().filter(|_| kernel.has_attr(GENERATED)) {
+        let is_static = ty.strides_and_offset().is_some_and(|(all, offset)| offset.is_some() && !all.contains(&None));
+        if is_static && assume(unit, kernel, position, param, false) {
+            let access = attrs[param].entry("mosaic.access").map(|it| format!(", mosaic.access = {it}"));
+            attrs[param] = cx.attr(&format!("{{llvm.align = 16 : i64{}}}", access.unwrap_or_default()));
+            let run = 16 / ty.element().stored_bytes().unwrap_or(1);
+            let has_whole_rows = ty.shape().last().copied().flatten().is_some_and(|columns| columns % run == 0);
+            let starts_well = |op: &Op| {
+                let column = op.definition().and_then(|_| op.all(Role::Origin).pop());
+                has_whole_rows && column.is_some_and(|column| known_factor(column, 12) >= run as usize)
+            };
+            let users = kernel.body().map(|body| body.arguments()[param].users()).unwrap_or_default();
+            users.into_iter().filter(starts_well).for_each(|op| op.set_attr(ALIGNED, cx.attr("unit")));
+        }
+    }
+    kernel.set_attr("arg_attrs", cx.array_attr(&attrs));
+}
+
 /// Whether nothing that the type says keeps TMA from taking a view.
 fn may_suit(ty: Type, is_written: bool) -> bool {
-    let (shape, strides) = (ty.shape(), ty.strides_and_offset().unwrap_or_default().0);
+    let (shape, (strides, offset)) = (ty.shape(), ty.strides_and_offset().unwrap_or_default());
     let (Some((last, outer)), Some(size)) = (strides.split_last(), ty.element().stored_bytes()) else { return false };
     let is_whole = |elements: Option<i64>| elements.is_none_or(|count| count > 0 && count.wrapping_mul(size) % 16 == 0);
     last.is_none_or(|stride| stride == 1)
+        && is_whole(offset.filter(|&offset| offset != 0))
         && outer.iter().zip(&shape).all(|(&stride, &extent)| extent == Some(1) || is_whole(stride))
         && shape.iter().flatten().all(|&extent| extent as usize <= TensorMapInfo::MAX_EXTENT)
         && (!is_written || is_whole(shape[outer.len()]))

@@ -85,11 +85,11 @@ impl Memref {
         self.shape.contains(&0)
     }
 
-    /// With its last two axes swapped.
+    /// With its last two axes swapped, if it has two.
     pub fn transposed(&self) -> Self {
-        let (mut this, rank) = (self.clone(), self.shape.len());
-        this.shape.swap(rank - 2, rank - 1);
-        this.strides.swap(rank - 2, rank - 1);
+        let (mut this, first) = (self.clone(), self.shape.len().saturating_sub(2));
+        this.shape[first..].reverse();
+        this.strides[first..].reverse();
         this
     }
 

@@ -172,6 +172,11 @@ impl LoadedKernel {
         let mut grid = *grid;
         grid.shared_bytes = grid.shared_bytes.saturating_add(self.info.dynamic_shared_bytes);
         grid.cluster = grid.cluster.or(self.info.cluster.map(Into::into));
+        if self.info.persistent_blocks > 0 {
+            let cluster = grid.cluster.map_or(1, |cluster| cluster.0[0].max(1));
+            let resident = stream.device().info().multiprocessors.saturating_mul(self.info.persistent_blocks);
+            grid.blocks.0[0] = grid.blocks.0[0].min((resident / cluster).max(1) * cluster);
+        }
         grid.programmatic &= self.info.waits_for_previous;
         // Another library, or the rest of a graph, reads the results without asking whether a check has failed.
         let mut slot = [stream.fault_slot(), self.info.key, stream.may_be_captured().into()];

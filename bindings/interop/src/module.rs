@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use mosaic_abi::Artifact;
-use mosaic_abi::artifact::KernelInfo;
+use mosaic_abi::artifact::{KernelInfo, ParamType, TensorType};
 use mosaic_abi::rt::Function;
 use mosaic_runtime::{Entry, Kernel, Recompile, Result};
 
@@ -45,6 +45,21 @@ impl Module {
     /// The artifact that takes every view, and so can be stored.
     pub fn whole(&self) -> Result<Arc<Artifact>> {
         self.recompile.as_ref().map_or_else(|| Ok(self.artifact.clone()), |recompile| recompile(None))
+    }
+
+    /// The same, or one that does as well where each view lies in a buffer that starts at a multiple of 16 bytes.
+    pub fn for_aligned_buffers(&self) -> Result<Arc<Artifact>> {
+        let is_settled = |kernel: &KernelInfo| {
+            let is_static =
+                |ty: &TensorType| ty.offset.is_some() && !ty.shape.contains(&None) && !ty.strides.contains(&None);
+            let mut assumed = kernel.views.iter().filter(|view| view.is_assumed);
+            assumed.all(|view| matches!(&kernel.params[view.param].ty, ParamType::Tensor(ty) if is_static(ty)))
+        };
+        if self.artifact.kernels().all(|(_, kernel)| is_settled(kernel)) {
+            Ok(self.artifact.clone())
+        } else {
+            self.whole()
+        }
     }
 
     /// Each kernel, with its name as `module::kernel`.

@@ -124,6 +124,16 @@ def entry(
             and gives those. It is needed for dynamic sizes, and for unsigned types, since MLIR's integers have no sign.
         platform: As for `register`.
     """
+    return entry_of(function.program.to_bytes(), function, results, platform)
+
+
+def entry_of(
+    artifact: bytes,
+    function: _native.Function,
+    results: Sequence[Any] | Callable[..., Sequence[Any]] | None,
+    platform: str | None = None,
+) -> Callable[..., Any]:
+    """The same, with the file that XLA is to keep."""
     signature, declared = Signature(function.name, function.parameters), function.results
     for index, parameter in enumerate(signature.parameters):
         if parameter.dtype is None or (signature.is_tensor(index) and parameter.access != "read"):
@@ -132,7 +142,6 @@ def entry(
         raise invalid(function.name, "it must return tensors and nothing else; make a number a tensor of rank 0")
     if results is None and any(None in (result.shape or ()) for result in declared):
         raise invalid(function.name, "a result has a dynamic size; give the shapes in `results`")
-    artifact = function.program.to_bytes()
     register(platform)
 
     def call(*args: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _native
 from ._errors import uncompilable
-from ._jax_calls import entry, vary_alike
+from ._jax_calls import entry_of, vary_alike
 from ._jax_lowering import to_linalg
 
 Compile = Callable[[str], _native.Program]
@@ -79,7 +79,8 @@ def _stage(function: Callable[..., Any], args: tuple[Any, ...], compiled: Compil
             text = to_linalg(main, *map(_plain_type, operands))
         if not leaves:
             return []
-        results = entry(compiled(text).function("main"), outputs)(*inputs)
+        program = compiled(text)
+        results = entry_of(_native.xla_artifact(program), program.function("main"), outputs)(*inputs)
         return list(map(_logical, results if len(leaves) > 1 else [results], leaves))
 
     def gradients(operands: Sequence[Any], incoming: Sequence[Any]) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ use crate::arguments::scalar;
 use crate::error::Result;
 use crate::function::Function;
 use crate::grid::Grid;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, Program};
 
 #[pyfunction]
 pub fn xla_platform(name: &str) -> Result<String> {
@@ -41,6 +41,11 @@ pub fn xla_launch(kernel: &Kernel, grid: &Grid, sources: Vec<(String, Bound<'_, 
 }
 
 /// The same for a host function, with whether that needs the blocking handler.
+#[pyfunction]
+pub fn xla_artifact(py: Python<'_>, program: &Program) -> Result<Vec<u8>> {
+    Ok(py.detach(|| program.0.module.for_aligned_buffers())?.to_bytes())
+}
+
 #[pyfunction]
 pub fn xla_call(function: &Function, sources: Vec<(String, Bound<'_, PyAny>)>) -> Result<(Vec<u64>, bool)> {
     let sources = read_sources(&function.info.params, &sources).map_err(|failure| function.named(failure))?;

@@ -84,3 +84,17 @@ pub(crate) fn keeps_addresses(root: Op) -> bool {
         |global: &Op| global.attr("global_type").and_then(Attr::ty).is_some_and(|ty| ty.to_string().contains("ptr"));
     root.children_named("llvm.mlir.global").iter().any(|global| !global.has_attr("constant") && holds_pointer(global))
 }
+
+/// Whether host code is a straight list of launches, with the views, the sizes and the checks that they need.
+pub(crate) fn only_launches(root: Op) -> bool {
+    let is_light = |op: Op| match op.name() {
+        "func.return" | "memref.reinterpret_cast" | "memref.view" | "memref.dim" | "memref.cast" => true,
+        name if op.dialect() == "arith" => {
+            name == "arith.constant" || op.result_types().iter().all(|ty| ty.is_index() || ty.int_width().is_some())
+        }
+        _ => op.regions().is_empty() && ["gpu", "mosaic", "builtin"].contains(&op.dialect()),
+    };
+    root.children()
+        .into_iter()
+        .all(|function| function.name() == "func.func" && function.walk().into_iter().all(is_light))
+}

@@ -26,6 +26,10 @@ impl Attr {
         self.get().is_unit()
     }
 
+    pub fn float(self) -> Option<f64> {
+        self.kind::<FloatAttribute<'_>>(Attribute::is_float).map(|it| it.value())
+    }
+
     pub fn int(self) -> Option<i64> {
         let integer: IntegerAttribute<'_> = self.kind(Attribute::is_integer)?;
         match Type::new(integer.r#type()).int_width() {
@@ -37,8 +41,7 @@ impl Attr {
 
     /// Whether it is the integer 0 or the float 0.0.
     pub fn is_zero(self) -> bool {
-        self.int() == Some(0)
-            || self.kind::<FloatAttribute<'_>>(Attribute::is_float).is_some_and(|it| it.value().to_bits() == 0)
+        self.int() == Some(0) || self.float().is_some_and(|it| it.to_bits() == 0)
     }
 
     /// The one value that a dense constant repeats.

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use super::facts::{self, Facts, Work};
 use super::graph::Graph;
 use super::terms::{Kind, NodeId, Term, Terms};
 
@@ -14,6 +15,8 @@ const MOST_OPS: usize = 256;
 const MOST_EPILOGUE_OPS: usize = 64;
 const MOST_MEMBERS: usize = 512;
 const MOST_INPUTS: usize = 24;
+/// Up to this length of its sum, storing a product costs more than smaller tiles do.
+const SHORT_PRODUCT: f64 = 512.0;
 /// The widest tile of a product.
 pub(super) const WIDEST: i64 = 256;
 
@@ -59,125 +62,6 @@ struct Use {
     place: Place,
 }
 
-#[derive(Clone, Copy, PartialEq, Default)]
-enum Work {
-    #[default]
-    Elementwise,
-    Reduction {
-        is_short: bool,
-    },
-    Product,
-    Serial,
-    Opaque,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Facts {
-    work: Work,
-    needs_threads: bool,
-    /// Its own arithmetic on data, and its reads.
-    ops: usize,
-    reads: usize,
-    /// The same, with all the elementwise work that leads to it.
-    weight: usize,
-    sources: usize,
-    /// What it comes from, by elementwise work.
-    follows_product: bool,
-    follows_reduction: bool,
-    follows_maximum: bool,
-    follows_softmax: bool,
-}
-
-impl Facts {
-    fn is_free(self) -> bool {
-        self.work == Work::Elementwise && self.ops == 0 && self.reads <= 1
-    }
-
-    fn follows_fold(self) -> bool {
-        self.follows_product || self.follows_reduction
-    }
-
-    fn is_cheap(self) -> bool {
-        self.weight <= 6 && self.sources <= 1 && !self.follows_fold()
-    }
-}
-
-fn fits_tiles(terms: &Terms<'_>, term: Term) -> bool {
-    let is_byte_float = |term: Term| matches!(terms.ty(term).to_string().as_str(), "f8E4M3FN" | "f8E5M2");
-    let types = ["index", "i1", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"];
-    let has_type = types.iter().any(|name| terms.cx.ty(name) == terms.ty(term));
-    match &*terms.kind(term) {
-        Kind::Apply { operator, operands, .. } => {
-            let is_known = !operator.name.starts_with("complex.") && !operator.name.ends_with("powi");
-            has_type && is_known && (operator.name == "arith.extf" || !operands.iter().any(|&it| is_byte_float(it)))
-        }
-        Kind::Read { .. } => has_type || is_byte_float(term),
-        _ => has_type,
-    }
-}
-
-fn find_facts(graph: &Graph<'_>, earlier: &[Facts], has_dots: bool) -> Facts {
-    let (terms, node, mut facts) = (&graph.terms, earlier.len(), Facts::default());
-    if !graph.is_formula(node) {
-        return Facts { sources: 1, ..facts };
-    }
-    let value = graph.expand(graph.read(node, &terms.axes(&graph.shape(node))));
-    let (mut has_exp, mut is_maximum) = (false, false);
-    for term in terms.walk(&[value]) {
-        facts.needs_threads |= !fits_tiles(terms, term);
-        match &*terms.kind(term) {
-            Kind::Apply { operator, operands, .. } if terms.reads(term) => {
-                let only_picks = operator.name == "arith.select" && !terms.reads(operands[0]);
-                facts.ops += usize::from(!only_picks && !operator.name.starts_with("arith.ext"));
-                has_exp |= operator.name == "math.exp";
-            }
-            &Kind::Read { node, .. } => {
-                let input = earlier[node];
-                facts.reads += 1;
-                facts.weight = facts.weight.saturating_add(input.weight);
-                facts.sources = facts.sources.saturating_add(input.sources);
-                facts.follows_product |= input.follows_product;
-                facts.follows_reduction |= input.follows_reduction;
-                facts.follows_maximum |= input.follows_maximum;
-                facts.follows_softmax |= input.follows_softmax;
-            }
-            Kind::Opaque { .. } => facts.work = Work::Opaque,
-            Kind::Fold(fold) if facts.work != Work::Opaque => {
-                let length = terms.fixed(terms.count(&fold.vars)).unwrap_or(i64::MAX);
-                let is_product = terms.operands(fold).is_some();
-                is_maximum = terms.join(fold).is_some_and(|join| join.is_maximum());
-                facts.work = match terms.join(fold).is_some() || terms.competitors(fold).is_some() {
-                    _ if is_product && has_dots => Work::Product,
-                    true if terms.join(fold).and_then(|it| terms.sides_of(it, fold)).is_none() => {
-                        Work::Reduction { is_short: length <= if fold.vars.len() > 1 { 128 } else { 8 } }
-                    }
-                    _ => Work::Serial,
-                };
-            }
-            _ => {}
-        }
-    }
-    facts.needs_threads |= matches!(facts.work, Work::Serial | Work::Opaque);
-    facts.follows_softmax |= has_exp && facts.follows_maximum && facts.follows_product;
-    let own = Facts {
-        work: facts.work,
-        needs_threads: facts.needs_threads,
-        ops: facts.ops,
-        reads: facts.reads,
-        sources: 1,
-        ..Facts::default()
-    };
-    match facts.work {
-        Work::Elementwise => Facts { weight: facts.weight.saturating_add(facts.ops), ..facts },
-        Work::Product => Facts { follows_product: true, ..own },
-        Work::Reduction { is_short } => {
-            let work = Work::Reduction { is_short: is_short && !facts.follows_reduction };
-            Facts { work, follows_reduction: true, follows_maximum: is_maximum, ..own }
-        }
-        Work::Serial | Work::Opaque => own,
-    }
-}
-
 struct Planner<'a, 'c> {
     graph: &'a Graph<'c>,
     terms: &'a Terms<'c>,
@@ -189,10 +73,7 @@ struct Planner<'a, 'c> {
 
 /// The kernels, in the order in which they run. `results` must be in memory afterwards.
 pub(super) fn plan(graph: &Graph<'_>, results: &HashSet<NodeId>, has_dots: bool) -> Vec<Group> {
-    let mut facts = Vec::new();
-    for _ in &graph.nodes {
-        facts.push(find_facts(graph, &facts, has_dots));
-    }
+    let facts = facts::of_all(graph, results, has_dots);
     let mut planner =
         Planner { graph, terms: &graph.terms, uses: vec![Vec::new(); facts.len()], facts, groups: Vec::new() };
     for node in (0..graph.nodes.len()).rev().filter(|&node| graph.is_formula(node)) {
@@ -212,7 +93,7 @@ impl Planner<'_, '_> {
         let forms: Vec<Verdict<Form>> = uses.values().map(|uses| self.admit_all(node, uses)).collect();
         let mut reason = forms.iter().find_map(|form| form.as_ref().err().copied());
         if !is_result {
-            if uses.len() > 1 && !facts.is_free() && !facts.is_cheap() {
+            if uses.len() > 1 && !facts.is_free() && !facts.is_cheap() && !facts.is_worth_repeating {
                 reason = reason.or(Some("several kernels read it"));
             }
             if reason.is_none() {
@@ -306,7 +187,12 @@ impl Planner<'_, '_> {
             (Work::Product, Form::Product { sides: own, count: 1, softmax: None })
                 if is_exact && sides().as_ref() == Some(&own) =>
             {
-                Ok(Form::Product { sides: own, count: 2, softmax: None })
+                let folds = terms.folds(&[self.graph.expand(read)]);
+                folds
+                    .iter()
+                    .all(|fold| terms.estimate(terms.count(&fold.vars)) <= SHORT_PRODUCT)
+                    .then_some(Form::Product { sides: own, count: 2, softmax: None })
+                    .ok_or("beside another product it would have smaller tiles")
             }
             (work, Form::Product { sides: own, count, softmax: Some(side) }) if place == Place::Operand(side) => {
                 let rows: Vec<Term> =
@@ -374,9 +260,10 @@ impl Planner<'_, '_> {
             && used.iter().all(|var| group.vars.contains(var) && vars.contains(var))
             && terms.extents(indices) == self.graph.shape(node);
         let form = match form {
-            _ if !is_whole || place != Place::Top || group.outputs.len() >= 8 => return None,
-            _ if vars.len() == group.vars.len() => form.clone(),
+            _ if !is_whole || group.outputs.len() >= 8 => return None,
             Form::Rows(rows) if **rows == *vars => form.clone(),
+            _ if place != Place::Top => return None,
+            _ if vars.len() == group.vars.len() => form.clone(),
             Form::Map if self.facts[node].follows_reduction && self.suits_rows(group, &vars) => {
                 Form::Rows(vars.to_vec())
             }
@@ -419,6 +306,15 @@ impl Planner<'_, '_> {
 }
 
 impl Group {
+    /// For each output of attention, the axis along which its tiles are best stored.
+    pub fn contiguous_axes(&self) -> Vec<(NodeId, usize)> {
+        let Form::Product { sides, softmax: Some(side), .. } = &self.form else { return Vec::new() };
+        let axis = |(node, indices): &(NodeId, Vec<Term>)| {
+            Some((*node, indices.iter().rposition(|it| sides[1 - side].contains(it))?))
+        };
+        self.outputs.iter().filter_map(axis).collect()
+    }
+
     /// For each output, its place in memory and its value, with all else that is `stored` read from memory.
     pub fn stores(&self, graph: &Graph<'_>, stored: &HashSet<NodeId>) -> Vec<[Term; 2]> {
         let is_loaded = |node: NodeId| {

@@ -43,12 +43,14 @@ pub(super) struct Graph<'c> {
     pub terms: Terms<'c>,
     /// Each comes after those that it reads.
     pub nodes: Vec<Node>,
+    /// For the temporaries whose contiguous axis is not their last, that axis.
+    pub contiguous_axes: HashMap<NodeId, usize>,
     on_host: RefCell<HashMap<Term, Value>>,
 }
 
 impl<'c> Graph<'c> {
     pub fn new(cx: &'c Cx) -> Self {
-        Self { terms: Terms::new(cx), nodes: Vec::new(), on_host: RefCell::default() }
+        Self { terms: Terms::new(cx), nodes: Vec::new(), contiguous_axes: HashMap::new(), on_host: RefCell::default() }
     }
 
     pub fn add(&mut self, op: Op, shape: &[Term], element: Type, source: Source) -> NodeId {
@@ -90,7 +92,14 @@ impl<'c> Graph<'c> {
 
     pub fn strides(&self, node: NodeId) -> Vec<Term> {
         let given = self.memory(node).and_then(|memory| memory.strides.clone());
-        given.unwrap_or_else(|| self.terms.strides(&self.shape(node)))
+        given.unwrap_or_else(|| {
+            let mut shape = self.shape(node);
+            let Some(&axis) = self.contiguous_axes.get(&node) else { return self.terms.strides(&shape) };
+            shape[axis..].rotate_left(1);
+            let mut strides = self.terms.strides(&shape);
+            strides[axis..].rotate_right(1);
+            strides
+        })
     }
 
     /// How many elements lie from its first one to its last.

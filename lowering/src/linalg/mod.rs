@@ -3,12 +3,13 @@
 //! 1. [`inline`] puts helpers into their callers, and upstream turns named ops into `linalg.generic`.
 //! 2. [`host`] walks each function, and has [`import`] add its ops to a [`graph`] of formulas, made of [`terms`]. A graph
 //!    ends where other code needs one of its tensors.
-//! 3. [`fusion`] chooses which tensors go to memory, and so the kernels.
+//! 3. [`fusion`] chooses by their [`facts`] which tensors go to memory, and so the kernels.
 //! 4. [`schedule`] chooses each kernel's loops and tiles, and [`emit`] writes it: in plain tiles, or else with a thread for
 //!    each element, which can compute any formula.
 //! 5. [`host`] plans the memory, and launches the kernels.
 
 mod emit;
+mod facts;
 mod fusion;
 mod graph;
 mod host;

@@ -34,6 +34,11 @@ impl Machine {
         Self::new("x86_64-unknown-linux-gnu", "x86-64", "", OptimizationLevel::Default)
     }
 
+    /// The same, with no optimisation.
+    pub(super) fn quick_host() -> Result<Self> {
+        Self::new("x86_64-unknown-linux-gnu", "x86-64", "", OptimizationLevel::None)
+    }
+
     /// The host, for kernels on the simulator. They spend their time in its hooks, so optimising them would not pay.
     /// Atomics of 16 bytes need `cmpxchg16b`.
     pub fn simulator() -> Result<Self> {

@@ -60,12 +60,16 @@ pub(crate) fn to_ptx(module: &Module, info: &GpuModule, index: usize, trace: &Tr
 }
 
 /// Optimises the host module, which has this many entries, and gives its object file.
-pub(crate) fn to_host_object(module: &Module, entries: usize, trace: &Trace) -> Result<Vec<u8>> {
-    let machine = Machine::host()?;
+pub(crate) fn to_host_object(module: &Module, entries: usize, only_launches: bool, trace: &Trace) -> Result<Vec<u8>> {
+    // Optimising a list of launches would take as long as compiling a kernel, and gain nothing.
+    let (machine, passes) = match only_launches {
+        true => (Machine::quick_host()?, "always-inline,function(mem2reg,instsimplify,early-cse,adce),globaldce"),
+        false => (Machine::host()?, "default<O2>"),
+    };
     trace.timed("host LLVM passes", || {
         module.hide_all_but(&(0..entries).map(rt::entry_symbol).collect());
         module.rename_internal();
-        module.optimize(&machine, "default<O2>")
+        module.optimize(&machine, passes)
     })?;
     trace.keep(Listing::HostLlvm, 0, || module.print());
     trace.dump("host.ll", || module.print())?;

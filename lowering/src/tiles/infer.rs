@@ -306,7 +306,8 @@ impl Solver<'_> {
     /// Whether the class is a step in a rearrangement, with no access to memory that it could suit.
     fn only_follows(&self, class: usize) -> bool {
         let rearranges = |&(op, from, to): &(Op, usize, usize)| {
-            (op.is(Opcode::Reshape) || op.is(Opcode::Concat)) && [self.find(from), self.find(to)].contains(&class)
+            matches!(op.opcode(), Some(Opcode::Reshape | Opcode::Concat | Opcode::Transpose))
+                && [self.find(from), self.find(to)].contains(&class)
         };
         self.nodes[class].run.is_none() && self.reshapes.iter().any(rearranges)
     }

@@ -6,6 +6,7 @@
 pub(crate) mod flow;
 mod infer;
 pub(crate) mod inline;
+pub(crate) mod integers;
 mod lower;
 mod masks;
 mod padding;
@@ -30,6 +31,14 @@ use crate::unit::Unit;
 
 /// A kernel's attribute: how many warps each block gets after those that a launch asks for. They are no part of the scope `block`.
 const PRODUCER_WARPS: &str = "mosaic.producer_warps";
+
+/// A kernel's attribute: it shares its work out among however many blocks it has along x.
+pub(crate) const PERSISTENT: &str = "mosaic.persistent";
+
+/// The attribute of a kernel from the linalg front end. That has checked its indices, and its views are likely to be aligned.
+pub(crate) const GENERATED: &str = "mosaic.generated";
+/// The attribute of an access whose 16-byte pieces are all aligned, and each wholly inside its memref or wholly outside.
+pub(crate) const ALIGNED: &str = "mosaic.aligned";
 
 /// What is known about a kernel's launch.
 #[derive(Clone)]
@@ -204,6 +213,7 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: 
         uniformity = uniformity::Uniformity::analyse(kernel, &launch);
     }
     inline::delay_casts(unit.cx, kernel);
+    crate::variants::assume_alignment(unit, kernel, position);
     if steady::is_steady(kernel) {
         unit.steady_kernels.insert(position);
     }
@@ -221,6 +231,9 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: 
         ..infer::infer(unit.cx, kernel, &launch)?
     };
     lower::kernel(unit, kernel, position, &launch, &plan, &registers)?;
+    if kernel.has_attr(PERSISTENT) {
+        unit.modules[position[0]].kernels[position[1]].persistent_blocks = launch.resident;
+    }
     if launch.all_warps > launch.warps {
         unit.modules[position[0]].kernels[position[1]].producer_threads = 32 * (launch.all_warps - launch.warps);
         let whole = unit.cx.i32_array_attr(&[32 * launch.all_warps as i32, 1, 1]);

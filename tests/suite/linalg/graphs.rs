@@ -1,8 +1,11 @@
 //! Builds a function on tensors, and computes each op on the host as it goes.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use anyhow::{Context, ensure};
 use mosaic::compiler::Source;
-use mosaic::runtime::{Arg, RawView, Stream, Value};
+use mosaic::runtime::{Arg, Program, RawView, Stream, Value};
 
 use crate::hardening::random::Random;
 use crate::support;
@@ -129,13 +132,18 @@ impl Graph {
     }
 
     pub fn softmax(&mut self, x: &Tensor, axis: usize) -> Tensor {
-        let (name, ty) = (&x.name, self.ty(&x.shape));
+        let (name, ty, totals) = (&x.name, self.ty(&x.shape), RefCell::new(HashMap::new()));
         self.op(
             format!("linalg.softmax dimension({axis}) ins({name} : {ty}) outs({name} : {ty}) -> {ty}"),
             &x.shape,
             |at| {
-                let line = (0..x.shape[axis]).map(|own| x.at(&[&at[..axis], &[own], &at[axis + 1..]].concat()));
-                1.0 / line.map(|other| (other - x.at(at)).exp()).sum::<f64>()
+                let key = [&at[..axis], &at[axis + 1..]].concat();
+                let line = || (0..x.shape[axis]).map(|own| x.at(&[&at[..axis], &[own], &at[axis + 1..]].concat()));
+                let [most, total] = *totals.borrow_mut().entry(key).or_insert_with(|| {
+                    let most = line().fold(f64::MIN, f64::max);
+                    [most, line().map(|it| (it - most).exp()).sum()]
+                });
+                (x.at(at) - most).exp() / total
             },
         )
     }
@@ -190,9 +198,48 @@ impl Graph {
         self.op(op, &shape, |at| x.at(&[&[at[0] / x.shape[1], at[0] % x.shape[1]], &at[1..]].concat()))
     }
 
-    fn product(&mut self, name: &str, operands: [&Tensor; 2], shape: &[usize], is_narrow: bool) -> String {
+    pub fn concat(&mut self, x: &Tensor, y: &Tensor, axis: usize) -> Tensor {
+        let mut shape = x.shape.clone();
+        shape[axis] += y.shape[axis];
+        let types = [&x.shape, &y.shape, &shape].map(|it| self.ty(it));
+        let op =
+            format!("tensor.concat dim({axis}) {}, {} : ({}, {}) -> {}", x.name, y.name, types[0], types[1], types[2]);
+        self.op(op, &shape, |at| match at[axis].checked_sub(x.shape[axis]) {
+            Some(later) => y.at(&[&at[..axis], &[later], &at[axis + 1..]].concat()),
+            None => x.at(at),
+        })
+    }
+
+    /// Keeps the elements of a batch of matrices whose column less their row lies in `seen`, and makes the others `fill`.
+    pub fn banded(&mut self, x: &Tensor, seen: [i64; 2], fill: f32) -> Tensor {
+        let (name, ty, [least, most]) = (&x.name, self.ty(&x.shape), seen);
+        let op = format!(
+            "linalg.generic {{indexing_maps = [affine_map<(b, i, j) -> (b, i, j)>], iterator_types = [\"parallel\", \"parallel\", \"parallel\"]}}
+               outs({name} : {ty}) {{ ^b(%own: f32):
+               %i = linalg.index 1 : index
+               %j = linalg.index 2 : index
+               %row = arith.index_cast %i : index to i64
+               %key = arith.index_cast %j : index to i64
+               %least = arith.constant {least} : i64
+               %most = arith.constant {most} : i64
+               %last = arith.addi %row, %most : i64
+               %distance = arith.subi %key, %row : i64
+               %late = arith.cmpi sgt, %key, %last : i64
+               %early = arith.cmpi slt, %distance, %least : i64
+               %hidden = arith.ori %late, %early : i1
+               %fill = arith.constant {:#x} : f32
+               %kept = arith.select %hidden, %fill, %own : f32
+               linalg.yield %kept : f32 }} -> {ty}",
+            fill.to_bits()
+        );
+        self.op(op, &x.shape, |at| {
+            if (least..=most).contains(&(at[2] as i64 - at[1] as i64)) { x.at(at) } else { fill.into() }
+        })
+    }
+
+    fn product(&mut self, name: &str, operands: [&Tensor; 2], shape: &[usize], is_narrow: [bool; 2]) -> String {
         let (mut names, mut types) = (operands.map(|it| it.name.clone()), operands.map(|it| self.ty(&it.shape)));
-        for (name, ty) in names.iter_mut().zip(&mut types).filter(|_| is_narrow) {
+        for ((name, ty), _) in names.iter_mut().zip(&mut types).zip(is_narrow).filter(|it| it.1) {
             let wide = std::mem::replace(ty, ty.replace("f32", "bf16"));
             *name = self.push(format!("arith.truncf {name} : {wide} to {ty}"));
         }
@@ -200,8 +247,8 @@ impl Graph {
         format!("linalg.{name} ins({} : {}) outs({outs}) -> {}", list(names), list(types), self.ty(shape))
     }
 
-    /// Of matrices, or batches of them. If it `is_narrow`, the operands are exact in `bf16`.
-    pub fn matmul(&mut self, x: &Tensor, y: &Tensor, is_narrow: bool) -> Tensor {
+    /// Of matrices, or batches of them. An operand that `is_narrow` is exact in `bf16`.
+    pub fn matmul(&mut self, x: &Tensor, y: &Tensor, is_narrow: [bool; 2]) -> Tensor {
         let last = x.shape.len() - 1;
         let shape = [&x.shape[..last], &y.shape[last..]].concat();
         let op = self.product(if last == 1 { "matmul" } else { "batch_matmul" }, [x, y], &shape, is_narrow);
@@ -214,15 +261,15 @@ impl Graph {
 
     pub fn convolve(&mut self, x: &Tensor, filter: &Tensor, is_narrow: bool) -> Tensor {
         let shape = [x.shape[0], x.shape[1] + 1 - filter.shape[0], filter.shape[2]];
-        let op = self.product("conv_1d_nwc_wcf", [x, filter], &shape, is_narrow);
+        let op = self.product("conv_1d_nwc_wcf", [x, filter], &shape, [is_narrow; 2]);
         let taps = points(&filter.shape[..2]);
         self.op(op, &shape, |at| {
             taps.iter().map(|k| x.at(&[at[0], at[1] + k[0], k[1]]) * filter.at(&[k[0], k[1], at[2]])).sum()
         })
     }
 
-    /// Runs the function that returns these, compares them, and gives the number of its kernels.
-    pub fn check(&self, stream: &Stream, results: &[Tensor]) -> anyhow::Result<usize> {
+    /// Runs the function that returns these, compares them, and gives its program.
+    pub fn check(&self, stream: &Stream, results: &[Tensor]) -> anyhow::Result<Program> {
         let params = list(self.inputs.iter().map(|it| format!("{}: {}", it.name, self.ty(&it.shape))));
         let (names, types) =
             (list(results.iter().map(|it| &it.name)), list(results.iter().map(|it| self.ty(&it.shape))));
@@ -255,7 +302,7 @@ impl Graph {
                     .position(|(&a, b)| a.is_nan() || (f64::from(a) - b).abs() > slack);
                 ensure!(got.shape == wanted.shape && wrong.is_none(), "{} differs at {wrong:?}", wanted.name);
             }
-            Ok(program.artifact().kernels().count())
+            Ok(program)
         };
         run().with_context(|| text.clone())
     }

@@ -3,6 +3,7 @@
 mod graphs;
 mod in_memory;
 mod random;
+mod schedules;
 
 use mosaic::compiler::{self, Options, Source};
 use mosaic::runtime::Arg;

@@ -12,7 +12,7 @@ fn size(random: &mut Random) -> usize {
 fn step(graph: &mut Graph, random: &mut Random, earlier: &[Tensor]) -> Tensor {
     let x = &earlier[earlier.len() - 1];
     let (rank, axis) = (x.shape.len(), random.below(x.shape.len()));
-    match random.below(10) {
+    match random.below(12) {
         0 if rank > 1 => graph.transpose(x, axis, (axis + 1) % rank),
         1 if rank > 1 => graph.reduce(x, axis, random.below(2) == 0),
         2 => {
@@ -24,10 +24,16 @@ fn step(graph: &mut Graph, random: &mut Random, earlier: &[Tensor]) -> Tensor {
         4 if x.shape[axis] > 1 => graph.slice(x, axis, 2),
         5 if !(3..=4).contains(&x.shape[axis]) => graph.pad(x, axis, random.below(2) as f64),
         6 if rank > 1 && x.shape[0].max(x.shape[1]) > 4 => graph.collapse(x),
+        10 if x.shape[axis] > 4 => {
+            let other = graph.input(random, &x.shape);
+            let product = graph.binary(2, x, &other);
+            graph.concat(&product, x, axis)
+        }
+        11 if rank == 3 => graph.banded(x, [-(random.below(9) as i64), random.below(3) as i64], 0.5),
         7 | 8 if rank > 1 => {
             let shape = [&x.shape[..rank - 2], &[x.shape[rank - 1], size(random)]].concat();
             let weights = graph.input(random, &shape);
-            graph.matmul(x, &weights, earlier.len() == 1)
+            graph.matmul(x, &weights, [earlier.len() == 1, random.below(2) == 0])
         }
         _ => {
             let twin = earlier[..earlier.len() - 1].iter().find(|it| it.shape == x.shape).cloned();
@@ -58,16 +64,16 @@ fn attention_and_padded_convolutions_are_one_kernel_and_long_sums_two() {
     for is_dynamic in [false, true] {
         let mut graph = Graph::new(is_dynamic);
         let [q, k, v] = [[2, 19, 4], [2, 4, 70], [2, 70, 3]].map(|shape| graph.input(random, &shape));
-        let scores = graph.matmul(&q, &k, true);
+        let scores = graph.matmul(&q, &k, [true; 2]);
         let weights = graph.softmax(&scores, 2);
-        let out = graph.matmul(&weights, &v, false);
-        assert_eq!(graph.check(&stream, &[out]).unwrap(), 1);
+        let out = graph.matmul(&weights, &v, [false; 2]);
+        assert_eq!(graph.check(&stream, &[out]).unwrap().artifact().kernels().count(), 1);
 
         let [image, filter, tall] = [&[2, 9, 16][..], &[3, 16, 7], &[1100, 3]].map(|shape| graph.input(random, shape));
         let padded = graph.pad(&image, 1, 0.0);
         let features = graph.convolve(&padded, &filter, false);
-        assert_eq!(graph.check(&stream, &[features]).unwrap(), 1);
+        assert_eq!(graph.check(&stream, &[features]).unwrap().artifact().kernels().count(), 1);
         let sums = graph.reduce(&tall, 0, true);
-        assert_eq!(graph.check(&stream, &[sums]).unwrap(), 2);
+        assert_eq!(graph.check(&stream, &[sums]).unwrap().artifact().kernels().count(), 2);
     }
 }

@@ -43,8 +43,24 @@ impl<'a, 'c> Emitter<'a, 'c> {
         if let Some(at) = self.bind_whole(at, var, step) {
             return self.sweep(scope, &at, (inner, length), starts, round);
         }
-        let types: Vec<Type> = starts.iter().map(|start| start.ty()).collect();
-        let bounds = [b.index(0), self.size(b, self.terms.extent(var)), b.index(step)];
+        let range = [b.index(0), self.size(b, self.terms.extent(var))];
+        let rest: Round<'_, 'a, 'c> =
+            &|this, _, at, carried| this.sweep(this.scopes.len() - 1, at, (inner, length), carried, round);
+        self.counted(scope, at, (var, step), range, starts, rest)
+    }
+
+    /// Runs `round` for the values of `var` in `range`, with `step` at a time, in a new scope that is the last.
+    pub(super) fn counted(
+        &mut self,
+        scope: usize,
+        at: &At,
+        (var, step): (Term, i64),
+        range: [Value; 2],
+        starts: &[Value],
+        round: Round<'_, 'a, 'c>,
+    ) -> Emitted<Vec<Value>> {
+        let (b, types): (_, Vec<Type>) = (self.scopes[scope], starts.iter().map(|start| start.ty()).collect());
+        let bounds = [range[0], range[1], b.index(step)];
         let op = b.op("scf.for").operands(&bounds).operands(starts).results(&types).regions(1).build();
         let block = op.regions()[0].append_block(&[&[bounds[0].ty()], &types[..]].concat(), b.loc);
         let (arguments, inside) = (block.arguments(), self.cx.at_end(block, b.loc));
@@ -57,7 +73,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
             var,
             Binding { start: arguments[0], length: step, scope: own, carried: arguments[1..].to_vec() },
         );
-        let next = self.sweep(own, &at, (inner, length), &arguments[1..], round)?;
+        let next = round(self, inside, &at, &arguments[1..])?;
         inside.op("scf.yield").operands(&next).build();
         self.scopes[scope] = b;
         Ok(op.results())
@@ -102,6 +118,9 @@ impl<'a, 'c> Emitter<'a, 'c> {
 
     fn reduce(&mut self, scope: usize, fold: &Fold, join: Join, at: &At) -> Emitted<Value> {
         let (b, shape) = (self.scopes[scope], self.chunk(fold, at));
+        if let Some(total) = self.with_its_shift(scope, fold, at, shape)? {
+            return Ok(total);
+        }
         let nothing = self.value(self.terms.identity(join.name, self.terms.ty(join.element)), at)?;
         let round: Round<'_, 'a, 'c> = &|this, b, at, carried| {
             let elements = this.value(join.element, at)?;

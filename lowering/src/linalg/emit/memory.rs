@@ -8,6 +8,7 @@ use mosaic_dialect::Opcode;
 use super::{At, Emitted, Emitter, shape_of};
 use crate::ir::{Builder, Cx, Type, Value};
 use crate::linalg::graph::{Graph, Source};
+use crate::linalg::schedule::Style;
 use crate::linalg::terms::{Kind, NodeId, Term};
 use crate::linalg::types::{self, DYNAMIC};
 
@@ -148,7 +149,10 @@ impl<'c> Emitter<'_, 'c> {
             condition.map_or(tile, |it| b.value(Opcode::OnlyWhere.name(), &[tile, b.spread(it, shape)], tile.ty()))
         };
         let column = at.frame[1].filter(|var| is_contiguous(var) && guard.is_none_or(|it| !terms.depends(it, *var)));
-        let (way, view, position) = if linear.rest == zero {
+        // Only rows can be loaded ahead of a product under a condition.
+        let has_padded_rows =
+            self.schedule.style == Style::Product && guard.is_some() && column.and(at.frame[0]).is_some();
+        let (way, view, position) = if linear.rest == zero && !has_padded_rows {
             let mut vars: Vec<Term> =
                 linear.strides.keys().copied().filter(|&var| !at.frame.contains(&Some(var))).collect();
             vars.sort_by(|&a, &b| terms.estimate(stride(b)).total_cmp(&terms.estimate(stride(a))));
@@ -231,6 +235,10 @@ impl<'c> Emitter<'_, 'c> {
     /// Computes all the values before it stores any, since a memref may be updated in place.
     pub(super) fn store(&mut self, b: Builder<'c>, stores: &[[Term; 2]], at: &At) -> Emitted<()> {
         let values: Vec<Value> = stores.iter().map(|&[_, value]| self.value(value, at)).collect::<Emitted<_>>()?;
+        self.write(b, stores, values, at)
+    }
+
+    pub(super) fn write(&mut self, b: Builder<'c>, stores: &[[Term; 2]], values: Vec<Value>, at: &At) -> Emitted<()> {
         for (&[place, _], value) in stores.iter().zip(values) {
             if !self.is_tiled() {
                 let operands = self.element(b, place, at, true)?;

@@ -5,7 +5,10 @@
 //!
 //! Tiles may hang over the edges of tensors. Loads give zeros there and no mask, and each fold sees to its own edge.
 
+mod attention;
+mod epilogue;
 mod folds;
+mod halves;
 mod kernel;
 mod memory;
 mod opaque;
@@ -20,7 +23,7 @@ pub(super) use self::kernel::{Kernel, kernel};
 pub(super) use self::memory::Param;
 use super::graph::Graph;
 use super::schedule::{Schedule, Style};
-use super::terms::{Kind, NodeId, Operator, Term, Terms, is_division};
+use super::terms::{CHECK, Fold, Kind, NodeId, Operator, Term, Terms, is_division};
 use super::types::stored;
 use crate::ir::{Builder, Cx, Op, Type, Value};
 
@@ -70,6 +73,8 @@ struct Emitter<'a, 'c> {
     tables: HashMap<NodeId, Value>,
     /// For rows that have been gathered, the same tile with its mask, which a product can load ahead.
     gathered: HashMap<Value, Value>,
+    /// For the folds that have run in the loop of another, their totals without their starts.
+    totals: HashMap<Fold, Value>,
 }
 
 fn shape_of(value: Value) -> Option<[i64; 2]> {
@@ -143,6 +148,16 @@ impl<'c> Builder<'c> {
     }
 }
 
+/// The quotient and the remainder.
+fn divide(b: Builder<'_>, number: Value, by: Value) -> [Value; 2] {
+    ["arith.divui", "arith.remui"].map(|name| b.binary(name, number, by))
+}
+
+/// An `i32` that is not negative, as an `index`.
+fn widened(b: Builder<'_>, number: Value) -> Value {
+    b.value("arith.index_castui", &[number], b.cx.ty("index"))
+}
+
 const SIGNED_LESS: i64 = 2;
 
 impl<'c> Emitter<'_, 'c> {
@@ -185,11 +200,20 @@ impl<'c> Emitter<'_, 'c> {
         frame.map(|var| var.and_then(|var| self.binding(var, at).ok()).map_or(1, |it| self.bindings[it].length))
     }
 
+    /// How many values of a variable a whole cluster takes, if a tile has `length` of them.
+    fn stride(&self, var: Term, length: i64) -> i64 {
+        match self.schedule.style {
+            _ if Some(var) == self.schedule.row => length * self.schedule.cluster,
+            Style::Product if self.schedule.columns.contains(&var) => self.schedule.tile[1],
+            _ => length,
+        }
+    }
+
     /// A tile along `axis` that says where the variable is within its extent, unless it always is.
     fn edge(&mut self, b: Builder<'c>, at: &At, axis: usize) -> Emitted<Option<Value>> {
         let Some(var) = at.frame[axis] else { return Ok(None) };
         let (&Binding { start, length, .. }, extent) = (&self.bindings[self.binding(var, at)?], self.terms.extent(var));
-        if length == 1 || self.terms.divide(extent, self.terms.int(length))[1] == self.terms.int(0) {
+        if length == 1 || self.terms.divide(extent, self.terms.int(self.stride(var, length)))[1] == self.terms.int(0) {
             return Ok(None);
         }
         let left = b.binary("arith.minsi", b.binary("arith.subi", self.size(b, extent), start), b.index(length));
@@ -227,14 +251,20 @@ impl<'c> Emitter<'_, 'c> {
         Ok(self.values(term, at, is_narrow)?[0])
     }
 
-    fn values(&mut self, term: Term, at: &At, is_narrow: bool) -> Emitted<Vec<Value>> {
+    /// What a term is known by, and the scope that computes it.
+    fn key(&self, term: Term, at: &At, is_narrow: bool) -> Emitted<(Key, usize)> {
         let (vars, mut key, mut scope) = (self.terms.vars(term), (term, is_narrow, Vec::new()), 0);
-        let at = &at.framed(self.frame_of(&vars, at)?);
         for &var in vars.iter() {
             let binding = self.binding(var, at)?;
             scope = scope.max(self.bindings[binding].scope);
             key.2.push((binding, at.frame.iter().position(|&own| own == Some(var))));
         }
+        Ok((key, scope))
+    }
+
+    fn values(&mut self, term: Term, at: &At, is_narrow: bool) -> Emitted<Vec<Value>> {
+        let at = &at.framed(self.frame_of(&self.terms.vars(term), at)?);
+        let (key, scope) = self.key(term, at, is_narrow)?;
         if let Some(known) = self.done.get(&key) {
             return Ok(known.clone());
         }
@@ -283,6 +313,9 @@ impl<'c> Emitter<'_, 'c> {
             }
             _ if is_narrow => b.converted(self.value(term, at)?, word, "arith.extsi"),
             Kind::Constant(value) => b.op("arith.constant").attr("value", *value).value(terms.ty(term)),
+            Kind::Apply { operator, operands, .. } if operator.name == CHECK => {
+                self.check(terms.location(operator).map_or(b, |loc| b.at(loc)), operator, operands, at)?
+            }
             Kind::Apply { operator, operands, result } => {
                 let fits = operator.name == "arith.cmpi" && operands.iter().all(|&it| terms.fits_32_bits(it))
                     || operator.name == "arith.index_cast"
@@ -293,7 +326,9 @@ impl<'c> Emitter<'_, 'c> {
                 if is_division(operator.name) && !terms.is_safe(operands[1]) {
                     values[1] = b.unless_outside(self.edges(b, at)?, values[1], b.integer(values[1].ty().element(), 1));
                 }
-                self.apply(b, operator, &values, *result)
+                let is_reciprocal = operands.first().and_then(|&first| terms.number(first)) == Some(1.0);
+                let cheap = halves::function(b, operator.name, &values, is_reciprocal);
+                cheap.unwrap_or_else(|| self.apply(b, operator, &values, *result))
             }
             Kind::Load { .. } => self.load(b, term, at)?,
             &Kind::Whole(node) => self.whole(node),
@@ -303,6 +338,18 @@ impl<'c> Emitter<'_, 'c> {
             &Kind::Part(whole, number) => self.values(whole, at, false)?[number],
             _ => return Err("a tensor is neither computed nor in memory"),
         })
+    }
+
+    /// Gives what a [`CHECK`] tests. It does not count past the edges of tiles.
+    fn check(&mut self, b: Builder<'c>, operator: &Operator, operands: &[Term], at: &At) -> Emitted<Value> {
+        let mut values: Vec<Value> = operands.iter().map(|&it| self.value(it, at)).collect::<Emitted<_>>()?;
+        let (is_inside, counts) = (values.remove(0), b.both(Some(values[0]), self.edges(b, at)?));
+        values[0] = b.unless_outside(counts, is_inside, self.value(self.terms.truth(true), at)?);
+        let shape = Some(self.shape(at.frame, at)).filter(|_| values.iter().any(|&it| shape_of(it).is_some()));
+        let values: Vec<Value> = values.into_iter().map(|it| shape.map_or(it, |shape| b.spread(it, shape))).collect();
+        let code = if shape.is_some() { Opcode::AssertAll } else { Opcode::Assert };
+        b.op(code.name()).operands(&values).attr("message", operator.attrs[0].1).build();
+        Ok(is_inside)
     }
 
     fn apply(&self, b: Builder<'c>, operator: &Rc<Operator>, operands: &[Value], result: usize) -> Value {

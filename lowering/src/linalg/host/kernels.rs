@@ -47,9 +47,11 @@ impl Kernels {
     ) -> Result<(String, Kernel)> {
         let (cx, op, stores) = (unit.cx, graph.nodes[group.outputs[0].0].op, group.stores(graph, stored));
         let write = |schedule: Schedule| Ok((emit::kernel(cx, graph, &schedule, op.loc())?, schedule));
-        let tiled = schedule::tiles(&graph.terms, group, &stores).map(write).and_then(|outcome: Result<_, &str>| {
-            outcome.inspect_err(|why| remark(unit, op, format!("this is not computed in tiles: {why}"))).ok()
-        });
+        let tiled = schedule::tiles(&graph.terms, group, &stores, unit.features()).map(write).and_then(
+            |outcome: Result<_, &str>| {
+                outcome.inspect_err(|why| remark(unit, op, format!("this is not computed in tiles: {why}"))).ok()
+            },
+        );
         let (kernel, schedule) =
             tiled.map_or_else(|| write(schedule::threads(&graph.terms, group, &stores)), Ok).map_err(|why| {
                 op.error(ErrorKind::Internal, format!("`{}` has no kernel: {why}", name_of(&self.names, op)))

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::host::TEMPORARY;
 use crate::ir::{Builder, Op, Type, Value, quoted};
 use crate::linalg::emit::{Kernel, Param};
-use crate::linalg::fusion;
+use crate::linalg::fusion::{self, Group};
 use crate::linalg::graph::Graph;
 use crate::linalg::terms::NodeId;
 use crate::linalg::types::{self, holder};
@@ -103,8 +103,11 @@ impl Lowering<'_, '_> {
         b: Builder<'_>,
         results: &BTreeMap<NodeId, Option<usize>>,
     ) -> Result<HashMap<NodeId, Value>> {
-        let graph = &self.importer.graph;
+        let graph = &mut self.importer.graph;
         let mut groups = fusion::plan(graph, &results.keys().copied().collect(), self.unit.has(Feature::Bf16));
+        let free = groups.iter().flat_map(Group::contiguous_axes).filter(|(node, _)| !results.contains_key(node));
+        graph.contiguous_axes.extend(free);
+        let graph = &*graph;
         let stored: HashSet<NodeId> = groups.iter().flat_map(|group| &group.outputs).map(|&(node, _)| node).collect();
         let mut memory = HashMap::new();
         let is_new = |node: NodeId| graph.memory(node).is_none();

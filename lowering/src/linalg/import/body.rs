@@ -116,7 +116,7 @@ impl Importer<'_, '_> {
             }
             "tensor.extract" | "memref.load" => {
                 let node = self.node(op.operand(0))?;
-                Some(self.graph.terms.under(guard, self.graph.read(node, operands)))
+                Some(self.checked_read(op, node, operands, guard))
             }
             "tensor.dim" | "memref.dim" => {
                 let node = self.node(op.operand(0))?;

@@ -75,7 +75,7 @@ impl Importer<'_, '_> {
             for ((expr, index), size) in operand.map.iter().zip(self.indices(operand, &vars)?).zip(shape(operand)) {
                 match (expr, terms.corners(index)) {
                     (AffineExpr::Input(of), _) => self.require_equal(extents[*of], size)?,
-                    (_, Some(ends)) => self.require_inside(ends, size, terms.product(&extents))?,
+                    (_, Some(ends)) => drop(self.require_inside(ends, size, terms.product(&extents))?),
                     _ => {}
                 }
             }
@@ -90,6 +90,7 @@ impl Importer<'_, '_> {
         let (mut taken, mut vars) = (axes.clone(), Vec::new());
         let index = |(of, &extent): (usize, &Term)| match own.axis_of(of) {
             Some(axis) => axes[axis],
+            None if extent == terms.int(1) => terms.int(0),
             None => {
                 vars.push(terms.fresh(extent, &mut taken));
                 vars[vars.len() - 1]

@@ -80,7 +80,7 @@ impl Importer<'_, '_> {
                 let own = this.graph.read(table, &[&axes[..outer], &[terms.int(at)]].concat());
                 indices[axis] = if terms.ty(own) == index { own } else { terms.op("arith.index_cast", &[own], index) };
             }
-            Ok(this.graph.read(source, &indices))
+            Ok(this.checked_read(op, source, &indices, None))
         })
     }
 

@@ -7,12 +7,13 @@ mod reductions;
 mod tensor;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use mosaic_abi::ErrorKind;
 
 pub(crate) use self::body::captured;
 use super::graph::{Graph, Memory, Source};
-use super::terms::{Kind, NodeId, Term};
+use super::terms::{CHECK, Kind, NodeId, Operator, Term};
 use super::types::{self, DYNAMIC};
 use crate::Result;
 use crate::dialect::ASSERT;
@@ -289,8 +290,9 @@ impl<'a, 'c> Importer<'a, 'c> {
         Ok(())
     }
 
-    /// Checks that both indices lie on an axis of this size, unless `count` is 0. Those that the GPU computes are not checked.
-    fn require_inside(&self, ends: [Term; 2], size: Term, count: Term) -> Result<()> {
+    /// Checks that both indices lie on an axis of this size, unless `count` is 0. For those that the GPU computes, it gives
+    /// the check, which must guard the access.
+    fn require_inside(&self, ends: [Term; 2], size: Term, count: Term) -> Result<Term> {
         let terms = &self.graph.terms;
         // It is 0 for a count of 0, and else 1.
         let any = terms.sub(terms.int(1), terms.quotient(terms.int(1), terms.add(count, terms.int(1))));
@@ -301,6 +303,31 @@ impl<'a, 'c> Importer<'a, 'c> {
                 }
             }
         }
-        Ok(())
+        let (on_gpu, has_any) =
+            (ends.into_iter().filter(|&end| !terms.is_on_host(end)), terms.compare("slt", terms.int(0), count));
+        Ok(terms.all(on_gpu.map(|end| self.check(self.op, end, size, has_any))))
+    }
+
+    /// Whether an index of `op` lies on an axis of this size. Where `guard` holds, it must.
+    fn check(&self, op: Op, index: Term, size: Term, guard: Term) -> Term {
+        let terms = &self.graph.terms;
+        if terms.is_always_inside(index, size) {
+            return terms.truth(true);
+        }
+        let message = format!("`{}` reaches index {{}} of an axis of size {{}}", name_of(self.names, op));
+        // The line keeps the checks of two ops apart.
+        let attrs =
+            [("message", message), ("line", op.on_line())].map(|(name, it)| (name.into(), self.cx.string_attr(&it)));
+        let operator = Rc::new(Operator { name: CHECK, attrs: attrs.into(), types: vec![self.cx.ty("i1")] });
+        terms.note_location(&operator, op.loc());
+        terms.apply(&operator, &[terms.is_inside(index, size), guard, index, size], 0)
+    }
+
+    /// The element that `op` reads where `guard` holds, with a check of each index.
+    fn checked_read(&self, op: Op, node: NodeId, indices: &[Term], guard: Option<Term>) -> Term {
+        let (terms, guard) = (&self.graph.terms, self.graph.terms.all(guard));
+        let checks =
+            indices.iter().zip(self.graph.shape(node)).map(|(&index, size)| self.check(op, index, size, guard));
+        terms.under(Some(terms.all([guard].into_iter().chain(checks))), self.graph.read(node, indices))
     }
 }

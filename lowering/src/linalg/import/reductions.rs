@@ -3,10 +3,13 @@
 use super::Importer;
 use crate::Result;
 use crate::ir::{Attr, Op};
+use crate::linalg::schedule::MULTIPROCESSORS;
 use crate::linalg::terms::{Fold, Join, Kind, NodeId, Term};
 
 /// About as many blocks as fill a large GPU.
-const ENOUGH_BLOCKS: i64 = 512;
+const ENOUGH_BLOCKS: i64 = 4 * MULTIPROCESSORS;
+/// A division, with casts, reshapes and a dropout around it.
+const SOFTMAX_OPS: usize = 8;
 
 impl Importer<'_, '_> {
     /// Adds a fold that carries one value.
@@ -29,7 +32,7 @@ impl Importer<'_, '_> {
                 None => widen(join.element),
             };
         }
-        let total = match self.parts(shape, vars, join.element) {
+        let total = match self.parts(shape, axes, vars, join.element) {
             Some(parts) => self.in_two_steps(shape, axes, vars, start, join, parts),
             None => terms.reduction(vars, start, join),
         };
@@ -37,7 +40,7 @@ impl Importer<'_, '_> {
     }
 
     /// The number and the length of the parts of a reduction that has too few results to fill the GPU.
-    fn parts(&self, shape: &[Term], vars: &[Term], element: Term) -> Option<[Term; 2]> {
+    fn parts(&self, shape: &[Term], axes: &[Term], vars: &[Term], element: Term) -> Option<[Term; 2]> {
         let terms = &self.graph.terms;
         let (results, length) = (terms.fixed(terms.product(shape))?, terms.count(vars));
         let is_reduced = |term: Term| vars.iter().any(|&var| terms.depends(term, var));
@@ -46,9 +49,11 @@ impl Importer<'_, '_> {
             _ => false,
         };
         let factors = terms.operands_of(element, &["arith.mulf", "arith.muli"]);
-        let is_product = factors.is_some_and(|factors| terms.sides(&factors, vars).is_some());
+        if let Some(sides) = factors.and_then(|factors| terms.sides(&factors, vars)) {
+            return self.parts_of_product(axes, vars, &sides).filter(|_| !self.follows_exp(element, SOFTMAX_OPS));
+        }
         let is_of_columns = terms.walk(&[element]).into_iter().any(goes_down);
-        let (blocks, least) = if is_of_columns { (results / 32 + 1, 256) } else { (results.max(1), 8192) };
+        let (blocks, least) = if is_of_columns { ((results + 255) / 256, 256) } else { (results.max(1), 8192) };
         let count = ENOUGH_BLOCKS / blocks;
         let count = match terms.fixed(length) {
             Some(length) => count.min(length / least),
@@ -57,7 +62,29 @@ impl Importer<'_, '_> {
         };
         let part = terms.mul(terms.pieces(length, terms.int(256 * count.max(1))), terms.int(256));
         let exact = if terms.fixed(length).is_some() { terms.pieces(length, part) } else { terms.int(count) };
-        (count >= 4 && !is_product).then_some([exact, part])
+        (count >= 4).then_some([exact, part])
+    }
+
+    /// The same for a product, whose parts are equal so that its operands need no mask.
+    fn parts_of_product(&self, axes: &[Term], vars: &[Term], sides: &[Vec<Term>; 2]) -> Option<[Term; 2]> {
+        let (terms, &[var]) = (&self.graph.terms, vars) else { return None };
+        let batch: Vec<Term> = axes.iter().copied().filter(|axis| !sides.concat().contains(axis)).collect();
+        let [rows, columns] = [0, 1].map(|side| terms.fixed(terms.pieces(terms.count(&sides[side]), terms.int(64))));
+        let (tiles, length) = (rows? * columns? * terms.fixed(terms.count(&batch))?, terms.fixed(terms.extent(var))?);
+        let most = (2 * MULTIPROCESSORS / tiles.max(1)).min(length / 1024);
+        let count = (3..=most).rev().find(|count| length % (64 * count) == 0)?;
+        Some([count, length / count].map(|number| terms.int(number)))
+    }
+
+    /// Whether an exponential comes at most so many ops before `term`. A product after a softmax may become attention.
+    fn follows_exp(&self, term: Term, ops: usize) -> bool {
+        let (terms, mut open) = (&self.graph.terms, vec![term]);
+        (0..ops).any(|_| {
+            let all = terms.walk(&open);
+            let is_read = |term: &&Term| matches!(*terms.kind(**term), Kind::Read { .. });
+            open = all.iter().filter(is_read).take(16).map(|&read| self.graph.expand(read)).collect();
+            all.iter().any(|&term| terms.operands_of(term, &["math.exp"]).is_some())
+        })
     }
 
     fn in_two_steps(

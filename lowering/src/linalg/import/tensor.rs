@@ -75,18 +75,18 @@ impl Importer<'_, '_> {
             }
             "tensor.extract" => {
                 let (source, indices) = (self.node(operands[0])?, self.scalars(&operands[1..])?);
-                self.require_element(source, &indices)?;
-                self.formula(&[], |this, _| Ok(this.graph.read(source, &indices)))
+                let check = self.require_element(source, &indices)?;
+                self.formula(&[], |this, _| Ok(this.graph.terms.under(Some(check), this.graph.read(source, &indices))))
             }
             "tensor.insert" => {
                 let (value, into, indices) =
                     (self.scalar(operands[0])?, self.node(operands[1])?, self.scalars(&operands[2..])?);
-                self.require_element(into, &indices)?;
+                let check = self.require_element(into, &indices)?;
                 self.formula(&self.graph.shape(into), |this, axes| {
                     let terms = &this.graph.terms;
                     let is_it =
                         terms.all(axes.iter().zip(indices).map(|(&axis, index)| terms.compare("eq", axis, index)));
-                    Ok(terms.select(is_it, value, this.graph.read(into, axes)))
+                    Ok(terms.select(terms.all([check, is_it]), value, this.graph.read(into, axes)))
                 })
             }
             "tensor.extract_slice" => self.extract_slice(op),
@@ -104,39 +104,48 @@ impl Importer<'_, '_> {
         }
     }
 
-    fn require_element(&self, node: NodeId, indices: &[Term]) -> Result<()> {
+    fn require_element(&self, node: NodeId, indices: &[Term]) -> Result<Term> {
         let (shape, one) = (self.graph.shape(node), self.graph.terms.int(1));
-        indices.iter().zip(shape).try_for_each(|(&index, size)| self.require_inside([index; 2], size, one))
+        let checks = indices.iter().zip(shape).map(|(&index, size)| self.require_inside([index; 2], size, one));
+        Ok(self.graph.terms.all(checks.collect::<Result<Vec<_>>>()?))
     }
 
-    /// Reads the op's slice of `whole`. With it comes whether `part`, its tensor, has each axis.
-    fn slice(&mut self, groups: &[Vec<Value>], whole: NodeId, part: Value) -> Result<(Slice, Vec<bool>)> {
+    /// Reads the op's slice of `whole`. With it comes whether `part`, its tensor, has each axis, and the check of what
+    /// the GPU computes.
+    fn slice(&mut self, groups: &[Vec<Value>], whole: NodeId, part: Value) -> Result<(Slice, Vec<bool>, Term)> {
         let offsets = self.mixed("static_offsets", &groups[0], Self::scalar)?;
         let sizes = self.mixed("static_sizes", &groups[1], Self::size)?;
         let strides = self.mixed("static_strides", &groups[2], Self::scalar)?;
-        let terms = &self.graph.terms;
+        let (terms, mut checks) = (&self.graph.terms, Vec::new());
         for (axis, size) in self.graph.shape(whole).into_iter().enumerate() {
             let last = terms.add(offsets[axis], terms.mul(terms.sub(sizes[axis], terms.int(1)), strides[axis]));
-            self.require_inside([offsets[axis], last], size, terms.product(&sizes))?;
+            checks.push(self.require_inside([offsets[axis], last], size, terms.product(&sizes))?);
         }
         let (written, mut kept) =
             (self.op.attr("static_sizes").and_then(Attr::ints), part.ty().shape().into_iter().peekable());
         let is_kept = |size: i64| kept.next_if(|&own| size != 1 || own == Some(1)).is_some();
-        Ok(([offsets, sizes, strides], written.unwrap_or_default().into_iter().map(is_kept).collect()))
+        Ok((
+            [offsets, sizes, strides],
+            written.unwrap_or_default().into_iter().map(is_kept).collect(),
+            terms.all(checks),
+        ))
     }
 
     fn extract_slice(&mut self, op: Op) -> Result<NodeId> {
         let source = self.node(op.operand(0))?;
-        let ([offsets, sizes, strides], is_kept) = self.slice(&op.operand_groups()[1..], source, op.result(0))?;
+        let ([offsets, sizes, strides], is_kept, check) =
+            self.slice(&op.operand_groups()[1..], source, op.result(0))?;
         let (terms, axes) = (&self.graph.terms, self.graph.terms.axes(&sizes));
         let indices: Vec<Term> =
             (0..axes.len()).map(|at| terms.add(offsets[at], terms.mul(axes[at], strides[at]))).collect();
-        Ok(self.add_formula(&only(&sizes, &is_kept), &only(&axes, &is_kept), self.graph.read(source, &indices)))
+        let value = terms.under(Some(check), self.graph.read(source, &indices));
+        Ok(self.add_formula(&only(&sizes, &is_kept), &only(&axes, &is_kept), value))
     }
 
     fn insert_slice(&mut self, op: Op) -> Result<NodeId> {
         let (part, whole) = (self.node(op.operand(0))?, self.node(op.operand(1))?);
-        let ([offsets, sizes, strides], is_kept) = self.slice(&op.operand_groups()[2..], whole, op.operand(0))?;
+        let ([offsets, sizes, strides], is_kept, check) =
+            self.slice(&op.operand_groups()[2..], whole, op.operand(0))?;
         let mut own = only(&sizes, &is_kept).into_iter().zip(self.graph.shape(part));
         own.try_for_each(|(size, own)| self.require_equal(own, size))?;
         for &stride in &strides {
@@ -147,7 +156,7 @@ impl Importer<'_, '_> {
             )?;
         }
         self.formula(&self.graph.shape(whole), |this, axes| {
-            let (terms, mut tests, mut indices) = (&this.graph.terms, Vec::new(), Vec::new());
+            let (terms, mut tests, mut indices) = (&this.graph.terms, vec![check], Vec::new());
             for (at, &axis) in axes.iter().enumerate() {
                 let distance = terms.sub(axis, offsets[at]);
                 let index = terms.quotient(distance, strides[at]);

@@ -25,7 +25,7 @@ const ASSOCIATIVE: [&str; 15] = [
     "arith.ori",
     "arith.xori",
 ];
-const MAXIMA: [&str; 2] = ["arith.maximumf", "arith.maxnumf"];
+pub(super) const MAXIMA: [&str; 2] = ["arith.maximumf", "arith.maxnumf"];
 
 /// A fold of one value, which an associative and commutative op joins with each element.
 #[derive(Clone, Copy)]
@@ -92,15 +92,17 @@ impl Terms<'_> {
         }
     }
 
-    /// The two operands of a sum of products that `mosaic.dot` has types for, as narrow as they can be taken.
+    /// The two operands of a sum of products that `mosaic.dot` has types for, as narrow as they can be taken. One may be
+    /// `f32` and the other `bf16`.
     pub fn factors(&self, fold: &Fold) -> Option<[Term; 2]> {
         let join = self.join(fold).filter(|join| matches!(join.name, "arith.addf" | "arith.addi"))?;
         let wide: [Term; 2] = self.operands_of(join.element, &["arith.mulf", "arith.muli"])?.try_into().ok()?;
         let narrow = wide.map(|it| self.operands_of(it, &["arith.extf", "arith.extsi"]).map_or(it, |inner| inner[0]));
         let [sum, left, right] = [join.element, narrow[0], narrow[1]].map(|term| self.ty(term).to_string());
-        match (sum.as_str(), left.as_str()) {
-            ("f32", "f16" | "bf16") | ("i32", "i8") if left == right => Some(narrow),
-            ("f32" | "f64", _) => Some(wide),
+        match (sum.as_str(), left.as_str(), right.as_str()) {
+            ("f32", "f16" | "bf16", _) | ("i32", "i8", _) if left == right => Some(narrow),
+            ("f32", "f32", "bf16") | ("f32", "bf16", "f32") => Some(narrow),
+            ("f32" | "f64", ..) => Some(wide),
             _ => None,
         }
     }
@@ -206,35 +208,5 @@ impl Terms<'_> {
         };
         known.insert(term, value);
         Some(value)
-    }
-
-    fn uncast(&self, term: Term) -> Term {
-        let is_precise = |inner: &Vec<Term>| [term, inner[0]].iter().all(|&it| self.ty(it).float_width() >= Some(16));
-        let inner = self.operands_of(term, &["arith.extf", "arith.truncf"]).filter(is_precise);
-        inner.map_or(term, |inner| self.uncast(inner[0]))
-    }
-
-    /// The scores `s` of `exp(s - max s) / Σ exp(s - max s)` along `var`, with any casts among floats of 16 bits or more.
-    pub fn softmax(&self, weights: Term, var: Term) -> Option<Term> {
-        let operands = |term: Term, name: &str| self.operands_of(self.uncast(term), &[name]);
-        let is_number = |term: Term, value: f64| self.uncast(term) == self.float(self.ty(self.uncast(term)), value);
-        // The element of a reduction along `var`.
-        let reduced = |term: Term, names: &[&str], start: f64| {
-            let Kind::Part(whole, _) = *self.kind(self.uncast(term)) else { return None };
-            let Kind::Fold(fold) = &*self.kind(whole) else { return None };
-            let join = self.join(fold).filter(|join| names.contains(&join.name) && is_number(fold.starts[0], start))?;
-            let is_along = self.extents(&fold.vars) == [self.extent(var)] && !self.depends(term, var);
-            is_along.then(|| self.uncast(self.substitution(&fold.vars, &[var]).of(join.element)))
-        };
-        let quotient = operands(weights, "arith.divf")?;
-        let difference = operands(operands(quotient[0], "math.exp")?[0], "arith.subf")?;
-        let greatest = match self.operands_of(self.uncast(difference[1]), &MAXIMA).as_deref() {
-            Some(&[floor, own] | &[own, floor]) if is_number(floor, f64::NEG_INFINITY) => own,
-            _ => difference[1],
-        };
-        let canonical = |term: Term| Some(self.uncast(self.resolve(term)));
-        (reduced(greatest, &MAXIMA, f64::NEG_INFINITY) == canonical(difference[0])
-            && reduced(quotient[1], &["arith.addf"], 0.0) == canonical(quotient[0]))
-        .then_some(difference[0])
     }
 }

@@ -214,6 +214,14 @@ impl Terms<'_> {
                 (range, Some(by)) => range.map(|end| (end / by as f64).floor()),
                 ([least, most], None) => [least.min(0.0), most.max(0.0)],
             },
+            Kind::Apply { operator, operands, .. } if operator.types[0].is_index() && operands.len() == 2 => {
+                let [left, right] = [0, 1].map(|at| self.range(operands[at]));
+                match operator.name {
+                    "arith.maxsi" => [0, 1].map(|end| left[end].max(right[end])),
+                    "arith.minsi" => [0, 1].map(|end| left[end].min(right[end])),
+                    _ => ANY,
+                }
+            }
             _ => ANY,
         };
         // Beyond this a float is not exact, and an index may wrap.
@@ -265,6 +273,8 @@ impl Terms<'_> {
             "slt" if is_less() => Some(true),
             "slt" if is_not_less() => Some(false),
             "sge" => self.decide("slt", left, right).map(|holds| !holds),
+            "sgt" => self.decide("slt", right, left),
+            "sle" => self.decide("sge", right, left),
             "eq" => self.fixed(self.sub(left, right)).map(|difference| difference == 0),
             _ => None,
         }
@@ -273,6 +283,13 @@ impl Terms<'_> {
     /// Whether `0 <= index < size`.
     pub fn is_inside(&self, index: Term, size: Term) -> Term {
         self.all([self.compare("sge", index, self.int(0)), self.compare("slt", index, size)])
+    }
+
+    /// Whether that is so for certain, as for an index that has been clamped.
+    pub fn is_always_inside(&self, index: Term, size: Term) -> bool {
+        let [least, most] = self.range(index);
+        let is_clamp = self.operands_of(index, &["arith.minsi", "arith.maxsi"]).is_some();
+        is_clamp && least >= 0.0 && most < self.range(size)[0] || self.is_inside(index, size) == self.truth(true)
     }
 
     pub fn linear(&self, offset: Term) -> Linear {

@@ -5,6 +5,8 @@
 
 mod folds;
 mod index;
+mod simplify;
+mod softmax;
 mod substitute;
 
 use std::cell::RefCell;
@@ -13,6 +15,7 @@ use std::rc::Rc;
 
 pub(super) use self::folds::Join;
 pub(super) use self::index::Polynomial;
+pub(super) use self::softmax::{Bound, Scores};
 use crate::ir::{Attr, Cx, Loc, Op, Type, Value};
 
 /// The position of a tensor in its graph.
@@ -131,6 +134,10 @@ pub(super) struct Terms<'c> {
     /// Where each operator was first written.
     locations: RefCell<HashMap<Rc<Operator>, Loc>>,
 }
+
+/// The name of an operator that gives its first operand, which says whether an index lies on an axis. A kernel fails where
+/// that does not hold and the second does. The others are the index and the size.
+pub(super) const CHECK: &str = "check";
 
 /// Whether the op is undefined for some second operands.
 pub(super) fn is_division(name: &str) -> bool {
@@ -271,35 +278,6 @@ impl<'c> Terms<'c> {
         conditions.into_iter().fold(self.truth(true), |all, next| self.op("arith.andi", &[all, next], self.ty(all)))
     }
 
-    /// One result of an op, simplified where that is exact.
-    pub fn apply(&self, operator: &Rc<Operator>, operands: &[Term], result: usize) -> Term {
-        let (ty, [yes, no]) = (operator.types[result], [true, false].map(|holds| self.truth(holds)));
-        let is_zero_unless = |term: Term, condition: Term| matches!(*self.kind(term), Kind::Load { guard, .. } if guard == Some(condition));
-        let simpler = match (operator.name, operands) {
-            ("arith.addi", &[left, right]) if ty.is_index() => Some(self.add(left, right)),
-            ("arith.subi", &[left, right]) if ty.is_index() => Some(self.sub(left, right)),
-            ("arith.muli", &[left, right]) if self.fixed(left).or(self.fixed(right)).is_some() => {
-                Some(self.mul(left, right))
-            }
-            ("arith.cmpi", &[left, right]) if self.ty(left).is_index() => {
-                let holds =
-                    operator.predicate().and_then(|it| self.decide(crate::ir::PREDICATES.get(it)?, left, right));
-                holds.map(|holds| self.truth(holds))
-            }
-            ("arith.andi", &[left, right]) if left == yes || right == no || left == right => Some(right),
-            ("arith.andi", &[left, right]) if right == yes || left == no => Some(left),
-            ("arith.select", &[condition, first, second]) if condition == yes || first == second => Some(first),
-            ("arith.select", &[condition, _, second]) if condition == no => Some(second),
-            ("arith.select", &[condition, first, second]) if is_zero_unless(first, condition) => {
-                (second == self.zero(ty)).then_some(first)
-            }
-            _ => None,
-        };
-        simpler.unwrap_or_else(|| {
-            self.intern(Kind::Apply { operator: operator.clone(), operands: operands.to_vec(), result }, ty)
-        })
-    }
-
     /// The operands of `term`, if it applies one of these ops.
     pub fn operands_of(&self, term: Term, names: &[&str]) -> Option<Vec<Term>> {
         match &*self.kind(term) {
@@ -328,6 +306,9 @@ impl<'c> Terms<'c> {
             Kind::Apply { operator, operands, result } if is_division(operator.name) && !self.is_safe(operands[1]) => {
                 let one = self.constant(self.cx.int_attr(ty, 1), ty);
                 self.apply(operator, &[operands[0], self.select(condition, operands[1], one)], *result)
+            }
+            Kind::Apply { operator, operands, .. } if operator.name == CHECK => {
+                self.apply(operator, &[operands[0], self.all([condition, operands[1]]), operands[2], operands[3]], 0)
             }
             _ => term,
         }

@@ -8,14 +8,22 @@ use std::collections::HashMap;
 
 use super::{Fold, Kind, Term, Terms};
 
-/// How many of a fold's innermost variables become one.
-type Merging<'a> = &'a dyn Fn(&Fold) -> usize;
+/// The new loops of a fold, outermost first, each with the variables that it stands for.
+type Merging<'a> = &'a dyn Fn(&Fold) -> Vec<Vec<Term>>;
+
+/// The length of the pieces that a variable of a fold is cut into, if any.
+type Cutting<'a> = &'a dyn Fn(&Fold, Term) -> Option<Term>;
+
+fn unmerged(fold: &Fold) -> Vec<Vec<Term>> {
+    fold.vars.iter().map(|&var| vec![var]).collect()
+}
 
 pub(in crate::linalg) struct Substitution<'a, 'c> {
     terms: &'a Terms<'c>,
     map: HashMap<Term, Term>,
     guard: Option<Term>,
     merging: Merging<'a>,
+    cutting: Cutting<'a>,
 }
 
 impl<'a> Substitution<'a, '_> {
@@ -26,6 +34,10 @@ impl<'a> Substitution<'a, '_> {
 
     pub fn merging(self, merging: Merging<'a>) -> Self {
         Self { merging, ..self }
+    }
+
+    pub fn cutting(self, cutting: Cutting<'a>) -> Self {
+        Self { cutting, ..self }
     }
 
     pub fn of(&mut self, term: Term) -> Term {
@@ -51,19 +63,20 @@ impl<'a> Substitution<'a, '_> {
         let starts: Vec<Term> = fold.starts.iter().map(|&start| self.of(start)).collect();
         let mut map: HashMap<Term, Term> = terms.outer_vars(fold).into_iter().map(|var| (var, self.of(var))).collect();
         let mut taken = terms.vars_of(&map.values().copied().collect::<Vec<_>>());
-        let (outer, inner) = fold.vars.split_at(fold.vars.len() - (self.merging)(fold));
         let mut vars = Vec::new();
-        for group in outer.chunks(1).chain([inner]) {
+        for group in &(self.merging)(fold) {
             let extents: Vec<Term> = terms.extents(group).into_iter().map(|extent| self.of(extent)).collect();
-            let var = terms.fresh(terms.product(&extents), &mut taken);
-            map.extend(group.iter().copied().zip(terms.indices(var, &extents)));
-            vars.push(var);
+            let (count, length) = (terms.product(&extents), (self.cutting)(fold, group[0]));
+            let shape = length.map_or(vec![count], |length| vec![terms.quotient(count, length), length]);
+            let own: Vec<Term> = shape.iter().map(|&extent| terms.fresh(extent, &mut taken)).collect();
+            map.extend(group.iter().copied().zip(terms.indices(terms.offset(&own, &terms.strides(&shape)), &extents)));
+            vars.extend(own);
         }
         for (number, &start) in starts.iter().enumerate() {
             let [old, new] = [fold.innermost(), vars[vars.len() - 1]].map(|var| terms.carried(var, number, start));
             map.insert(old, new);
         }
-        let mut inside = Substitution { terms, map, guard: None, merging: self.merging };
+        let mut inside = Substitution { terms, map, guard: None, merging: self.merging, cutting: self.cutting };
         let steps = fold.steps.iter().map(|&step| inside.of(step)).collect();
         let ty = terms.ty(starts[0]);
         terms.intern(Kind::Fold(Fold { vars, starts, steps }), ty)
@@ -74,7 +87,7 @@ impl<'c> Terms<'c> {
     /// Replaces each of `old` by its counterpart in `new`, all at once. Constants among `old` are left alone.
     pub fn substitution<'a>(&'a self, old: &[Term], new: &[Term]) -> Substitution<'a, 'c> {
         let pairs = old.iter().copied().zip(new.iter().copied()).filter(|&(old, _)| self.fixed(old).is_none());
-        Substitution { terms: self, map: pairs.collect(), guard: None, merging: &|_| 1 }
+        Substitution { terms: self, map: pairs.collect(), guard: None, merging: &unmerged, cutting: &|_, _| None }
     }
 
     /// A size, in terms of as few of the host's values as are known to do.

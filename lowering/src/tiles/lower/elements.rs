@@ -8,6 +8,7 @@ use super::mask::Mask;
 use super::tile::{Tile, bytes_of, pack, register_type};
 use crate::Result;
 use crate::ir::{Builder, Op, Value};
+use crate::tiles::GENERATED;
 
 /// One check that covers all of a thread's indices on an axis, and names the last that lies outside.
 pub(super) struct Fit {
@@ -32,7 +33,9 @@ impl Fit {
 
     /// The message takes the index and the size.
     pub fn check(self, lowerer: &Lowerer<'_, '_>, b: Builder<'_>, message: &str) {
-        lowerer.check(b, self.all_fit, message, &[self.culprit, self.size]);
+        if !lowerer.kernel.has_attr(GENERATED) {
+            lowerer.check(b, self.all_fit, message, &[self.culprit, self.size]);
+        }
     }
 }
 

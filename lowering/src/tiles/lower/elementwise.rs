@@ -43,6 +43,18 @@ pub(super) fn apply(b: Builder<'_>, op: Op, layout: &Layout, operands: &[Option<
                 .unsupported(format!("`{name}` does not work on fp8"))
                 .with_help("cast the tile to f16 or f32 first"));
         }
+        _ if works_on_pairs(op, layout) => {
+            let pair = |first: usize| {
+                let vector = |tile: &Tile| b.vector(&tile.registers[first..first + 2]);
+                let both = b.like(
+                    op,
+                    &operands.iter().flatten().map(vector).collect::<Vec<_>>(),
+                    &[b.cx.vector_type(result.ty().element(), 2)],
+                );
+                [0, 1].map(|lane| b.lane(both.result(0), lane))
+            };
+            return Ok(vec![finish((0..count).step_by(2).flat_map(pair).collect())]);
+        }
         _ => {}
     }
     let scalar = |register: usize| {
@@ -91,6 +103,16 @@ fn cast_float(b: Builder<'_>, value: Value, to: Type) -> Value {
 /// The hardware converts two at a time. An odd one out is paired with itself.
 fn in_pairs(values: &[Value], convert: impl Fn([Value; 2]) -> Vec<Value>) -> Vec<Value> {
     values.chunks(2).flat_map(|pair| convert([pair[0], pair[pair.len() - 1]])).take(values.len()).collect()
+}
+
+/// Whether one instruction gives two neighbours of the 16-bit result. That halves the work of LLVM and the assembler too.
+fn works_on_pairs(op: Op, layout: &Layout) -> bool {
+    let width = |value: Value| value.ty().element().float_width();
+    let has_instruction = match op.name() {
+        "arith.truncf" => width(op.operand(0)) == Some(32) && !op.has_attr("roundingmode"),
+        name => ["arith.addf", "arith.subf", "arith.mulf"].contains(&name),
+    };
+    has_instruction && width(op.result(0)) == Some(16) && layout.run(2) == 2
 }
 
 fn widens_bf16_pairs(b: Builder<'_>, op: Op, layout: &Layout) -> bool {

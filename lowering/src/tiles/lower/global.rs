@@ -14,9 +14,9 @@ use super::mma::pin;
 use super::selection::Selection;
 use super::tile::{Bounds, Extent, Tile, bytes_of, pack, register_type, to_register, unpack};
 use crate::Result;
-use crate::ir::{Block, Builder, Op, Value};
+use crate::ir::{Block, Builder, Op, Type, Value};
 use crate::tiles::infer::is_staged;
-use crate::tiles::int_attr;
+use crate::tiles::{ALIGNED, int_attr};
 
 /// With so many single elements in each thread, one test for the whole tile is worth a version with no others.
 const MANY: usize = 8;
@@ -38,6 +38,8 @@ pub(super) struct Window {
     pub selection: Option<Rc<Selection>>,
     /// Which element of each run is meant, if not the first.
     within_run: Option<Value>,
+    /// Whether its op is [`ALIGNED`].
+    is_aligned: bool,
 }
 
 impl Window {
@@ -72,6 +74,7 @@ impl Window {
             element_bytes,
             selection: None,
             within_run: None,
+            is_aligned: op.has_attr(ALIGNED),
         }
     }
 
@@ -92,7 +95,7 @@ impl Window {
             let end = b.binary("llvm.intr.smax", b.add(start, shape[axis]), b.int("i64", 0));
             Extent { start, size: b.binary("llvm.intr.smin", size, end) }
         });
-        Self { extents, bounds: extents.map(|own| own.bounds(b)), ..self }
+        Self { extents, bounds: extents.map(|own| own.bounds(b)), is_aligned: false, ..self }
     }
 
     /// The same memref, seen from this position in the window.
@@ -186,6 +189,9 @@ impl Window {
 
     /// Whether every run of a tile of this shape is aligned, and wholly inside or wholly outside.
     pub fn allows_runs(&self, b: Builder<'_>, [rows, columns]: [usize; 2], run: usize) -> Value {
+        if self.is_aligned {
+            return self.selection.as_ref().map_or_else(|| b.int("i1", 1), |selection| selection.has_whole_runs);
+        }
         let divides = |step: usize, value: Value| b.compare("eq", b.rem(value, step), b.int("i64", 0));
         let Extent { start, size } = self.extents[COLUMN];
         let no_ragged_end = b.binary(
@@ -278,7 +284,12 @@ impl<'c> Lowerer<'_, 'c> {
             by_run(b, window.moved(b, origin))
         } else {
             let aligned = |b: Builder<'c>| by_run(b, window.contiguous(b).moved(b, origin));
-            b.choose(window.allows_runs(b, layout.shape(), run), &vec![whole.ty(); starts.len()], aligned, by_element)
+            b.choose_unless_certain(
+                window.allows_runs(b, layout.shape(), run),
+                &vec![whole.ty(); starts.len()],
+                aligned,
+                by_element,
+            )
         };
         runs.into_iter().flat_map(|packed| unpack(b, packed, register, run)).collect()
     }
@@ -354,13 +365,24 @@ impl<'c> Lowerer<'_, 'c> {
             } else if run == 1 {
                 by_run(b, window.moved(b, origin))
             } else {
-                b.choose(window.allows_runs(b, layout.shape(), run), &[], aligned, by_element)
+                b.choose_unless_certain(window.allows_runs(b, layout.shape(), run), &[], aligned, by_element)
             };
         });
     }
 }
 
 impl Builder<'_> {
+    /// [`choose`](Self::choose), with no code for `other` if the condition is the constant `true`.
+    fn choose_unless_certain(
+        self,
+        condition: Value,
+        types: &[Type],
+        usual: impl FnOnce(Self) -> Vec<Value>,
+        other: impl FnOnce(Self) -> Vec<Value>,
+    ) -> Vec<Value> {
+        if condition.constant() == Some(1) { usual(self) } else { self.choose(condition, types, usual, other) }
+    }
+
     /// [`count`](Self::count) from zero, in a loop that is not to be unrolled.
     pub(super) fn rolled(
         self,

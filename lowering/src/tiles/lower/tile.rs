@@ -142,6 +142,22 @@ pub(super) fn packed_type(cx: &Cx, bytes: usize) -> Type {
     cx.ty(&if bytes <= 8 { format!("i{}", 8 * bytes) } else { format!("vector<{}xi32>", bytes / 4) })
 }
 
+impl Builder<'_> {
+    /// A vector of these lanes: the one that they were taken from, if they are all of one.
+    pub(super) fn vector(self, lanes: &[Value]) -> Value {
+        let ty = self.cx.vector_type(lanes[0].ty(), lanes.len());
+        let source = |(lane, at): (&Value, i64)| {
+            let taken = lane.definer().filter(|op| op.name() == "llvm.extractelement")?;
+            Some(taken.operand(0)).filter(|whole| whole.ty() == ty && taken.operand(1).constant() == Some(at))
+        };
+        let sources = lanes.iter().zip(0..).map(source).reduce(|all, own| all.filter(|_| all == own));
+        sources.flatten().unwrap_or_else(|| {
+            let blank = self.value("llvm.mlir.poison", &[], ty);
+            lanes.iter().zip(0..).fold(blank, |vector, (&lane, at)| self.with_lane(vector, at, lane))
+        })
+    }
+}
+
 /// The registers side by side, as a [`packed_type`].
 pub(super) fn pack(b: Builder<'_>, registers: &[Value]) -> Value {
     let in_memory = |register: Value| {
@@ -150,10 +166,7 @@ pub(super) fn pack(b: Builder<'_>, registers: &[Value]) -> Value {
     let registers: Vec<Value> = registers.iter().copied().map(in_memory).collect();
     let whole = match registers[..] {
         [one] => one,
-        _ => {
-            let blank = b.value("llvm.mlir.poison", &[], b.cx.vector_type(registers[0].ty(), registers.len()));
-            registers.iter().zip(0..).fold(blank, |vector, (&register, lane)| b.with_lane(vector, lane, register))
-        }
+        _ => b.vector(&registers),
     };
     b.bitcast(whole, packed_type(b.cx, registers.len() * bytes_of(registers[0].ty())))
 }

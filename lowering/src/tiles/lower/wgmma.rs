@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use mosaic_dialect::Opcode;
+use mosaic_dialect::{MmaKind, Opcode};
 use mosaic_layout::{COLUMN, ROW, Swizzle};
 
 use super::Lowerer;
@@ -64,6 +64,18 @@ fn instruction_width(columns: usize, align: usize, is_integer: bool) -> usize {
 }
 
 impl<'c> Lowerer<'_, 'c> {
+    /// Whether a counted loop carries `tile` from one round's `wgmma` straight into the next round's. Its registers are then
+    /// pinned once, before the loop.
+    pub(super) fn is_accumulated(&self, tile: Value) -> bool {
+        let (Some(body), &[mma]) = (tile.owner(), &tile.users()[..]) else { return false };
+        let is_yielded = |user: &Op| user.name() == "scf.yield" && user.block() == body;
+        body.parent().is_some_and(|op| op.name() == "scf.for")
+            && mma.is(Opcode::Mma)
+            && self.kind_of(mma) == MmaKind::Warpgroup
+            && mma.operand(2) == tile
+            && mma.result(0).users().iter().any(is_yielded)
+    }
+
     pub(super) fn wgmma(&self, b: Builder<'c>, op: Op, product: &Product, accumulator: &Tile) -> Result<Tile> {
         let (layout, sum) = (&accumulator.layout, accumulator.registers[0].ty());
         let right = Descriptor::new(b, op, "B", &product.b, b.i32(0))?;
@@ -94,6 +106,8 @@ impl<'c> Lowerer<'_, 'c> {
         let overwrites = is_zero(op.operand(2));
         let registers = if overwrites {
             vec![b.value("llvm.mlir.undef", &[], sum); accumulator.registers.len()]
+        } else if self.is_accumulated(op.operand(2)) {
+            accumulator.registers.clone()
         } else {
             pin(b, &accumulator.registers)
         };

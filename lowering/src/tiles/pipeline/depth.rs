@@ -95,6 +95,7 @@ fn taken(unit: &Unit<'_>, kernel: Op, launch: &Launch) -> Result<usize> {
                 let lines: usize = tiles(op.operands()).map(|ty| ty.bytes() / ty.shape[axis]).sum();
                 usize::from(spread.count() > 0 || !launch.warps.is_power_of_two()) * lines
             }
+            Concat if plan.made_in.get(&op.result(0)).is_some_and(|own| infer::concatenable(op, own) == *own) => 0,
             Sort | Take | Reshape | Concat | Histogram => {
                 let all = [op.operands(), op.results()].map(|values| tiles(values).map(|ty| ty.bytes()).sum::<usize>());
                 all[0].max(all[1]).div_ceil(tile_type(op.result(0)).scope.warps(launch.warps))

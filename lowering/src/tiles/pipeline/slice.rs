@@ -26,6 +26,7 @@ const UNIFORM: &[&str] = &[
     "memref.dim",
     "memref.cast",
     "memref.subview",
+    "memref.transpose",
     "memref.reinterpret_cast",
     "memref.extract_strided_metadata",
     "gpu.block_id",

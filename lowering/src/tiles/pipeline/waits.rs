@@ -192,7 +192,8 @@ impl Placer<'_> {
         let stages: Vec<Stage> = running.iter().flat_map(|it| it.releases.clone()).collect();
         stages.iter().for_each(|&(ring, _)| self.rings.rings[ring].is_overlapped = true);
         let previous = |b: Builder<'_>, (ring, count): Stage| (ring, self.rings.rings[ring].previous(b, count));
-        wait(b, None, running.len());
+        // With more than one left running, ptxas may serialise them.
+        wait(b, None, 1);
         b.when(b.test("ne", body.arguments()[0], counted.operand(0)), |b| {
             self.release(b, stages.iter().map(|&stage| previous(b, stage)));
         });

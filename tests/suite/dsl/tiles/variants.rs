@@ -104,7 +104,7 @@ fn a_column_major_type_is_loaded_through_tma() {
     let cache = Arc::new(Cache::new(0, None));
     let program = engine(&stream, Arch::SM_90A).cache(cache.clone()).load_source(&source).unwrap();
     let views = program.kernel("matmul").unwrap().info().views.clone();
-    assert_eq!(views.iter().filter(|view| view.is_transposed && view.is_assumed).count(), 2);
+    assert_eq!(views.iter().filter(|view| view.is_transposed && view.is_assumed).count(), 2, "{views:?}");
     // SAFETY: only its types' strides differ from those of a kernel with this signature, and a launch checks them.
     let kernel = unsafe { Matmul::from_untyped(program.kernel("matmul").unwrap()) };
     for (sizes, compiles) in [([56, 40, 136], 1), ([55, 40, 135], 2)] {
