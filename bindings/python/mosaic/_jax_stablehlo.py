@@ -119,7 +119,14 @@ def _product(op: Any) -> None:
 
 
 def _reduce(op: Any) -> list[Any] | None:
-    if 0 not in op.operands[0].type.shape:
+    """The lowering takes no reduction of nothing, and none along no axis."""
+    shape = op.operands[0].type.shape
+    if not len(op.attributes["dimensions"]):
+        op.attributes["dimensions"] = ir.DenseI64ArrayAttr.get([len(shape)])
+        for at, operand in enumerate(list(op.operands)[: len(op.results)]):
+            longer = ir.RankedTensorType.get([*shape, 1], operand.type.element_type)
+            op.operands[at] = _create("stablehlo.reshape", [operand], [longer]).result
+    if 0 not in shape:
         return None
     pairs, no_axes = zip(list(op.operands)[len(op.results) :], op.results, strict=True), ir.DenseI64ArrayAttr.get([])
     return [

@@ -135,6 +135,7 @@ CASES = {
         MATRIX,
     ),
     "constants": (lambda x: (x + np.arange(37.0), jnp.ones(3), x, jnp.eye(3)[np.array([2, 0])]), MATRIX),
+    "no axes": (lambda x: (x.sum(()), x[0, 0].max(), jnp.unique(x > 0, size=2)), MATRIX),
     "no elements": (lambda x, y: (x.sum(0), x + 1, x.T @ x, jnp.concatenate([x, y])), normal(0, 37), MATRIX),
     "attention": (
         partial(jax.nn.dot_product_attention, is_causal=True),

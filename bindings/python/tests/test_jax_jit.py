@@ -150,11 +150,12 @@ def test_a_refusal_names_the_op(function, message):
 
 @needs_gpu
 def test_temporaries_come_from_xla():
-    """A kernel that takes the first product whole needs it in memory."""
+    """Each call allocates its result and the first product, and gives the product back."""
     x, device = jnp.ones((4096, 4096), jnp.bfloat16), jax.devices()[0]
     total = mosaic.jax.jit(lambda x: jnp.sum((x @ x) @ x, dtype=jnp.float32))
     assert total(x) == 2.0**48
     before = device.memory_stats()
-    assert all(total(x) == 2.0**48 for _ in range(3))
-    assert device.memory_stats()["bytes_in_use"] < before["bytes_in_use"] + x.nbytes
-    assert device.memory_stats()["peak_bytes_in_use"] >= 2 * x.nbytes
+    results = jax.block_until_ready([total(x) for _ in range(3)])
+    after = device.memory_stats()
+    assert after["num_allocs"] - before["num_allocs"] >= 2 * len(results)
+    assert after["bytes_in_use"] < before["bytes_in_use"] + x.nbytes

@@ -44,9 +44,8 @@ impl Param for &mut GridBarrier {
         unsafe { ir::kernel_attribute("mosaic.cooperative", "") };
         let attributes = [("mosaic.access", "\"write\""), ("mosaic.cleared", "")];
         // SAFETY: a launch checks that nothing overlaps it, and clears it.
-        GridBarrier {
-            counter: Tensor::wrap(unsafe { ir::parameter(name, memref_type(DType::U32, 1, false), &attributes) }),
-        }
+        let counter = unsafe { ir::parameter(name, memref_type(DType::U32, 1, false), &attributes) };
+        GridBarrier { counter: Tensor::wrap(counter) }
     }
 
     fn lend(declared: &mut GridBarrier) -> &mut GridBarrier {

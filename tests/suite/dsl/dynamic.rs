@@ -82,7 +82,8 @@ fn an_index_out_of_bounds_is_a_failed_check() {
 #[test]
 fn mistakes_fail_the_trace_at_their_line() {
     let types = [DynType::Scalar(DType::I32), DynType::Scalar(DType::U32), DynType::Tensor(DType::F32, 1)];
-    let mistakes: [(fn(&DynParams), &str); 10] = [
+    type Body = fn(&DynParams);
+    let mistakes: [(Body, &str); 10] = [
         (|it| _ = it.scalar(0) + it.scalar(1), "needs i32, and has an operand of u32"),
         (|it| _ = it.scalar(0).exp(), "i32 has no operation `exp`"),
         (|it| _ = it.scalar(2), "no scalar at position 2"),
