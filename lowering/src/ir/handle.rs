@@ -7,7 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::c_void;
-use std::hash::{BuildHasherDefault, DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 
 use melior::ir::operation::{OperationLike, OperationRefMut};
 use melior::ir::{self, AttributeLike, BlockLike, RegionLike, TypeLike, ValueLike};
@@ -23,7 +23,7 @@ struct Epochs {
 /// The names that this thread has met. They are those of registered ops and dialects, so there are few.
 #[derive(Default)]
 struct Names {
-    by_address: HashMap<*const c_void, &'static str, BuildHasherDefault<DefaultHasher>>,
+    by_address: HashMap<*const c_void, &'static str, rustc_hash::FxBuildHasher>,
     by_text: HashMap<String, &'static str>,
 }
 

@@ -85,6 +85,14 @@ impl Op {
         self.get().successors().map(Block::new).collect()
     }
 
+    /// The block arguments that a branch sets, each with its value.
+    pub fn passed(self) -> Vec<(Value, Value)> {
+        let parameters: Vec<Value> = self.successors().into_iter().flat_map(Block::arguments).collect();
+        let operands = self.operands();
+        let first = operands.len() - parameters.len();
+        parameters.into_iter().zip(operands.into_iter().skip(first)).collect()
+    }
+
     /// An attribute, inherent or not.
     pub fn attr(self, name: &str) -> Option<Attr> {
         self.get().attribute(name).ok().map(Attr::new)

@@ -8,7 +8,6 @@ use std::collections::{HashMap, HashSet};
 use mosaic_dialect::Opcode;
 
 use super::emitter::{Emitter, site_at};
-use super::values::passed;
 use crate::ir::{Attr, Op, Value};
 
 /// An optimisation barrier, which gives its operands back.
@@ -38,7 +37,7 @@ fn spread(ops: &[Op]) -> HashSet<Value> {
     while let Some(value) = work.pop() {
         if held.insert(value) {
             for user in value.users() {
-                work.extend(passed(user).into_iter().filter(|&(_, from)| from == value).map(|(to, _)| to));
+                work.extend(user.passed().into_iter().filter(|&(_, from)| from == value).map(|(to, _)| to));
                 work.extend(if only_moves(user) { user.results() } else { Vec::new() });
             }
         }
@@ -102,7 +101,7 @@ pub(super) fn check_uses(emitter: &mut Emitter<'_>, ops: &[Op]) {
                 }
             }
         }
-        for (to, from) in passed(op).into_iter().filter(|(to, _)| slots.contains_key(to)) {
+        for (to, from) in op.passed().into_iter().filter(|(to, _)| slots.contains_key(to)) {
             at.store(tickets.of(emitter, from).unwrap_or_else(|| at.zero(int)), slots[&to]);
         }
     }

@@ -131,7 +131,7 @@ fn is_first_guess(value: Value, steps: usize) -> bool {
     value.users().into_iter().any(|user| match user.name() {
         "llvm.cmpxchg" => user.operand(1) == value,
         "llvm.bitcast" => follow(user.result(0)),
-        _ => values::passed(user).into_iter().any(|(to, from)| from == value && follow(to)),
+        _ => user.passed().into_iter().any(|(to, from)| from == value && follow(to)),
     })
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use super::values;
 use crate::describe::is_kernel;
 use crate::ir::{Block, Cx, Op};
 
@@ -30,7 +29,7 @@ fn may_steer(function: Op, read: Op) -> bool {
             if steers {
                 return true;
             }
-            let passed = values::passed(user).into_iter().filter(|&(_, from)| from == value).map(|(to, _)| to);
+            let passed = user.passed().into_iter().filter(|&(_, from)| from == value).map(|(to, _)| to);
             pending.extend(passed.chain(user.results()).filter(|&next| seen.insert(next)));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::ir::{Block, Builder, Op, Type, Value};
+use crate::ir::{Builder, Op, Type, Value};
 
 fn members(ty: Type) -> Option<Vec<Type>> {
     ty.fields().or_else(|| ty.array().map(|(length, element)| vec![element; length as usize]))
@@ -99,12 +99,4 @@ pub(super) fn assemble(at: Builder<'_>, ty: Type, next: &mut dyn FnMut() -> Valu
     } else {
         at.load(next(), ty)
     }
-}
-
-/// The block arguments that a branch sets, each with its value.
-pub(super) fn passed(op: Op) -> Vec<(Value, Value)> {
-    let parameters: Vec<Value> = op.successors().into_iter().flat_map(Block::arguments).collect();
-    let operands = op.operands();
-    let first = operands.len() - parameters.len();
-    parameters.into_iter().zip(operands.into_iter().skip(first)).collect()
 }

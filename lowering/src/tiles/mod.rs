@@ -3,6 +3,7 @@
 //! For each kernel: helpers are inlined, the ops are verified alone and together, layouts are inferred, and then every
 //! tile becomes the scalars that one thread holds.
 
+mod accumulators;
 pub(crate) mod flow;
 mod infer;
 pub(crate) mod inline;

@@ -4,6 +4,7 @@ use std::iter::successors;
 
 use mosaic_dialect::Opcode;
 
+use super::accumulators::Accumulator;
 use crate::Result;
 use crate::device::device_ops;
 use crate::ir::{Attr, Block, Builder, Op, OpSpec, Value};
@@ -17,10 +18,14 @@ pub(super) const IN_RUN: &str = "mosaic.in_run";
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let is_in_run = |op: &Op| op.has_attr(IN_RUN);
     let ends_run = |op: &Op| is_in_run(op) && !op.result(0).users().iter().any(is_in_run);
-    for last in device_ops(root).into_iter().filter(ends_run).collect::<Vec<_>>() {
+    for (number, last) in device_ops(root).into_iter().filter(ends_run).enumerate().collect::<Vec<_>>() {
         let mut run: Vec<Op> = successors(Some(last), |op| op.operand(0).definer().filter(is_in_run)).collect();
         run.reverse();
-        wgmma_run(unit.cx.before(last), &run);
+        let b = unit.cx.before(last);
+        match Accumulator::of(&run) {
+            Some(accumulator) => in_place(b, &run, &accumulator.name(b, run[0], &format!("%sums{number}_"))),
+            None => wgmma_run(b, &run),
+        }
     }
     for op in device_ops(root).into_iter().rev() {
         let b = unit.cx.before(op);
@@ -47,7 +52,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     Ok(())
 }
 
-fn assembly<'c>(b: Builder<'c>, text: &str, constraints: &str) -> OpSpec<'c> {
+pub(super) fn assembly<'c>(b: Builder<'c>, text: &str, constraints: &str) -> OpSpec<'c> {
     b.op("llvm.inline_asm")
         .attr("asm_string", b.cx.string_attr(text))
         .attr("constraints", b.cx.string_attr(constraints))
@@ -127,19 +132,34 @@ fn update(b: Builder<'_>, text: &str, registers: &[Value], inputs: &[Value], inp
 /// follows the number of operands, and this names the accumulator's only once.
 fn wgmma_run(b: Builder<'_>, run: &[Op]) {
     let (Some(first), Some(last)) = (run.first(), run.last()) else { return };
-    let (registers, mut inputs) = (b.fields(first.operand(0)), Vec::new());
-    let mut text = String::new();
-    for op in run {
-        text += &wgmma(*op, registers.len(), registers.len() + inputs.len());
-        inputs.extend_from_slice(&op.operands()[1..]);
-    }
-    let classes: String = inputs.iter().map(|input| if input.ty().width() == Some(64) { 'l' } else { 'r' }).collect();
+    let registers = b.fields(first.operand(0));
+    let names: Vec<String> = (0..registers.len()).map(|at| format!("${at}")).collect();
+    let (text, inputs, classes) = instructions(run, &names, names.len());
     last.replace_with(&[b.aggregate(&update(b, &text, &registers, &inputs, &classes), first.result(0).ty())]);
     run.iter().rev().skip(1).for_each(|op| op.erase());
 }
 
-/// One instruction, whose accumulator has `count` registers, and whose other operands are `$at` onwards.
-fn wgmma(op: Op, count: usize, at: usize) -> String {
+/// The same for an accumulator in the registers with these names.
+fn in_place(b: Builder<'_>, run: &[Op], names: &[String]) {
+    let (text, inputs, classes) = instructions(run, names, 0);
+    let constraints = classes.chars().map(String::from).collect::<Vec<_>>().join(",");
+    assembly(b, &text, &constraints).operands(&inputs).attr_text("has_side_effects", "unit").build();
+    run.iter().rev().for_each(|op| op.erase());
+}
+
+/// The text of a run, its inputs, which are `$first` onwards, and their classes.
+fn instructions(run: &[Op], accumulator: &[String], first: usize) -> (String, Vec<Value>, String) {
+    let (mut text, mut inputs) = (String::new(), Vec::new());
+    for op in run {
+        text += &wgmma(*op, &accumulator.join(", "), first + inputs.len());
+        inputs.extend_from_slice(&op.operands()[1..]);
+    }
+    let classes = inputs.iter().map(|input| if input.ty().width() == Some(64) { 'l' } else { 'r' }).collect();
+    (text, inputs, classes)
+}
+
+/// One instruction, whose other operands than the accumulator are `$at` onwards.
+fn wgmma(op: Op, accumulator: &str, at: usize) -> String {
     let case = |name: &str| op.attr(name).map(Attr::case).unwrap_or_default();
     let shape: String = op.attr("shape").map(|shape| shape.to_string()).unwrap_or_default();
     let shape: String = shape.trim_start_matches("#nvvm.shape").chars().filter(char::is_ascii_alphanumeric).collect();
@@ -161,6 +181,6 @@ fn wgmma(op: Op, count: usize, at: usize) -> String {
         case("typeD"),
         case("typeA"),
         case("typeB"),
-        list(0..count),
+        accumulator,
     )
 }

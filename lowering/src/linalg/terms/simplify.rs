@@ -29,8 +29,13 @@ impl Terms<'_> {
                 Some(self.mul(left, right))
             }
             ("arith.cmpi", &[left, right]) if self.ty(left).is_index() => {
-                Some(self.truth(self.decide(PREDICATES.get(operator.predicate()?)?, left, right)?))
+                let predicate = PREDICATES.get(operator.predicate()?)?;
+                match predicate.strip_prefix('u').filter(|_| self.is_natural(left) && self.is_natural(right)) {
+                    Some(test) => Some(self.compare(&format!("s{test}"), left, right)),
+                    None => Some(self.truth(self.decide(predicate, left, right)?)),
+                }
             }
+            ("arith.xori", &[test, by]) if by == yes && [yes, no].contains(&test) => Some(self.truth(test == no)),
             ("arith.andi", &[left, right]) if left == yes || right == no || left == right => Some(right),
             ("arith.andi", &[left, right]) if right == yes || left == no => Some(left),
             ("arith.select", &[condition, first, second]) if condition == yes || first == second => Some(first),
@@ -43,9 +48,47 @@ impl Terms<'_> {
             ("arith.maximumf", &[floor, own] | &[own, floor]) if self.number(floor) == Some(f64::NEG_INFINITY) => {
                 Some(own)
             }
-            (CHECK, &[holds, guard, ..]) if holds == yes || guard == no => Some(holds),
+            (CHECK, &[holds, guard, ..]) if guard == no => Some(holds),
+            (CHECK, &[holds, guard, ..]) if self.implies(guard, holds) => Some(yes),
             _ => None,
         }
+    }
+
+    /// The tests that all hold where this one does, each with its outcome. It is taken apart a few levels deep.
+    pub(super) fn conjuncts(&self, test: Term, holds: bool, depth: usize) -> Vec<(Term, bool)> {
+        let joint = self.operands_of(test, &[if holds { "arith.andi" } else { "arith.ori" }]).filter(|_| depth > 0);
+        match (joint, self.operands_of(test, &["arith.xori"])) {
+            (Some(sides), _) => sides.into_iter().flat_map(|side| self.conjuncts(side, holds, depth - 1)).collect(),
+            (_, Some(sides)) if sides[1] == self.truth(true) => self.conjuncts(sides[0], !holds, depth),
+            _ => vec![(test, holds)],
+        }
+    }
+
+    /// An index that is not negative just where a comparison of indices has this outcome.
+    pub(super) fn slack(&self, test: Term, holds: bool) -> Option<Term> {
+        let Kind::Apply { operator, operands, .. } = &*self.kind(test) else { return None };
+        if operator.name != "arith.cmpi" || !self.ty(operands[0]).is_index() || self.reads(test) {
+            return None;
+        }
+        let (more, less) = (self.sub(operands[0], operands[1]), self.sub(operands[1], operands[0]));
+        match (*PREDICATES.get(operator.predicate()?)?, holds) {
+            ("sge", true) | ("slt", false) => Some(more),
+            ("sle", true) | ("sgt", false) => Some(less),
+            ("sgt", true) | ("sle", false) => Some(self.sub(more, self.int(1))),
+            ("slt", true) | ("sge", false) => Some(self.sub(less, self.int(1))),
+            _ => None,
+        }
+    }
+
+    fn implies(&self, premise: Term, test: Term) -> bool {
+        let known: Vec<Term> =
+            self.conjuncts(premise, true, 4).into_iter().filter_map(|it| self.slack(it.0, it.1)).collect();
+        let follows = |(test, holds): (Term, bool)| {
+            let slack = self.slack(test, holds).filter(|&slack| self.range(slack).iter().any(|end| end.is_finite()));
+            test == self.truth(holds)
+                || slack.is_some_and(|slack| known.iter().any(|&it| self.is_natural(self.sub(slack, it))))
+        };
+        self.conjuncts(test, true, 1).into_iter().all(follows)
     }
 
     fn fits(&self, index: Term, ty: Type) -> bool {

@@ -2,7 +2,6 @@
 
 use super::folds::MAXIMA;
 use super::{Fold, Kind, Term, Terms};
-use crate::ir::PREDICATES;
 
 /// Beside any score that a model has, a key that is masked with this or less has the weight zero.
 const AS_GOOD_AS_MASKED: f64 = -1e30;
@@ -98,17 +97,12 @@ impl Terms<'_> {
             let bias = |at: usize| choice(sides[at]).filter(|it| self.number(self.uncast(it.2)) == Some(0.0));
             (0..2).find_map(|at| bias(at).map(|(condition, keeps, _, fill)| (condition, keeps, sides[1 - at], fill)))
         })?;
-        let (mut open, mut bounds, mut others) = (vec![(condition, keeps)], Vec::new(), Vec::new());
-        while let Some((test, holds)) = open.pop() {
-            let joint = self.operands_of(test, &[if holds { "arith.andi" } else { "arith.ori" }]);
-            match (joint, self.operands_of(test, &["arith.xori"]), self.bound(test, holds, vars)) {
-                (Some(sides), ..) if open.len() + bounds.len() + others.len() < 8 => {
-                    open.extend(sides.into_iter().map(|side| (side, holds)))
-                }
-                (_, Some(sides), _) if sides[1] == self.truth(true) => open.push((sides[0], !holds)),
-                (.., Some(bound)) => bounds.push(bound),
-                _ if holds => others.push(test),
-                _ => others.push(self.op("arith.xori", &[test, self.truth(true)], self.ty(test))),
+        let (mut bounds, mut others) = (Vec::new(), Vec::new());
+        for (test, holds) in self.conjuncts(condition, keeps, 3) {
+            match self.bound(test, holds, vars) {
+                Some(bound) => bounds.push(bound),
+                None if holds => others.push(test),
+                None => others.push(self.op("arith.xori", &[test, self.truth(true)], self.ty(test))),
             }
         }
         let mut scores = self.scores(inner, vars);
@@ -136,18 +130,7 @@ impl Terms<'_> {
 
     /// The bound within which a comparison of indices has this outcome.
     fn bound(&self, test: Term, holds: bool, vars: [Term; 2]) -> Option<Bound> {
-        let Kind::Apply { operator, operands, .. } = &*self.kind(test) else { return None };
-        if operator.name != "arith.cmpi" || !self.ty(operands[0]).is_index() || self.reads(test) {
-            return None;
-        }
-        let (more, less) = (self.sub(operands[0], operands[1]), self.sub(operands[1], operands[0]));
-        let slack = match (*PREDICATES.get(operator.predicate()?)?, holds) {
-            ("sge", true) | ("slt", false) => more,
-            ("sle", true) | ("sgt", false) => less,
-            ("sgt", true) | ("sle", false) => self.sub(more, self.int(1)),
-            ("slt", true) | ("sge", false) => self.sub(less, self.int(1)),
-            _ => return None,
-        };
+        let slack = self.slack(test, holds)?;
         let step = |var: Term| {
             let [step, rest] = self.divide(slack, var);
             self.fixed(step).filter(|step| step.abs() <= STEEPEST && !self.depends(rest, var))

@@ -4,7 +4,6 @@ use mosaic_dialect::Opcode;
 use mosaic_layout::Layout;
 
 use super::Lowerer;
-use super::mma::pin;
 use super::tile::{Tile, pack, packed_type, register_type, unpack};
 use crate::Result;
 use crate::ir::{Builder, Op, Type, Value};
@@ -42,12 +41,7 @@ impl<'c> Lowerer<'_, 'c> {
     fn flat_operands(&mut self, b: Builder<'c>, op: Op) -> Result<Vec<Value>> {
         let mut flat: Vec<Vec<Value>> = op.operands().into_iter().map(|operand| vec![operand]).collect();
         for (at, target) in self.targets.remove(&op).unwrap_or_else(|| flow::targets(op)) {
-            if let Some(mut tile) = self.optional_operand(b, op, at)? {
-                // LLVM would clear an accumulator twice: for the loop, and for the way around it.
-                if op.name() == "scf.for" && op.body().is_some_and(|body| self.is_accumulated(body.arguments()[at - 2]))
-                {
-                    tile.registers = pin(b, &tile.registers);
-                }
+            if let Some(tile) = self.optional_operand(b, op, at)? {
                 let mask = self.flat_mask(b, &tile, self.carrier(target));
                 flat[at] = [carried(b, tile), mask].concat();
             }

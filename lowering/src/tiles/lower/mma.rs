@@ -72,7 +72,7 @@ impl<'c> Lowerer<'_, 'c> {
         self.unit.features().mma_kinds().find(fits).unwrap_or(MmaKind::Scalar)
     }
 
-    pub(super) fn kind_of(&self, mma: Op) -> MmaKind {
+    fn kind_of(&self, mma: Op) -> MmaKind {
         if self.is_exact(mma) { MmaKind::Scalar } else { self.fastest_kind(tile_type(mma.result(0))) }
     }
 

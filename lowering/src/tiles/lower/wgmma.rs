@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use mosaic_dialect::{MmaKind, Opcode};
+use mosaic_dialect::Opcode;
 use mosaic_layout::{COLUMN, ROW, Swizzle};
 
 use super::Lowerer;
@@ -63,19 +63,17 @@ fn instruction_width(columns: usize, align: usize, is_integer: bool) -> usize {
     (1..=32).rev().map(|eighths| 8 * eighths).find(fits).unwrap_or(8)
 }
 
-impl<'c> Lowerer<'_, 'c> {
-    /// Whether a counted loop carries `tile` from one round's `wgmma` straight into the next round's. Its registers are then
-    /// pinned once, before the loop.
-    pub(super) fn is_accumulated(&self, tile: Value) -> bool {
-        let (Some(body), &[mma]) = (tile.owner(), &tile.users()[..]) else { return false };
-        let is_yielded = |user: &Op| user.name() == "scf.yield" && user.block() == body;
-        body.parent().is_some_and(|op| op.name() == "scf.for")
-            && mma.is(Opcode::Mma)
-            && self.kind_of(mma) == MmaKind::Warpgroup
-            && mma.operand(2) == tile
-            && mma.result(0).users().iter().any(is_yielded)
-    }
+/// Whether a counted loop hands the result of `mma` straight to the same one in the next round, and to nothing else.
+fn only_accumulates(mma: Op) -> bool {
+    let (sums, body) = (mma.operand(2), mma.block());
+    let is_yielded = matches!(mma.result(0).users()[..], [user] if user.name() == "scf.yield" && user.block() == body);
+    is_yielded
+        && sums.owner() == Some(body)
+        && sums.users() == [mma]
+        && body.parent().is_some_and(|op| op.name() == "scf.for")
+}
 
+impl<'c> Lowerer<'_, 'c> {
     pub(super) fn wgmma(&self, b: Builder<'c>, op: Op, product: &Product, accumulator: &Tile) -> Result<Tile> {
         let (layout, sum) = (&accumulator.layout, accumulator.registers[0].ty());
         let right = Descriptor::new(b, op, "B", &product.b, b.i32(0))?;
@@ -104,9 +102,11 @@ impl<'c> Lowerer<'_, 'c> {
         }
         // With an accumulator of zeros, the first instruction overwrites it, and nothing need clear it.
         let overwrites = is_zero(op.operand(2));
+        // A run needs all its descriptors at once, and those of a longer one crowd the uniform registers.
+        let is_one_run = rows.len() == 1 && width == layout.shape()[COLUMN] && steps().count() <= 4;
         let registers = if overwrites {
             vec![b.value("llvm.mlir.undef", &[], sum); accumulator.registers.len()]
-        } else if self.is_accumulated(op.operand(2)) {
+        } else if is_one_run && only_accumulates(op) {
             accumulator.registers.clone()
         } else {
             pin(b, &accumulator.registers)
@@ -125,8 +125,6 @@ impl<'c> Lowerer<'_, 'c> {
             .map(|start| (start, b.aggregate(&cells(start).map(|at| before.at(at)).collect::<Vec<_>>(), whole)))
             .collect();
         b.op("nvvm.wgmma.fence.aligned").build();
-        // A run needs all its descriptors at once, and those of a longer one crowd the uniform registers.
-        let is_one_run = parts.len() == 1 && steps().count() <= 4;
         for k in steps() {
             for ([row, column], part) in &mut parts {
                 let instruction = match &left {
