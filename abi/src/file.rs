@@ -47,15 +47,17 @@ impl Bundle {
         &self.0
     }
 
-    /// The artifact that suits a device best: the richest whose cubins it runs, or else whose PTX it can compile.
+    /// The artifact that suits a device best: the richest whose cubins it runs, or else whose PTX it can compile. The
+    /// simulator runs code for later GPUs too, where there is no other.
     pub fn best_for(&self, target: Target) -> Option<&Artifact> {
         let (major, minor) = (target.arch.sm() / 10, target.arch.sm() % 10);
-        let runs = |artifact: &&Artifact| {
-            artifact.arch.ptx_runs_on(major, minor)
-                && (!target.simulated || artifact.modules.iter().all(|module| module.simulated.is_some()))
+        let runs = |artifact: &&Artifact| match target.simulated {
+            true => artifact.modules.iter().all(|module| module.simulated.is_some()),
+            false => artifact.arch.ptx_runs_on(major, minor),
         };
         self.0.iter().filter(runs).max_by_key(|artifact| {
-            (artifact.arch.cubin_runs_on(major, minor), Arch::ALL.iter().position(|&arch| arch == artifact.arch))
+            let (own, rank) = (artifact.arch, Arch::ALL.iter().position(|&arch| arch == artifact.arch));
+            (own.cubin_runs_on(major, minor), own.ptx_runs_on(major, minor), rank)
         })
     }
 

@@ -33,7 +33,7 @@ pub struct CompileFlags {
     line_info: bool,
     /// Simulate the PTX that a GPU would get, so that LLVM's work is checked too [default: $MOSAIC_SIM_THROUGH_PTX]
     #[arg(long)]
-    through_ptx: bool,
+    pub through_ptx: bool,
     /// Have kernels time their regions while a profiler runs
     #[arg(long)]
     regions: bool,

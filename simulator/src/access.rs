@@ -33,6 +33,9 @@ impl Cluster<'_> {
         let access = self.launch.module.accesses[site as usize];
         let place = self.locate(thread, access, address, base, bytes)?;
         *host = place.host;
+        if access.is_unrecorded {
+            return Ok(Step::Done);
+        }
         if access.is_atomic() && place.home != Home::Local {
             return self.atomic_access(thread, site, access, place);
         }

@@ -77,12 +77,14 @@ pub(crate) struct Access {
     pub ordering: Ordering,
     /// Whether what it reads has no say in whether it runs again.
     pub is_blind: bool,
+    /// Whether only its bounds count, since another site checks it for races.
+    pub is_unrecorded: bool,
 }
 
 impl Access {
     pub fn read(space: Space, align: u64) -> Self {
-        let (proxied, may_repeat, ordering, is_blind) = Default::default();
-        Self { space, flags: 0, align, uses: true, proxied, may_repeat, reads: true, ordering, is_blind }
+        let (proxied, may_repeat, ordering, is_blind, is_unrecorded) = Default::default();
+        Self { space, flags: 0, align, uses: true, proxied, may_repeat, reads: true, ordering, is_blind, is_unrecorded }
     }
 
     pub fn write(space: Space, align: u64) -> Self {
@@ -121,6 +123,7 @@ impl Access {
             may_repeat: access.flags == WRITE,
             ordering: Ordering { acquires: !has("relaxed"), releases: has("release"), scope: Scope::of(site) },
             is_blind: has("blind"),
+            is_unrecorded: has("unrecorded"),
             ..access
         }
     }

@@ -52,6 +52,21 @@ def test_a_race_between_programs_is_found():
 
 
 @triton.jit
+def normalize(x, N: tl.constexpr):
+    at = x + tl.program_id(0) * N + tl.arange(0, N)
+    values = tl.load(at)
+    tl.store(at, values / tl.sum(values))
+
+
+def test_threads_with_no_element_of_their_own_do_not_race_with_a_store_in_place():
+    x = torch.ones(3, 16)
+    check(scale, (3,), x, x, 48, 2.0, 16, True)
+    assert (x == 2).all()
+    check(normalize, (3,), x, 16)
+    assert (x == 1 / 16).all()
+
+
+@triton.jit
 def add_under_lock(x, sums, lock, N: tl.constexpr):
     at = tl.arange(0, N)
     while tl.atomic_cas(lock, 0, 1) == 1:

@@ -101,11 +101,9 @@ pub fn main(args: &Args) -> Result<()> {
 
 fn bundled(args: &Args, source: &Source) -> Result<Vec<u8>> {
     let architectures = args.flags.architectures();
-    // The simulator is an H100.
-    let is_simulated = |arch: Arch| args.simulator && arch.ptx_runs_on(9, 0);
-    if args.simulator && !architectures.iter().copied().any(is_simulated) {
-        return Err(bad_usage("the simulator runs code for sm_90a and earlier; add one with `--arch`"));
-    }
+    // The simulator is an H100, and takes code for a later GPU only where there is no other.
+    let suits = |arch: &Arch| arch.ptx_runs_on(9, 0);
+    let is_simulated = |arch: Arch| args.simulator && (suits(&arch) || !architectures.iter().any(suits));
     let compile = |&arch: &Arch| {
         let target = if is_simulated(arch) { Target::simulated(arch) } else { arch.into() };
         Ok(args.flags.compile(source, &args.flags.options(target))?.artifact)

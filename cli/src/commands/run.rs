@@ -201,6 +201,7 @@ impl<'a> Job<'a> {
     /// `outputs` are the files that the caller writes.
     pub fn new(args: &'a Args, outputs: &[&Path]) -> Result<Self> {
         let choice = args.device.map_or_else(DeviceChoice::from_env, Ok).map_err(|error| bad_usage(error.message()))?;
+        let choice = if args.flags.through_ptx && choice == DeviceChoice::Auto { DeviceChoice::Sim } else { choice };
         let (arch, input) = (args.flags.one_arch()?, files::read_input(&args.file)?);
         args.check_outputs(outputs)?;
         let is_output_taken = outputs.iter().copied().chain(args.outputs()).any(files::is_standard_output);

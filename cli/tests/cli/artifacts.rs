@@ -28,7 +28,8 @@ fn what_an_artifact_cannot_do_is_refused_by_name() {
     scratch.run("run cut").fails(1, &["cut", "damaged"]);
     scratch.run("inspect program.mlir").fails(1, &["not a Mosaic artifact"]);
     scratch.run("compile program.mlir --arch 80,90").fails(2, &["--emit artifact"]);
-    scratch.run("compile program.mlir --emit artifact --arch 100a --simulator").fails(2, &["sm_90a"]);
+    scratch.run("compile kernel.mlir --emit artifact --arch 100a --simulator -o later").bytes();
+    assert_eq!(scratch.run("run later --device sim --kernel k --grid 1 --block 1").text(), "");
     scratch.run("compile program.mlir -O4").fails(2, &["0..=3"]);
 }
 

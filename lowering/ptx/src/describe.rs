@@ -30,8 +30,6 @@ impl Function<'_> {
 impl Module<'_> {
     /// Its kernels, without their keys and resources.
     pub fn kernels(&self) -> Vec<KernelInfo> {
-        let mut code = self.functions.iter().flat_map(|function| function.body.iter().flatten());
-        let waits = code.any(|instruction| instruction.words == ["griddepcontrol", "wait"]);
         let param = |operand: &Operand<'_>| {
             let Operand::Variable(index, _) = *operand else { return None };
             let mut param = Param::default();
@@ -43,7 +41,8 @@ impl Module<'_> {
             (info.name, info.symbol) = (function.name.into(), function.name.into());
             info.params = function.params.iter().filter_map(param).collect();
             (info.threads, info.cluster) = (function.sizes("reqntid"), function.sizes("reqnctapercluster"));
-            info.waits_for_previous = waits;
+            // A programmatic launch is made as it is asked for, so that a missing wait shows.
+            info.waits_for_previous = true;
             info
         };
         self.functions.iter().filter(|function| function.is_kernel && function.body.is_some()).map(describe).collect()

@@ -208,6 +208,11 @@ impl<'t> Instruction<'t> {
         self.spaces().next().unwrap_or(Space::Generic)
     }
 
+    /// Whether it is a load or a store that counts as atomic.
+    pub fn is_ordered(&self) -> bool {
+        self.one_of(&["volatile", "relaxed", "acquire", "release"]).is_some()
+    }
+
     /// Whether its first operand is where its results go.
     pub fn has_results(&self) -> bool {
         match (self.name(), self.operands.first()) {

@@ -94,7 +94,12 @@ impl Cluster<'_> {
         let (Some(access), Some(state)) = (launch.module.accesses.get(site as usize), self.threads.get(thread)) else {
             return false;
         };
-        if access.is_atomic() || access.space.is_shared() || address & (access.align - 1) != 0 || !self.may_hurry() {
+        if access.is_atomic()
+            || access.is_unrecorded
+            || access.space.is_shared()
+            || address & (access.align - 1) != 0
+            || !self.may_hurry()
+        {
             return false;
         }
         let stamp = launch.packing.pack(access.flags, self.origin, thread, site, state.time);

@@ -153,6 +153,7 @@ fn a_programmatic_launch_overlaps_the_kernel_before_until_it_waits() {
         run(&[&[WRITE, TRIGGER], &[READ, WAIT]]),
         &["which a programmatic launch overlaps", "`griddepcontrol.wait`"],
     );
+    assert_race(run(&[&[WRITE], &[READ]]), &["this read by kernel `number1`"]);
     assert_eq!(run(&[&[WRITE, TRIGGER], &[WAIT, READ]]).unwrap(), [7, 7, 0, 0]);
     assert_race(run(&[&[TRIGGER, READ], &[WRITE, WAIT]]), &["after an earlier read"]);
     assert_eq!(run(&[&[READ], &[WRITE, WAIT]]).unwrap(), [7, 0, 0, 0]);

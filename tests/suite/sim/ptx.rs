@@ -50,6 +50,37 @@ fn unwritten_shared_memory_counts_only_where_it_is_used() {
 }
 
 #[test]
+fn a_load_that_only_a_guarded_store_uses_races_only_where_that_runs() {
+    let body = |rest: &str| {
+        format!("ld.global.u32 r0, [words+4]; add.u32 r1, r0, 5; @first st.global.u32 [words+4], r1; {rest}")
+    };
+    assert_eq!(run_body(&stream(0), "sm_90", Grid::new(1, 64), &body("")).unwrap()[..3], [0, 6, 2]);
+    assert_finds("sm_90", Grid::new(2, 64), &body(""), Status::DATA_RACE, &["this read after an earlier write"]);
+    for other_use in
+        ["st.global.u32 [own+8], r0;", "@!first st.global.u32 [own+8], r0;", "setp.eq.u32 p, r0, 9; @p trap;"]
+    {
+        assert_finds("sm_90", Grid::new(1, 2), &body(other_use), Status::DATA_RACE, &["byte 4 of"]);
+    }
+    let outside = "ld.global.u32 r0, [own+4]; @first st.global.u32 [own], r0;";
+    assert_finds("sm_90", Grid::new(1, 64), outside, Status::ILLEGAL_ADDRESS, &["byte 256 of"]);
+}
+
+#[test]
+fn only_a_barrier_of_the_block_stands_for_the_proxy_fence_before_a_copy_overwrites() {
+    let body = |between: &str| {
+        format!(
+            "mbarrier.init.shared.b64 [tile+16], 1; st.shared.u32 [tile], 1; {between}
+             mbarrier.arrive.expect_tx.shared.b64 _, [tile+16], 16;
+             cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [words+16], 16, [tile+16];
+             again: mbarrier.try_wait.parity.shared.b64 p, [tile+16], 0; @!p bra again;
+             ld.shared.u32 r0, [tile]; st.global.u32 [words], r0;"
+        )
+    };
+    assert_eq!(run_body(&stream(0), "sm_90", Grid::new(1, 1), &body("bar.sync 0;")).unwrap()[0], 4);
+    assert_finds("sm_90", Grid::new(1, 1), &body(""), Status::DATA_RACE, &["no proxy fence"]);
+}
+
+#[test]
 fn a_scope_must_hold_both_threads() {
     let (pair, apart) = (Grid::new(2, 1).cluster(2), Grid::new(2, 1));
     let add = |scope: &str| format!("red.relaxed.{scope}.global.add.u32 [words], 1;");

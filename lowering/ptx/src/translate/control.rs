@@ -13,6 +13,12 @@ use crate::syntax::{Instruction, Operand, Type};
 /// LLVM's time for a block grows faster than the block, so none gets more instructions than this.
 const BLOCK: usize = 32;
 
+/// The instructions that a branch may lead to.
+pub(super) fn labels(body: &[Instruction<'_>]) -> BTreeSet<usize> {
+    let label = |operand: &Operand<'_>| if let Operand::Label(index) = *operand { Some(index) } else { None };
+    body.iter().flat_map(|instruction| &instruction.operands).filter_map(label).collect()
+}
+
 impl<'m> Emitter<'_, 'm> {
     fn body(&self) -> &'m [Instruction<'m>] {
         self.function.body.as_deref().unwrap_or_default()
@@ -21,14 +27,16 @@ impl<'m> Emitter<'_, 'm> {
     /// Appends the function's definition to `llvm`. It takes one pointer, to its parameters.
     pub fn define(mut self, symbol: &str, llvm: &mut String) -> Result<Reach> {
         let body = self.body();
-        let label = |operand: &Operand<'_>| if let Operand::Label(index) = *operand { Some(index) } else { None };
-        let labels: BTreeSet<usize> = body.iter().flat_map(|it| &it.operands).filter_map(label).collect();
+        let labels = labels(body);
         self.enter()?;
         for index in 0..=body.len() {
             if labels.contains(&index) || index % BLOCK == 0 {
                 self.line(format_args!("br label %at{index}\nat{index}:"));
             }
-            self.current = body.get(index);
+            (self.current, self.index) = (body.get(index), index);
+            if self.flow.spare_loads.has(index) {
+                self.note_spare_load(&Value::constant(64, 0));
+            }
             match self.current.map(|instruction| &instruction.guard) {
                 Some(Some(guard)) => {
                     let condition = self.read(guard, Type::PREDICATE)?;

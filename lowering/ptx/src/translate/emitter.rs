@@ -38,8 +38,9 @@ pub(super) struct Emitter<'u, 'm> {
     pub slot: Option<usize>,
     /// The variables whose addresses the function takes.
     pub addressed: HashSet<usize>,
-    /// The instruction that is being translated.
+    /// The instruction that is being translated, and its place in the function.
     pub current: Option<&'m Instruction<'m>>,
+    pub index: usize,
     pub text: String,
     /// The bytes of each slot in the frame, other than those of the registers.
     pub slots: BTreeMap<String, usize>,
@@ -55,8 +56,8 @@ impl<'u, 'm> Emitter<'u, 'm> {
         let slot = function.params.last().filter(|_| is_checked).and_then(variable);
         let operands = function.body.iter().flatten().flat_map(|instruction| &instruction.operands);
         let (addressed, flow) = (operands.filter_map(variable).collect(), Flow::of(unit.module, function, slot));
-        let (current, text, slots, values, reach) = Default::default();
-        Self { unit, function, flow, slot, addressed, current, text, slots, values, reach }
+        let (current, index, text, slots, values, reach) = Default::default();
+        Self { unit, function, flow, slot, addressed, current, index, text, slots, values, reach }
     }
 
     pub fn at(&self) -> Position {

@@ -2,12 +2,13 @@
 //!
 //! A compiler's PTX gives nearly every value a register of its own, so none of this needs to follow the branches.
 
+use super::spare_loads::SpareLoads;
 use crate::syntax::{Function, Instruction, Module, Operand};
 
 /// The start of the names of what Mosaic's compiler adds to a kernel to report its failed checks.
 const REPORTING: &str = "__mosaic_";
 
-/// Each has an answer for every register.
+/// Each list has an answer for every register.
 pub(super) struct Flow {
     /// It may be read before it is written.
     pub may_be_unset: Vec<bool>,
@@ -21,10 +22,13 @@ pub(super) struct Flow {
     pub is_accumulator: Vec<bool>,
     /// It points to what Mosaic's own code keeps to report a failed check.
     pub reports: Vec<bool>,
+    pub spare_loads: SpareLoads,
 }
 
-struct Graph<'f> {
-    body: &'f [Instruction<'f>],
+pub(super) struct Graph<'f> {
+    /// Whether each register guards an instruction, or is part of an address.
+    pub directs: Vec<bool>,
+    pub body: &'f [Instruction<'f>],
     /// The registers that each instruction writes and reads.
     sides: Vec<[Vec<usize>; 2]>,
     /// The instructions that write and read each register.
@@ -35,6 +39,14 @@ const BACKWARDS: usize = 0;
 const FORWARDS: usize = 1;
 
 impl<'f> Graph<'f> {
+    pub fn readers(&self, register: usize) -> &[usize] {
+        &self.users[register][FORWARDS]
+    }
+
+    pub fn is_written_once(&self, register: usize) -> bool {
+        self.users[register][BACKWARDS].len() == 1
+    }
+
     /// The registers that `roots` gives for some instruction, and all that those lead to through instructions that `pass`.
     fn spread(
         &self,
@@ -63,7 +75,7 @@ fn registers<'a>(operands: impl IntoIterator<Item = &'a Operand<'a>>) -> Vec<usi
     found
 }
 
-fn only_computes(instruction: &Instruction<'_>) -> bool {
+pub(super) fn only_computes(instruction: &Instruction<'_>) -> bool {
     let has_address = instruction.operands.iter().any(|operand| matches!(operand, Operand::Address(..)));
     instruction.has_results() && !has_address && instruction.name() != "call"
 }
@@ -92,8 +104,12 @@ impl Flow {
         };
         let is_one_of =
             |names: &'static [&str]| move |instruction: &Instruction<'_>| names.contains(&instruction.name());
-        let (graph, results) = (Graph { body, sides, users }, registers(&function.results));
+        let addresses = body.iter().flat_map(|it| &it.operands).filter(|it| matches!(it, Operand::Address(..)));
+        let mut directs = vec![false; users.len()];
+        registers(body.iter().flat_map(|it| &it.guard).chain(addresses)).into_iter().for_each(|it| directs[it] = true);
+        let (graph, results) = (Graph { directs, body, sides, users }, registers(&function.results));
         Self {
+            spare_loads: SpareLoads::of(&graph),
             may_be_unset: graph.users.iter().map(|users| !is_set_once(users)).collect(),
             steers: graph.spread(
                 BACKWARDS,

@@ -141,8 +141,10 @@ impl Emitter<'_, '_> {
     fn access_site(&self, name: &str, instruction: &Instruction<'_>, index: usize, bytes: usize) -> Result<Request> {
         let request = self.request(name).with("align", bytes.next_power_of_two());
         let written = instruction.written();
-        let is_ordered = instruction.one_of(&["volatile", "relaxed", "acquire", "release"]).is_some();
-        if name != "sim.update" && !is_ordered && !written.iter().any(|&register| self.flow.is_guess[register]) {
+        if name != "sim.update"
+            && !instruction.is_ordered()
+            && !written.iter().any(|&register| self.flow.is_guess[register])
+        {
             return Ok(request);
         }
         let has_either = |own: &str| instruction.has(own) || instruction.has("acq_rel");
@@ -189,6 +191,12 @@ impl Emitter<'_, '_> {
             |target: &Operand<'_>| matches!(*target, Operand::Register(register) if self.flow.is_used[register]);
         let used: Vec<usize> = (0..targets.len()).filter(|&lane| is_used(&targets[lane])).collect();
         let request = self.access_site("sim.load", instruction, 1, bytes)?.flag("copies", used.len() < targets.len());
+        let is_spare = self.flow.spare_loads.has(self.index);
+        if is_spare {
+            let address = self.address(1, space)?;
+            self.note_spare_load(&address.value);
+        }
+        let request = request.flag("unrecorded", is_spare);
         let (is_plain, pointer) = (request.site.attr("atomic").is_none(), self.pointer(request, 1, space, bytes)?);
         let mut lane = |lane: usize| {
             let at = self.offset(&pointer, lane * ty.bytes());
@@ -208,6 +216,7 @@ impl Emitter<'_, '_> {
 
     fn store_registers(&mut self, instruction: &Instruction<'_>) -> Result<()> {
         let ty = self.element(self.operand(1)?.parts().len())?;
+        self.check_spare_loads()?;
         let values = self.get_all(1, ty)?;
         let bytes = values.len() * ty.bytes();
         let pointer =

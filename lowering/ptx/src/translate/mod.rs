@@ -16,6 +16,7 @@ mod matrices;
 mod mbarriers;
 mod memory;
 mod request;
+mod spare_loads;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Write;
