@@ -23,7 +23,9 @@ fn a_pointer_takes_a_file_or_zeros() {
     let bytes = scratch.run(&format!("{LAUNCH} --arg x.npy --arg zeros:512 --arg f32:0.5 --save 1=-")).bytes();
     assert_eq!(bytes, npy(1, "|u1", "False", "(512,)", &floats(&expected)[128..]));
     scratch.run(&format!("{LAUNCH} --arg x.npy --arg zeros --arg 1")).fails(1, &["argument 1", "`zeros:4096`"]);
-    scratch.run(&format!("{LAUNCH} --arg x.npy --arg 0 --arg 1 --device sim")).fails(1, &["k.ptx:32:", "where the device has no memory"]);
+    scratch
+        .run(&format!("{LAUNCH} --arg x.npy --arg 0 --arg 1 --device sim"))
+        .fails(1, &["k.ptx:32:", "where the device has no memory"]);
     scratch.run("run k.ptx").fails(1, &["--kernel reverse --grid"]);
 }
 
