@@ -40,6 +40,8 @@ pub(crate) const PERSISTENT: &str = "mosaic.persistent";
 pub(crate) const GENERATED: &str = "mosaic.generated";
 /// The attribute of an access whose 16-byte pieces are all aligned, and each wholly inside its memref or wholly outside.
 pub(crate) const ALIGNED: &str = "mosaic.aligned";
+/// The `loop_annotation` of a loop that is not to be unrolled.
+pub(crate) const ROLLED: &str = "#llvm.loop_annotation<unroll = <disable = true>>";
 
 /// What is known about a kernel's launch.
 #[derive(Clone)]

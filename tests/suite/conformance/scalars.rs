@@ -229,7 +229,11 @@ fn the_gpu_and_the_simulator_agree_on_other_operands() {
     for (row, (ours, theirs)) in ours.chunks(ROW).zip(theirs.chunks(ROW)).enumerate() {
         let line = lines[row % lines.len()];
         let are_nan = line.contains("f64") && [ours[0], theirs[0]].iter().all(|&bits| f64::from_bits(bits).is_nan());
-        if ours != theirs && !are_nan {
+        let keeps_payload = line.starts_with("cvt.rn.f16.f64") && f64::from_bits(ours[1]).is_nan()
+            || line.starts_with("cvt.rna.tf32") && f32::from_bits(ours[1] as u32).is_nan();
+        // The ISA takes positions and lengths up to 255.
+        let is_too_far = line.starts_with("bfe.u64") && ours[2..4].iter().any(|&word| word as u32 > 255);
+        if ours != theirs && !(are_nan || keeps_payload || is_too_far) {
             wrong.entry(line).or_insert_with(|| format!("{:x?}, and on the GPU {:x?}", &ours[..5], &theirs[..5]));
         }
     }

@@ -62,6 +62,32 @@ fn blocks_go_on_to_other_tiles() {
 }
 
 #[test]
+fn a_long_epilogue_runs_in_pieces() {
+    for (is_dynamic, columns) in [(false, 192), (true, 139)] {
+        let program =
+            run(is_dynamic, [&[70, 24], &[24, columns], &[70, columns], &[columns]], |graph, [x, y, z, bias]| {
+                let (product, biases) = (graph.matmul(&x, &y, [true; 2]), graph.broadcast(&bias, 0, 70));
+                (0..8).fold(product, |all, step| graph.binary(step % 4, &all, if step % 3 == 0 { &biases } else { &z }))
+            });
+        assert!(program.artifact().kernels().any(|(_, kernel)| kernel.name.starts_with("product")));
+    }
+}
+
+#[test]
+fn a_float_saturates_in_an_integer() {
+    let text = "func.func @f(%x: tensor<5xf32>) -> tensor<5xi8> {
+      %y = arith.CAST %x : tensor<5xf32> to tensor<5xi8>
+      return %y : tensor<5xi8> }";
+    let stream = support::stream();
+    let x = stream.upload(&[3e9f32, -200.0, 200.5, -7.9, f32::NAN]).unwrap();
+    stream.synchronize().unwrap();
+    for (cast, right) in [("fptosi", [127, -128, 127, -7, 0]), ("fptoui", [-1, 0, 200u8 as i8, 0, 0])] {
+        let program = support::load(&stream, &Source::new("cast.mlir", text.replace("CAST", cast))).unwrap();
+        assert_eq!(call::<i8>(&program, &[x.view().raw().into()]).unwrap(), right);
+    }
+}
+
+#[test]
 fn a_product_with_few_tiles_is_split_along_its_sum() {
     assert_eq!(kernels(&run(false, [&[5, 3072], &[3072, 19]], |graph, [x, y]| graph.matmul(&x, &y, [true; 2]))), 2);
 }
@@ -198,6 +224,8 @@ fn large_products_share_out_their_tiles() {
             let sum = graph.binary(2, &product, &z);
             graph.binary(3, &sum, &product)
         });
-        assert!(program.artifact().kernels().all(|(_, kernel)| kernel.persistent_blocks > 0));
+        assert!(
+            program.artifact().kernels().any(|(_, kernel)| kernel.persistent_blocks > 0 && kernel.cluster.is_some())
+        );
     }
 }

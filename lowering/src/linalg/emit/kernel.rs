@@ -144,8 +144,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
 
         let blocks = terms.mul(total, terms.int(schedule.cluster));
         if schedule.style == Style::Product {
-            let values = self.epilogue(b, &at)?;
-            return self.write(b, &schedule.stores, values, &at).map(|()| blocks);
+            return self.epilogue(b, &at).map(|()| blocks);
         }
         let swept = if schedule.style == Style::Rows { &schedule.columns[..] } else { &[] };
         let (inner, outer): (Vec<[Term; 2]>, Vec<[Term; 2]>) =

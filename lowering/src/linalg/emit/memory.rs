@@ -235,10 +235,6 @@ impl<'c> Emitter<'_, 'c> {
     /// Computes all the values before it stores any, since a memref may be updated in place.
     pub(super) fn store(&mut self, b: Builder<'c>, stores: &[[Term; 2]], at: &At) -> Emitted<()> {
         let values: Vec<Value> = stores.iter().map(|&[_, value]| self.value(value, at)).collect::<Emitted<_>>()?;
-        self.write(b, stores, values, at)
-    }
-
-    pub(super) fn write(&mut self, b: Builder<'c>, stores: &[[Term; 2]], values: Vec<Value>, at: &At) -> Emitted<()> {
         for (&[place, _], value) in stores.iter().zip(values) {
             if !self.is_tiled() {
                 let operands = self.element(b, place, at, true)?;

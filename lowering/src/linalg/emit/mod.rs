@@ -358,6 +358,16 @@ impl<'c> Emitter<'_, 'c> {
         match operator.name {
             "arith.index_cast" => b.converted(operands[0], types[0], "arith.extsi"),
             "arith.index_castui" => b.converted(operands[0], types[0], "arith.extui"),
+            // PTX saturates, but has no such conversion to a byte.
+            name @ ("arith.fptosi" | "arith.fptoui") if types[0].int_width() == Some(8) => {
+                let (word, [least, most]) =
+                    (self.cx.ty("i32"), if name == "arith.fptosi" { [-128, 127] } else { [0, 255] });
+                let wide = b.alike(
+                    "arith.maxsi",
+                    &[b.each("arith.fptosi", operands, &[word]).result(0), b.integer(word, least)],
+                );
+                b.converted(b.alike("arith.minsi", &[wide, b.integer(word, most)]), types[0], "")
+            }
             name => {
                 let op = b.each(name, operands, &types);
                 operator.attrs.iter().for_each(|(name, value)| op.set_attr(name, *value));

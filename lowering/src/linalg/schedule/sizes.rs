@@ -104,12 +104,10 @@ impl Schedule {
     pub(super) fn size_product(&mut self, terms: &Terms<'_>, features: Features) {
         let (folds, is_narrow) = (terms.folds(&self.stores.concat()), self.is_narrow(terms));
         let is_mixed = folds.iter().filter_map(|fold| terms.factors(fold)).any(|[a, b]| terms.ty(a) != terms.ty(b));
-        let bytes: i64 = self.stores.iter().filter_map(|store| terms.ty(store[1]).stored_bytes()).sum();
-        // The results take the place of the sums.
         let tiles = match (is_narrow, folds.len()) {
-            (true, 1) => &ONE_PRODUCT[usize::from(bytes > 4) + usize::from(bytes > 8)..],
-            (true, _) => &TWO_PRODUCTS[usize::from(bytes > 8)..],
-            (false, 1) if is_mixed => &TWO_PRODUCTS[usize::from(bytes > 8)..],
+            (true, 1) => ONE_PRODUCT,
+            (true, _) => TWO_PRODUCTS,
+            (false, 1) if is_mixed => TWO_PRODUCTS,
             _ => WIDE_TYPES,
         };
         self.fit(terms, tiles);

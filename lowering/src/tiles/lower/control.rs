@@ -97,7 +97,7 @@ impl<'c> Lowerer<'_, 'c> {
         let new = attrs.iter().fold(new, |new, (name, value)| new.attr(name, *value)).build();
         // A copy of such a loop's body gains nothing, and takes LLVM and the assembler as long again.
         if op.name() == "scf.for" && !op.has_attr("loop_annotation") && !op.walk_named(Opcode::Mma.name()).is_empty() {
-            new.set_attr("loop_annotation", b.cx.attr(super::global::ROLLED));
+            new.set_attr("loop_annotation", b.cx.attr(crate::tiles::ROLLED));
         }
         // The regions move, and their terminators must still find the tiles that they hand their operands to.
         let ends = op.regions().into_iter().filter_map(|region| region.first_block()?.terminator());

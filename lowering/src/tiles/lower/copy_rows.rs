@@ -79,12 +79,15 @@ impl<'c> Lowerer<'_, 'c> {
         window.selection = Some(Rc::new(Selection::new(b, rows, &wanted, run)));
         let (origin, starts) = (self.origin(b, &layout), run_starts(&layout, run));
         self.as_owner(b, &layout, |b| {
-            let [quick, slow] = b.arms(window.allows_runs(b, view.ty.shape, run));
+            let allows_runs = window.allows_runs(b, view.ty.shape, run);
+            let arms = (allows_runs.constant() != Some(1)).then(|| b.arms(allows_runs));
+            let quick = arms.map_or(b, |[quick, _]| quick);
             let (from, anchor) = (window.contiguous(quick).moved(quick, origin), view.anchor(quick, origin));
             for &at in &starts {
                 let bytes = quick.select(from.contains(quick, at), quick.i32(PIECE as i64), quick.i32(0));
                 copy_piece(quick, from.address(quick, at), view.address(quick, anchor, at), bytes);
             }
+            let Some([_, slow]) = arms else { return };
             let (origin, register) = (origin.map(|at| pin(slow, &[at])[0]), register_type(b.cx, view.ty.element));
             let (window, anchor) = (window.pinned(slow).moved(slow, origin), view.anchor(slow, origin));
             slow.rolled(run, &[], |b, column, _| {

@@ -16,12 +16,10 @@ use super::tile::{Bounds, Extent, Tile, bytes_of, pack, register_type, to_regist
 use crate::Result;
 use crate::ir::{Block, Builder, Op, Type, Value};
 use crate::tiles::infer::is_staged;
-use crate::tiles::{ALIGNED, int_attr};
+use crate::tiles::{ALIGNED, ROLLED, int_attr};
 
 /// With so many single elements in each thread, one test for the whole tile is worth a version with no others.
 const MANY: usize = 8;
-/// The `loop_annotation` of a loop that is not to be unrolled.
-pub(super) const ROLLED: &str = "#llvm.loop_annotation<unroll = <disable = true>>";
 
 /// The place in a memref that an op's indices name. All its numbers are `i64`.
 #[derive(Clone)]

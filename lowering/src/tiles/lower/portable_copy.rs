@@ -4,13 +4,14 @@ use mosaic_dialect::{Feature, Role};
 use mosaic_layout::{COLUMN, ROW};
 
 use super::Lowerer;
-use super::global::{ROLLED, Window};
+use super::global::Window;
 use super::mma::pin;
 use super::shared::View;
 use super::shared_access::matrix_op;
 use super::threads::apply_linear;
 use super::tile::{pack, packed_type, register_type, unpack};
 use crate::ir::{Block, Builder, Op, Value};
+use crate::tiles::ROLLED;
 
 pub(super) const PIECE: usize = 16;
 /// How many pieces a thread has in flight, where they go through its registers. That takes 56 of those.

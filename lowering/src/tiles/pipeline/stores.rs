@@ -11,7 +11,7 @@ use crate::device::effects::Callees;
 use crate::dialect::{Scope, TileType};
 use crate::ir::{Attr, Block, Op, Value};
 use crate::tiles::flow::is_loop;
-use crate::tiles::{Launch, axis_of, flow, is_elementwise, tile_type};
+use crate::tiles::{Launch, flow, is_elementwise, tile_type};
 use crate::unit::Unit;
 
 /// The widest swizzle.
@@ -109,12 +109,13 @@ fn results_of_mmas(ops: &[Op]) -> HashSet<Value> {
     let mut found = HashSet::new();
     while let Some(tile) = open.pop() {
         for user in tile.users().into_iter().filter(|_| !found.contains(&tile)) {
-            let is_along_rows = user.is(Opcode::Slice)
-                && tile_type(user.result(0)).shape[0] == tile_type(tile).shape[0]
-                || user.is(Opcode::Concat) && axis_of(user) == 1;
+            let is_along_rows =
+                user.is(Opcode::Slice) && tile_type(user.result(0)).shape[0] == tile_type(tile).shape[0];
             open.extend(user.results().into_iter().filter(|_| is_elementwise(user) || is_along_rows));
             open.extend(flow::targets(user).into_iter().filter(|&(at, _)| user.operand(at) == tile).map(|(_, to)| to));
         }
+        let twins = tile.definer().filter(|_| !found.contains(&tile)).into_iter().flat_map(flow::twins);
+        open.extend(twins.filter(|&(_, result)| result == tile).map(|(inside, _)| inside));
         found.insert(tile);
     }
     found
