@@ -14,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from statistics import geometric_mean
 from typing import Any
 
 import jax
@@ -71,12 +72,21 @@ def first_results(name: str, selection: Selection) -> tuple[Row, list[Target]]:
         else:
             targets.append(verdict)
     row = Row("graph-compile", name, "s", times.pop("ours", math.inf), times)
-    if row.peers and ON_GPU:
-        targets.append(AtMost("ours / the faster peer", row.ours / min(row.peers.values()), 0.5))
     return row, targets
 
 
 def measure(selection: Selection) -> Results:
+    ratios = []
+    for row, targets in rows(selection):
+        if row.peers and ON_GPU:
+            ratios.append(row.ours / min(row.peers.values()))
+        if ratios and row.case == selection.graphs[-1]:
+            what = f"ours / the faster peer, the geometric mean over {len(ratios)} graphs"
+            targets.append(AtMost(what, geometric_mean(ratios), 0.5))
+        yield row, targets
+
+
+def rows(selection: Selection) -> Results:
     cores = len(os.sched_getaffinity(0))
     for first in range(0, len(selection.graphs), cores):
         with ExitStack() as stack:

@@ -138,10 +138,7 @@ unsafe extern "C" fn alloc_temporary(
 }
 
 extern "C" fn change_owners(call: &mut Call<'_>, address: u64, change: i64) -> i32 {
-    call.serve(|call| {
-        call.temporaries.change_owners(address, change);
-        Ok(())
-    })
+    call.serve(|call| call.temporaries.change_owners(address, change))
 }
 
 extern "C" fn free(call: &mut Call<'_>, address: u64) -> i32 {

@@ -62,12 +62,13 @@ impl<'a> Temporaries<'a> {
         }
     }
 
-    pub fn change_owners(&mut self, address: u64, change: i64) {
+    pub fn change_owners(&mut self, address: u64, change: i64) -> Result<()> {
         if let Some((_, owners)) = self.live.get_mut(&address) {
             *owners = owners.saturating_add(change);
             if *owners <= 0 {
-                self.live.remove(&address);
+                return self.live.remove(&address).map_or(Ok(()), |(memory, _)| memory.free());
             }
         }
+        Ok(())
     }
 }

@@ -134,6 +134,11 @@ impl<T: Element, const N: usize> Scratch<'_, T, N> {
     pub fn view_mut(&mut self) -> ViewMut<'_, T, N> {
         View::dense(self.stream.device(), self.address, self.shape)
     }
+
+    /// Gives it back, with the error that `Drop` cannot return.
+    pub(crate) fn free(mut self) -> Result<()> {
+        if let Owner::Pool(memory) = &mut self.owner { memory.free_in_order(self.stream.handle()) } else { Ok(()) }
+    }
 }
 
 impl<T, const N: usize> Drop for Scratch<'_, T, N> {
