@@ -17,6 +17,11 @@ use crate::{Diagnostic, Result, compile};
 /// A worker that has had no request for this long ends, and so gives back its memory.
 const IDLE_MILLISECONDS: i32 = 60_000;
 
+/// Has the allocator keep freed pages for the next compile. Faulting them in again takes a tenth of a small one, and more
+/// in a virtual machine.
+const KEPT_HEAP: [(i32, i32); 3] =
+    [(libc::M_TRIM_THRESHOLD, 32 << 20), (libc::M_MMAP_THRESHOLD, 16 << 20), (libc::M_TOP_PAD, 4 << 20)];
+
 static WANTS_RANGES: AtomicBool = AtomicBool::new(false);
 /// Keeps the reports of several threads apart.
 static SENDING: Mutex<()> = Mutex::new(());
@@ -106,6 +111,10 @@ fn serve() -> ! {
             _ => {}
         }
         let Ok(Request { source, options, passes, wants_ranges }) = receive() else { end() };
+        if options.allowance.bytes.is_some() {
+            // SAFETY: it only gives free pages back. Those would not count against the limit.
+            unsafe { libc::malloc_trim(0) };
+        }
         let [size, private_bytes] = memory_of(std::process::id()).unwrap_or_default();
         WANTS_RANGES.store(wants_ranges, Relaxed);
         report(&Report::Begun { private_bytes });
@@ -116,6 +125,10 @@ fn serve() -> ! {
 
 pub(super) fn run() -> ! {
     last_words::install();
+    for (parameter, bytes) in KEPT_HEAP {
+        // SAFETY: no other thread runs yet.
+        unsafe { libc::mallopt(parameter, bytes) };
+    }
     if let Err(error) = jobs::big_thread().spawn(|| serve()) {
         give_up(Loss::Abandoned(unavailable(format!("it cannot have a thread: {error}"))));
     }
