@@ -26,7 +26,9 @@ pub(super) fn model(op: Op<'_>) -> Option<Run> {
     if count > 4 || !count.is_multiple_of(registers) {
         return None;
     }
-    let access = if loads { Access::read(op.space(0), 16) } else { Access::write(op.space(0), 16) };
+    // Several warps may hold the same tile, and all store it.
+    let store = Access { may_repeat: true, ..Access::write(op.space(0), 16) };
+    let access = if loads { Access::read(op.space(0), 16) } else { store };
     whole(move |cluster, calls| {
         // Each of the first lanes gives the address of one row.
         let mut rows = Vec::with_capacity(32);

@@ -81,6 +81,19 @@ fn only_a_barrier_of_the_block_stands_for_the_proxy_fence_before_a_copy_overwrit
 }
 
 #[test]
+fn warps_may_store_the_same_matrix() {
+    let body = |value: &str| {
+        format!(
+            "mov.u32 r0, %laneid; mov.u32 r1, tile; mad.lo.u32 r1, r0, 16, r1;
+             stmatrix.sync.aligned.m8n8.x1.shared.b16 [r1], {{{value}}}; bar.sync 0;
+             ld.shared.u32 r2, [tile+20]; st.global.u32 [own], r2;"
+        )
+    };
+    assert_eq!(run_body(&stream(0), "sm_90", Grid::new(1, 64), &body("r0")).unwrap(), [5; 64]);
+    assert_finds("sm_90", Grid::new(1, 64), &body("t"), Status::DATA_RACE, &["this write after an earlier write"]);
+}
+
+#[test]
 fn a_scope_must_hold_both_threads() {
     let (pair, apart) = (Grid::new(2, 1).cluster(2), Grid::new(2, 1));
     let add = |scope: &str| format!("red.relaxed.{scope}.global.add.u32 [words], 1;");
