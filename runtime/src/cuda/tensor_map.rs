@@ -63,7 +63,7 @@ pub(super) fn encode(api: &Api, spec: &TensorMapSpec) -> Result<Descriptor> {
         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
     };
     // SAFETY: each array has at least one element for each axis, and `Descriptor` has the driver's size and alignment.
-    out(|map: *mut Descriptor| unsafe {
+    let map = out(|map: *mut Descriptor| unsafe {
         api.cuTensorMapEncodeTiled(
             map.cast(),
             data_type(spec.dtype),
@@ -78,5 +78,19 @@ pub(super) fn encode(api: &Api, spec: &TensorMapSpec) -> Result<Descriptor> {
             l2_promotion,
             fill,
         )
-    })
+    })?;
+    mended(api, spec, map)
+}
+
+/// Drivers up to CUDA 13.1 can set a bit that Blackwell needs clear for a tensor of less than 128 KiB. Hopper ignores it.
+fn mended(api: &Api, spec: &TensorMapSpec, mut map: Descriptor) -> Result<Descriptor> {
+    const BIT: u64 = 1 << 21;
+    let reaches =
+        spec.shape.iter().zip(&spec.byte_strides).map(|(size, &stride)| size.saturating_sub(1).saturating_mul(stride));
+    let is_small = reaches.fold(1, usize::saturating_add) < 128 << 10;
+    // SAFETY: the call writes one integer.
+    if is_small && map.0[1] & BIT != 0 && out(|version| unsafe { api.cuDriverGetVersion(version) })? <= 13_010 {
+        map.0[1] &= !BIT;
+    }
+    Ok(map)
 }

@@ -163,7 +163,10 @@ functions! { s;
         s.submit(config.stream)?;
         s.last_shared_bytes = config.shared_bytes;
     }
-    true cuTensorMapEncodeTiled(map: usize) { s.demand(map.is_multiple_of(64), "the descriptor is misaligned")?; }
+    true cuTensorMapEncodeTiled(map: &mut [u64; 16]) {
+        s.demand(map.as_ptr().addr().is_multiple_of(64), "the descriptor is misaligned")?;
+        *map = [u32::MAX.into(); 16];
+    }
 }
 
 static ON_LAUNCH: std::sync::OnceLock<extern "C" fn(usize, bool)> = std::sync::OnceLock::new();
@@ -177,9 +180,10 @@ fn launched(stream: usize, is_graph: bool) {
     ON_LAUNCH.get().into_iter().for_each(|hook| hook(stream, is_graph));
 }
 
-/// Driver 580, or else 550.
+/// Driver 580, or else 550, or one for CUDA 13.2.
 fn cuda_version() -> c_int {
-    if std::env::var_os("FAKE_DRIVER_IS_OLD").is_some() { 12_040 } else { 13_000 }
+    let others = [("FAKE_DRIVER_IS_OLD", 12_040), ("FAKE_DRIVER_IS_NEW", 13_020)];
+    others.into_iter().find(|(name, _)| std::env::var_os(name).is_some()).map_or(13_000, |(_, version)| version)
 }
 
 /// Driver 550 takes none of our cubins, and PTX up to version 8.4.

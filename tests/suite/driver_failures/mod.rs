@@ -324,3 +324,26 @@ fn the_stream_of_each_thread_is_a_stream_of_its_own() {
         assert_ne!(find(PER_THREAD), elsewhere(PER_THREAD));
     });
 }
+
+#[test]
+fn the_tensor_map_of_a_small_tensor_is_mended_for_drivers_that_need_it() {
+    with_driver(&[], |_| {
+        let device = Device::cuda(0).unwrap();
+        let buffer = device.stream().unwrap().zeros::<u8, 2>([1024, 256]).unwrap();
+        let is_mended = |rows: usize, columns: usize| {
+            let view = buffer.view().slice(0, ..rows).unwrap().slice(1, ..columns).unwrap();
+            let map = format!("{:?}", TensorMap::new(&device, view, [8, 16], TensorMapOptions::default()).unwrap());
+            let starts_with = |second: u32| map.contains(&format!("[{0}, {second}, {0}, ", u32::MAX));
+            assert_ne!(starts_with(!(1 << 21)), starts_with(u32::MAX), "{map}");
+            starts_with(!(1 << 21))
+        };
+        // What counts is the distance from the first byte to the last.
+        assert_eq!(
+            [is_mended(8, 16), is_mended(512, 255), is_mended(512, 256), is_mended(513, 16)],
+            [true, true, false, false]
+        );
+        // SAFETY: this process runs no other test.
+        unsafe { std::env::set_var("FAKE_DRIVER_IS_NEW", "1") };
+        assert!(!is_mended(8, 16));
+    });
+}
