@@ -51,6 +51,10 @@ pub enum Role {
     Right,
     /// What it adds to.
     Accumulator,
+    /// A shared tile with the block scales of its first operand.
+    RowScales,
+    /// The same for its second.
+    ColumnScales,
     /// What must hold.
     Condition,
     /// The bits of some numbers.
@@ -70,7 +74,7 @@ impl Role {
             Self::Value | Self::Fill => Kind::Scalar,
             Self::Memref => Kind::Memref,
             Self::Origin | Self::Index | Self::Row | Self::Column | Self::Rank => Kind::Index,
-            Self::Shared | Self::B => Kind::Shared,
+            Self::Shared | Self::B | Self::RowScales | Self::ColumnScales => Kind::Shared,
             Self::A => Kind::TileOrShared,
             Self::Barriers => Kind::Barriers,
             Self::Parity | Self::Condition => Kind::Bool,

@@ -32,6 +32,8 @@ pub enum Feature {
     RegisterReallocation,
     /// Cluster launch control, `st.bulk` and saturating conversions to tf32.
     ClusterLaunchControl,
+    /// The same control for a cluster of several blocks.
+    MulticastLaunchControl,
     /// Tensor memory, and the `tcgen05` instructions.
     TensorMemory,
     /// `mma.sync` with block scales.
@@ -67,7 +69,7 @@ impl Feature {
             Self::ClusterLaunchControl => Reach::From(100),
             Self::TensorMemory => Reach::Families(&[100, 103, 110]),
             Self::BlockScaledMma => Reach::Families(&[120, 121]),
-            Self::NarrowFloats => Reach::Families(&[100, 103, 110, 120, 121]),
+            Self::NarrowFloats | Self::MulticastLaunchControl => Reach::Families(&[100, 103, 110, 120, 121]),
             Self::FloatReductions => Reach::Families(&[100, 103]),
             Self::StochasticRounding => Reach::Specific(&[100, 103]),
         }
@@ -92,6 +94,8 @@ impl Feature {
 /// A family of instructions for matrix products.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MmaKind {
+    /// `tcgen05.mma`, by one thread, into tensor memory and in the background.
+    TensorMemory,
     /// `wgmma`, by a warpgroup, from shared memory and in the background.
     Warpgroup,
     /// `mma.sync`, by a warp, from registers.
@@ -122,9 +126,18 @@ impl Features {
 
     /// The kinds of product that the compiler has for it, fastest first.
     pub fn mma_kinds(self) -> impl Iterator<Item = MmaKind> {
-        let kinds =
-            [(MmaKind::Warpgroup, Some(Feature::Wgmma)), (MmaKind::Warp, Some(Feature::Bf16)), (MmaKind::Scalar, None)];
+        let kinds = [
+            (MmaKind::TensorMemory, Some(Feature::TensorMemory)),
+            (MmaKind::Warpgroup, Some(Feature::Wgmma)),
+            (MmaKind::Warp, Some(Feature::Bf16)),
+            (MmaKind::Scalar, None),
+        ];
         kinds.into_iter().filter(move |(_, needs)| needs.is_none_or(|feature| self.has(feature))).map(|(kind, _)| kind)
+    }
+
+    /// Whether its fastest products are for whole warpgroups, and run in the background.
+    pub fn has_async_mma(self) -> bool {
+        self.has(Feature::Wgmma) || self.has(Feature::TensorMemory)
     }
 
     /// The most shared memory that one block can have, static and dynamic together, in bytes.
@@ -168,11 +181,11 @@ mod tests {
     }
 
     #[test]
-    fn only_hopper_has_wgmma() {
+    fn each_generation_has_its_own_product() {
         let fastest = |name: &str| Features::of(name.parse().unwrap()).mma_kinds().next().unwrap();
         assert_eq!(
-            ["sm_75", "sm_90", "sm_90a", "sm_100a"].map(fastest),
-            [MmaKind::Scalar, MmaKind::Warp, MmaKind::Warpgroup, MmaKind::Warp]
+            ["sm_75", "sm_90", "sm_90a", "sm_100a", "sm_120a"].map(fastest),
+            [MmaKind::Scalar, MmaKind::Warp, MmaKind::Warpgroup, MmaKind::TensorMemory, MmaKind::Warp]
         );
     }
 }

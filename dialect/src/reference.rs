@@ -16,8 +16,10 @@ const HEAD: &str = "| op | operands | attributes | meaning |\n|---|---|---|---|\
 fn row(code: Opcode) -> String {
     let definition = code.definition();
     let operands: Vec<String> = definition.operands.iter().map(|role| format!("{role:?}")).collect();
-    let operands: Vec<String> =
-        operands.into_iter().map(|name| if name.len() > 1 { name.to_lowercase() } else { name }).collect();
+    let operands: Vec<String> = operands
+        .into_iter()
+        .map(|name| if name.len() > 1 { name.replace("Scales", " scales").to_lowercase() } else { name })
+        .collect();
     let mark = |is_optional: bool| if is_optional { "?" } else { "" };
     let attributes: Vec<String> =
         definition.attributes.iter().map(|it| format!("`{}`{}", it.name, mark(it.is_optional))).collect();

@@ -378,21 +378,52 @@ pub(crate) fn shared_slice(op: &Instance) -> Check {
 }
 
 pub(crate) fn mma(op: &Instance) -> Check {
-    let (has, &[a, b, accumulator, result]) = (|flag: &str| op.attribute(flag).is_some(), &op.tiles()[..]) else {
-        return Ok(());
-    };
-    let oriented = |tile: TileType, flag: &str| if has(flag) { [tile.shape[1], tile.shape[0]] } else { tile.shape };
-    let ([m, k], [b_k, n]) = (oriented(a, "transpose_a"), oriented(b, "transpose_b"));
+    let &[a, b, accumulator, result] = &op.tiles()[..] else { return Ok(()) };
+    let transposed = ["transpose_a", "transpose_b"].map(|flag| op.attribute(flag).is_some());
+    let [_, n, k] = product_shape(op, [a, b, accumulator], transposed)?;
+    multiplies([a, b, accumulator, result], [n, k], op.attribute("tf32").is_some())
+}
+
+/// M, N and K, if the operands agree on them. Each block of a pair has half of B.
+fn product_shape(
+    op: &Instance,
+    [a, b, accumulator]: [TileType; 3],
+    transposed: [bool; 2],
+) -> Result<[usize; 3], String> {
+    let oriented =
+        |tile: TileType, side: usize| if transposed[side] { [tile.shape[1], tile.shape[0]] } else { tile.shape };
+    let ([m, k], [b_k, own]) = (oriented(a, 0), oriented(b, 1));
+    let n = own << usize::from(op.attribute("pair").is_some());
     if matches!(op.operands[0].0, Type::Tile(_)) {
-        require(!has("transpose_a"), || "takes `transpose_a` only for a shared A; transpose the tile itself".into())?;
+        require(!transposed[0], || "takes `transpose_a` only for a shared A; transpose the tile itself".into())?;
         require(a.scope == accumulator.scope, || {
             format!("has A over a {} and its accumulator over a {}", a.scope, accumulator.scope)
         })?;
     }
+    let hint = if op.operands.len() == 3 { "check `transpose_a` and `transpose_b`" } else { "B is stored as N×K" };
     require(k == b_k && accumulator.shape == [m, n], || {
-        format!("cannot add {m}x{k} times {b_k}x{n} to {accumulator}; check `transpose_a` and `transpose_b`")
+        format!("cannot add {m}x{k} times {b_k}x{n} to {accumulator}; {hint}")
     })?;
-    multiplies([a, b, accumulator, result], [n, k], has("tf32"))
+    Ok([m, n, k])
+}
+
+pub(crate) fn mma_scaled(op: &Instance) -> Check {
+    let &[a, b, accumulator, of_a, of_b, result] = &op.tiles()[..] else { return Ok(()) };
+    let ([m, n, bytes], is_fp4) =
+        (product_shape(op, [a, b, accumulator], [false, true])?, op.attribute("fp4").is_some());
+    let is_narrow = |tile: TileType| if is_fp4 { tile.element == DType::I8 } else { is_fp8(tile.element) };
+    require(is_narrow(a) && is_narrow(b), || format!("takes fp8, or with `fp4` pairs in an i8, and has {a} and {b}"))?;
+    let [a, b] = [a, b].map(|tile| TileType { element: DType::F8E4M3, ..tile });
+    multiplies([a, b, accumulator, result], [n, bytes], false)?;
+    let block = match (of_a.element, of_b.element) {
+        (DType::I8, DType::I8) => 32,
+        (DType::F8E4M3, DType::F8E4M3) if is_fp4 => 16,
+        _ => return Err(format!("takes scales of i8, or with `fp4` of f8E4M3FN, and has {of_a} and {of_b}")),
+    };
+    let count = (bytes << usize::from(is_fp4)) / block;
+    require([of_a.shape, of_b.shape] == [[m, count], [n, count]], || {
+        format!("needs {m}x{count} and {n}x{count} scales, one for each {block} elements, and has {of_a} and {of_b}")
+    })
 }
 
 pub(crate) fn dot(op: &Instance) -> Check {

@@ -251,8 +251,13 @@ ops! {
         .with(&[optional("precision", Text(&["tf32", "tf32x3"]))]).checked_by(rules::dot);
     /// Accumulator + A·B, pending. A is a register tile or a shared one, and B is shared.
     Mma "mma" = op(Products, &[A, B, Accumulator]).gives(Kind::Tile)
-        .with(&[optional("transpose_a", Unit), optional("transpose_b", Unit), optional("tf32", Unit)])
+        .with(&[optional("transpose_a", Unit), optional("transpose_b", Unit), optional("tf32", Unit), optional("pair", Unit)])
         .does(&[reads(A, Async), reads(B, Async)]).laid_out(Like(Accumulator)).checked_by(rules::mma);
+    /// The same with [block scales](blackwell.md#block-scales). K is the last axis of A and of B.
+    MmaScaled "mma_scaled" = op(Products, &[A, B, Accumulator, RowScales, ColumnScales]).gives(Kind::Tile)
+        .with(&[optional("fp4", Unit)])
+        .does(&[reads(A, Async), reads(B, Async), reads(RowScales, Generic), reads(ColumnScales, Generic)])
+        .laid_out(Like(Accumulator)).checked_by(rules::mma_scaled);
     /// The accumulator, ready to use, if one was given.
     MmaWait "mma_wait" = op(Products, &[Accumulator]).last_optional().gives(Kind::Tile).with(&[PENDING])
         .synchronising().run_by(AtLeast(Scope::Warp)).checked_by(rules::mma_wait);
@@ -271,6 +276,9 @@ ops! {
     /// Meets `warps` warps at one of 7 named barriers.
     NamedBarrier "named_barrier" = op(Synchronisation, &[Index])
         .with(&[required("warps", Int(1, 32)), optional("arrive_only", Unit)]).synchronising().run_by(AtLeast(Scope::Warp));
+    /// [Takes over](blackwell.md#cluster-launch-control) a block that has not started, and gives its linear index, or else the
+    /// number of blocks.
+    NextBlock "next_block" = op(Synchronisation, &[]).gives(Kind::Index).synchronising().run_by(AtLeast(Scope::Warp));
     /// Sets the registers of each thread of a warpgroup: 24 to 256, in steps of 8.
     SetRegisters "set_registers" = op(Synchronisation, &[]).with(&[required("count", Int(24, 256))])
         .synchronising().run_by(AtLeast(Scope::Warpgroup));

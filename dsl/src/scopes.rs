@@ -284,6 +284,15 @@ pub mod grid {
         Op::trusted("nvvm.memory.barrier").attribute("scope", "#nvvm.mem_scope<gpu>").record();
     }
 
+    /// Takes over a block that has not started, so that it never does, and gives its index. If there is none it gives the
+    /// number of blocks, as it always does before sm_100. In a grid with several axes, x counts fastest, and then y.
+    ///
+    /// Every warp of the block must call it equally often. So must every block of a cluster, which takes over a whole cluster.
+    #[track_caller]
+    pub fn next_block() -> Val<usize> {
+        Val::of_index(Op::trusted(Opcode::NextBlock))
+    }
+
     #[track_caller]
     fn dependency(kind: &str) {
         let op = Op::trusted("nvvm.griddepcontrol").attribute("kind", format!("#nvvm<grid_dep_action {kind}>"));

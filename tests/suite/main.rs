@@ -2,6 +2,7 @@
 //!
 //! Tests that only a real GPU can run are ignored unless `--include-ignored` is given.
 
+mod blackwell;
 mod conformance;
 mod driver_failures;
 mod dsl;

@@ -245,3 +245,25 @@ def test_a_copy_from_shared_memory(swizzle):
     x, y = torch.randn(2, 128, 64)
     run(through_a_copy, x, y, 64, swizzle, forms=["tcgen05.cp.cta_group::1.128x256b"])
     assert torch.equal(x, y)
+
+
+@triton.jit
+def oriented(a, b, c, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, K_MAJOR: tl.constexpr):
+    if K_MAJOR:
+        sums = tl.dot(a.load([0, 0]), b.load([0, 0]).T)
+    else:
+        sums = tl.dot(a.load([0, 0]).T, b.load([0, 0]))
+    tl.store(tile(c, M, N), sums)
+
+
+@pytest.mark.parametrize("m", [64, 128])
+@pytest.mark.parametrize("swizzle", [32, 64, 128])
+@pytest.mark.parametrize("k_major", [False, True])
+def test_each_swizzle_in_each_orientation(m, swizzle, k_major):
+    n = k = swizzle // 2
+    a, b, c = small(m, k), small(k, n), small(m, n)
+    stored = [it.half().contiguous() for it in ((a, b.T) if k_major else (a.T, b))]
+    with simulated(100):
+        code = oriented[(1,)](*(TensorDescriptor.from_tensor(it, list(it.shape)) for it in stored), c, m, n, k, k_major)
+    assert "tcgen05.mma" in code.asm["ptx"] and f"swizzlingByteWidth = {swizzle}" in code.asm["ttgir"]
+    assert torch.equal(c, a @ b)

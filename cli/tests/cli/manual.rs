@@ -54,7 +54,16 @@ fn every_command_works() {
 #[test]
 fn every_page_with_code_is_named_by_a_test_that_runs_it() {
     let runners = |language: &str| match language {
-        "rust" => Some(["src/manual.rs", "kernels/src/lib.rs", "tests/suite/dsl/tiles/examples.rs"].map(read).concat()),
+        "rust" => Some(
+            [
+                "src/manual.rs",
+                "kernels/src/lib.rs",
+                "tests/suite/dsl/tiles/examples.rs",
+                "tests/suite/blackwell/samples.rs",
+            ]
+            .map(read)
+            .concat(),
+        ),
         "python" => {
             Some(["bindings/python/tests/test_manual.py", "bindings/python/tests/test_profile.py"].map(read).concat())
         }

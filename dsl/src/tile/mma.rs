@@ -1,9 +1,10 @@
 //! Matrix products on the tensor cores, which run in the background.
 //!
 //! On sm_90a a scope of whole warpgroups uses `wgmma`. Its shared operands must be swizzled, and have K as their last
-//! axis unless their elements have 16 bits. Other scopes and targets use `ldmatrix` and `mma.sync`.
+//! axis unless their elements have 16 bits. On sm_100a such a scope uses `tcgen05.mma`, and a pending accumulator is
+//! in tensor memory. Other scopes and targets use `ldmatrix` and `mma.sync`.
 
-use mosaic_abi::{bf16, f8e4m3, f8e5m2, f16};
+use mosaic_abi::{DType, bf16, f8e4m3, f8e5m2, f16};
 use mosaic_dialect::Opcode;
 
 use super::{Shape, SharedTile, Storable, Tile, Transposed};
@@ -12,6 +13,8 @@ use crate::ir::{Op, Value};
 
 mod sealed {
     pub trait Pair<B> {}
+
+    pub trait ScaledBy<S> {}
 
     pub trait MmaOperand: Copy {
         const IS_TRANSPOSED: bool;
@@ -49,6 +52,33 @@ pairs! {
     f8e5m2, f8e4m3 => f32;
     f8e5m2, f8e5m2 => f32;
     i8, i8 => i32;
+}
+
+/// A type whose blocks along K can each have a scale of type `S`.
+///
+/// | elements | scales | block | format |
+/// |---|---|---|---|
+/// | `f8e4m3`, `f8e5m2` | `u8`, an exponent with a bias of 127 | 32 | MXFP8 |
+/// | `u8`, two E2M1 floats, the low half first | the same | 32 | MXFP4 |
+/// | the same | `f8e4m3`, not negative | 16 | NVFP4 |
+#[diagnostic::on_unimplemented(
+    message = "the tensor cores cannot scale blocks of `{Self}` by `{S}`",
+    note = "8-bit floats take `u8` scales, and pairs of 4-bit floats in a `u8` take `u8` or `f8e4m3`"
+)]
+pub trait ScaledBy<S>: Storable + sealed::ScaledBy<S> {}
+
+macro_rules! scaled {
+    ($($Element:ty, $Scale:ty;)*) => {$(
+        impl sealed::ScaledBy<$Scale> for $Element {}
+        impl ScaledBy<$Scale> for $Element {}
+    )*};
+}
+
+scaled! {
+    f8e4m3, u8;
+    f8e5m2, u8;
+    u8, u8;
+    u8, f8e4m3;
 }
 
 /// A [`Tile`], a [`SharedTile`] or a [`Transposed`] one.
@@ -117,6 +147,17 @@ impl<T: Number> Accumulator<T> {
         Self::new(Tile::made_by(self.product(a, b), self.sums.shape()))
     }
 
+    /// [`mma`](Self::mma) by two neighbouring blocks of a cluster, on sm_100a. Each has its own rows of `a` and of the sums, and
+    /// half of the columns of `b`: the even block the first half. Both must make the same calls, on the same stages.
+    #[track_caller]
+    pub fn mma_pair<A, B>(self, a: A, b: B) -> Self
+    where
+        A: MmaOperand<Element: Multiplies<B::Element, Sum = T>>,
+        B: SharedOperand,
+    {
+        Self::new(Tile::made_by(self.product(a, b).attribute("pair", ""), self.sums.shape()))
+    }
+
     fn product<A: MmaOperand, B: MmaOperand>(self, a: A, b: B) -> Op {
         let op = Op::trusted(Opcode::Mma).operands([a.untyped(), b.untyped(), self.sums.value]);
         let flags = [("transpose_a", A::IS_TRANSPOSED), ("transpose_b", B::IS_TRANSPOSED)];
@@ -142,6 +183,19 @@ impl Accumulator<f32> {
     #[track_caller]
     pub fn mma_tf32(self, a: impl MmaOperand<Element = f32>, b: impl SharedOperand<Element = f32>) -> Self {
         Self::new(Tile::made_by(self.product(a, b).attribute("tf32", ""), self.sums.shape()))
+    }
+
+    /// Starts to add `a · bᵀ` with block scales, on sm_100a or sm_120a. `a` is M×K and `b` is N×K, and each comes with a tile
+    /// that has a column of scales for each block of K. [`ScaledBy`] has the formats.
+    #[track_caller]
+    pub fn mma_scaled<A: ScaledBy<S>, B: ScaledBy<S>, S: Storable>(
+        self,
+        a: (SharedTile<A>, SharedTile<S>),
+        b: (SharedTile<B>, SharedTile<S>),
+    ) -> Self {
+        let op = Op::trusted(Opcode::MmaScaled).operand(a.0).operand(b.0).operand(self.sums.value).operands([a.1, b.1]);
+        let op = if A::DTYPE == DType::U8 { op.attribute("fp4", "") } else { op };
+        Self::new(Tile::made_by(op, self.sums.shape()))
     }
 }
 

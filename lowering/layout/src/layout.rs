@@ -84,6 +84,14 @@ impl Layout {
         if layout.group_axis == Some(COLUMN) { layout.ungrouped() } else { layout }
     }
 
+    /// The layout of an accumulator of `tcgen05.mma` with 128 rows to an instruction. Each warp of a warpgroup reaches 32 of
+    /// them, and moves 16 at a time in the form of [`mma`](Self::mma).
+    pub fn tensor_memory(shape: [usize; 2], warps: usize) -> Self {
+        let lanes = Bit::range(COLUMN, 2, 8).chain(Bit::range(ROW, 1, 8));
+        let bits = lanes.chain([32, 64, 16].map(Bit::row)).chain(Bit::range(ROW, 128, 1 << 16));
+        Self::from_bits(shape, warps, bits.map(Some))
+    }
+
     /// The layout nearest to this one in which eight lanes cover a line of a row, with up to `run` neighbours each.
     pub fn coalesced(&self, run: usize) -> Self {
         let run = Self::rows(self.shape, self.warps(), run, 8 * run).run(run);

@@ -13,6 +13,7 @@ use crate::Result;
 use crate::describe::is_function;
 use crate::dialect::ASSERT;
 use crate::ir::{Block, Cx, Op, Type, Value};
+use crate::tiles::ptx::FREES;
 use crate::unit::Unit;
 
 /// A function up to this [`weight`] stays whole.
@@ -24,8 +25,9 @@ pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let functions = root.children_named("gpu.module").into_iter().flat_map(Op::children).filter(|&op| is_function(op));
     for function in functions.filter(|function| function.name() != "llvm.func") {
         // The assembler keeps no product in flight, and moves no registers between warps, in a kernel with calls.
-        let needs_one_piece =
-            |op: &Op| ["wgmma", "warpgroup", "setmaxregister"].iter().any(|it| op.name().contains(it));
+        let needs_one_piece = |op: &Op| {
+            ["wgmma", "warpgroup", "setmaxregister"].iter().any(|it| op.name().contains(it)) || op.has_attr(FREES)
+        };
         if weight(function, false) > LONGEST && !function.walk().iter().any(needs_one_piece) {
             split_regions(unit.cx, function, false);
         }

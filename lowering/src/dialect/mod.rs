@@ -31,6 +31,29 @@ impl Op {
         self.name() == code.name()
     }
 
+    /// Whether it is an `mma`, with or without scales.
+    pub fn is_mma(self) -> bool {
+        self.is(Opcode::Mma) || self.is(Opcode::MmaScaled)
+    }
+
+    /// Those inside it.
+    pub fn mmas(self) -> Vec<Self> {
+        self.walk().into_iter().filter(|op| op.is_mma()).collect()
+    }
+
+    /// The block scales of an `mma`: none, or those of A and of B.
+    pub fn scales(self) -> Vec<Value> {
+        [self.all(Role::RowScales), self.all(Role::ColumnScales)].concat()
+    }
+
+    /// Whether an `mma` has A as K×M, or B as N×K.
+    pub fn stores_transposed(self, operand: Role) -> bool {
+        match operand {
+            Role::A => self.has_attr("transpose_a"),
+            _ => self.has_attr("transpose_b") || self.is(Opcode::MmaScaled),
+        }
+    }
+
     /// Its entry in the table.
     pub fn definition(self) -> Option<&'static Definition> {
         self.opcode().map(Opcode::definition)

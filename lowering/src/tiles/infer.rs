@@ -14,10 +14,12 @@ use mosaic_layout::{Bit, COLUMN, LANE_BITS, Layout, ROW, Swizzle, core, spread_o
 
 use super::masks::Masks;
 use super::proxies::Proxies;
+use super::tensor_memory::Placement;
 use super::{Launch, axis_of, flow, is_elementwise, pending, tile_type, with};
 use crate::Result;
 use crate::dialect::{Scope, TileType};
 use crate::ir::{Attr, Cx, Op, Value};
+use crate::unit::Unit;
 
 /// The fewest bytes that global memory moves at once.
 const SECTOR: usize = 32;
@@ -40,6 +42,7 @@ pub(super) struct Plan {
     pub real_shapes: HashMap<Value, [usize; 2]>,
     pub masks: Masks,
     pub proxies: Proxies,
+    pub tensor_memory: Placement,
 }
 
 struct Node {
@@ -55,6 +58,7 @@ struct Node {
 struct Solver<'a> {
     cx: &'a Cx,
     launch: &'a Launch,
+    tensor_memory: &'a Placement,
     nodes: Vec<Node>,
     values: HashMap<Value, usize>,
     uses: Vec<(Op, usize, usize)>,
@@ -62,9 +66,10 @@ struct Solver<'a> {
     reshapes: Vec<(Op, usize, usize)>,
 }
 
-pub(super) fn infer(cx: &Cx, kernel: Op, launch: &Launch) -> Result<Plan> {
-    let (ops, mut plan) = (kernel.walk(), Plan::default());
-    let mut solver = Solver { cx, launch, nodes: vec![], values: HashMap::new(), uses: vec![], reshapes: vec![] };
+pub(super) fn infer(unit: &Unit<'_>, kernel: Op, launch: &Launch) -> Result<Plan> {
+    let (ops, mut plan, tensor_memory) = (kernel.walk(), Plan::default(), Placement::choose(unit, kernel, launch));
+    let (nodes, values, uses, reshapes) = Default::default();
+    let mut solver = Solver { cx: unit.cx, launch, tensor_memory: &tensor_memory, nodes, values, uses, reshapes };
     for &op in &ops {
         let is_simple = is_elementwise(op) || op.definition().is_some_and(|it| it.is_cheap);
         if is_simple
@@ -79,7 +84,7 @@ pub(super) fn infer(cx: &Cx, kernel: Op, launch: &Launch) -> Result<Plan> {
     solver.join_uses(&plan.recomputed, &pending::find(kernel));
     solver.propagate();
     solver.write(&mut plan);
-    Ok(plan)
+    Ok(Plan { tensor_memory, ..plan })
 }
 
 /// The offsets and the shape of a slice.
@@ -215,7 +220,13 @@ impl Solver<'_> {
                         self.suggest(node, Layout::mma(ty.shape, self.warps(ty), run));
                     }
                 }
-                (Some(Opcode::Mma), _) => {
+                (Some(Opcode::Mma | Opcode::MmaScaled), _)
+                    if let Some(home) = self.tensor_memory.homes.get(&op.result(0)) =>
+                {
+                    let ty = tile_type(operand);
+                    self.suggest(node, home.layout(ty.shape, self.warps(ty)));
+                }
+                (Some(Opcode::Mma | Opcode::MmaScaled), _) => {
                     let ty = tile_type(operand);
                     self.suggest(
                         node,

@@ -18,6 +18,7 @@ pub(crate) mod ptx;
 mod registers;
 mod roles;
 mod steady;
+mod tensor_memory;
 mod uniformity;
 
 use mosaic_dialect::{Feature, Opcode, Role, Together};
@@ -231,7 +232,7 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: 
         real_shapes,
         masks: masks::Masks::analyse(kernel),
         proxies: proxies::Proxies::find(kernel, callees),
-        ..infer::infer(unit.cx, kernel, &launch)?
+        ..infer::infer(unit, kernel, &launch)?
     };
     lower::kernel(unit, kernel, position, &launch, &plan, &registers)?;
     if kernel.has_attr(PERSISTENT) {

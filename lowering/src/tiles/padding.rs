@@ -81,6 +81,7 @@ pub(super) fn run(cx: &Cx, kernel: Op, launch: &Launch) -> HashMap<Value, [usize
                 | Opcode::Gather
                 | Opcode::LoadInt4
                 | Opcode::Mma
+                | Opcode::MmaScaled
                 | Opcode::Reshape
                 | Opcode::SharedSlice
                 | Opcode::TmaLoad

@@ -11,8 +11,7 @@ use crate::ir::{Builder, Cx, Op, Value};
 /// The values that may be the result of an `mma` that has not been waited for, each with such an `mma`.
 pub(super) fn find(kernel: Op) -> HashMap<Value, Op> {
     let mut found = HashMap::new();
-    let mut open: Vec<(Value, Op)> =
-        kernel.walk_named(Opcode::Mma.name()).into_iter().map(|mma| (mma.result(0), mma)).collect();
+    let mut open: Vec<(Value, Op)> = kernel.mmas().into_iter().map(|mma| (mma.result(0), mma)).collect();
     while let Some((value, mma)) = open.pop() {
         if found.insert(value, mma).is_some() {
             continue;
@@ -37,7 +36,7 @@ pub(super) fn check(kernel: Op) -> Result<()> {
     for op in kernel.walk() {
         for (at, mma) in op.operands().iter().enumerate().filter_map(|(at, value)| Some((at, pending.get(value)?))) {
             match op.opcode() {
-                Some(Opcode::Mma) if op.role(at) == Some(Role::Accumulator) => {}
+                Some(Opcode::Mma | Opcode::MmaScaled) if op.role(at) == Some(Role::Accumulator) => {}
                 Some(Opcode::MmaWait) => check_covers(op)?,
                 _ if !flow::targets(op).is_empty() => {}
                 _ => {
@@ -57,7 +56,7 @@ fn check_covers(wait: Op) -> Result<()> {
     let (definer, left) = (wait.operand(0).definer(), int_attr(wait, "pending"));
     let earlier =
         wait.block().ops().into_iter().rev().skip_while(|&op| op != wait).take_while(|&op| Some(op) != definer);
-    let later = earlier.filter(|op| op.is(Opcode::Mma)).count();
+    let later = earlier.filter(|op| op.is_mma()).count();
     if later >= left {
         return Ok(());
     }

@@ -7,11 +7,13 @@ use mosaic_dialect::Opcode;
 use super::accumulators::Accumulator;
 use crate::Result;
 use crate::device::device_ops;
-use crate::ir::{Attr, Block, Builder, Op, OpSpec, Value};
+use crate::ir::{Attr, Block, Builder, Op, OpSpec, Type, Value};
 use crate::unit::Unit;
 
 /// Marks an arrival that is the only effect of the branch around it.
 pub(crate) const PREDICATED: &str = "mosaic.predicated";
+/// Marks the assembly that frees tensor memory, with the number of blocks that do so together. Every thread must end with it.
+pub(crate) const FREES: &str = "mosaic.frees";
 /// Marks the `wgmma`s of a product that has one accumulator, so that nothing need run between them.
 pub(super) const IN_RUN: &str = "mosaic.in_run";
 
@@ -56,6 +58,27 @@ pub(super) fn assembly<'c>(b: Builder<'c>, text: &str, constraints: &str) -> OpS
     b.op("llvm.inline_asm")
         .attr("asm_string", b.cx.string_attr(text))
         .attr("constraints", b.cx.string_attr(constraints))
+}
+
+/// Assembly that stays in its place. Its outputs are `$0` onwards and the fields of its result, and its inputs follow them.
+/// A pointer is one to shared memory. The simulator runs a kernel that has any from its PTX.
+pub(super) fn instruction(b: Builder<'_>, text: &str, outputs: &[Type], inputs: &[Value]) -> Op {
+    let class = |ty: Type| match (ty.float_width(), ty.width()) {
+        (Some(_), _) => "f",
+        (None, Some(1)) => "b",
+        (None, Some(16)) => "h",
+        (None, Some(64)) => "l",
+        _ => "r",
+    };
+    let number = |&it: &Value| if it.ty().is_pointer() { b.value("llvm.ptrtoint", &[it], b.cx.ty("i32")) } else { it };
+    let inputs: Vec<Value> = inputs.iter().map(number).collect();
+    let written = outputs.iter().map(|&ty| format!("=&{},", class(ty)));
+    let constraints: String = written.chain(inputs.iter().map(|it| format!("{},", class(it.ty())))).collect();
+    let result = outputs.first().map(|&ty| b.cx.struct_type(ty, outputs.len()));
+    let lines: Vec<&str> = text.lines().map(str::trim).collect();
+    let op =
+        assembly(b, &lines.join("\n\t"), &(constraints + "~{memory}")).operands(&inputs).results(result.as_slice());
+    op.attr_text("has_side_effects", "unit").build()
 }
 
 fn store_async(b: Builder<'_>, op: Op) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use mosaic_abi::{Arch, ErrorKind};
-use mosaic_dialect::{Feature, Features, Opcode};
+use mosaic_dialect::{Features, Opcode};
 
 use super::uniformity::Uniformity;
 use super::uniformity::may_reach;
@@ -75,7 +75,7 @@ impl Registers {
     pub fn follow(kernel: Op, launch: &Launch, uniformity: &Uniformity, arch: Arch) -> Result<Self> {
         check_budget(kernel, launch, uniformity)?;
         let (initial, mut before) = (initial_registers(launch), HashMap::new());
-        if Features::of(arch).has(Feature::Wgmma) && !kernel.walk_named(SET).is_empty() {
+        if Features::of(arch).has_async_mma() && !kernel.walk_named(SET).is_empty() {
             for thread in (0..launch.all_warps / 4).map(|group| 128 * group) {
                 let mut walk =
                     Walk { thread, uniformity, before: &mut before, heads: HashMap::new(), has_widened: true };

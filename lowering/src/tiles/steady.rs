@@ -55,7 +55,7 @@ fn is_position(op: Op) -> bool {
 }
 
 /// Whether the results of `op` are the same in a muted thread, or `None` if they are where its operands are.
-fn is_kept_by_failure(op: Op) -> Option<bool> {
+pub(super) fn is_kept_by_failure(op: Op) -> Option<bool> {
     // A muted thread has another divisor in a signed division.
     let is_signed_division =
         ["divs", "rems"].iter().any(|word| op.name().contains(word)) && op.operand(1).constant() < Some(1);

@@ -56,7 +56,9 @@ pub(super) struct Uniformity {
 pub(super) fn role_of(op: Op, at: usize) -> &'static str {
     match op.role(at) {
         Some(Role::Memref) => "the tensor of a tile",
-        Some(Role::Shared | Role::A | Role::B) => "the stage or the part of a shared tile",
+        Some(Role::Shared | Role::A | Role::B | Role::RowScales | Role::ColumnScales) => {
+            "the stage or the part of a shared tile"
+        }
         Some(Role::Origin) => "the origin of a tile",
         Some(Role::Barriers | Role::Index | Role::Parity | Role::Rank) => "the index or the parity of a barrier",
         _ => "a scalar operand of a tile",
@@ -201,7 +203,14 @@ impl Uniformity {
 
     /// Whether the lanes of a warp always get to `op` together.
     pub fn keeps_warps_whole(&self, kernel: Op, op: Op) -> bool {
-        op.ancestors().take_while(|&outer| outer != kernel).all(|outer| self.least(&flow::controls(outer)).is_some())
+        self.keeps_whole(kernel, op, Scope::Warp)
+    }
+
+    /// The same for the threads of any scope.
+    pub fn keeps_whole(&self, kernel: Op, op: Op, scope: Scope) -> bool {
+        op.ancestors()
+            .take_while(|&outer| outer != kernel)
+            .all(|outer| self.least(&flow::controls(outer)) >= Some(scope))
     }
 
     /// Fails if a tile op has an operand that is known to differ within its scope. It gives those that may.

@@ -74,13 +74,14 @@ fn loop_heads(op: Op) -> HashSet<Block> {
     heads
 }
 
-/// Spells out the loop of a [`HIDDEN_WAIT`].
-pub(super) fn open_wait(cx: &Cx, op: Op) {
+/// Spells out the loop of a [`HIDDEN_WAIT`], which the lanes of a warp may have to go round together.
+pub(super) fn open_wait(cx: &Cx, op: Op, together: bool) {
     let done = Block::split_after(op);
     let [retry, attempt] = [(); 2].map(|()| op.block().add_successor_block(&[], op.loc()));
     cx.before(op).jump(attempt, &[]);
     let b = cx.at_end(attempt, op.loc());
-    b.branch(b.value("nvvm.mbarrier.try_wait", &op.operands()[..2], cx.ty("i1")), (done, &[]), (retry, &[]));
+    let is_over = b.value("nvvm.mbarrier.try_wait", &op.operands()[..2], cx.ty("i1"));
+    b.branch(if together { b.in_all(b.i32(-1), is_over) } else { is_over }, (done, &[]), (retry, &[]));
     let b = cx.at_end(retry, op.loc());
     b.op(POLL).attr_text("slow", "unit").build();
     b.jump(attempt, &[]);

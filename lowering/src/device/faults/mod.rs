@@ -27,12 +27,13 @@ use std::collections::HashSet;
 pub(crate) use self::finish::OUTPUTS;
 pub(crate) use self::loops::mark_loops;
 use self::routines::{Routine, Routines};
-use self::state::{Flag, State};
+use self::state::{Flag, Leaving, State};
 use super::shared_memory::static_bytes;
 use crate::Result;
 use crate::describe::is_kernel;
 use crate::dialect::{self, ASSERT, HARMLESS, POLL};
-use crate::ir::{Block, Cx, Op, append_params, rebuild_call};
+use crate::ir::{Attr, Block, Cx, Op, append_params, rebuild_call};
+use crate::tiles::ptx::FREES;
 use crate::unit::Unit;
 
 /// A loop looks whether its launch is abandoned once in this many rounds.
@@ -170,8 +171,20 @@ impl Lowering<'_> {
 
     fn lower_function(&mut self, unit: &mut Unit<'_>, function: Op, policy: Policy, needs: Needs) -> Result<()> {
         let (cx, is_kernel) = (unit.cx, is_kernel(function));
+        let frees = function.walk().into_iter().find(|op| op.has_attr(FREES));
+        let leaving = match frees {
+            Some(_) => Leaving::WholeWarps,
+            None if self.has_wgmma => Leaving::AfterWgmma,
+            None => Leaving::Alone,
+        };
         if policy.polls {
-            self.add_polls(cx, function, policy, needs)?;
+            if frees.and_then(|op| op.attr(FREES)).and_then(Attr::int) > Some(1) {
+                let message =
+                    "a failed check could end one block of a pair early, and both must free their tensor memory";
+                let help = "let only the launch and the sizes of tensors steer its loops and waits, and use no `while`";
+                return Err(function.unsupported(message).with_help(help));
+            }
+            self.add_polls(cx, function, policy, needs, leaving)?;
         }
         let ops = function.walk();
         let hidden = cx.ty(if is_kernel { "!llvm.struct<(ptr, i64, i64)>" } else { "!llvm.ptr" });
@@ -185,6 +198,10 @@ impl Lowering<'_> {
             let end = finish::helper(cx, function, &state);
             (state, end)
         };
+        if let Some(op) = frees.filter(|_| policy.polls) {
+            let b = cx.at_start(end, op.loc());
+            op.operand(0).definer().into_iter().chain([op]).for_each(|part| b.insert(part));
+        }
         let failure = policy.returns.then(|| state.reporting_exit(&mut self.routines, function, end)).transpose()?;
 
         // Backwards, so that splitting blocks moves each op once.
@@ -195,7 +212,7 @@ impl Lowering<'_> {
                     let site = unit.add_site(dialect::assertion_site(op)?);
                     state.lower_assert(&mut self.routines, op, site, failure, policy.polls)?;
                 }
-                POLL if policy.polls => state.lower_poll(&mut self.routines, op, end, self.has_wgmma)?,
+                POLL if policy.polls => state.lower_poll(&mut self.routines, op, end, leaving)?,
                 POLL => op.erase(),
                 "llvm.return" if is_kernel => {
                     b.jump(end, &[]);
@@ -223,11 +240,11 @@ impl Lowering<'_> {
     }
 
     /// Gives polls to the waits that have no loop of their own.
-    fn add_polls(&mut self, cx: &Cx, function: Op, policy: Policy, needs: Needs) -> Result<()> {
+    fn add_polls(&mut self, cx: &Cx, function: Op, policy: Policy, needs: Needs, leaving: Leaving) -> Result<()> {
         for op in function.walk().into_iter().rev() {
             let b = cx.before(op);
             if op.name() == loops::HIDDEN_WAIT && !policy.gives_up {
-                loops::open_wait(cx, op);
+                loops::open_wait(cx, op, leaving == Leaving::WholeWarps);
             } else if needs.keeper && arrives_in_cluster(op) {
                 // This bounds the cluster barriers that a keeper must see through.
                 b.op(POLL).attr_text("slow", "unit").build();

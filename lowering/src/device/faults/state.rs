@@ -26,6 +26,17 @@ pub(super) enum Flag {
     Arrived,
 }
 
+/// How threads leave a loop of an abandoned launch.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Leaving {
+    Alone,
+    /// A warp's lanes decide together, and wait for their MMAs. Else ptxas would keep descriptors out of uniform registers,
+    /// and serialise the MMAs.
+    AfterWgmma,
+    /// No lane goes without the rest of its warp, since only a whole one can free tensor memory.
+    WholeWarps,
+}
+
 /// The address of a thread's state, which a kernel hands down to its helpers, and how a function reports.
 pub(super) struct State(Value, Routine);
 
@@ -121,12 +132,20 @@ impl State {
         Ok(())
     }
 
-    /// With `wgmma`, a warp's lanes decide together, and wait for their MMAs before they leave. Else ptxas would keep
-    /// descriptors out of uniform registers, and serialise the MMAs.
-    pub fn lower_poll(&self, routines: &mut Routines<'_>, op: Op, end: Block, has_wgmma: bool) -> Result<()> {
+    /// A poll that is marked `muted` asks only whether the thread is.
+    pub fn lower_poll(&self, routines: &mut Routines<'_>, op: Op, end: Block, leaving: Leaving) -> Result<()> {
         let cx = routines.cx;
-        let agreed = |b: Builder<'_>, holds: Value| if has_wgmma { b.in_all_running_lanes(holds) } else { holds };
+        let agreed = |b: Builder<'_>, holds: Value| match leaving {
+            Leaving::Alone => holds,
+            Leaving::AfterWgmma => b.in_all(b.intrinsic("llvm.nvvm.activemask", &[], cx.ty("i32")), holds),
+            Leaving::WholeWarps => b.in_all(b.i32(-1), holds),
+        };
         let (b, rest) = (cx.before(op), Block::split_after(op));
+        if op.has_attr("muted") {
+            b.branch(agreed(b, self.lacks(b, Flag::Muted)), (rest, &[]), (end, &[]));
+            op.erase();
+            return Ok(());
+        }
         let [leave, look] = [(); 2].map(|()| op.block().add_successor_block(&[], op.loc()));
         let step = [("now", POLL_PERIOD), ("slow", SLOW_ROUND)]
             .into_iter()
@@ -142,7 +161,8 @@ impl State {
         b.branch(agreed(b, b.binary("llvm.and", goes_on, self.lacks(b, Flag::Muted))), (rest, &[]), (leave, &[]));
 
         let b = cx.at_end(leave, op.loc());
-        has_wgmma.then(|| b.op("nvvm.wgmma.wait.group.sync.aligned").attr_text("group", "0 : i64").build());
+        (leaving == Leaving::AfterWgmma)
+            .then(|| b.op("nvvm.wgmma.wait.group.sync.aligned").attr_text("group", "0 : i64").build());
         self.set(b, Flag::Failed, true);
         b.jump(end, &[]);
         op.erase();
@@ -151,8 +171,8 @@ impl State {
 }
 
 impl Builder<'_> {
-    fn in_all_running_lanes(self, holds: Value) -> Value {
-        let lanes = self.intrinsic("llvm.nvvm.activemask", &[], self.cx.ty("i32"));
+    /// Whether it holds in all the lanes of this mask.
+    pub(crate) fn in_all(self, lanes: Value, holds: Value) -> Value {
         let vote = self.op("nvvm.vote.sync").operands(&[lanes, holds]);
         vote.attr_text("kind", "#nvvm<vote_sync_kind all>").value(holds.ty())
     }

@@ -28,7 +28,7 @@ pub(super) struct Meetings {
 }
 
 /// Publishing a thread's stores costs a fence across the device, which a kernel's start and end can do without.
-fn cluster_sync(b: Builder<'_>, publishes: bool) {
+pub(super) fn cluster_sync(b: Builder<'_>, publishes: bool) {
     b.op(if publishes { "nvvm.cluster.arrive" } else { "nvvm.cluster.arrive.relaxed" }).build();
     b.op("nvvm.cluster.wait").build();
 }
@@ -55,7 +55,7 @@ impl<'c> Lowerer<'_, 'c> {
     }
 
     /// Gives the address of new barriers, which wait for so many arrivals.
-    fn set_up(&mut self, op: Op, arrivals: &[usize]) -> Value {
+    pub(super) fn set_up(&mut self, op: Op, arrivals: &[usize]) -> Value {
         let (b, (_, base)) = (self.prologue, self.allocate(op, 8 * arrivals.len(), 8));
         b.when(b.compare("eq", self.thread, b.i32(0)), |b| {
             for (index, &count) in arrivals.iter().enumerate() {
@@ -67,7 +67,8 @@ impl<'c> Lowerer<'_, 'c> {
 
     pub(super) fn prepare_meetings(&mut self) {
         let (b, launch) = (self.prologue, self.launch);
-        let may_stop = self.kernel.walk().iter().any(|op| [ASSERT, "cf.assert"].contains(&op.name()));
+        let may_stop = self.kernel.walk().iter().any(|op| [ASSERT, "cf.assert"].contains(&op.name()))
+            || self.tensor_memory.is_some();
         let has_parts = launch.all_warps > launch.warps
             || launch.warps > 4 && self.has(|op| scope_of(op) == Some(Scope::Warpgroup));
         if may_stop && has_parts && self.unit.has(Feature::Mbarriers) {
@@ -107,9 +108,7 @@ impl<'c> Lowerer<'_, 'c> {
         b.when(b.compare("ult", lane, b.i32(if to_all { blocks as i64 } else { 1 })), |b| {
             let arrive = b.op("nvvm.mbarrier.arrive");
             let arrive = match op.operands().get(2) {
-                Some(&rank) => arrive
-                    .operands(&[self.in_block(b, barrier, wrapped(b, rank, blocks))])
-                    .attr_text("scope", "#nvvm.mem_scope<cluster>"),
+                Some(&rank) => return self.arrive_in_block(b, barrier, wrapped(b, rank, blocks)),
                 // A release at cluster scope would wait for all the warp's stores, and giving a buffer back needs none.
                 None if to_all => {
                     arrive.operands(&[self.in_block(b, barrier, b.rem(lane, blocks))]).attr_text(PREDICATED, "unit")
@@ -119,6 +118,17 @@ impl<'c> Lowerer<'_, 'c> {
             arrive.build();
         });
         Ok(())
+    }
+
+    /// One arrival at this barrier of the block with this rank, which publishes the thread's stores to it.
+    pub(super) fn arrive_in_block(&self, b: Builder<'_>, barrier: Value, rank: Value) {
+        let arrive = b.op("nvvm.mbarrier.arrive").operands(&[self.in_block(b, barrier, rank)]);
+        arrive.attr_text("scope", "#nvvm.mem_scope<cluster>").build();
+    }
+
+    /// Whether its waits may have to look out for a failed check.
+    pub(super) fn is_polled(&self) -> bool {
+        !self.unit.steady_kernels.contains(&self.position)
     }
 
     pub(super) fn barrier_wait(&self, b: Builder<'c>, op: Op) {
@@ -132,7 +142,7 @@ impl<'c> Lowerer<'_, 'c> {
         self.fence_proxies(b, &tiles, true);
     }
 
-    fn wait_for_phase(&self, b: Builder<'_>, barrier: Value, parity: Value, hears_from_peers: bool) {
+    pub(super) fn wait_for_phase(&self, b: Builder<'_>, barrier: Value, parity: Value, hears_from_peers: bool) {
         if self.unit.has(Feature::Tma) && !hears_from_peers {
             b.op("nvvm.mbarrier.try_wait.parity").operands(&[barrier, parity, b.i32(PATIENCE)]).build();
             return;
@@ -145,6 +155,8 @@ impl<'c> Lowerer<'_, 'c> {
             false => b.op("nvvm.mbarrier.test.wait"),
         };
         let is_done = attempt.operands(&[barrier, parity]).value(b.cx.ty("i1"));
+        let is_done =
+            if self.tensor_memory.is_some() && self.is_polled() { b.in_all(b.i32(-1), is_done) } else { is_done };
         b.op("scf.condition").operands(&[b.binary("llvm.xor", is_done, b.int("i1", 1))]).build();
     }
 
@@ -171,8 +183,8 @@ impl<'c> Lowerer<'_, 'c> {
                     false => b.op("nvvm.barrier").operand_groups(&[&[id], &[threads], &[]]).build(),
                 };
             }
-            // Only the accumulators of wgmma need more registers than an even share.
-            _ if self.unit.has(Feature::Wgmma) => {
+            // Only the large accumulators of those products need more registers than an even share.
+            _ if self.unit.features().has_async_mma() => {
                 let count = int_attr(op, "count");
                 let action =
                     if self.registers.lowers(op)? { "#nvvm<action decrease>" } else { "#nvvm<action increase>" };
@@ -198,11 +210,18 @@ impl<'c> Lowerer<'_, 'c> {
     /// No thread may use a barrier before it is set up, nor may a block's shared memory go while something needs it.
     pub(super) fn finish_synchronisation(&self) {
         let is_remote = |op: Op| {
-            op.is(Opcode::SharedRemote) || arrives_at_rank(op) || op.has_attr("cluster") || op.has_attr("multicast")
+            let is_shared = ["cluster", "multicast", "pair"].iter().any(|name| op.has_attr(name));
+            op.is(Opcode::SharedRemote)
+                || arrives_at_rank(op)
+                || is_shared
+                || op.is(Opcode::NextBlock) && self.answers.is_some()
         };
         let (has_tma, reaches_peers) =
             (self.unit.has(Feature::Tma), self.launch.cluster_blocks() > 1 && self.has(is_remote));
-        let has_barriers = !self.barriers.is_empty() || self.meetings.is_some();
+        let has_barriers = !self.barriers.is_empty()
+            || self.meetings.is_some()
+            || self.tensor_memory.is_some()
+            || self.answers.is_some();
         if has_tma && has_barriers {
             self.prologue.op("nvvm.fence.mbarrier.init").build();
         }
@@ -223,8 +242,10 @@ impl<'c> Lowerer<'_, 'c> {
         if has_tma && self.has(|op| op.is(Opcode::TmaStore)) {
             b.op("nvvm.cp.async.bulk.wait_group").attr_text("group", "0 : i32").attr_text("read", "unit").build();
         }
+        self.finish_pair(b);
         if reaches_peers {
             cluster_sync(b, self.has(|op| op.is(Opcode::SharedRemote)));
         }
+        self.free_tensor_memory(b);
     }
 }

@@ -77,7 +77,7 @@ impl<'c> Lowerer<'_, 'c> {
                 None => Window::of(b, op).bounds[axis].covers(b, self.views[&op.operand(0)].ty.shape[axis]),
             };
             let line = reduction.on_line();
-            let what = if reduction.is(Opcode::Mma) { "matrix multiplication" } else { "reduction" };
+            let what = if reduction.is_mma() { "matrix multiplication" } else { "reduction" };
             let message = format!(
                 "this tile reaches past its tensor's edge, and the {what}{line} would count the padding, since no mask \
                  follows it through shared memory or an MMA; `select` the elements that count before that {what}"

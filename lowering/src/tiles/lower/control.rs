@@ -1,6 +1,5 @@
 //! Structured control flow that carries tiles: each tile becomes as many carried registers.
 
-use mosaic_dialect::Opcode;
 use mosaic_layout::Layout;
 
 use super::Lowerer;
@@ -40,8 +39,10 @@ pub(super) fn uncarried(
 impl<'c> Lowerer<'_, 'c> {
     fn flat_operands(&mut self, b: Builder<'c>, op: Op) -> Result<Vec<Value>> {
         let mut flat: Vec<Vec<Value>> = op.operands().into_iter().map(|operand| vec![operand]).collect();
+        self.drain_before(b, op);
         for (at, target) in self.targets.remove(&op).unwrap_or_else(|| flow::targets(op)) {
             if let Some(tile) = self.optional_operand(b, op, at)? {
+                let tile = self.hand_over(b, tile, op.operand(at), target);
                 let mask = self.flat_mask(b, &tile, self.carrier(target));
                 flat[at] = [carried(b, tile), mask].concat();
             }
@@ -96,7 +97,7 @@ impl<'c> Lowerer<'_, 'c> {
         let attrs = op.attrs();
         let new = attrs.iter().fold(new, |new, (name, value)| new.attr(name, *value)).build();
         // A copy of such a loop's body gains nothing, and takes LLVM and the assembler as long again.
-        if op.name() == "scf.for" && !op.has_attr("loop_annotation") && !op.walk_named(Opcode::Mma.name()).is_empty() {
+        if op.name() == "scf.for" && !op.has_attr("loop_annotation") && !op.mmas().is_empty() {
             new.set_attr("loop_annotation", b.cx.attr(crate::tiles::ROLLED));
         }
         // The regions move, and their terminators must still find the tiles that they hand their operands to.

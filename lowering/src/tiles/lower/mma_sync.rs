@@ -26,6 +26,11 @@ impl<'c> Lowerer<'_, 'c> {
         let b_layout = b_layout.map(b_layout.shape(), |index, bit| bit.filter(|_| index < LANE_BITS)).ungrouped();
         let mut sums: HashMap<[usize; 2], Value> =
             layout.registers().into_iter().zip(accumulator.registers.iter().copied()).collect();
+        // The first two lanes of each four give the scales of two rows of A, and the first also those of a column of B.
+        let scaled = product.scales.as_ref().map(|scales| {
+            let row = b.binary("llvm.add", self.origin(b, layout)[ROW], b.mul(b.rem(self.thread, 2), 8));
+            (scales, row, b.div(b.rem(self.thread, 32), 4))
+        });
         for k in (0..product.depth).step_by(step) {
             let (left, left_k) = match &product.a {
                 Left::Registers(tile) => (tile.clone(), k),
@@ -36,7 +41,13 @@ impl<'c> Lowerer<'_, 'c> {
                 let cells = [[row, column], [row, column + 1], [row + 8, column], [row + 8, column + 1]];
                 let words =
                     [product.fragment(b, &left, &[row, row + 8], left_k), product.fragment(b, &right, &[column], 0)];
-                let after = multiply(b, product, words, cells.map(|at| sums[&at]).to_vec());
+                let before = cells.map(|at| sums[&at]);
+                let after = match scaled {
+                    Some((scales, of_a, of_b)) => {
+                        scales.multiply(b, product, words, ([b.add(of_a, row), b.add(of_b, column)], k), &before)
+                    }
+                    None => multiply(b, product, words, before.to_vec()),
+                };
                 sums.extend(cells.into_iter().zip(after));
             }
         }

@@ -2,6 +2,7 @@
 
 mod atomics;
 mod barriers;
+mod block_scales;
 mod checks;
 mod control;
 mod convert;
@@ -12,6 +13,7 @@ mod exact_product;
 mod gather;
 mod global;
 mod int4;
+mod launch_control;
 mod mask;
 mod meeting;
 mod mma;
@@ -24,6 +26,8 @@ mod selection;
 mod shared;
 mod shared_access;
 mod sort;
+mod tcgen05;
+mod tensor_memory;
 mod threads;
 mod tile;
 mod tma;
@@ -39,14 +43,16 @@ use mosaic_layout::Layout;
 
 use self::barriers::{Barriers, Meetings};
 use self::convert::Scratch;
+use self::launch_control::Answers;
 use self::mask::{Mask, Span};
 use self::shared::View;
+use self::tensor_memory::TensorMemory;
 use self::tile::{Bounds, Tile};
 use super::infer::Plan;
 use super::registers::Registers;
 use super::{Launch, flow, is_elementwise, memory_of, tile_type};
 use crate::Result;
-use crate::dialect::{Scope, is_tile_op};
+use crate::dialect::{POLL, Scope, is_tile_op};
 use crate::ir::{Block, Builder, Op, Value};
 use crate::unit::Unit;
 
@@ -77,6 +83,8 @@ struct Lowerer<'a, 'c> {
     barriers: HashMap<Value, Barriers>,
     /// What stands in for the hardware's counted barriers, if anything must.
     meetings: Option<Meetings>,
+    tensor_memory: Option<TensorMemory>,
+    answers: Option<Answers>,
     scratch: Option<Scratch>,
     /// The size of each shared buffer, and the op that asked for it.
     buffers: Vec<(usize, Op)>,
@@ -121,6 +129,8 @@ pub(super) fn kernel(
         views,
         barriers,
         meetings: None,
+        tensor_memory: None,
+        answers: None,
         scratch,
         buffers,
         copied_params,
@@ -128,7 +138,8 @@ pub(super) fn kernel(
         dead,
         stale_arguments,
     };
-    if !lowerer.unit.steady_kernels.contains(&position) {
+    lowerer.allocate_tensor_memory();
+    if lowerer.is_polled() {
         lowerer.prepare_meetings();
     }
     lowerer.lower_all(ops)?;
@@ -164,6 +175,9 @@ impl<'c> Lowerer<'_, 'c> {
         if op.name() == "gpu.subgroup_id" {
             op.replace_with(&[b.value("arith.index_castui", &[self.warp], b.cx.ty("index"))]);
             return Ok(());
+        }
+        if self.plan.tensor_memory.forks.contains(&op) {
+            b.op(POLL).attr_text("muted", "unit").build();
         }
         if !is_tile_op(op) {
             let blocks: Vec<Block> = op.regions().into_iter().flat_map(|region| region.blocks()).collect();
@@ -265,12 +279,16 @@ impl<'c> Lowerer<'_, 'c> {
                 Ok(())
             }
             Dot => Err(op.invalid(format!("`{code}` is for the pass `mosaic-pipeline`, which has not run"))),
-            Mma => self.give(b, op, |this, _| this.mma(b, op)),
+            Mma | MmaScaled => self.give(b, op, |this, _| this.mma(b, op)),
             MmaWait => self.mma_wait(b, op),
             BarrierAlloc => self.barrier_alloc(op),
             BarrierArrive => self.barrier_arrive(b, op),
             BarrierWait => {
                 self.barrier_wait(b, op);
+                Ok(())
+            }
+            NextBlock => {
+                self.next_block(b, op);
                 Ok(())
             }
             Sync | NamedBarrier | SetRegisters => self.lower_role_op(b, op),

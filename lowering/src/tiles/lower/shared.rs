@@ -140,6 +140,7 @@ impl<'c> Lowerer<'_, 'c> {
 
     pub(super) fn finish_shared_memory(&mut self) -> Result<()> {
         self.finish_scratch();
+        self.limit_residents();
         self.check_shared_memory()
     }
 

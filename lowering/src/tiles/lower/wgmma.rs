@@ -13,8 +13,8 @@ use crate::ir::{Builder, Op, Value};
 use crate::tiles::is_zero;
 use crate::tiles::ptx::IN_RUN;
 
-/// A matrix descriptor. Its low half has the address, so a step within the tile is one 32-bit addition.
-struct Descriptor<'a> {
+/// A matrix descriptor, which `tcgen05.mma` takes too. Its low half has the address, so a step within the tile is one 32-bit addition.
+pub(super) struct Descriptor<'a> {
     operand: &'a Stored,
     low: Value,
     high: Value,
@@ -22,7 +22,7 @@ struct Descriptor<'a> {
 
 impl<'a> Descriptor<'a> {
     /// For the part of `operand` that starts `skipped` bytes in.
-    fn new(b: Builder<'_>, op: Op, name: &str, operand: &'a Stored, skipped: Value) -> Result<Self> {
+    pub fn new(b: Builder<'_>, op: Op, name: &str, operand: &'a Stored, skipped: Value) -> Result<Self> {
         let (view, Swizzle { span, panel, element, .. }) = (&operand.view, operand.view.swizzle);
         let refuse = |why: &str, help: &str| {
             Err(op.invalid(format!("wgmma cannot read {name}, {}: {why}", view.ty)).with_help(help))
@@ -46,7 +46,12 @@ impl<'a> Descriptor<'a> {
         Ok(Self { operand, low, high: b.int("i64", (8 * span as i64) >> 4 << 32 | mode << 62) })
     }
 
-    fn at(&self, b: Builder<'_>, outer: usize, k: usize) -> Value {
+    /// The same, with these bits of its high half set.
+    pub fn with_bits(self, b: Builder<'_>, bits: i64) -> Self {
+        Self { high: b.binary("llvm.or", self.high, b.int("i64", bits)), ..self }
+    }
+
+    pub fn at(&self, b: Builder<'_>, outer: usize, k: usize) -> Value {
         let low = b.add(self.low, self.operand.view.swizzle.unpermuted(self.operand.position(outer, k)) >> 4);
         b.binary("llvm.or", self.high, b.to_word(low))
     }

@@ -32,15 +32,15 @@ fn contents_of(tile: Value) -> Value {
 /// The operands of a product, as tiles or as allocations, each with its axis K.
 fn summed(mma: Op) -> [(Value, usize); 2] {
     let [a, b] = [Role::A, Role::B].map(|role| contents_of(mma.the(role)));
-    [(a, usize::from(!mma.has_attr("transpose_a"))), (b, usize::from(mma.has_attr("transpose_b")))]
+    [(a, usize::from(!mma.stores_transposed(Role::A))), (b, usize::from(mma.stores_transposed(Role::B)))]
 }
 
 /// The ops that hand a product a tile whose absent elements along K may not be zeros, and those axes.
 pub(super) fn cleared(ops: &[Op], facts: &Facts) -> HashMap<Op, Axes> {
-    let all: HashSet<(Value, usize)> = ops.iter().filter(|op| op.is(Opcode::Mma)).flat_map(|&op| summed(op)).collect();
+    let all: HashSet<(Value, usize)> = ops.iter().filter(|op| op.is_mma()).flat_map(|&op| summed(op)).collect();
     let axes_of = |op: Op| {
         let is_summed = match op.opcode()? {
-            Opcode::Mma => [false, true],
+            Opcode::Mma | Opcode::MmaScaled => [false, true],
             Opcode::SharedStore => [0, 1].map(|axis| all.contains(&(contents_of(op.the(Role::Shared)), axis))),
             _ => return None,
         };
@@ -70,7 +70,7 @@ pub(super) fn find(ops: &[Op], facts: &Facts, cleared: &HashMap<Op, Axes>) -> Ha
     }
     let mut lost: HashMap<Op, Vec<(usize, Op)>> = HashMap::new();
     for &sum in ops.iter().filter(|_| !paths.writers.is_empty()) {
-        let found = if sum.is(Opcode::Mma) {
+        let found = if sum.is_mma() {
             paths.before_product(sum)
         } else {
             let axes = counted_axes(sum).into_iter().filter(|&axis| !facts.together(&sum.operands()).is_ragged[axis]);
@@ -149,17 +149,17 @@ fn trace(start: Lead, paths: &Paths<'_>) -> Option<Vec<(Op, usize)>> {
         open.extend(inflows.get(&value).into_iter().flatten().map(|&from| (from, axis, ignores_zeros)));
         let Some(op) = value.definer().filter(|&op| !flow::is_structured(op)) else { continue };
         let stored =
-            |at: usize, flag: &str| (contents_of(op.operand(at)), axis ^ usize::from(op.has_attr(flag)), ignores_zeros);
+            |role: Role| (contents_of(op.the(role)), axis ^ usize::from(op.stores_transposed(role)), ignores_zeros);
         match op.opcode() {
             None if is_comparison(op) && paths.finds_edge(op, axis) => return None,
             Some(Opcode::Load | Opcode::LoadIf) if op.has_attr("padded") => return None,
-            Some(Opcode::SharedLoad) => open.push(stored(0, "")),
-            Some(Opcode::Mma) => {
+            Some(Opcode::SharedLoad) => open.push(stored(Role::Shared)),
+            Some(Opcode::Mma | Opcode::MmaScaled) => {
                 open.push((op.the(Role::Accumulator), axis, ignores_zeros));
                 match axis {
                     0 if op.operand(0).ty().is_tensor() => drops(op, &mut open),
-                    0 => open.push(stored(0, "transpose_a")),
-                    _ => open.push(stored(1, "transpose_b")),
+                    0 => open.push(stored(Role::A)),
+                    _ => open.push(stored(Role::B)),
                 }
             }
             Some(Opcode::Transpose) => open.push((op.operand(0), 1 - axis, ignores_zeros)),

@@ -41,7 +41,7 @@ pub(super) struct Ahead<'a, 'c> {
 
 impl<'a, 'c> Ahead<'a, 'c> {
     pub fn new(unit: &'a Unit<'c>, kernel: Op, slicer: &'a mut Slicer, obstacle: Option<&str>) -> Self {
-        let obstacle = obstacle.map(Obstacle::from).or_else(|| slicer.add_launch_waits().err());
+        let obstacle = obstacle.map(Obstacle::from).or_else(|| slicer.add_launch_ops().err());
         Self { unit, kernel, slicer, obstacle, loads: Vec::new() }
     }
 

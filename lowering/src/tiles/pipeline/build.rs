@@ -95,7 +95,7 @@ pub(super) fn types_of(values: &[Value]) -> Vec<Type> {
 }
 
 /// Where each op of a kernel starts and ends, in the order of its text.
-pub(super) struct Order(HashMap<Op, (usize, usize)>);
+pub(in crate::tiles) struct Order(HashMap<Op, (usize, usize)>);
 
 impl Order {
     pub fn of(kernel: Op) -> Self {

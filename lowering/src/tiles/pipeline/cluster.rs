@@ -28,7 +28,7 @@ fn tells_blocks_apart(op: Op, launch: &Launch) -> bool {
     let name = op.name();
     let own = op.attr("dimension").map_or_else(|| name.rsplit('.').next().unwrap_or("").into(), |it| it.case());
     let is_position = name.ends_with("block_id") || name.contains(".ctaid.");
-    name.ends_with(".ctarank") || is_position && Some(own.as_str()) == axis(launch)
+    name.ends_with(".ctarank") || op.is(Opcode::NextBlock) || is_position && Some(own.as_str()) == axis(launch)
 }
 
 /// Whether `op` divides a block's position by a multiple of the cluster's size.
@@ -45,5 +45,5 @@ fn is_cluster_number(op: Op, launch: &Launch) -> bool {
         && std::iter::successors(Some(op.operand(0)), source)
             .last()
             .and_then(Value::definer)
-            .is_some_and(|it| tells_blocks_apart(it, launch))
+            .is_some_and(|it| tells_blocks_apart(it, launch) && !it.is(Opcode::NextBlock))
 }

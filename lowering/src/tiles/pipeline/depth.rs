@@ -72,7 +72,7 @@ pub(super) fn choose(
 
 /// The shared memory of the kernel's buffers, and about what the ops that move data between threads will take.
 fn taken(unit: &Unit<'_>, kernel: Op, launch: &Launch) -> Result<usize> {
-    let (plan, ops) = (infer::infer(unit.cx, kernel, launch)?, kernel.walk());
+    let (plan, ops) = (infer::infer(unit, kernel, launch)?, kernel.walk());
     let tiles = ops
         .iter()
         .filter(|op| op.is(Opcode::SharedAlloc))

@@ -28,6 +28,7 @@ mod waits;
 
 use mosaic_dialect::Opcode;
 
+pub(super) use self::build::Order;
 use self::operands::Operands;
 use self::rings::Rings;
 use self::slice::Slicer;
@@ -60,7 +61,7 @@ fn dots(op: Op) -> Vec<Op> {
 
 /// The same, or the `mma`s that they have become.
 fn products(op: Op) -> Vec<Op> {
-    op.walk().into_iter().filter(|op| op.is(Opcode::Dot) || op.is(Opcode::Mma)).collect()
+    op.walk().into_iter().filter(|op| op.is(Opcode::Dot) || op.is_mma()).collect()
 }
 
 fn remark(unit: &Unit<'_>, op: Op, message: String) {

@@ -1,6 +1,6 @@
 //! Shares out a multiprocessor's registers: among its blocks, and between each block's consumers and producers.
 
-use mosaic_dialect::{Feature, Opcode};
+use mosaic_dialect::Opcode;
 
 use super::ahead::is_in_main_loop;
 use super::products;
@@ -74,7 +74,11 @@ pub(super) fn shares(kernel: Op, launch: &Launch) -> [usize; 2] {
 pub(super) fn apply(unit: &Unit<'_>, kernel: Op, launch: &Launch, roles: Op) {
     let (cx, counts, initial) = (unit.cx, shares(kernel, launch), initial_registers(&with_warpgroup(launch)));
     kernel.set_attr(RESIDENT, cx.int_attr(cx.ty("i32"), launch.resident as i64));
-    if launch.all_warps == launch.warps + 4 && unit.has(Feature::Wgmma) && counts[0] > initial && initial > counts[1] {
+    if launch.all_warps == launch.warps + 4
+        && unit.features().has_async_mma()
+        && counts[0] > initial
+        && initial > counts[1]
+    {
         for (arm, count) in roles.regions().into_iter().filter_map(|arm| arm.first_block()).zip(counts) {
             let set = cx.at_start(arm, roles.loc()).op(Opcode::SetRegisters.name());
             set.attr("count", cx.int_attr(cx.ty("i64"), count as i64)).build();

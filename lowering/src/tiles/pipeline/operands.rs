@@ -43,8 +43,9 @@ pub(super) struct Operands {
 
 /// How the instructions of a dot can read its operands.
 struct Reading {
-    is_exact: bool,
-    is_wgmma: bool,
+    /// Whether they are `wgmma` or `tcgen05.mma`, which transpose only 16-bit elements.
+    is_async: bool,
+    takes_left_registers: bool,
 }
 
 impl Reading {
@@ -52,14 +53,16 @@ impl Reading {
         let (sums, element) = (tile_type(dot.result(0)), tile_type(dot.operand(0)).element);
         let is_exact = element.float_width() >= Some(32) && !dot.has_attr("precision");
         let fills = fills_warpgroups(sums.shape[0], sums.scope.warps(launch.warps));
-        Self { is_exact, is_wgmma: unit.has(Feature::Wgmma) && !is_exact && fills }
+        let is_tcgen05 = unit.has(Feature::TensorMemory) && element.float_width().is_some() && fills;
+        let takes_left_registers = !is_exact && (!is_tcgen05 || element.width() == Some(16));
+        Self { is_async: (unit.has(Feature::Wgmma) && fills || is_tcgen05) && !is_exact, takes_left_registers }
     }
 
     /// Whether they can read this operand from shared memory, as it is before its transposes.
     fn takes(&self, operand: Value, side: usize) -> bool {
         let (tile, is_transposed) = untransposed(operand);
         let (ty, is_k_major) = (tile_type(tile), is_transposed == (side == 1));
-        ty.takes_swizzle(32) && (is_k_major || !self.is_wgmma || ty.element_bytes() == 2)
+        ty.takes_swizzle(32) && (is_k_major || !self.is_async || ty.element_bytes() == 2)
     }
 }
 
@@ -83,7 +86,7 @@ impl Operands {
                     return (Home::Ring(load), is_transposed);
                 }
                 // Registers serve only the left operand, and its transpose would cost a conversion.
-                if side == 0 && !reading.is_exact && !(is_transposed && is_readable) {
+                if side == 0 && reading.takes_left_registers && !(is_transposed && is_readable) {
                     return (Home::Registers, false);
                 }
                 let is_flipped = !is_readable && is_transposed != (side == 1);

@@ -84,14 +84,12 @@ impl Slicer {
         self.try_add(load, [load.all(Role::Origin), load.all(Role::Rows)].concat())
     }
 
-    /// Adds the waits for the kernel before this one, which keep the producers from global memory too.
-    pub fn add_launch_waits(&mut self) -> Result<(), Obstacle> {
+    /// Adds what every warp must run: the waits for the kernel before this one, which keep the producers from global memory
+    /// too, and the requests for another block's work.
+    pub fn add_launch_ops(&mut self) -> Result<(), Obstacle> {
         let is_wait = |op: &Op| op.attr("kind").is_some_and(|kind| kind.case() == "wait");
-        self.kernel
-            .walk_named("nvvm.griddepcontrol")
-            .into_iter()
-            .filter(is_wait)
-            .try_for_each(|op| self.try_add(op, vec![]))
+        let is_for_all = |op: &Op| op.name() == "nvvm.griddepcontrol" && is_wait(op) || op.is(Opcode::NextBlock);
+        self.kernel.walk().into_iter().filter(is_for_all).try_for_each(|op| self.try_add(op, vec![]))
     }
 
     fn try_add(&mut self, op: Op, operands: Vec<Value>) -> Result<(), Obstacle> {
@@ -152,7 +150,14 @@ impl Slicer {
             || op.definition().is_some_and(|it| it.is_cheap)
             || matches!(
                 op.opcode(),
-                Some(Opcode::MaskedIndex | Opcode::OnlyWhere | Opcode::Reduce | Opcode::Slice | Opcode::ToScalar)
+                Some(
+                    Opcode::MaskedIndex
+                        | Opcode::NextBlock
+                        | Opcode::OnlyWhere
+                        | Opcode::Reduce
+                        | Opcode::Slice
+                        | Opcode::ToScalar
+                )
             );
         // Floats may be contracted, or added up, in another way there.
         let is_inexact = op.is(Opcode::Reduce) && op.result(0).ty().element().float_width().is_some()

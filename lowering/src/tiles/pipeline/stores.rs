@@ -39,16 +39,17 @@ pub(super) fn run(unit: &Unit<'_>, kernel: Op, launch: &Launch, callees: &Callee
         let stages = ty.in_shared(cx, Some(BUFFERS.min(whole.shape[1] / width)));
         let allocate = || cx.at_start(body, b.loc).value(Opcode::SharedAlloc.name(), &[], stages);
         let stages = *buffers.entry(stages).or_insert_with(allocate);
-        // Where each warp has 16 rows, it sends them out alone. Only a sync could order its stores with another warp's.
-        let is_by_warp = whole.shape[0] == 16 * launch.warps && !has_syncs;
+        // Where each warp has the next 16 rows, it sends them out alone. Only a sync could order its stores with another warp's.
+        let is_in_order = !unit.has(Feature::TensorMemory);
+        let is_by_warp = whole.shape[0] == 16 * launch.warps && is_in_order && !has_syncs;
         let (scope, mut origin) = (if is_by_warp { Scope::Warp } else { Scope::Block }, store.all(Role::Origin));
         let (warp, rank) = (b.value("gpu.subgroup_id", &[], cx.ty("index")), origin.len());
         let column = origin[rank - 1];
         if is_by_warp {
             origin[rank - 2] = b.binary("arith.addi", origin[rank - 2], b.binary("arith.muli", warp, b.index(16)));
         }
-        let tile = b.op(Opcode::Convert.name()).operands(&[store.operand(0)]).attr("layout", cx.string_attr("mma"));
-        let tile = tile.value(store.operand(0).ty());
+        let pinned = b.op(Opcode::Convert.name()).operands(&[store.operand(0)]).attr("layout", cx.string_attr("mma"));
+        let tile = if is_in_order { pinned.value(store.operand(0).ty()) } else { store.operand(0) };
         for piece in 0..whole.shape[1] / width {
             if piece == 0 || piece >= BUFFERS {
                 let wait = b.scoped(Opcode::TmaStoreWait, scope, &[]);

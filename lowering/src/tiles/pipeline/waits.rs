@@ -44,7 +44,7 @@ pub(super) fn place(cx: &Cx, kernel: Op, operands: &Operands, rings: &mut Rings,
 
 /// Whether `op` is an MMA on any stage of this one's allocation.
 fn reads(op: Op, stage: Value) -> bool {
-    op.is(Opcode::Mma) && op.operands().iter().any(|&own| memory_of(own) == memory_of(stage))
+    op.is_mma() && op.operands().iter().any(|&own| memory_of(own) == memory_of(stage))
 }
 
 fn wait(b: Builder<'_>, sums: Option<Value>, pending: usize) {
@@ -115,7 +115,7 @@ impl Placer<'_> {
     /// The latest of the running MMAs that must have ended before `op`.
     fn last_needed(&self, op: Op, running: &[Running]) -> Option<usize> {
         let inner = op.walk();
-        let starts_its_own = |op: &Op| op.is(Opcode::Mma) || op.is(Opcode::MmaWait);
+        let starts_its_own = |op: &Op| op.is_mma() || op.is(Opcode::MmaWait);
         if op.next().is_none()
             || running.len() == MOST_PENDING
             || starts_its_own(&op)
@@ -177,7 +177,7 @@ impl Placer<'_> {
         };
         let slot_of = |end: &Running| {
             let slot = exit.operands().iter().position(|&value| value == end.mma.result(0))?;
-            let earlier = |sums: &Value| sums.definer().filter(|op| op.is(Opcode::Mma)).map(|op| op.operand(2));
+            let earlier = |sums: &Value| sums.definer().filter(|op| op.is_mma()).map(|op| op.operand(2));
             let first = std::iter::successors(Some(end.mma.result(0)), earlier).last()?;
             let is_alone = [first, end.mma.result(0)].iter().all(|sums| sums.users().len() == 1);
             (is_alone && first == body.arguments()[1 + slot]).then_some(slot)

@@ -14,6 +14,7 @@ use mosaic::{Arch, DType, Element};
 
 use self::model::{Matrix, Model};
 use self::program::{PERIOD, Placement, Program, TABLE, picked};
+use crate::blackwell;
 
 /// A matrix on the device, in a buffer that may be larger.
 struct Placed<T: Element> {
@@ -94,16 +95,30 @@ where
     z.check(stream, &model.outputs[1], narrow).context("the narrow output differs")
 }
 
+fn check_program(stream: &Stream, program: &Program) -> anyhow::Result<()> {
+    let single = |value: i32| value as f32;
+    let outcome = match program.element {
+        DType::F16 => check(stream, program, |value| f16::from_f32(value as f32), single),
+        DType::BF16 => check(stream, program, |value| bf16::from_f32(value as f32), single),
+        DType::I8 => check(stream, program, |value| value as i8, |value| value),
+        _ => check(stream, program, single, single),
+    };
+    outcome.with_context(|| format!("{program:?}"))
+}
+
 #[test]
 fn pipelined_loops_agree_with_the_host() {
-    super::check_programs(8, |stream, random| {
-        let (program, single) = (Program::generate(random), |value: i32| value as f32);
-        let outcome = match program.element {
-            DType::F16 => check(stream, &program, |value| f16::from_f32(value as f32), single),
-            DType::BF16 => check(stream, &program, |value| bf16::from_f32(value as f32), single),
-            DType::I8 => check(stream, &program, |value| value as i8, |value| value),
-            _ => check(stream, &program, single, single),
+    super::check_programs(8, |stream, random| check_program(stream, &Program::generate(random)));
+}
+
+#[test]
+fn pipelined_loops_for_blackwell_agree_with_the_host() {
+    super::check_programs(6, |_, random| {
+        // The others would mostly test `mma.sync` again.
+        let suits = |it: &Program| {
+            it.element.size() == 2 && it.threads.is_multiple_of(128) && it.tile[0].is_multiple_of(it.threads / 2)
         };
-        outcome.with_context(|| format!("{program:?}"))
+        let program = std::iter::repeat_with(|| Program::generate(random)).find(suits).context("no program")?;
+        check_program(&blackwell::simulator().stream()?, &Program { arch: blackwell::sm_100a(), ..program })
     });
 }
