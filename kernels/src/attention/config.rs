@@ -41,6 +41,12 @@ impl Config {
             buffers: 1,
             takes_turns: false,
         };
+        // A consumer's scores, weights and sums are all in tensor memory at once, where each of two has 256 columns.
+        if Features::of(arch).has(Feature::TensorMemory) {
+            let (consumers, keys) = if head_dim == 256 || queries <= ROWS { (1, 64) } else { (2, 128 * 64 / head_dim) };
+            let stages = if head_dim == 256 { 2 } else { 3 };
+            return Self { consumers, keys, stages, query_stages: 2, buffers: 2, ..least };
+        }
         if !Features::of(arch).has(Feature::Wgmma) {
             return least;
         }

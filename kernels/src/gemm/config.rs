@@ -26,6 +26,8 @@ pub(super) struct Config {
     pub is_swapped: bool,
     /// How much of each a block takes at a time.
     pub tile: [usize; 2],
+    /// How much of the first a consumer takes: the rows of one instruction.
+    pub rows: usize,
     /// Whether K is its last axis.
     pub is_k_major: [bool; 2],
     /// How many neighbouring tiles of it a cluster takes. Those blocks share their loads of the other.
@@ -40,7 +42,12 @@ pub(super) struct Config {
 impl Config {
     /// How many warpgroups multiply.
     pub fn consumers(self) -> usize {
-        self.tile[0] / ROWS
+        self.tile[0] / self.rows
+    }
+
+    /// The width of an accumulator of 64 rows that takes as many registers as a consumer's.
+    pub fn held(self) -> usize {
+        self.tile[1] * self.rows / ROWS
     }
 
     pub fn threads(self) -> usize {
@@ -49,7 +56,7 @@ impl Config {
 
     /// The registers of the producer's threads and of the consumers', where even shares would not do.
     pub fn registers(self) -> Option<[usize; 2]> {
-        (self.consumers() == 2 && self.tile[1] > 64).then_some([40, 232])
+        (self.consumers() == 2 && self.held() > 64).then_some([40, 232])
     }
 
     /// Turns a pair for the rows and the columns of C into one for the operands, and back.

@@ -5,7 +5,7 @@ use mosaic::dsl::{DynTensor, Param, ir};
 use mosaic::prelude::*;
 
 use super::config::Config;
-use crate::epilogue::{EpilogueBuffers, ROWS, natural};
+use crate::epilogue::{EpilogueBuffers, natural};
 
 /// The user's closure.
 pub(super) type Finish<P> = dyn for<'a> Fn(Tile<f32>, Place, &<P as Param>::Lent<'a>) -> Tile<f32> + Send + Sync;
@@ -74,7 +74,7 @@ pub(super) struct Epilogue<O> {
 impl<O: Storable> Epilogue<O> {
     pub fn new(config: Config) -> Self {
         let width = config.piece_width(size_of::<O>());
-        let buffers = EpilogueBuffers::new(config.buffers, config.consumers(), config.oriented([ROWS, width]));
+        let buffers = EpilogueBuffers::new(config.buffers, config.consumers(), config.oriented([config.rows, width]));
         Self { config, width, buffers }
     }
 
@@ -84,13 +84,14 @@ impl<O: Storable> Epilogue<O> {
 
     /// The shape of a piece, as it lies in C.
     pub fn piece(&self) -> Shape {
-        warpgroup::tile(self.config.oriented([ROWS, self.width]))
+        warpgroup::tile(self.config.oriented([self.config.rows, self.width]))
     }
 
     /// Where a piece of the tile at `corner` lies.
     fn place(&self, corner: Place, index: usize) -> Place {
-        let [row, column] =
-            self.config.oriented([corner.row + warpgroup::index() * ROWS, corner.column + index * self.width]);
+        let [row, column] = self
+            .config
+            .oriented([corner.row + warpgroup::index() * self.config.rows, corner.column + index * self.width]);
         // The compiler cannot see that a column from an earlier round is aligned, and would check it.
         let columns = self.piece().sizes()[1];
         Place::new(corner.batch, row, column / columns * columns)
@@ -98,7 +99,7 @@ impl<O: Storable> Epilogue<O> {
 
     /// A piece of the result.
     pub fn apply(&self, function: &Function<'_>, sums: Tile<f32>, corner: Place, index: usize) -> Tile<O> {
-        let sums = sums.slice([ROWS, self.width], [0, index * self.width]);
+        let sums = sums.slice([self.config.rows, self.width], [0, index * self.width]);
         function(if self.config.is_swapped { sums.transpose() } else { sums }, self.place(corner, index)).cast()
     }
 

@@ -12,7 +12,7 @@ use super::schedule::Schedule;
 /// `c` becomes `finish` of the operands' product, or of its transpose if they are swapped. Errors give their names, and
 /// either may be the caller's `a`. If K is split, each GEMM has `splits` matrices of `c`, one for each part of K.
 ///
-/// One warp loads, and each warpgroup before it multiplies 64 of a tile's rows.
+/// One warp loads, and each warpgroup before it multiplies 64 or 128 of a tile's rows.
 #[kernel(threads = config.threads(), cluster = config.cluster)]
 pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Storable, P: Param + 'static>(
     #[comptime] config: Config,

@@ -6,7 +6,6 @@ use mosaic::prelude::*;
 
 use super::config::{Config, LINE_BYTES};
 use super::schedule::Schedule;
-use crate::epilogue::ROWS;
 
 /// A batch of matrices. If there is only one, every product uses that.
 pub(super) type Matrices<T> = Tensor<T, 3, Aligned>;
@@ -29,12 +28,12 @@ impl<T: Storable> OperandStages<T> {
     }
 
     /// This warpgroup's part of a stage.
-    fn share(self, stage: u32) -> SharedTile<T> {
+    fn share(self, stage: u32, #[comptime] rows: usize) -> SharedTile<T> {
         let (whole, group) = (self.tiles.stage(stage), warpgroup::index());
         if self.is_k_major {
-            whole.part([ROWS, Self::DEPTH], (group, 0))
+            whole.part([rows, Self::DEPTH], (group, 0))
         } else {
-            whole.part([Self::DEPTH, ROWS], (0, group))
+            whole.part([Self::DEPTH, rows], (0, group))
         }
     }
 
@@ -54,7 +53,8 @@ impl<T: Storable> OperandStages<T> {
 pub(super) struct MainLoop<A, B> {
     a: OperandStages<A>,
     b: OperandStages<B>,
-    columns: usize,
+    /// The shape of a consumer's accumulator.
+    sums: [usize; 2],
     pub pipeline: Pipeline,
 }
 
@@ -65,7 +65,12 @@ impl<A: Storable + Multiplies<B, Sum = f32>, B: Storable> MainLoop<A, B> {
         let Config { tile: [rows, columns], stages, is_k_major, .. } = config;
         let (a, b) =
             (OperandStages::new(stages, rows, is_k_major[0]), OperandStages::new(stages, columns, is_k_major[1]));
-        Self { a, b, columns, pipeline: Pipeline::clustered(stages, Scope::Warp, 4 * config.consumers()) }
+        Self {
+            a,
+            b,
+            sums: [config.rows, columns],
+            pipeline: Pipeline::clustered(stages, Scope::Warp, 4 * config.consumers()),
+        }
     }
 
     /// How many steps it takes through all of `a`.
@@ -91,11 +96,11 @@ impl<A: Storable + Multiplies<B, Sum = f32>, B: Storable> MainLoop<A, B> {
 
     /// The sum of the products of the next `steps` stages for this warpgroup's rows. `meanwhile` runs beside each.
     pub fn consume(self, consumer: &Consumer, steps: u32, meanwhile: &mut dyn FnMut(Val<u32>)) -> Tile<f32> {
-        let Self { a, b, columns, .. } = self;
-        let shape = warpgroup::tile([ROWS, columns]);
+        let Self { a, b, sums: [rows, columns], .. } = self;
+        let shape = warpgroup::tile([rows, columns]);
         let multiply = |sums: Accumulator<f32>| {
             let stage = consumer.wait();
-            let (left, right) = (a.share(stage), b.tiles.stage(stage));
+            let (left, right) = (a.share(stage, rows), b.tiles.stage(stage));
             match (a.is_k_major, b.is_k_major) {
                 (true, true) => sums.mma(left, right.transposed()),
                 (true, false) => sums.mma(left, right),

@@ -104,15 +104,28 @@ impl Problem {
     /// A configuration with only the fields that the model looks at.
     fn outline(&self, is_swapped: bool, tile: [usize; 2], cluster: [usize; 2]) -> Config {
         let (is_k_major, rounds) = (self.is_k_major, Rounds::One);
-        let config = Config { is_swapped, tile, is_k_major, cluster, stages: 0, buffers: 0, rounds, is_split: false };
+        let rows = tile[0].min(self.most_rows());
+        let config =
+            Config { is_swapped, tile, rows, is_k_major, cluster, stages: 0, buffers: 0, rounds, is_split: false };
         Config { is_k_major: config.oriented(is_k_major), ..config }
     }
 
+    /// Whether the products are `wgmma` or `tcgen05.mma`.
+    fn is_async(&self) -> bool {
+        Features::of(self.arch).has_async_mma()
+    }
+
+    /// The rows of one instruction. `tcgen05.mma` leaves half of its lanes idle with 64.
+    fn most_rows(&self) -> usize {
+        if Features::of(self.arch).has(Feature::TensorMemory) { 2 * ROWS } else { ROWS }
+    }
+
     fn outlines(&self) -> impl Iterator<Item = Config> {
-        let has_wgmma = Features::of(self.arch).has(Feature::Wgmma);
         let clusters: &[[usize; 2]] =
-            if has_wgmma && self.multiprocessors > 1 { &[[1, 1], [2, 1], [1, 2]] } else { &[[1, 1]] };
-        let tiles = [2 * ROWS, ROWS].into_iter().flat_map(|height| WIDTHS.map(|width| [height, width]));
+            if self.is_async() && self.multiprocessors > 1 { &[[1, 1], [2, 1], [1, 2]] } else { &[[1, 1]] };
+        let most = 2 * self.most_rows();
+        let heights = [4 * ROWS, 2 * ROWS, ROWS].into_iter().filter(move |&height| height <= most);
+        let tiles = heights.flat_map(|height| WIDTHS.map(|width| [height, width]));
         let forms = tiles.flat_map(|tile| [(false, tile), (true, tile)]);
         forms.flat_map(move |(is_swapped, tile)| {
             clusters.iter().map(move |&cluster| self.outline(is_swapped, tile, cluster))
@@ -120,13 +133,13 @@ impl Problem {
     }
 
     fn is_possible(&self, config: Config, splits: usize) -> bool {
-        let (has_wgmma, [height, width]) = (Features::of(self.arch).has(Feature::Wgmma), config.tile);
+        let (is_async, [height, width], held) = (self.is_async(), config.tile, config.held());
         // `mma.sync` needs registers for its operands, and an 8-bit product for a second accumulator.
-        let fits_registers =
-            width <= 128 || has_wgmma && height > ROWS && (self.sizes[0] > 1 || width <= 192 && self.stores_lines);
+        let fits_registers = held <= 128
+            || is_async && height > ROWS && (held <= 256 && self.sizes[0] > 1 || held <= 192 && self.stores_lines);
         // Swapping gains nothing for a width that works unswapped.
-        let suits_order = config.is_swapped != width.is_multiple_of(ROWS)
-            && (!config.is_swapped || has_wgmma && config.is_k_major[1]);
+        let suits_order =
+            config.is_swapped != width.is_multiple_of(ROWS) && (!config.is_swapped || is_async && config.is_k_major[1]);
         let has_few_pieces = width <= MOST_PIECES * config.piece_width(self.stored_size(splits));
         let can_share = |side: usize| config.cluster[side] == 1 || self.lengths(config)[side] > config.tile[side];
         fits_registers
@@ -201,7 +214,7 @@ impl Problem {
         let size = self.stored_size(splits);
         let (width, [down, across]) = (config.piece_width(size), self.counts(config));
         let pieces = config.tile[1] / width;
-        let buffers = if self.stores_lines || is_split { pieces.min(if has_wgmma { 2 } else { 1 }) } else { 0 };
+        let buffers = if self.stores_lines || is_split { pieces.min(if self.is_async() { 2 } else { 1 }) } else { 0 };
         let taken = buffers.max(1) * config.tile[0] * width * size + SLACK_BYTES + self.spare_bytes;
         let stages = Features::of(self.arch).shared_bytes().saturating_sub(taken)
             / ((config.tile[0] + config.tile[1]) * LINE_BYTES);
@@ -216,7 +229,7 @@ impl Problem {
         };
         let can_overlap = has_wgmma && config.tile[1] <= widest && size == 2 && buffers > 0 && self.steps() > pieces;
         // Outside a loop over tiles, these spill.
-        let needs_loop = buffers == 0 && config.tile[1] > 128;
+        let needs_loop = buffers == 0 && config.held() > 128;
         let clusters = self.blocks(config) * splits / (config.cluster[0] * config.cluster[1]);
         let resident = [clusters.min(self.resident_clusters(config)) * config.cluster[0], config.cluster[1], 1];
         let (rounds, blocks) = match self.rounds(config, splits) {

@@ -131,6 +131,14 @@ fn the_kernels_for_older_gpus_are_right() {
 }
 
 #[test]
+fn the_kernels_for_blackwell_are_right() {
+    let case = Case { stride: 3, ..SMALL };
+    Rig::for_blackwell(|rig| check::<f16>(rig, Case { heads: [2, 1], lengths: [190, 270], growth: 30.0, ..case }));
+    Rig::for_blackwell(|rig| check::<bf16>(rig, Case { size: 128, lengths: [250, 300], is_causal: true, ..case }));
+    Rig::for_blackwell(|rig| check::<f16>(rig, Case { size: 256, lengths: [100, 150], ..case }));
+}
+
+#[test]
 fn a_key_whose_score_is_minus_infinity_gets_no_weight() {
     let (rig, shape) = (Rig::new(), [1, 1, 200, 64]);
     let (mut keys, (v, values)) = (rounded::<f16>(&normal(200 * 64, 1)), rig.normal::<f16, 4>(shape, 2));

@@ -159,6 +159,19 @@ fn the_kernels_for_older_gpus_are_right() {
 }
 
 #[test]
+fn the_kernels_for_blackwell_are_right() {
+    for (multiprocessors, sizes) in
+        [(2, [1, 500, 504, 520]), (3, [3, 60, 248, 200]), (12, [2, 30, 72, 3000]), (1, [1, 120, 256, 72])]
+    {
+        Rig::for_blackwell(|rig| check::<bf16, bf16>(rig, multiprocessors, sizes, ROWS));
+    }
+    let forms = [Form::Columns, Form::Columns, Form::ShiftedRows];
+    Rig::for_blackwell(|rig| check::<f16, f32>(rig, 1, [1, 250, 252, 200], forms));
+    let forms = [Form::Rows, Form::Columns];
+    Rig::for_blackwell(|rig| check_scaled(rig, 1, [1, 250, 200, 700], forms, f8e5m2::from_f32, f8e5m2::to_f32));
+}
+
+#[test]
 fn one_operand_serves_a_batch_and_infinities_spread_only_along_their_line() {
     let (rig, sizes) = (Rig::new(), [3, 20, 24, 40]);
     let (mut left, (b, right)) = (rounded::<bf16>(&normal(3 * 20 * 40, 1)), rig.normal::<bf16, 2>([40, 24], 2));

@@ -10,10 +10,13 @@ mod scratch;
 use std::sync::{Arc, Mutex};
 
 use mosaic::__private::Cast;
+use mosaic::compiler::Options;
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, SimOptions};
 use mosaic::{Arch, DType};
 use mosaic_kernels::Library;
+
+use crate::blackwell;
 
 /// A library and a stream. When it is dropped, it fails the test if the compiler gave a warning, such as for a spill,
 /// or if the simulator saw a bank conflict.
@@ -34,16 +37,30 @@ impl Rig {
         Self::compiling_for(Some(Arch::SM_80))
     }
 
+    /// Runs `check` on the simulator with the kernels of sm_100a. Its product must be `tcgen05.mma`.
+    pub fn for_blackwell(check: impl FnOnce(&Self)) {
+        let (device, folder) = (blackwell::simulator(), tempfile::tempdir().unwrap());
+        let options = crate::support::options_for(&device, blackwell::sm_100a());
+        check(&Self::with_options(&device, options.dump_dir(folder.path())));
+        let all = std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
+        let ptx = all.filter(|path| path.extension().is_some_and(|end| end == "ptx"));
+        let texts: Vec<String> = ptx.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+        assert!(texts.iter().any(|text| text.contains("tcgen05.mma") && !text.contains("mma.sync")));
+    }
+
     fn compiling_for(arch: Option<Arch>) -> Self {
         let mut device = Device::from_env().unwrap();
         if device.is_simulator() {
             device = Device::simulator(SimOptions::from_env().unwrap().bank_conflicts(true));
         }
-        let arch = arch.unwrap_or(device.info().arch);
+        Self::with_options(&device, crate::support::options_for(&device, arch.unwrap_or(device.info().arch)))
+    }
+
+    fn with_options(device: &Device, options: Options) -> Self {
         let warnings = Arc::<Mutex<Vec<String>>>::default();
         let seen = warnings.clone();
-        let engine = Engine::with_options(&device, crate::support::options_for(&device, arch))
-            .on_warning(move |warning| seen.lock().unwrap().push(warning.into()));
+        let engine =
+            Engine::with_options(device, options).on_warning(move |warning| seen.lock().unwrap().push(warning.into()));
         Self { library: Library::new(&engine), stream: device.stream().unwrap(), warnings }
     }
 
