@@ -4,6 +4,7 @@ use mosaic::compiler::Source;
 use mosaic::dsl::mma::Multiplies;
 use mosaic::dsl::{KernelDef, Steps, flow, require};
 use mosaic::prelude::*;
+use mosaic::runtime::Arg;
 
 use super::{assemble, check_equal, compile, engine, load, product, sm_100a, small, transposed, upload};
 
@@ -159,18 +160,38 @@ fn failing(a: &Tensor<f16, 2>, rounds: &Tensor<u32>, culprit: usize, c: &mut Ten
 }
 
 #[test]
-fn a_failed_check_leaves_nobody_waiting_and_no_column_allocated() {
+fn a_failed_check_in_a_pipelined_kernel_is_reported() {
     let (stream, kernel, _) = load(sm_100a(), failing(), &[TCGEN05, "cp.async.bulk.tensor"]);
     let (values, rounds) = (small(128 * 128, 1), stream.upload(&[5, 4]).unwrap());
     let (a, mut c) = (upload(&stream, [128, 128], &values, f16::from_f32), stream.zeros([128, 32]).unwrap());
     for culprit in [0usize, 37, 255] {
         let launched = kernel.launch(&stream, Grid::new(1, 256), (&a, &rounds, culprit, &mut c));
         let error = launched.and_then(|()| Ok(stream.synchronize()?)).unwrap_err().to_string();
-        assert!(error.contains("as planned") && !error.contains("tensor memory"), "{error}");
+        assert!(error.contains("as planned"), "{error}");
     }
     kernel.launch(&stream, Grid::new(1, 256), (&a, &rounds, 256usize, &mut c)).unwrap();
     let right = Vec::from_iter(values.chunks(128).flat_map(|row| row[..32].iter().map(|value| 5.0 * value)));
     check_equal(&stream, &c, &product([128, 32, 128], &values, &right));
+}
+
+/// A failed check hides the simulator's later findings. So this runs the PTX as anyone's, with a fault slot of its own.
+#[test]
+fn a_failed_check_leaves_nobody_waiting_and_no_column_allocated() {
+    let ptx = compile(sm_100a(), include_str!("failing.mlir")).unwrap().artifact.ptx();
+    let has_failed = |ptx: &str, culprit: u64| -> anyhow::Result<bool> {
+        let (engine, stream) = engine(sm_100a());
+        let kernel = engine.load_source(&Source::new("failing.ptx", ptx))?.kernel("failing")?;
+        let (counts, slot) = (stream.upload(&[5u64, 2])?, stream.zeros::<u64, 1>([32])?);
+        let hidden = [slot.address(), 1, 0].map(u64::to_le_bytes).concat();
+        let numbers = [counts.address(), counts.address(), 0, 2, 1, culprit].map(Arg::scalar);
+        let arguments = Vec::from_iter(numbers.into_iter().chain([Arg::Bytes(&hidden)]));
+        // SAFETY: the simulator checks each access.
+        unsafe { kernel.launch(&stream, Grid::new(1, 160), &arguments)? };
+        Ok(stream.download(&slot)?[0] != 0)
+    };
+    assert_eq!([0, 37, 160].map(|culprit| has_failed(&ptx, culprit).unwrap()), [true, true, false]);
+    let leak = has_failed(&ptx.replace("tcgen05.dealloc", "// "), 37).unwrap_err().to_string();
+    assert!(leak.contains("has not freed this tensor memory"), "{leak}");
 }
 
 #[test]
