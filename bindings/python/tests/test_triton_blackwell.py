@@ -249,10 +249,7 @@ def test_a_copy_from_shared_memory(swizzle):
 
 @triton.jit
 def oriented(a, b, c, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, K_MAJOR: tl.constexpr):
-    if K_MAJOR:
-        sums = tl.dot(a.load([0, 0]), b.load([0, 0]).T)
-    else:
-        sums = tl.dot(a.load([0, 0]).T, b.load([0, 0]))
+    sums = tl.dot(a.load([0, 0]), b.load([0, 0]).T) if K_MAJOR else tl.dot(a.load([0, 0]).T, b.load([0, 0]))
     tl.store(tile(c, M, N), sums)
 
 

@@ -77,7 +77,7 @@ fn a_plain_loop_is_right_for_each_type() {
 #[test]
 fn a_loop_that_only_accumulates_leaves_its_sums_in_tensor_memory() {
     let kernel = looping::<bf16>(128, [128, 64, 64], [false; 2], dot);
-    let ptx = compile(sm_100a(), &kernel.mlir().unwrap()).unwrap().artifact.ptx();
+    let ptx = compile(sm_100a(), kernel.mlir().unwrap()).unwrap().artifact.ptx();
     // A thread writes its 64 sums before the loop and reads them after it, 32 at a time.
     assert_eq!(["tcgen05.st.", "tcgen05.mma", "tcgen05.ld."].map(|name| ptx.matches(name).count()), [2, 4, 2]);
 }
@@ -166,7 +166,7 @@ fn a_failed_check_in_a_pipelined_kernel_is_reported() {
     let (a, mut c) = (upload(&stream, [128, 128], &values, f16::from_f32), stream.zeros([128, 32]).unwrap());
     for culprit in [0usize, 37, 255] {
         let launched = kernel.launch(&stream, Grid::new(1, 256), (&a, &rounds, culprit, &mut c));
-        let error = launched.and_then(|()| Ok(stream.synchronize()?)).unwrap_err().to_string();
+        let error = launched.and_then(|()| stream.synchronize()).unwrap_err().to_string();
         assert!(error.contains("as planned"), "{error}");
     }
     kernel.launch(&stream, Grid::new(1, 256), (&a, &rounds, 256usize, &mut c)).unwrap();

@@ -49,7 +49,7 @@ fn load<K: IntoKernelDef>(
     forms: &[&str],
 ) -> (Stream, mosaic::Kernel<K::Signature>, Vec<String>) {
     let (kernel, (engine, stream)) = (kernel.into_kernel_def(), engine(arch));
-    let remarks = assemble(arch, &kernel.mlir().unwrap(), forms);
+    let remarks = assemble(arch, kernel.mlir().unwrap(), forms);
     (stream, engine.load(kernel).unwrap_or_else(|error| panic!("{error}")), remarks)
 }
 
