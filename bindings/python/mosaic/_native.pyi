@@ -24,6 +24,7 @@ __all__ = [
     "set_device_name",
     "set_stream_name",
     "synchronize",
+    "xla_artifact",
     "xla_call",
     "xla_counts",
     "xla_handler",
