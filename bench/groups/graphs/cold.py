@@ -82,7 +82,7 @@ def measure(selection: Selection) -> Results:
             ratios.append(row.ours / min(row.peers.values()))
         if ratios and row.case == selection.graphs[-1]:
             what = f"ours / the faster peer, the geometric mean over {len(ratios)} graphs"
-            targets.append(AtMost(what, geometric_mean(ratios), 0.5))
+            targets = [*targets, AtMost(what, geometric_mean(ratios), 0.5)]
         yield row, targets
 
 

@@ -48,6 +48,17 @@ fn attention_under_a_band_is_one_kernel() {
 }
 
 #[test]
+fn a_finite_fill_keeps_its_weight_where_another_mask_hides_all_else() {
+    run(false, [&[1, 40, 4], &[1, 4, 50], &[1, 50, 3]], |graph, [q, k, v]| {
+        let scores = graph.matmul(&q, &k, [true; 2]);
+        let causal = graph.banded(&scores, [-999, 0], f32::MIN);
+        let later = graph.banded(&causal, [1, 999], f32::NEG_INFINITY);
+        let weights = graph.softmax(&later, 2);
+        graph.matmul(&weights, &v, [false; 2])
+    });
+}
+
+#[test]
 fn a_softmax_is_right_whether_or_not_a_tile_holds_its_row() {
     for is_dynamic in [false, true] {
         let program = run(is_dynamic, [&[70, 1030]], |graph, [x]| graph.softmax(&x, 1));

@@ -35,7 +35,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
 
         // Plain loads run one piece ahead, if they are few.
         let is_plain = |load: &Term| matches!(*terms.kind(*load), Kind::Load { offset, guard: None, .. } if terms.linear(offset).rest == terms.int(0));
-        loads.retain(|load| bytes <= 4 && is_plain(load));
+        loads.retain(|load| bytes <= 2 && is_plain(load));
         let load_all = |this: &mut Self, at: &At, start: Value, scope: usize| {
             let piece = this.bind(at, column, Binding { start, length: PIECE, scope, carried: Vec::new() });
             loads.iter().map(|&load| this.value(load, &piece)).collect::<Emitted<Vec<_>>>()

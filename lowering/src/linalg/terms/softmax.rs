@@ -69,6 +69,11 @@ impl Terms<'_> {
 
     /// Takes apart the scores of attention, whose row and key are `vars`.
     pub fn scores(&self, term: Term, vars: [Term; 2]) -> Scores {
+        self.scores_under(term, vars, false)
+    }
+
+    /// `is_masked` is whether another mask will be laid over them.
+    fn scores_under(&self, term: Term, vars: [Term; 2], is_masked: bool) -> Scores {
         let (term, single) = (self.uncast(term), self.cx.ty("f32"));
         let factor = |term: Term| self.number(self.uncast(term)).filter(|it| (1e-18..1e18).contains(it));
         let scaled = match (self.operands_of(term, &["arith.mulf"]), self.operands_of(term, &["arith.divf"])) {
@@ -76,16 +81,16 @@ impl Terms<'_> {
             (_, Some(sides)) => factor(sides[1]).map(|by| (sides[0], 1.0 / by)),
             _ => None,
         };
-        let scaled = scaled.map(|(inner, by)| (self.scores(inner, vars), by));
+        let scaled = scaled.map(|(inner, by)| (self.scores_under(inner, vars, is_masked), by));
         if let Some((inner, by)) = scaled.filter(|(inner, by)| (1e-18..1e18).contains(&(inner.scale * by))) {
             return Scores { scale: inner.scale * by, ..inner };
         }
         let name = if self.ty(term).float_width() > Some(32) { "arith.truncf" } else { "arith.extf" };
         let raw = if self.ty(term) == single { term } else { self.op(name, &[term], single) };
-        self.masked(term, vars).unwrap_or(Scores { raw, scale: 1.0, bounds: Vec::new() })
+        self.masked(term, vars, is_masked).unwrap_or(Scores { raw, scale: 1.0, bounds: Vec::new() })
     }
 
-    fn masked(&self, term: Term, vars: [Term; 2]) -> Option<Scores> {
+    fn masked(&self, term: Term, vars: [Term; 2], is_masked: bool) -> Option<Scores> {
         // The condition, whether it holds where the scores stay, the scores, and what the others become.
         let choice = |term: Term| {
             let parts = self.operands_of(self.uncast(term), &["arith.select"])?;
@@ -105,14 +110,14 @@ impl Terms<'_> {
                 None => others.push(self.op("arith.xori", &[test, self.truth(true)], self.ty(test))),
             }
         }
-        let mut scores = self.scores(inner, vars);
+        let mut scores = self.scores_under(inner, vars, true);
         // A finite fill shares the weight out evenly where a row has no other key.
         let is_seen = |key: Term| {
             let slack = |bound: &Bound| self.substitution(&vars[1..], &[key]).of(bound.slack);
             let is_key = key == self.int(0) || self.decide("slt", key, self.extent(vars[1])) == Some(true);
             is_key && bounds.iter().all(|bound| self.is_natural(slack(bound)))
         };
-        let is_only_mask = others.is_empty() && scores.bounds.is_empty() && !self.may_be_masked(scores.raw);
+        let is_only_mask = !is_masked && others.is_empty() && scores.bounds.is_empty() && self.is_product(scores.raw);
         let offset = self.sub(self.extent(vars[1]), self.extent(vars[0]));
         let keys = [self.int(0), vars[0], self.add(vars[0], offset)];
         if fill.is_finite() && !(is_only_mask && keys.into_iter().any(|key| self.is_natural(key) && is_seen(key))) {
@@ -123,9 +128,10 @@ impl Terms<'_> {
         Some(scores)
     }
 
-    /// Whether scores may come from another mask or a bias, and not from a product alone.
-    fn may_be_masked(&self, scores: Term) -> bool {
-        !matches!(*self.kind(self.uncast(scores)), Kind::Part(..))
+    /// Whether scores come from a product alone, with no other mask and no bias.
+    fn is_product(&self, scores: Term) -> bool {
+        let Kind::Part(whole, _) = *self.kind(self.uncast(scores)) else { return false };
+        matches!(&*self.kind(whole), Kind::Fold(fold) if self.factors(fold).is_some() && self.number(fold.starts[0]) == Some(0.0))
     }
 
     /// The bound within which a comparison of indices has this outcome.
