@@ -14,6 +14,7 @@ mod check;
 mod clock;
 mod cluster;
 mod fiber;
+mod floats;
 mod launch;
 mod locate;
 pub mod memory;

@@ -7,6 +7,7 @@ use std::thread;
 use mosaic_abi::{Error, Result};
 use mosaic_process::{PerProcess, interrupt, lock};
 
+use crate::floats::ExactFloats;
 use crate::launch::Launch;
 use crate::scheduler::Worker;
 use crate::streams::{self, Stamps};
@@ -26,6 +27,7 @@ fn cores() -> usize {
 impl Launch<'_> {
     /// Runs every block, and gives the first thing that the kernel does wrong. `stream` is the handle of its stream.
     pub fn run(mut self, stream: usize) -> Result<()> {
+        let _floats = ExactFloats::enter();
         let stamps = Stamps { packing: self.packing, sites: self.module.origins.clone() };
         let what = format!("kernel `{}`", self.kernel.info.name);
         self.operation = streams::submit(stream, what, Some(stamps), self.grid.programmatic);

@@ -126,7 +126,7 @@ CASES = {
     ),
     "booleans": (lambda x: ((x > 0) > (x < 1), (x > 0).sum(0), (x > 1).max(1), (x > 0) @ (x > 1).T), MATRIX),
     "bits": (
-        lambda x: (x.view(jnp.uint8), lax.clz(x), lax.population_count(x), x.view(jnp.float32) > 0),
+        lambda x: (x.view(jnp.uint8), lax.clz(x), lax.population_count(x), (x << 23).view(jnp.float32) > 0),
         integers(-99, 99, 3, 5),
     ),
     "complex numbers inside": (lambda x: jnp.abs(jnp.exp(1j * x) * (x + 2j)), MATRIX),

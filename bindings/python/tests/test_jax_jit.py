@@ -159,3 +159,9 @@ def test_temporaries_come_from_xla():
     after = device.memory_stats()
     assert after["num_allocs"] - before["num_allocs"] >= 2 * len(results)
     assert after["bytes_in_use"] < before["bytes_in_use"] + x.nbytes
+
+
+def test_subnormals_are_kept_although_xla_flushes_its_own():
+    least = np.array([1, 2], np.int32)
+    doubled = mosaic.jax.jit(lambda x: (x.view(jnp.float32) * 2).view(jnp.int32))(least)
+    assert doubled.tolist() == [2, 4]

@@ -230,7 +230,7 @@ fn an_index_that_the_gpu_computes_is_checked() {
 #[ignore = "needs a GPU"]
 fn large_products_share_out_their_tiles() {
     for is_dynamic in [false, true] {
-        let program = run(is_dynamic, [&[2200, 8], &[8, 2200], &[2200, 2200]], |graph, [x, y, z]| {
+        let program = run(is_dynamic, [&[2700, 2], &[2, 3000], &[2700, 3000]], |graph, [x, y, z]| {
             let product = graph.matmul(&x, &y, [true; 2]);
             let sum = graph.binary(2, &product, &z);
             graph.binary(3, &sum, &product)
