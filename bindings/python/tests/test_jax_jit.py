@@ -163,5 +163,5 @@ def test_temporaries_come_from_xla():
 
 def test_subnormals_are_kept_although_xla_flushes_its_own():
     least = np.array([1, 2], np.int32)
-    doubled = mosaic.jax.jit(lambda x: (x.view(jnp.float32) * 2).view(jnp.int32))(least)
+    doubled = mosaic.jax.jit(lambda x: (x.view(np.float32) * 2).view(np.int32))(least)
     assert doubled.tolist() == [2, 4]
