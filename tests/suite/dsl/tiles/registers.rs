@@ -125,9 +125,6 @@ fn inline_ptx_takes_and_gives_several_values() {
         }
     }
     assert!(ptx(escape).contains("brev.b32 %r"));
-    if Device::from_env().unwrap().is_simulator() {
-        return crate::support::note_skipped("the run: the simulator has no inline PTX");
-    }
     let (stream, kernel) = load(escape);
     let mut y = stream.zeros([3]).unwrap();
     kernel.launch(&stream, Grid::new(1, 1), (&mut y,)).unwrap();
