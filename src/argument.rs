@@ -40,6 +40,14 @@ pub trait Argument<P> {
     /// Prepares it for a launch on `stream`.
     fn hold(self, stream: &Stream) -> Result<Self::Held>;
 
+    /// Prepares it for an operator's plan, which has no stream.
+    fn hold_for_plan(self) -> Result<Self::Held>
+    where
+        Self: Sized,
+    {
+        Err(Error::invalid(format!("a plan cannot pass a `{}`", std::any::type_name::<Self>())))
+    }
+
     /// Adds an argument for each MLIR parameter that `P` declares.
     fn push<'a>(held: &'a mut Self::Held, list: &mut ArgList<'a>);
 }
@@ -52,6 +60,11 @@ macro_rules! arguments {
 
             #[inline]
             fn hold(self, _: &Stream) -> Result<$Held> {
+                <Self as Argument<$P>>::hold_for_plan(self)
+            }
+
+            #[inline]
+            fn hold_for_plan(self) -> Result<$Held> {
                 let $this = self;
                 Ok($hold)
             }
@@ -89,6 +102,10 @@ impl<'v> Argument<DynParams> for &'v [Arg<'v>] {
     type Held = Self;
 
     fn hold(self, _: &Stream) -> Result<Self> {
+        self.hold_for_plan()
+    }
+
+    fn hold_for_plan(self) -> Result<Self> {
         let written = |arg: &Arg<'_>| match arg {
             Arg::Tensor(view) if view.is_writable() && !view.shape().contains(&0) => Some(view.address()),
             _ => None,
@@ -115,6 +132,10 @@ impl<P, A: Argument<P>, const N: usize> Argument<[P; N]> for [A; N] {
         self.into_iter().map(|item| item.hold(stream)).collect()
     }
 
+    fn hold_for_plan(self) -> Result<Self::Held> {
+        self.into_iter().map(A::hold_for_plan).collect()
+    }
+
     #[inline]
     fn push<'a>(held: &'a mut Self::Held, list: &mut ArgList<'a>) {
         held.iter_mut().for_each(|item| A::push(item, list));
@@ -129,6 +150,10 @@ macro_rules! tuple {
             #[inline]
             fn hold(self, _stream: &Stream) -> Result<Self::Held> {
                 Ok(($(self.$index.hold(_stream)?,)*))
+            }
+
+            fn hold_for_plan(self) -> Result<Self::Held> {
+                Ok(($(self.$index.hold_for_plan()?,)*))
             }
 
             #[inline]

@@ -21,6 +21,9 @@
 //! # }
 //! ```
 
+// The macros name this crate, and the operators' own kernels use them.
+extern crate self as mosaic;
+
 mod argument;
 #[cfg(feature = "jit")]
 mod cache;
@@ -30,6 +33,7 @@ mod error;
 mod kernel;
 #[cfg(all(doctest, feature = "jit"))]
 mod manual;
+pub mod operator;
 mod struct_buffer;
 #[cfg(feature = "jit")]
 pub mod tune;

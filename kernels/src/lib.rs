@@ -8,17 +8,19 @@ mod check;
 mod decode;
 mod element;
 mod epilogue;
-mod error;
 mod gemm;
 mod library;
+mod registry;
 mod rows;
+mod softmax;
 
 pub use attention::AttentionOptions;
 pub use decode::DecodeOptions;
 pub use element::{GemmElement, Half, Real};
-pub use error::{Error, Result};
 pub use gemm::{Fused, Place};
 pub use library::Library;
+pub use mosaic::operator::{Args, Error, Result};
+pub use registry::operators;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/kernels.md")]

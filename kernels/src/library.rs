@@ -5,7 +5,8 @@ use std::hash::Hash;
 use std::sync::{Arc, RwLock};
 
 use mosaic::dsl::KernelDef;
-use mosaic::runtime::{Grid, process};
+use mosaic::operator::{Args, Operator, Runner};
+use mosaic::runtime::{Grid, Stream, process};
 use mosaic::{Engine, Kernel};
 use mosaic::{Feature, Features};
 
@@ -15,7 +16,7 @@ use crate::Result;
 ///
 /// The first call that needs a configuration compiles it, through the engine's cache. Later calls only launch.
 #[derive(Clone)]
-pub struct Library(Arc<Inner>, usize);
+pub struct Library(Arc<Inner>, usize, Runner);
 
 struct Inner {
     engine: Engine,
@@ -26,18 +27,28 @@ struct Inner {
 impl Library {
     /// A library that compiles with `engine`, and runs on its device. This compiles nothing yet.
     pub fn new(engine: &Engine) -> Self {
-        Self(Arc::new(Inner { engine: engine.clone(), loaded: RwLock::default() }), usize::MAX)
+        Self(Arc::new(Inner { engine: engine.clone(), loaded: RwLock::default() }), usize::MAX, Runner::new(engine))
     }
 
     /// The same library, but it plans for at most this many multiprocessors. Matrix products and attention then leave
     /// the others free, say for communication on another stream.
     pub fn limited_to(&self, multiprocessors: usize) -> Self {
-        Self(self.0.clone(), multiprocessors.max(1))
+        Self(self.0.clone(), multiprocessors.max(1), self.2.limited_to(multiprocessors))
     }
 
     /// The engine that it compiles with.
     pub fn engine(&self) -> &Engine {
         &self.0.engine
+    }
+
+    /// What runs its operators, and can run any others.
+    pub fn runner(&self) -> &Runner {
+        &self.2
+    }
+
+    /// Submits the operator of this name. `args` has its results too.
+    pub fn call(&self, stream: &Stream, operator: &str, args: Args<'_>) -> Result<()> {
+        self.runner().call(stream, Operator::find(crate::operators(), operator)?, args)
     }
 
     /// Whether kernels may use clusters and TMA.

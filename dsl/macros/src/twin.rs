@@ -80,6 +80,10 @@ pub fn twin(host: &Ident, item: &ItemStruct) -> syn::Result<TokenStream> {
                 ::core::result::Result::Ok(self)
             }
 
+            fn hold_for_plan(self) -> ::mosaic::runtime::Result<Self> {
+                ::core::result::Result::Ok(self)
+            }
+
             fn push<'a>(held: &'a mut Self, list: &mut ::mosaic::ArgList<'a>) {
                 list.push_struct::<#name>(held);
             }

@@ -81,7 +81,7 @@ fn moments<T: Float>() -> Passes<T, 4, Tile<T>> {
 }
 
 #[kernel(threads = plan.threads(), cluster = plan.blocks, resident = plan.resident)]
-pub(super) fn softmax<T: Float, L: Layout>(#[comptime] plan: Plan, x: &Tensor<T, 2, L>, y: &mut Tensor<T, 2, L>) {
+pub(crate) fn softmax<T: Float, L: Layout>(#[comptime] plan: Plan, x: &Tensor<T, 2, L>, y: &mut Tensor<T, 2, L>) {
     exponentials().both(plan, x, |part, kept, [max, sum]| {
         let [own_max, weights] = kept();
         part.store(y, weights * (exp(own_max - max) * (sum == 0.0).select(0.0, sum.recip_approx())));

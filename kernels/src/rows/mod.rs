@@ -1,29 +1,19 @@
 //! Operations along each row of a matrix.
 
-mod kernels;
+pub(crate) mod kernels;
 mod part;
 mod passes;
-mod plan;
+pub(crate) mod plan;
 
 use mosaic::dsl::{Float, Int};
 use mosaic::runtime::{AsView, AsViewMut, Stream, View};
 
-use self::kernels::{cross_entropy, layer_norm, rms_norm, softmax};
+use self::kernels::{cross_entropy, layer_norm, rms_norm};
 use self::plan::{Operation, Plan, Problem};
 use crate::check::{Access, Check, VECTOR_BYTES, absent, launch_for};
 use crate::{Library, Real, Result};
 
 impl Library {
-    /// Writes the softmax of each row of `x` to `y`.
-    ///
-    /// An element of -inf gets 0, also where the whole row is -inf. A row with a NaN or +inf becomes NaNs.
-    pub fn softmax<T: Real>(&self, stream: &Stream, x: &impl AsView<T, 2>, y: &mut impl AsViewMut<T, 2>) -> Result<()> {
-        let (check, x, y) = (Check("softmax"), x.as_view(), y.as_view_mut());
-        check.shape("y", y.shape(), x.shape())?;
-        let plan = self.row_plan(Operation::Softmax, &x, &[Access::of(&y)], skew(&x) == skew(&y))?;
-        launch_for!(plan.access, self, softmax::<T>(plan), stream, plan.grid(x.shape()[0]), (x, y))
-    }
-
     /// Writes `x / sqrt(mean(x²) + epsilon) * weight` for each row of `x` to `y`.
     pub fn rms_norm<T: Real>(
         &self,
@@ -119,7 +109,25 @@ fn terms(check: Check, epsilon: f32, length: usize) -> Result<[f32; 2]> {
 }
 
 /// How far the first row is from being aligned, and how that changes from row to row.
-fn skew<T: Float, A>(view: &View<'_, T, 2, A>) -> [usize; 2] {
+pub(crate) fn skew<T: Float, A>(view: &View<'_, T, 2, A>) -> [usize; 2] {
     [view.address() as usize, (view.strides()[0] as usize).wrapping_mul(size_of::<T>())]
         .map(|bytes| bytes % VECTOR_BYTES)
+}
+
+/// The configuration for the rows of `x`, whose other tensors allow `others`.
+pub(crate) fn configure<T: Float>(
+    plan: &mosaic::operator::Plan<'_>,
+    operation: Operation,
+    x: &View<'_, T, 2>,
+    others: &[Access],
+    can_skew: bool,
+) -> Result<Plan> {
+    let (length, access) = (x.shape()[1], others.iter().copied().fold(Access::of(x), Access::min));
+    let (element_bytes, max_cluster_blocks) = (size_of::<T>(), if plan.has_clusters() { plan::MOST_BLOCKS } else { 1 });
+    let problem = Problem { operation, length, element_bytes, access, can_skew, max_cluster_blocks };
+    let best = problem.plan();
+    if best.blocks <= plan::PORTABLE_BLOCKS {
+        return Ok(best);
+    }
+    Ok(Problem { max_cluster_blocks: plan.max_cluster_blocks()?.min(plan::MOST_BLOCKS), ..problem }.plan())
 }

@@ -9,7 +9,7 @@ use crate::check::{Access, VECTOR_BYTES};
 
 /// A configuration of the row kernels. It depends only on the class of a row's length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     /// The rows and the columns of a part: what a warp has in its registers at a time.
     pub tile: [usize; 2],
     /// The parts that a warp loads at a time.
@@ -33,7 +33,7 @@ pub(super) struct Plan {
 
 /// What holds a whole row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Holder {
+pub(crate) enum Holder {
     /// Each warp has rows of its own.
     Warp,
     /// The warps of a cluster, which may be one block.
@@ -43,7 +43,7 @@ pub(super) enum Holder {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Operation {
+pub(crate) enum Operation {
     Softmax,
     RmsNorm,
     LayerNorm,

@@ -3,6 +3,9 @@ use mosaic_abi::DType;
 use super::Strided;
 use crate::{Device, Error, Result};
 
+/// No device has this identity.
+const NO_DEVICE: usize = usize::MAX;
+
 /// A view whose element type and rank are known only at run time: the form in which a tensor is an argument.
 #[derive(Clone, Copy, Debug)]
 pub struct RawView<'a> {
@@ -43,6 +46,47 @@ impl<'a> RawView<'a> {
         Ok(Self { memory, dtype, writable, owner: None })
     }
 
+    /// A view that stands for others in a plan, and that no device takes.
+    #[doc(hidden)]
+    pub fn placeholder(address: u64, dtype: DType, shape: &'a [usize], strides: &'a [isize], writable: bool) -> Self {
+        let memory = Strided { address, size: dtype.size(), shape, strides };
+        Self { memory, dtype, writable, owner: Some(NO_DEVICE) }
+    }
+
+    #[doc(hidden)]
+    pub fn is_placeholder(&self) -> bool {
+        self.owner == Some(NO_DEVICE)
+    }
+
+    /// A byte whose [`part`](Self::part)s a launch takes as it does the device's own buffers.
+    ///
+    /// # Safety
+    /// It is on this device, and a launch that writes one of the parts gets no other view of those bytes.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn vouched(device: &Device, address: u64) -> Self {
+        Self { owner: Some(device.identity()), ..Self::placeholder(address, DType::U8, &[], &[], true) }
+    }
+
+    /// Another view of the same owner's memory, which starts `offset` bytes further on.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new), and `new` would accept it.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn part<'b>(
+        &self,
+        offset: i64,
+        dtype: DType,
+        shape: &'b [usize],
+        strides: &'b [isize],
+        writable: bool,
+    ) -> RawView<'b> {
+        let memory =
+            Strided { address: self.address().wrapping_add_signed(offset), size: dtype.size(), shape, strides };
+        RawView { memory, dtype, writable, owner: self.owner }
+    }
+
     /// The address of the element whose indices are all zero.
     pub fn address(&self) -> u64 {
         self.memory.address
@@ -68,14 +112,22 @@ impl<'a> RawView<'a> {
         self.writable
     }
 
+    /// Whether the two may share bytes. Views that take turns, as the halves of each row do, share none.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn check_device(&self, device: &Device) -> Result<()> {
+    pub fn shares_bytes(&self, other: &RawView<'_>) -> bool {
+        self.may_overlap(other) && !self.memory.interleaves(&other.memory)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn check_device(&self, device: &Device) -> Result<()> {
         self.owner.map_or(Ok(()), |owner| device.check_owns("tensor", owner))
     }
 
     /// Whether the two may share bytes. A writable view of our own buffers shares them only with a copy of itself.
     #[inline]
-    pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+    pub(crate) fn may_overlap(&self, other: &RawView<'_>) -> bool {
         (self.owner.is_none() || other.owner.is_none() || self.address() == other.address()) && {
             let (own, others) = (self.memory.span(), other.memory.span());
             own.start.max(others.start) < own.end.min(others.end)

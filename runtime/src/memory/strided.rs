@@ -75,6 +75,28 @@ impl Strided<'_> {
         !self.is_empty() && axes().enumerate().any(|(axis, (count, stride))| count > 1 && !clears(axis, stride))
     }
 
+    /// Whether there is a period, within each repeat of which the two keep to different bytes. Neither is empty.
+    #[cold]
+    pub fn interleaves(&self, other: &Strided<'_>) -> bool {
+        // Its first byte within a period, and how many follow.
+        let extent = |it: &Strided<'_>, period: u64| {
+            let reach = |(&count, &stride): (&usize, &isize)| {
+                let pitch = stride.unsigned_abs().saturating_mul(it.size) as u64;
+                if pitch.is_multiple_of(period) { 0 } else { pitch.saturating_mul(count as u64 - 1) }
+            };
+            (
+                it.span().start % period,
+                it.shape.iter().zip(it.strides).map(reach).fold(it.size as u64, u64::saturating_add),
+            )
+        };
+        let periods = self.strides.iter().map(|stride| stride.unsigned_abs().saturating_mul(self.size) as u64);
+        periods.filter(|&period| (1..1 << 62).contains(&period)).any(|period| {
+            let ((own, own_bytes), (theirs, their_bytes)) = (extent(self, period), extent(other, period));
+            let gap = (theirs + period - own) % period;
+            own_bytes <= gap && their_bytes <= period - gap
+        })
+    }
+
     /// The axes of `self` and `other`, without those of one element, and merged where both tensors allow it.
     fn merged_axes(&self, other: &Self) -> SmallVec<[Axis; 6]> {
         let mut axes = SmallVec::<[Axis; 6]>::new();

@@ -1,7 +1,7 @@
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
-use mosaic_abi::Element;
+use mosaic_abi::{DType, Element};
 
 use super::{RawView, Strided, byte_size, row_major_strides};
 use crate::{Device, Error, Result};
@@ -62,6 +62,24 @@ impl<'a, T: Element, const N: usize, A> View<'a, T, N, A> {
         // SAFETY: the caller's promise.
         unsafe { RawView::new(address, T::DTYPE, &shape, &strides, writable)? };
         Ok(Self { address, shape, strides, owner: None, borrow: PhantomData })
+    }
+
+    /// The integers of one width stand for each other, and for `bool` if that is a byte.
+    ///
+    /// # Safety
+    /// The memory is valid for `'a`, and `raw` is writable if this is.
+    #[doc(hidden)]
+    pub unsafe fn from_untyped(raw: RawView<'_>) -> Result<Self> {
+        let dtype = if raw.dtype == DType::Bool { DType::I8 } else { raw.dtype.signless() };
+        match (raw.shape().try_into(), raw.strides().try_into()) {
+            (Ok(shape), Ok(strides)) if dtype == T::DTYPE.signless() => {
+                Ok(Self { address: raw.address(), shape, strides, owner: raw.owner, borrow: PhantomData })
+            }
+            _ => {
+                let (own, shape) = (raw.dtype, raw.shape());
+                Err(Error::invalid(format!("cannot view {own}{shape:?} as {} with {N} axes", T::DTYPE)))
+            }
+        }
     }
 
     #[inline]

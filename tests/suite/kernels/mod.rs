@@ -4,6 +4,7 @@ mod attention;
 mod decode_attention;
 mod gemm;
 mod gemv;
+mod operators;
 mod rows;
 mod scratch;
 

@@ -1,0 +1,18 @@
+//! The list of operators, from which come Python's functions, those of PyTorch and JAX, and the C entry.
+
+use std::sync::LazyLock;
+
+use mosaic::operator::Operator;
+
+/// One line for each folder.
+static FOLDERS: &[&[&LazyLock<Operator>]] = &[
+    // In the order of the alphabet.
+    crate::softmax::OPERATORS,
+];
+
+/// All the library's operators, with those that give their gradients.
+pub fn operators() -> &'static [Operator] {
+    static ALL: LazyLock<Vec<Operator>> =
+        LazyLock::new(|| FOLDERS.iter().copied().flatten().map(|&operator| Operator::clone(operator)).collect());
+    &ALL
+}

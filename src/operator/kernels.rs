@@ -1,0 +1,48 @@
+//! The kernels that plans have asked for, by their keys.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, RwLock};
+
+use mosaic_runtime::{self as runtime, process};
+
+use super::Result;
+
+/// A kernel of a plan.
+#[derive(Debug)]
+pub(super) enum Code {
+    /// As a crate with no compiler has it.
+    Text {
+        name: String,
+        mlir: String,
+    },
+    Loaded(runtime::Kernel),
+}
+
+/// For each type of key, a `HashMap` from that to a kernel.
+#[derive(Default)]
+pub(super) struct Kernels(RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>);
+
+impl Kernels {
+    /// The kernel that `make` gives, which is called only for a new `key`.
+    pub fn get_or_make<K>(&self, key: K, make: impl FnOnce() -> Result<Code>) -> Result<Arc<Code>>
+    where
+        K: Eq + Hash + Send + Sync + 'static,
+    {
+        let families = process::read(&self.0);
+        let family = families.get(&TypeId::of::<K>()).and_then(|it| it.downcast_ref::<HashMap<K, Arc<Code>>>());
+        if let Some(kernel) = family.and_then(|family| family.get(&key)) {
+            return Ok(kernel.clone());
+        }
+        // Other calls go on while this one compiles. If two load the same kernel, both use the first, which stays.
+        drop(families);
+        let kernel = Arc::new(make()?);
+        let mut families = process::write(&self.0);
+        let family = families.entry(TypeId::of::<K>()).or_insert_with(|| Box::new(HashMap::<K, Arc<Code>>::new()));
+        Ok(match family.downcast_mut::<HashMap<K, Arc<Code>>>() {
+            Some(family) => family.entry(key).or_insert_with(|| kernel.clone()).clone(),
+            None => kernel,
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! A plan's launches as data, in which a tensor is a place in one of the call's arguments or in its scratch memory.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use mosaic_runtime::{Arg, Grid, RawView, Scalar};
+use serde::{Deserialize, Serialize};
+
+use super::error::invalid;
+use super::kernels::Code;
+use super::plan::{Sink, Target};
+use super::{Operand, Operator, Plan, Result, VECTOR_BYTES, Value};
+use crate::DType;
+
+/// A placeholder address has its slot above these bits, and starts in the middle of their range.
+const SLOT_SHIFT: u32 = 52;
+const MIDDLE: u64 = 1 << (SLOT_SHIFT - 1);
+const SCRATCH_ALIGNMENT: usize = 256;
+
+/// An argument of a recorded launch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Recorded {
+    Scalar(DType, u64),
+    Tensor {
+        /// The position of the call's tensor that it is part of, or `None` for scratch memory.
+        slot: Option<usize>,
+        /// Bytes from that one's first element.
+        offset: i64,
+        dtype: DType,
+        shape: Vec<usize>,
+        strides: Vec<isize>,
+        is_writable: bool,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Launch {
+    pub code: Arc<Code>,
+    pub grid: Grid,
+    pub args: Vec<Recorded>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Recording {
+    pub launches: Vec<Launch>,
+    pub scratch_bytes: usize,
+}
+
+struct Recorder {
+    /// The placeholder address of each of the call's values.
+    origins: Vec<u64>,
+    recording: RefCell<Recording>,
+    scratch_in_use: Cell<usize>,
+}
+
+/// Slot 0 is the scratch memory.
+fn origin(slot: Option<usize>) -> u64 {
+    (slot.map_or(0, |slot| slot as u64 + 1) << SLOT_SHIFT) + MIDDLE
+}
+
+impl Recording {
+    /// Plans a call that has a value for each parameter. Of its addresses, only the alignment counts.
+    pub fn new(target: &dyn Target, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<Self> {
+        let skew = |value: &Value<Operand<'_>>| value.tensor().map_or(0, |it| it.raw().address() % VECTOR_BYTES as u64);
+        let origins: Vec<_> = values.iter().enumerate().map(|(at, value)| origin(Some(at)) + skew(value)).collect();
+        let placeholders = values.iter().zip(operator.schema().parameters()).zip(&origins);
+        let placeholders = placeholders.map(|((value, parameter), &origin)| {
+            value.with_tensor(|tensor| {
+                let is_writable = parameter.is_written() && tensor.raw().is_writable();
+                Some(RawView::placeholder(origin, tensor.dtype(), tensor.shape(), tensor.strides(), is_writable).into())
+            })
+        });
+        let placeholders: Vec<_> = placeholders.collect();
+        let recorder = Recorder { origins, recording: RefCell::default(), scratch_in_use: Cell::new(0) };
+        Plan::call((target, &recorder), operator, &placeholders)?;
+        Ok(recorder.recording.into_inner())
+    }
+}
+
+impl Recorded {
+    /// It as an argument, where `base` gives the tensor of a slot.
+    ///
+    /// # Safety
+    /// Those have the types, shapes and strides that it was recorded with.
+    #[inline]
+    pub unsafe fn relocated<'a>(&'a self, base: impl Fn(Option<usize>) -> RawView<'a>) -> Arg<'a> {
+        match self {
+            &Self::Scalar(dtype, bits) => Arg::Scalar(Scalar::from_bits(dtype, bits)),
+            // SAFETY: the caller's promise; a plan can only narrow a view.
+            Self::Tensor { slot, offset, dtype, shape, strides, is_writable } => unsafe {
+                Arg::Tensor(base(*slot).part(*offset, *dtype, shape, strides, *is_writable))
+            },
+        }
+    }
+}
+
+impl Recorder {
+    fn record(&self, arg: &Arg<'_>) -> Result<Recorded> {
+        let view = match arg {
+            Arg::Scalar(value) => return Ok(Recorded::Scalar(value.dtype(), value.bits())),
+            Arg::Tensor(view) if view.is_placeholder() || view.shape().contains(&0) => view,
+            _ => return Err(invalid("a plan's launches take only numbers, its own tensors and its scratch memory")),
+        };
+        let (slot, offset) = match ((view.address() >> SLOT_SHIFT) as usize).checked_sub(1) {
+            _ if view.shape().contains(&0) => (None, 0),
+            None => (None, view.address().wrapping_sub(origin(None))),
+            Some(slot) => {
+                let origin = self.origins.get(slot).ok_or_else(|| invalid("this tensor is another plan's"))?;
+                (Some(slot), view.address().wrapping_sub(*origin))
+            }
+        };
+        let (dtype, shape, strides) = (view.dtype(), view.shape().to_vec(), view.strides().to_vec());
+        Ok(Recorded::Tensor { slot, offset: offset as i64, dtype, shape, strides, is_writable: view.is_writable() })
+    }
+}
+
+impl Sink for Recorder {
+    fn launch(&self, code: &Arc<Code>, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
+        let args = args.iter().map(|arg| self.record(arg)).collect::<Result<_>>()?;
+        self.recording.borrow_mut().launches.push(Launch { code: code.clone(), grid, args });
+        Ok(())
+    }
+
+    fn scratch(&self, bytes: usize) -> Result<Operand<'_>> {
+        let start = self.scratch_in_use.get().next_multiple_of(SCRATCH_ALIGNMENT);
+        let end = start.saturating_add(bytes);
+        if end as u64 >= MIDDLE {
+            return Err(invalid(format!("no GPU has {bytes} bytes of scratch memory")));
+        }
+        self.scratch_in_use.set(end);
+        let mut recording = self.recording.borrow_mut();
+        recording.scratch_bytes = recording.scratch_bytes.max(end);
+        // SAFETY: no device takes a placeholder.
+        Ok(unsafe {
+            Operand::unbound(RawView::placeholder(origin(None) + start as u64, DType::U8, &[bytes], &[1], true))
+        })
+    }
+
+    fn scoped(&self, step: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        let before = self.scratch_in_use.get();
+        step()?;
+        self.scratch_in_use.set(before);
+        Ok(())
+    }
+}

@@ -1,0 +1,240 @@
+//! Runs operators on one device.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, RwLock};
+
+use mosaic_lowering::Source;
+use mosaic_runtime::{Arg, Grid, RawView, Scratch, Stream, process};
+use smallvec::SmallVec;
+
+use super::error::invalid;
+use super::kernels::{Code, Kernels};
+use super::plan::{Sink, Target};
+use super::recording::Recording;
+use super::{Args, Check, Operand, Operator, Plan, Result, VECTOR_BYTES, Value};
+use crate::{Arch, DType, Engine};
+
+/// Past this many plans, all are forgotten. Their kernels stay, so planning again takes microseconds.
+const MOST_PLANS: usize = 4096;
+
+/// All that a plan depends on.
+type Key = SmallVec<[u64; 64]>;
+
+/// The kernels and the plans of one device. Clones share them, and any thread may use it.
+#[derive(Clone)]
+pub struct Runner {
+    shared: Arc<Shared>,
+    most_multiprocessors: usize,
+}
+
+struct Shared {
+    engine: Engine,
+    kernels: Kernels,
+    plans: RwLock<HashMap<Box<[u64]>, Arc<Recording>, foldhash::fast::RandomState>>,
+}
+
+/// A call whose kernels are loaded. Submitting it does no set-up.
+#[derive(Clone, Debug)]
+pub struct Prepared(Arc<Recording>);
+
+impl Runner {
+    /// A runner that compiles with `engine`, and runs on its device. This compiles nothing yet.
+    pub fn new(engine: &Engine) -> Self {
+        let shared = Shared { engine: engine.clone(), kernels: Kernels::default(), plans: RwLock::default() };
+        Self { shared: Arc::new(shared), most_multiprocessors: usize::MAX }
+    }
+
+    /// The same runner, but it plans for at most this many multiprocessors.
+    pub fn limited_to(&self, multiprocessors: usize) -> Self {
+        Self { shared: self.shared.clone(), most_multiprocessors: multiprocessors.max(1) }
+    }
+
+    /// A runner like this one that shares no kernels with it, so that they are unloaded with its last clone.
+    pub fn apart(&self) -> Self {
+        Self::new(self.engine()).limited_to(self.most_multiprocessors)
+    }
+
+    /// The engine that it compiles with.
+    pub fn engine(&self) -> &Engine {
+        &self.shared.engine
+    }
+
+    /// Submits a call. `args` has its results too. One with the types, shapes, strides, alignments and scalars of an
+    /// earlier call is only looked up and launched.
+    pub fn call(&self, stream: &Stream, operator: &Operator, args: Args<'_>) -> Result<()> {
+        self.call_in_order(stream, operator, &args.in_order(operator.schema())?)
+    }
+
+    /// The same, with a value for each of the schema's parameters.
+    #[inline]
+    pub fn call_in_order(&self, stream: &Stream, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<()> {
+        let prepared = self.prepare(operator, values)?;
+        check_tensors(stream, operator, values)?;
+        let mut scratch = stream.scratch::<u8, 1>([prepared.scratch_bytes()])?;
+        let mut scratch = scratch.view_mut();
+        let scratch = scratch.raw();
+        let address = |slot: usize| values[slot].tensor().map_or(0, |tensor| tensor.raw().address());
+        // SAFETY: it was planned for these very tensors, which are on this device and do not overlap.
+        unsafe { prepared.submit(stream, address, scratch.address()) }
+    }
+
+    /// Plans a call and loads its kernels. Of the tensors' addresses, only the alignment counts.
+    pub fn prepare(&self, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<Prepared> {
+        let mut key = Key::from_slice(&[operator.id, self.most_multiprocessors as u64]);
+        values.iter().for_each(|value| describe(value, &mut key));
+        if let Some(known) = process::read(&self.shared.plans).get(key.as_slice()) {
+            return Ok(Prepared(known.clone()));
+        }
+        let recording = Arc::new(Recording::new(self, operator, values)?);
+        let mut plans = process::write(&self.shared.plans);
+        if plans.len() >= MOST_PLANS {
+            plans.clear();
+        }
+        plans.insert(key.as_slice().into(), recording.clone());
+        Ok(Prepared(recording))
+    }
+
+    /// Runs `body` on a plan with no named arguments, whose launches take real views and go straight to `stream`. This
+    /// serves calls that no schema describes, such as those with a closure's own parameters. Errors have this `name`.
+    pub fn submit(
+        &self,
+        stream: &Stream,
+        name: &'static str,
+        body: impl FnOnce(&Plan<'_>) -> Result<()>,
+    ) -> Result<()> {
+        Plan::bare((self, &Direct { stream, scratch: RefCell::default() }), Check(name), body)
+    }
+}
+
+#[inline]
+fn describe(value: &Value<Operand<'_>>, key: &mut Key) {
+    match value {
+        Value::None => key.push(0),
+        &Value::Bool(flag) => key.push(1 | u64::from(flag) << 8),
+        &Value::Int(number) => key.extend([2, number as u64]),
+        Value::Float(number) => key.extend([3, number.to_bits()]),
+        Value::Choice(name) => {
+            key.push(4 | (name.len() as u64) << 8);
+            key.extend(
+                name.as_bytes().chunks(8).map(|bytes| bytes.iter().fold(0, |word, &it| word << 8 | u64::from(it))),
+            );
+        }
+        &Value::DType(dtype) => key.push(5 | (dtype as u64) << 8),
+        Value::Tensor(tensor) => {
+            let view = tensor.raw();
+            let (skew, rank) = (view.address() % VECTOR_BYTES as u64, view.shape().len() as u64);
+            key.push(6 | (view.dtype() as u64) << 8 | skew << 16 | u64::from(view.is_writable()) << 24 | rank << 32);
+            key.extend(view.shape().iter().map(|&size| size as u64));
+            key.extend(view.strides().iter().map(|&stride| stride as u64));
+        }
+    }
+}
+
+/// Fails unless all are on the stream's device, and those that are written overlap no other.
+#[inline]
+fn check_tensors(stream: &Stream, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<()> {
+    let parameters = operator.schema().parameters();
+    let tensors = || values.iter().enumerate().filter_map(|(at, value)| Some((at, value.tensor()?.raw())));
+    for (at, view) in tensors() {
+        let name = &parameters[at].name;
+        view.check_device(stream.device())
+            .map_err(|error| error.context(format_args!("{}: `{name}`", operator.name)))?;
+        let overlaps = |(other, theirs): &(usize, RawView<'_>)| *other != at && view.shares_bytes(theirs);
+        if let Some((other, _)) = parameters[at].is_written().then(|| tensors().find(overlaps)).flatten() {
+            let problem = format_args!("is written, and overlaps `{}`", parameters[other].name);
+            return Err(Check(operator.name).bad_layout(name, problem));
+        }
+    }
+    Ok(())
+}
+
+impl Prepared {
+    /// How much scratch memory it needs.
+    pub fn scratch_bytes(&self) -> usize {
+        self.0.scratch_bytes
+    }
+
+    /// Submits its launches. `address` gives that of the tensor at a position among the schema's parameters.
+    ///
+    /// # Safety
+    /// The tensors are as they were described, are on the stream's device, and overlap only where both are read.
+    /// `scratch` is a multiple of 256, and has [`scratch_bytes`](Self::scratch_bytes) bytes for this work alone.
+    #[inline]
+    pub unsafe fn submit(&self, stream: &Stream, address: impl Fn(usize) -> u64, scratch: u64) -> Result<()> {
+        for launch in &self.0.launches {
+            // SAFETY: the caller's promise.
+            let base =
+                |slot: Option<usize>| unsafe { RawView::vouched(stream.device(), slot.map_or(scratch, &address)) };
+            // SAFETY: the same.
+            let args: SmallVec<[_; 16]> = launch.args.iter().map(|arg| unsafe { arg.relocated(base) }).collect();
+            launch_code(stream, &launch.code, launch.grid, &args)?;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn launch_code(stream: &Stream, code: &Code, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
+    match code {
+        // SAFETY: it was traced, so it checks its accesses, and the runtime checks the arguments against its parameters.
+        Code::Loaded(kernel) => Ok(unsafe { kernel.launch(stream, grid, args)? }),
+        Code::Text { name, .. } => Err(invalid(format!("the kernel `{name}` has not been compiled"))),
+    }
+}
+
+impl Target for Runner {
+    fn arch(&self) -> Arch {
+        self.engine().arch()
+    }
+
+    fn multiprocessors(&self) -> (usize, bool) {
+        let all = self.engine().device().info().multiprocessors;
+        (all.min(self.most_multiprocessors), self.most_multiprocessors < all)
+    }
+
+    fn max_cluster_blocks(&self) -> Result<usize> {
+        Ok(self.engine().device().max_cluster_blocks()?)
+    }
+
+    fn kernels(&self) -> &Kernels {
+        &self.shared.kernels
+    }
+
+    fn make(&self, name: &str, mlir: &str) -> Result<Code> {
+        Ok(Code::Loaded(self.engine().load_source(&Source::new(format!("{name}.mlir"), mlir))?.kernel(name)?))
+    }
+}
+
+struct Direct<'a> {
+    stream: &'a Stream,
+    scratch: RefCell<Vec<Scratch<'a, u8>>>,
+}
+
+impl Sink for Direct<'_> {
+    fn launch(&self, code: &Arc<Code>, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
+        launch_code(self.stream, code, grid, args)
+    }
+
+    fn scratch(&self, bytes: usize) -> Result<Operand<'_>> {
+        let mut memory = self.stream.scratch([bytes])?;
+        // SAFETY: it is kept until the plan that asked for it has ended.
+        let all = unsafe { Operand::unbound(memory.view_mut().raw()).part(0, DType::U8, &[bytes], &[1]) };
+        self.scratch.borrow_mut().push(memory);
+        Ok(all)
+    }
+
+    fn scoped(&self, step: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        let before = self.scratch.borrow().len();
+        step()?;
+        self.scratch.borrow_mut().truncate(before);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Runner").field(self.engine()).finish()
+    }
+}
