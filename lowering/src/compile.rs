@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use mosaic_abi::artifact::{GpuModule, HostCode, Tool};
+use mosaic_abi::artifact::{HostCode, Tool};
 use mosaic_abi::{Artifact, rt};
 use mosaic_ranges::{RangeKind, range};
 
+use crate::batches::{self, Code, Lowered};
 use crate::compiled::{Answer, Compiled};
-use crate::ir::{Op, Parked};
+use crate::ir::{Cx, Op};
 use crate::llvm::{self, Machine};
 use crate::trace::Trace;
 use crate::unit::{Unit, stable_hash};
 use crate::worker::{self, Job};
 use crate::{
-    Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, passes, pipeline, ptx,
-    sim, spare, variants,
+    Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, pipeline, ptx, spare,
+    variants,
 };
 
 /// The tools that are built in: LLVM, whose version is also MLIR's, and the assembler.
@@ -44,12 +45,13 @@ pub fn run_passes(source: &Source, passes: &str, options: &Options) -> Result<St
 /// What a worker does for [`compile`], or with `passes` for [`run_passes`].
 pub(crate) fn answer(source: &Source, options: &Options, passes: Option<&str>) -> Result<Answer> {
     let Some(passes) = passes else { return compile_here(source, options).map(|it| Answer::Compiled(it.into())) };
-    let work = with_parsed(source, &Trace::new(options), |unit, root| {
-        describe::run(unit, root)?;
-        pipeline::run_named(unit, passes, root)?;
+    let (trace, cx) = (Trace::new(options), spare::take()?);
+    let work = parse(source, &cx, &trace).and_then(|(mut unit, root)| {
+        describe::run(&mut unit, root)?;
+        pipeline::run_named(&mut unit, passes, root)?;
         Ok(root.print())
     });
-    quoting(source, work.map(|(text, _)| Answer::Text(text)))
+    quoting(source, work.map(Answer::Text))
 }
 
 fn compile_here(source: &Source, options: &Options) -> Result<Compiled> {
@@ -72,13 +74,7 @@ fn quoting<T>(source: &Source, mut result: Result<T>) -> Result<T> {
     result
 }
 
-/// Parses the source, and runs `work` on it. It also gives the context, which has served.
-fn with_parsed<T>(
-    source: &Source,
-    trace: &Trace,
-    work: impl FnOnce(&mut Unit<'_>, Op) -> Result<T>,
-) -> Result<(T, Parked)> {
-    let cx = trace.timed("set-up", spare::take)?;
+fn parse<'c>(source: &Source, cx: &'c Cx, trace: &'c Trace) -> Result<(Unit<'c>, Op)> {
     worker::note_step("parse");
     source.check_is_program()?;
     source.check_nesting()?;
@@ -92,117 +88,55 @@ fn with_parsed<T>(
     let Options { arch, simulated, passes, fast_math, regions, variant, .. } = &trace.options;
     let choices = (simulated, passes, trace.options.level(), fast_math, regions, variant);
     let source_hash = stable_hash(&[format!("{arch} {choices:?} {}", source.name()).as_bytes(), source.bytes()]);
-    let (modules, entries, sites) = Default::default();
-    let result = work(
-        &mut Unit {
-            cx: &cx,
-            trace,
-            arch: *arch,
-            source_hash,
-            modules,
-            entries,
-            sites,
-            steady_kernels: Default::default(),
-        },
-        root,
-    )?;
-    Ok((result, cx.park()))
+    Ok((Unit { source_hash, ..Unit::new(cx, trace) }, root))
 }
 
-/// What one of the jobs after MLIR gives.
-enum Code {
-    Device(GpuModule),
-    /// For the simulator, of the module with this index. It comes after that module's `Device`.
-    Simulated(usize, Vec<u8>),
-    Host(HostCode),
-    None,
-}
-
+/// The front passes run on this thread. Then batches of GPU modules go through MLIR in parallel, and last LLVM and the
+/// assembler work on each module in parallel, beside all the work on the host's code.
 fn build(source: &Source, trace: &Arc<Trace>) -> Result<Artifact> {
-    let ((mut artifact, mut jobs), used) = with_parsed(source, trace, |unit, root| lower(unit, root, trace))?;
-    jobs.push(Box::new(move || spare::replace(used).map(|()| Code::None)));
-    artifact.assembler = trace.options.assembler.tool()?;
     // A thread's stack and arena would count against a limit on memory.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    for code in worker::run_all(jobs, if trace.options.allowance.bytes.is_some() { 1 } else { cores })? {
+    let threads = if trace.options.allowance.bytes.is_some() { 1 } else { cores };
+    let cx = trace.timed("set-up", spare::take)?;
+    let (mut unit, root) = parse(source, &cx, trace)?;
+    pipeline::run(&mut unit, "front MLIR", pipeline::FRONT, root)?;
+    variants::keep_only_the_kernel(&mut unit, root);
+    let (Unit { modules, entries, .. }, host_root) = (unit, cx.mark(root));
+    let Lowered { mut contexts, modules, sites, mut jobs } = batches::lower(cx, root, modules, trace, threads)?;
+
+    let (context, own_trace) = (contexts.remove(0), trace.clone());
+    let mut artifact = Artifact::default();
+    (artifact.arch, artifact.assembler) = (trace.options.arch, trace.options.assembler.tool()?);
+    let host: Job<Code> = Box::new(move || {
+        let cx = context.enter();
+        let mut unit = Unit { modules, entries, sites: sites.into(), ..Unit::new(&cx, &own_trace) };
+        let code = (!unit.entries.is_empty()).then(|| compile_host(&mut unit, cx.marked(host_root))).transpose()?;
+        let sites = unit.sites.into_list();
+        spare::replace(cx.park()).map(|()| Code::Host(code, sites))
+    });
+    jobs.insert(0, host);
+    for used in contexts {
+        jobs.push(Box::new(move || spare::replace(used).map(|()| Code::None)));
+    }
+    for code in worker::run_all(jobs, threads)? {
         match code {
             Code::Device(module) => artifact.modules.push(module),
             Code::Simulated(index, code) => artifact.modules[index].simulated = Some(code),
-            Code::Host(host) => artifact.host = Some(host),
+            Code::Host(host, sites) => (artifact.host, artifact.sites) = (host, sites),
             Code::None => {}
         }
     }
     Ok(artifact)
 }
 
-/// Does all that needs MLIR, and gives the artifact so far with the jobs that complete it.
-fn lower(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<(Artifact, Vec<Job<Code>>)> {
-    pipeline::run(unit, "front MLIR", pipeline::FRONT, root)?;
-    variants::keep_only_the_kernel(unit, root);
-    let devices = unit.cx.new_module(root.loc());
-    for module in root.children_named("gpu.module") {
-        devices.body().into_iter().for_each(|body| body.insert(module, None));
-    }
-    let mut jobs = lower_devices(unit, devices, trace)?;
-    if !unit.entries.is_empty() {
-        jobs.push(lower_host(unit, root, trace)?);
-    }
-    let mut artifact = Artifact::default();
-    (artifact.arch, artifact.sites) = (unit.arch, std::mem::take(&mut unit.sites));
-    Ok((artifact, jobs))
-}
-
-fn lower_devices(unit: &mut Unit<'_>, devices: Op, trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
-    pipeline::run(unit, "device MLIR", pipeline::DEVICE, devices)?;
-    let simulated = trace.options.simulated.then(|| sim::branch(unit, devices));
-    let through_ptx = simulated.as_ref().map(|branch| branch.through_ptx.clone()).unwrap_or_default();
-    let mut jobs = lower_to_ptx(unit, devices, &through_ptx, trace)?;
-    if let Some(branch) = simulated {
-        for (index, job) in sim::lower(unit, &branch, trace)? {
-            jobs.push(Box::new(move || Ok(Code::Simulated(index, job()?))));
-        }
-    }
-    Ok(jobs)
-}
-
-/// `through_ptx` lists the modules whose code for the simulator is made from their PTX.
-fn lower_to_ptx(unit: &mut Unit<'_>, devices: Op, through_ptx: &[usize], trace: &Arc<Trace>) -> Result<Vec<Job<Code>>> {
-    pipeline::run(unit, "device MLIR", pipeline::NVPTX, devices)?;
-    // Inline assembly should not cost a kernel the source lines of its findings.
-    if !through_ptx.is_empty() && !trace.options.through_ptx && !trace.options.line_info {
-        passes::options::add_line_info(unit, devices)?;
-    }
-    trace.keep(Listing::Mlir, 0, || devices.print());
-    let machine = Machine::nvptx(unit.arch)?;
-    let job = |(index, (op, info)): (usize, (Op, &GpuModule))| {
-        let module = trace.timed("translate", || llvm::translate(unit.cx, op, &machine))?;
-        let (trace, mut info, location) = (trace.clone(), info.clone(), op.loc().position());
-        let is_simulated = through_ptx.contains(&index);
-        let job: Job<Code> = Box::new(move || {
-            info.ptx = llvm::to_ptx(&module, &info, index, &trace)?;
-            trace.dump(&format!("{}.ptx", info.name), || &info.ptx)?;
-            trace.timed("assemble", || {
-                trace.options.assembler.assemble(&mut info, trace.options.arch, location, &trace)
-            })?;
-            info.simulated = is_simulated.then(|| ptx::simulate_own(&info, &trace)).transpose()?;
-            Ok(Code::Device(info))
-        });
-        Ok(job)
-    };
-    devices.children().into_iter().zip(&unit.modules).enumerate().map(job).collect()
-}
-
-fn lower_host(unit: &mut Unit<'_>, root: Op, trace: &Arc<Trace>) -> Result<Job<Code>> {
-    let only_launches = host::only_launches(root);
+fn compile_host(unit: &mut Unit<'_>, root: Op) -> Result<HostCode> {
+    let (trace, only_launches) = (unit.trace, host::only_launches(root));
     pipeline::run(unit, "host MLIR", pipeline::HOST, root)?;
     trace.keep(Listing::HostMlir, 0, || root.print());
     let module = trace.timed("translate", || llvm::translate(unit.cx, root, &Machine::host()?))?;
     let mut code = HostCode::default();
     (code.abi_version, code.entries, code.keeps_addresses) =
         (rt::VERSION, unit.entries.clone(), host::keeps_addresses(root));
-    let trace = trace.clone();
-    Ok(Box::new(move || {
-        code.object = llvm::to_host_object(&module, code.entries.len(), only_launches, &trace)?;
-        Ok(Code::Host(code))
-    }))
+    code.object = llvm::to_host_object(&module, code.entries.len(), only_launches, trace)?;
+    Ok(code)
 }

@@ -3,6 +3,7 @@
 //! [`compile`] may be called from any number of threads at once.
 
 mod assembler;
+mod batches;
 mod callers_pass;
 mod compile;
 mod compiled;
@@ -24,6 +25,7 @@ mod passes;
 mod pipeline;
 mod ptx;
 mod sim;
+mod sites;
 mod source;
 mod spare;
 mod tiles;

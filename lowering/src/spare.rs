@@ -1,7 +1,7 @@
 //! Takes the making and the freeing of MLIR contexts off a compile's critical path.
 //!
-//! Each compile has a context that no other has used, since a context never frees what it has interned, and named
-//! struct types would clash. While LLVM and the assembler run, a job frees it and sets up the next one.
+//! Each compile has contexts that no other has used, since a context never frees what it has interned, and named
+//! struct types would clash. While LLVM and the assembler run, jobs free them and set up the next ones.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -11,7 +11,8 @@ use crate::{Result, dialect};
 /// Loading these is a third of the time that MLIR spends on a small kernel.
 const USUAL_DIALECTS: &[&str] = &["arith", "cf", "func", "gpu", "llvm", "memref", "nvvm", "scf", "ub", "vector"];
 
-static SPARE: Mutex<Option<Parked>> = Mutex::new(None);
+/// As many as a compile has had batches.
+static SPARE: Mutex<Vec<Parked>> = Mutex::new(Vec::new());
 
 pub(crate) fn create() -> Result<Cx> {
     let cx = Parked::new().enter();
@@ -20,7 +21,7 @@ pub(crate) fn create() -> Result<Cx> {
 }
 
 pub(crate) fn take() -> Result<Cx> {
-    let spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner).pop();
     spare.map_or_else(create, |spare| Ok(spare.enter()))
 }
 
@@ -28,6 +29,6 @@ pub(crate) fn take() -> Result<Cx> {
 pub(crate) fn replace(used: Parked) -> Result<()> {
     drop(used);
     let fresh = create()?.park();
-    *SPARE.lock().unwrap_or_else(PoisonError::into_inner) = Some(fresh);
+    SPARE.lock().unwrap_or_else(PoisonError::into_inner).push(fresh);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What a compile records about itself: times, listings and dumps. All its threads share one.
+//! What a compile records about itself: times, listings and dumps. Several threads may share one.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -14,6 +14,15 @@ pub(crate) struct Records {
     /// Each with the index of the module that it is about.
     pub listings: Vec<(Listing, usize, String)>,
     pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Records {
+    fn add_time(&mut self, name: &str, time: Duration) {
+        match self.times.iter_mut().find(|(known, _)| known == name) {
+            Some((_, total)) => *total += time,
+            None => self.times.push((name.to_owned(), time)),
+        }
+    }
 }
 
 pub(crate) struct Trace {
@@ -36,12 +45,16 @@ impl Trace {
         worker::note_step(name);
         let (_range, start) = (worker::range(name), Instant::now());
         let result = work();
-        let (elapsed, times) = (start.elapsed(), &mut self.records().times);
-        match times.iter_mut().find(|(known, _)| known == name) {
-            Some((_, total)) => *total += elapsed,
-            None => times.push((name.to_owned(), elapsed)),
-        }
+        self.records().add_time(name, start.elapsed());
         result
+    }
+
+    /// Takes over the times of another, and the diagnostics that this one lacks.
+    pub fn absorb(&self, other: &Self) {
+        let (mut own, Records { times, mut diagnostics, .. }) = (self.records(), std::mem::take(&mut *other.records()));
+        times.into_iter().for_each(|(name, time)| own.add_time(&name, time));
+        diagnostics.retain(|diagnostic| !own.diagnostics.contains(diagnostic));
+        own.diagnostics.extend(diagnostics);
     }
 
     pub fn keep(&self, listing: Listing, module: usize, text: impl FnOnce() -> String) {

@@ -8,6 +8,7 @@ use mosaic_dialect::{Feature, Features};
 use sha2::{Digest, Sha256};
 
 use crate::ir::{Cx, Op};
+use crate::sites::Sites;
 use crate::trace::Trace;
 use crate::{Diagnostic, Severity};
 
@@ -26,12 +27,17 @@ pub(crate) struct Unit<'c> {
     /// The GPU modules in source order, still without their code.
     pub modules: Vec<GpuModule>,
     pub entries: Vec<EntryInfo>,
-    pub sites: Vec<Site>,
+    pub sites: Sites,
     /// The kernels in which a failed check keeps no thread waiting, by the positions of their modules and their own.
     pub steady_kernels: HashSet<[usize; 2]>,
 }
 
-impl Unit<'_> {
+impl<'c> Unit<'c> {
+    pub fn new(cx: &'c Cx, trace: &'c Trace) -> Self {
+        let (source_hash, modules, entries, sites, steady_kernels) = Default::default();
+        Self { cx, trace, arch: trace.options.arch, source_hash, modules, entries, sites, steady_kernels }
+    }
+
     pub fn features(&self) -> Features {
         Features::of(self.arch)
     }
@@ -57,8 +63,7 @@ impl Unit<'_> {
 
     /// Adds a place that can fail, and gives its number.
     pub fn add_site(&mut self, site: Site) -> i64 {
-        self.sites.push(site);
-        self.sites.len() as i64 - 1
+        self.sites.add(site) as i64
     }
 
     /// Adds the place of `op`. The message is empty where the runtime supplies it.

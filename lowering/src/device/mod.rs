@@ -29,11 +29,15 @@ pub(crate) fn device_ops(root: Op) -> Vec<Op> {
 
 /// A builder at the top of the `gpu.module` around `op`, and a name for a new symbol there.
 pub(crate) fn fresh_symbol<'c>(cx: &'c Cx, op: Op, purpose: &str) -> (Builder<'c>, String) {
-    let module = op.ancestors().find(|outer| outer.name() == "gpu.module").and_then(Op::body);
-    (
-        cx.at_start(module.expect("device code is in a gpu.module"), op.loc()),
-        format!("__mosaic_{purpose}_{}", cx.next_number()),
-    )
+    let module = op.ancestors().find(|outer| outer.name() == "gpu.module").expect("device code is in a gpu.module");
+    // Each module counts by itself, so that its names are the same in any batch.
+    let past =
+        |op: Op| Some(op.symbol().strip_prefix("__mosaic_")?.rsplit_once('_')?.1.parse::<u32>().ok()? as usize + 1);
+    let mut numbers = cx.symbol_numbers.borrow_mut();
+    let first = || module.children().into_iter().filter_map(past).max().unwrap_or(0);
+    let next = numbers.entry(module.symbol()).or_insert_with(first);
+    let name = format!("__mosaic_{purpose}_{}", std::mem::replace(next, *next + 1));
+    (cx.at_start(module.body().expect("a gpu.module has a body"), op.loc()), name)
 }
 
 /// Sets aside static shared memory for the memref type `ty`, and gives it in front of `op`.

@@ -33,7 +33,13 @@ pub(crate) struct Cx {
     types: RefCell<HashMap<String, Type>>,
     attrs: RefCell<HashMap<String, Attr>>,
     numbers: Cell<usize>,
+    /// The next number for a symbol in each GPU module, by the module's name.
+    pub symbol_numbers: RefCell<HashMap<String, usize>>,
 }
+
+/// Finds a top-level op again after its context has been parked.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark(usize);
 
 pub(super) fn record(diagnostic: &MlirDiagnostic<'_>, into: &mut Vec<Diagnostic>) {
     let severity = match diagnostic.severity() {
@@ -70,8 +76,8 @@ impl Parked {
 
     pub fn enter(self) -> Cx {
         self.limbo.enter();
-        let (types, attrs, numbers) = Default::default();
-        Cx { parked: Some(self), types, attrs, numbers }
+        let (types, attrs, numbers, symbol_numbers) = Default::default();
+        Cx { parked: Some(self), types, attrs, numbers, symbol_numbers }
     }
 }
 
@@ -90,6 +96,14 @@ impl Cx {
         let root = Op::root(&op);
         self.own().roots.borrow_mut().push(op);
         root
+    }
+
+    pub fn mark(&self, root: Op) -> Mark {
+        Mark(self.own().roots.borrow().iter().position(|op| Op::root(op) == root).expect("it is a top-level op"))
+    }
+
+    pub fn marked(&self, mark: Mark) -> Op {
+        Op::root(&self.own().roots.borrow()[mark.0])
     }
 
     /// A number that it has not given before, for naming things.

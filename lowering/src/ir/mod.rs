@@ -22,7 +22,7 @@ mod types;
 pub(crate) use attr::quoted;
 pub(crate) use builder::{Builder, OpSpec};
 pub(crate) use callers::{callers_context, verified_bytecode};
-pub(crate) use context::{Cx, Parked};
+pub(crate) use context::{Cx, Mark, Parked};
 pub(crate) use handle::{Attr, Block, Loc, Op, Region, Type, Value};
 pub(crate) use llvm::{PREDICATES, append_params, rebuild_call};
 pub(crate) use raw::AffineExpr;

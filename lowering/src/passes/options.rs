@@ -57,6 +57,18 @@ pub(crate) fn line_info(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     if unit.trace.options.line_info { add_line_info(unit, root) } else { Ok(()) }
 }
 
-pub(crate) fn add_line_info(unit: &mut Unit<'_>, root: Op) -> Result<()> {
+/// The same for only the GPU modules at these positions.
+pub(crate) fn add_line_info_to(unit: &mut Unit<'_>, root: Op, positions: &[usize]) -> Result<()> {
+    for &position in positions {
+        let (holder, module) = (unit.cx.new_module(root.loc()), root.children()[position]);
+        holder.body().into_iter().for_each(|body| body.insert(module, None));
+        add_line_info(unit, holder)?;
+        let next = root.children().get(position).copied();
+        root.body().into_iter().for_each(|body| body.insert(holder.children()[0], next));
+    }
+    Ok(())
+}
+
+fn add_line_info(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     unit.cx.run_passes(root, "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}")
 }

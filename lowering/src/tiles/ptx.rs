@@ -20,7 +20,8 @@ pub(super) const IN_RUN: &str = "mosaic.in_run";
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let is_in_run = |op: &Op| op.has_attr(IN_RUN);
     let ends_run = |op: &Op| is_in_run(op) && !op.result(0).users().iter().any(is_in_run);
-    for (number, last) in device_ops(root).into_iter().filter(ends_run).enumerate().collect::<Vec<_>>() {
+    let ends = root.children().into_iter().flat_map(|module| module.walk().into_iter().filter(ends_run).enumerate());
+    for (number, last) in ends.collect::<Vec<_>>() {
         let mut run: Vec<Op> = successors(Some(last), |op| op.operand(0).definer().filter(is_in_run)).collect();
         run.reverse();
         let b = unit.cx.before(last);

@@ -2,6 +2,7 @@
 
 mod access;
 mod active_lanes;
+mod batches;
 mod calls;
 mod collectives;
 mod contractions;
