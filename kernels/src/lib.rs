@@ -9,6 +9,7 @@ mod decode;
 mod element;
 mod epilogue;
 mod gemm;
+mod gemv;
 mod library;
 mod registry;
 mod rows;

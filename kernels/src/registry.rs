@@ -7,6 +7,8 @@ use mosaic::operator::Operator;
 /// One line for each folder.
 static FOLDERS: &[&[&LazyLock<Operator>]] = &[
     // In the order of the alphabet.
+    crate::gemm::OPERATORS,
+    crate::gemv::OPERATORS,
     crate::softmax::OPERATORS,
 ];
 

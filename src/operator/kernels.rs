@@ -7,7 +7,7 @@ use std::sync::{Arc, RwLock};
 
 use mosaic_runtime::{self as runtime, process};
 
-use super::Result;
+use crate::{Error, ErrorKind};
 
 /// A kernel of a plan.
 #[derive(Debug)]
@@ -20,29 +20,35 @@ pub(super) enum Code {
     Loaded(runtime::Kernel),
 }
 
+/// A kernel, or why it is more than the GPU allows. A plan may try a smaller one then, and the next plan need not compile.
+type Outcome = crate::Result<Arc<Code>>;
+
 /// For each type of key, a `HashMap` from that to a kernel.
 #[derive(Default)]
 pub(super) struct Kernels(RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>);
 
 impl Kernels {
     /// The kernel that `make` gives, which is called only for a new `key`.
-    pub fn get_or_make<K>(&self, key: K, make: impl FnOnce() -> Result<Code>) -> Result<Arc<Code>>
+    pub fn get_or_make<K>(&self, key: K, make: impl FnOnce() -> crate::Result<Code>) -> Outcome
     where
         K: Eq + Hash + Send + Sync + 'static,
     {
         let families = process::read(&self.0);
-        let family = families.get(&TypeId::of::<K>()).and_then(|it| it.downcast_ref::<HashMap<K, Arc<Code>>>());
+        let family = families.get(&TypeId::of::<K>()).and_then(|it| it.downcast_ref::<HashMap<K, Outcome>>());
         if let Some(kernel) = family.and_then(|family| family.get(&key)) {
-            return Ok(kernel.clone());
+            return kernel.clone();
         }
         // Other calls go on while this one compiles. If two load the same kernel, both use the first, which stays.
         drop(families);
-        let kernel = Arc::new(make()?);
+        let kernel = match make() {
+            Err(error) if error.kind() != ErrorKind::Limit || matches!(error, Error::Runtime(_)) => return Err(error),
+            made => made.map(Arc::new),
+        };
         let mut families = process::write(&self.0);
-        let family = families.entry(TypeId::of::<K>()).or_insert_with(|| Box::new(HashMap::<K, Arc<Code>>::new()));
-        Ok(match family.downcast_mut::<HashMap<K, Arc<Code>>>() {
+        let family = families.entry(TypeId::of::<K>()).or_insert_with(|| Box::new(HashMap::<K, Outcome>::new()));
+        match family.downcast_mut::<HashMap<K, Outcome>>() {
             Some(family) => family.entry(key).or_insert_with(|| kernel.clone()).clone(),
             None => kernel,
-        })
+        }
     }
 }

@@ -22,7 +22,7 @@ pub(super) trait Target {
     fn multiprocessors(&self) -> (usize, bool);
     fn max_cluster_blocks(&self) -> Result<usize>;
     fn kernels(&self) -> &Kernels;
-    fn make(&self, name: &str, mlir: &str) -> Result<Code>;
+    fn make(&self, name: &str, mlir: &str) -> crate::Result<Code>;
 }
 
 /// Where launches go: into a recording, or straight to a stream.
@@ -259,7 +259,7 @@ impl<'a> Plan<'a> {
     {
         let code = self.target.kernels().get_or_make(key, || {
             let definition = define();
-            self.target.make(definition.name(), definition.mlir().map_err(crate::Error::from)?)
+            self.target.make(definition.name(), definition.mlir()?)
         })?;
         Ok(PlannedKernel { sink: self.sink, code, signature: PhantomData })
     }

@@ -202,7 +202,7 @@ impl Target for Runner {
         &self.shared.kernels
     }
 
-    fn make(&self, name: &str, mlir: &str) -> Result<Code> {
+    fn make(&self, name: &str, mlir: &str) -> crate::Result<Code> {
         Ok(Code::Loaded(self.engine().load_source(&Source::new(format!("{name}.mlir"), mlir))?.kernel(name)?))
     }
 }

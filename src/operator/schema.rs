@@ -72,6 +72,10 @@ pub struct Parameter {
     pub(super) returned_if: Option<Condition>,
     /// For an input: the cotangent, or the result of the backward operator, that is its gradient.
     pub(super) gradient: Option<String>,
+    /// For a saved tensor: the inputs whose gradients need it. With none, all do.
+    pub(super) saved_for: Vec<String>,
+    /// Whether autocast leaves it alone.
+    pub(super) is_uncast: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -163,6 +167,8 @@ impl Schema {
             like: None,
             returned_if: None,
             gradient: None,
+            saved_for: Vec::new(),
+            is_uncast: false,
         });
         self
     }
@@ -286,6 +292,22 @@ impl Schema {
         self.edit_last(|last| Condition::parse(condition).map(|condition| last.returned_if = Some(condition)))
     }
 
+    /// The last [`saved`](Self::saved) tensor is made only if this input, or another that is named so, needs a gradient.
+    pub fn saved_for(self, input: &str) -> Self {
+        self.edit_last(|last| {
+            last.saved_for.push(input.to_owned());
+            Ok(())
+        })
+    }
+
+    /// Autocast leaves the last input alone.
+    pub fn uncast(self) -> Self {
+        self.edit_last(|last| {
+            last.is_uncast = true;
+            Ok(())
+        })
+    }
+
     /// The gradient of the last input is this cotangent, or this result of the backward operator, and costs no copy.
     pub fn gradient_is(self, tensor: &str) -> Self {
         self.edit_last(|last| {
@@ -380,10 +402,10 @@ impl Schema {
         require(is_name(&self.name), &self.name, "is not a name")?;
         let forms = || self.parameters.iter().flat_map(|parameter| &parameter.forms);
         let has_axis = |name: &str| forms().flat_map(|form| &form.pattern.axes).any(|axis| axis.name() == Some(name));
-        for (at, Parameter { name, role, like, .. }) in self.parameters.iter().enumerate() {
+        for (at, Parameter { name, role, like, saved_for, .. }) in self.parameters.iter().enumerate() {
             require(is_name(name) && self.find(name) == Some(at), name, "is declared twice, or is not a name")?;
             require(!["stream", "save"].contains(&name.as_str()), name, "is a name that the bindings use")?;
-            like.iter().try_for_each(|like| require(self.find(like).is_some(), like, "is no parameter"))?;
+            like.iter().chain(saved_for).try_for_each(|it| require(self.find(it).is_some(), it, "is no parameter"))?;
             if let Role::DType(variable) = role {
                 require(self.variable(variable).is_some(), variable, "is no type variable")?;
             }

@@ -1,7 +1,5 @@
 //! The steps of generating one token, whose time is that of reading the weights and the cache.
 
 mod attention;
-mod gemv;
-mod int4;
 
 pub use attention::DecodeOptions;

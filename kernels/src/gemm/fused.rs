@@ -2,29 +2,28 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use mosaic::Argument;
 use mosaic::dsl::mma::Multiplies;
 use mosaic::dsl::{DynParams, DynType, Param};
+use mosaic::operator::Runner;
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
+use super::batched;
 use super::epilogue::{Finish, Place};
-use super::{GemmElement, Product};
-use crate::check::Check;
-use crate::{Library, Real, Result};
+use super::product::Product;
+use crate::{GemmElement, Library, Real, Result};
 
 /// Matrix products that pass their sums through a closure, from [`Library::fuse`]. Clones share its kernels, which are
 /// unloaded with the last.
 pub struct Fused<P: Param>(Arc<Inner<P>>);
 
 struct Inner<P: Param> {
-    library: Library,
-    own: Library,
+    /// It has no other kernels with these parameters.
+    runner: Runner,
     finish: Box<Finish<P>>,
     types: Vec<DynType>,
-    spare_bytes: AtomicUsize,
 }
 
 impl Library {
@@ -50,8 +49,7 @@ impl Library {
     }
 
     fn fused<P: Param>(&self, types: Vec<DynType>, finish: Box<Finish<P>>) -> Fused<P> {
-        let (library, own) = (self.clone(), Library::new(self.engine()));
-        Fused(Arc::new(Inner { library, own, finish, types, spare_bytes: AtomicUsize::new(0) }))
+        Fused(Arc::new(Inner { runner: self.runner().apart(), finish, types }))
     }
 }
 
@@ -72,8 +70,9 @@ impl<P: Param + 'static> Fused<P> {
         c: &mut impl AsViewMut<O, N>,
         extras: impl Argument<P>,
     ) -> Result<()> {
-        let Inner { library, own, finish, types, spare_bytes } = &*self.0;
-        Product { check: Check("gemm"), library, own, finish, types, spare_bytes }.submit(stream, a, b, c, extras)
+        let (Inner { runner, finish, types }, a, b) = (&*self.0, batched(a.as_view())?, batched(b.as_view())?);
+        let c = batched(c.as_view_mut())?;
+        runner.submit(stream, "gemm", |plan| Product { plan, key: (), finish, types }.multiply(a, b, c, extras))
     }
 }
 
@@ -85,6 +84,6 @@ impl<P: Param> Clone for Fused<P> {
 
 impl<P: Param> fmt::Debug for Fused<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Fused").field(&self.0.library).finish()
+        f.debug_tuple("Fused").field(&self.0.runner).finish()
     }
 }

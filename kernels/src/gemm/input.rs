@@ -1,19 +1,19 @@
 //! Gets A or B into a form that TMA and the tensor cores can read.
 
+use mosaic::operator::{Plan, is_copyable};
 use mosaic::prelude::*;
-use mosaic::runtime::{Scratch, View};
+use mosaic::runtime::View;
 
 use super::config::LINE_BYTES;
 use super::helpers::{COPIED, repack};
-use crate::check::is_copyable;
-use crate::{Library, Result};
+use super::product::grid_for_tiles;
+use crate::Result;
 
 /// Matrices whose axes are the batch, M or N, and K.
 pub(super) struct Input<'a, T> {
     /// With the last two axes in the order in which they lie in memory.
     stored: View<'a, T, 3>,
     is_stored_k_major: bool,
-    copy: Option<Scratch<'a, T, 3>>,
 }
 
 impl<'a, T: Storable> Input<'a, T> {
@@ -23,7 +23,7 @@ impl<'a, T: Storable> Input<'a, T> {
         let (swapped, [_, outer, inner]) = (view.permute([0, 2, 1])?, view.strides().map(isize::unsigned_abs));
         let is_stored_k_major =
             is_copyable(&view) || !is_copyable(&swapped) && (view.shape()[1] == 1 || inner <= outer);
-        Ok(Self { stored: if is_stored_k_major { view } else { swapped }, is_stored_k_major, copy: None })
+        Ok(Self { stored: if is_stored_k_major { view } else { swapped }, is_stored_k_major })
     }
 
     /// Whether the kernel gets it with K last. The tensor cores transpose only 16-bit elements.
@@ -31,19 +31,18 @@ impl<'a, T: Storable> Input<'a, T> {
         self.is_stored_k_major || size_of::<T>() != 2
     }
 
-    /// The view for the kernel. Where the original will not do, this submits a copy.
-    pub fn prepare(&mut self, library: &Library, stream: &'a Stream) -> Result<View<'_, T, 3>> {
+    /// The view for the kernel. Where the original will not do, this plans a copy.
+    pub fn prepare(&self, plan: &'a Plan<'_>) -> Result<View<'a, T, 3>> {
         let transposes = self.is_k_major() != self.is_stored_k_major;
         if is_copyable(&self.stored) && !transposes {
             return Ok(self.stored);
         }
         let [batch, rows, columns] = self.stored.shape();
-        let grid = library.grid_for_tiles(batch * rows.div_ceil(COPIED[0]) * columns.div_ceil(COPIED[1]));
+        let grid = grid_for_tiles(plan, batch * rows.div_ceil(COPIED[0]) * columns.div_ceil(COPIED[1]));
         let [rows, columns] = if transposes { [columns, rows] } else { [rows, columns] };
         let padded = columns.next_multiple_of(LINE_BYTES / size_of::<T>());
-        let copy = self.copy.insert(stream.scratch([batch, rows, padded])?);
-        let mut packed = copy.view_mut().slice(2, ..columns)?;
-        library.kernel(repack::<T>, transposes)?.launch(stream, grid, (self.stored, &mut packed))?;
+        let mut packed = plan.scratch([batch, rows, padded])?.slice(2, ..columns)?;
+        plan.launch(repack::<T>, transposes, grid, (self.stored, &mut packed))?;
         Ok(packed.into_shared())
     }
 }

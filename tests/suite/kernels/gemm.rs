@@ -333,9 +333,9 @@ fn a_limited_library_starts_no_kernel_early() {
 fn a_wrong_shape_names_its_argument() {
     let rig = Rig::new();
     for (shapes, argument, words) in [
-        ([[1, 4, 8], [1, 9, 5], [1, 4, 5]], "b", "8 rows"),
-        ([[1, 4, 8], [1, 8, 5], [1, 5, 4]], "c", "4 rows like `a`, and 5 columns"),
-        ([[2, 4, 8], [3, 8, 5], [3, 4, 5]], "a", "one matrix, or 3"),
+        ([[1, 4, 8], [1, 9, 5], [1, 4, 5]], "b", "k is 8 as in `a`"),
+        ([[1, 4, 8], [1, 8, 5], [1, 5, 4]], "c", "must have [1, 4, 5]"),
+        ([[2, 4, 8], [3, 8, 5], [3, 4, 5]], "b", "is [2] as in `a`"),
     ] {
         let [a, b, mut c] = shapes.map(|shape| rig.poisoned::<f16, 3>(shape));
         let error = rig.library.gemm(&rig.stream, &a, &b, &mut c).unwrap_err();

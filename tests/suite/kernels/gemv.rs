@@ -96,11 +96,11 @@ fn mistakes_name_the_argument() {
     let rig = Rig::new();
     let Rig { library, stream, .. } = &rig;
     let (packed, x, mut y) = (stream.zeros([2, 8]).unwrap(), rig.poisoned::<f16, 1>([65]), rig.poisoned([2]));
-    let mut blamed = |groups: usize, start: usize| {
-        let x = x.view().slice(0, start..start + 64).unwrap();
+    let mut blamed = |groups: usize, length: usize| {
+        let x = x.view().slice(0, ..length).unwrap();
         library.gemv_int4(stream, &packed, &rig.poisoned([2, groups]), &x, &mut y).unwrap_err().argument()
     };
-    assert_eq!([blamed(0, 0), blamed(4, 0), blamed(2, 1)], ["scales", "scales", "x"].map(Some));
+    assert_eq!([blamed(0, 64), blamed(4, 64), blamed(2, 65)], ["scales", "scales", "x"].map(Some));
     assert_eq!(library.gemv(stream, &rig.poisoned([2, 64]), &x, &mut y).unwrap_err().argument(), Some("x"));
 }
 

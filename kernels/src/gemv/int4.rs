@@ -1,9 +1,12 @@
 //! A matrix of 4-bit weights times a vector.
 
+use std::sync::LazyLock;
+
+use mosaic::operator::{Args, Check, Operator, Plan, Schema, for_type};
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
-use crate::check::Check;
+use super::split;
 use crate::{Half, Library, Result};
 
 /// The weights in a word.
@@ -13,6 +16,29 @@ const BUNDLE: usize = 32;
 /// The rows of a block, and the slices of a step: the shape of one tensor-core product.
 const ROWS: usize = 16;
 const SLICES: usize = 8;
+
+pub(super) static GEMV_INT4: LazyLock<Operator> = LazyLock::new(|| {
+    let schema = Schema::new("gemv_int4", "`weights @ x`, for the 4-bit weights that `quantize_int4` gives.")
+        .types("T", "bf16|f16")
+        .input("packed", "i32|u32[n, words]")
+        .input("scales", "T[n, groups]")
+        .input("x", "T[8*words]")
+        .result("y", "T[n]")
+        .parallel("n");
+    Operator::new(schema, |plan| for_type!(plan.dtype("T")?, T in [bf16, f16] => multiply::<T>(plan)))
+});
+
+pub(super) static QUANTIZE_INT4: LazyLock<Operator> = LazyLock::new(|| {
+    let doc = "`(packed, scales)` for `gemv_int4`. `group_size` is a multiple of 32 that divides the length of a row.";
+    let schema = Schema::new("quantize_int4", doc)
+        .types("T", "bf16|f16")
+        .input("weights", "T[n, k]")
+        .int("group_size", 128)
+        .result("packed", "i32|u32[n, k//8]")
+        .result("scales", "T[n, k/group_size]")
+        .parallel("n");
+    Operator::new(schema, |plan| for_type!(plan.dtype("T")?, T in [bf16, f16] => quantize::<T>(plan)))
+});
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Config {
@@ -123,7 +149,7 @@ impl Library {
     ///
     /// `packed` has a word for each eight columns, in the order of [`Tile::unpack_int4`]. `scales` has a column for
     /// each group of adjacent columns, and a group has a multiple of 32. [`quantize_int4`](Self::quantize_int4) makes
-    /// both. The rows of `packed`, and `x`, must be contiguous and start at multiples of 16 bytes.
+    /// both. `packed` and `x` are first copied, unless their rows are contiguous and start at multiples of 16 bytes.
     pub fn gemv_int4<T: Half>(
         &self,
         stream: &Stream,
@@ -132,20 +158,8 @@ impl Library {
         x: &impl AsView<T, 1>,
         y: &mut impl AsViewMut<T, 1>,
     ) -> Result<()> {
-        let (check, packed, scales) = (Check("gemv_int4"), packed.as_view(), scales.as_view());
-        let (x, y, [rows, words]) = (x.as_view(), y.as_view_mut(), packed.shape());
-        let length = words.saturating_mul(PER_WORD);
-        check.shape("x", x.shape(), [length])?;
-        check.shape("y", y.shape(), [rows])?;
-        let group = group_size(check, [rows, length], scales.shape())?;
-        check.copyable("packed", &packed)?;
-        check.copyable("x", &x)?;
-
-        let width = 1 << group.trailing_zeros().min(7);
-        let (warps, blocks) = self.split(rows.div_ceil(ROWS), length.div_ceil(SLICES * width));
-        let kernel = self.kernel(gemv_int4::<T>, Config { width, slices_per_group: group / width, warps, blocks })?;
-        let grid = self.early(Grid::new(rows.div_ceil(ROWS) * blocks, warps * warp::SIZE));
-        Ok(kernel.launch(stream, grid, (packed, scales, x.reshape([length / width, width])?, y.insert_axis(1)?))?)
+        let args = Args::new().input("packed", packed).input("scales", scales).input("x", x).output("y", y);
+        self.runner().call(stream, &GEMV_INT4, args)
     }
 
     /// Rounds `weights` to 4 bits for [`gemv_int4`](Self::gemv_int4). The shape of `scales` sets the size of a group.
@@ -158,11 +172,32 @@ impl Library {
         packed: &mut impl AsViewMut<u32, 2>,
         scales: &mut impl AsViewMut<T, 2>,
     ) -> Result<()> {
-        let (check, weights) = (Check("quantize_int4"), weights.as_view());
-        let (packed, scales, [rows, length]) = (packed.as_view_mut(), scales.as_view_mut(), weights.shape());
-        group_size(check, [rows, length], scales.shape())?;
-        check.shape("packed", packed.shape(), [rows, length / PER_WORD])?;
-        let (kernel, grid) = (self.kernel(|()| quantize_int4::<T>(), ())?, Grid::covering(scales.len(), QUANTIZERS));
-        Ok(kernel.launch(stream, grid, (weights, packed, scales))?)
+        let group = group_size(Check("quantize_int4"), weights.as_view().shape(), scales.as_view().shape())?;
+        let args = Args::new().input("weights", weights).set("group_size", group);
+        self.runner().call(stream, &QUANTIZE_INT4, args.output("packed", packed).output("scales", scales))
     }
+}
+
+fn multiply<T: Half>(plan: &Plan<'_>) -> Result<()> {
+    let (packed, x) = (plan.aligned(plan.input::<u32, 2>("packed")?)?, plan.aligned(plan.input::<T, 1>("x")?)?);
+    let (scales, y) = (plan.input::<T, 2>("scales")?, plan.output::<T, 1>("y")?);
+    let (rows, length) = (y.len(), x.len());
+    let group = group_size(plan.check(), [rows, length], scales.shape())?;
+    let width = 1 << group.trailing_zeros().min(7);
+    let (warps, blocks) = split(plan, rows.div_ceil(ROWS), length.div_ceil(SLICES * width));
+    let config = Config { width, slices_per_group: group / width, warps, blocks };
+    let grid = plan.early(Grid::new(rows.div_ceil(ROWS) * blocks, warps * warp::SIZE));
+    plan.launch(gemv_int4::<T>, config, grid, (packed, scales, x.reshape([length / width, width])?, y.insert_axis(1)?))
+}
+
+fn quantize<T: Half>(plan: &Plan<'_>) -> Result<()> {
+    let group = plan.get::<usize>("group_size")?;
+    if !group.is_multiple_of(BUNDLE) {
+        return Err(plan
+            .check()
+            .bad_value("group_size", format_args!("is {group}, and must be a multiple of {BUNDLE}")));
+    }
+    let (packed, scales) = (plan.output::<u32, 2>("packed")?, plan.output::<T, 2>("scales")?);
+    let grid = Grid::covering(scales.len(), QUANTIZERS);
+    plan.launch(|()| quantize_int4::<T>(), (), grid, (plan.input::<T, 2>("weights")?, packed, scales))
 }

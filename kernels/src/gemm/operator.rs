@@ -1,0 +1,155 @@
+//! The operator `gemm`, with the epilogues that it takes by name.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use std::sync::LazyLock;
+
+use mosaic::DType;
+use mosaic::dsl::mma::Multiplies;
+use mosaic::operator::{Autocast, Operator, Plan, Schema, absent, for_type};
+use mosaic::prelude::*;
+use mosaic::runtime::View;
+
+use super::epilogue::Finish;
+use super::product::Product;
+use crate::{GemmElement, Real, Result};
+
+pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&GEMM];
+
+const DOC: &str = "`activation(a_scale * b_scale * (a @ b) + bias) + residual`, in one kernel that sums in float32.
+
+The matrices have any strides, and their leading axes are a batch that broadcasts. A scale is float32, with one element,
+or one for each row of `a` or column of `b`, and serves the whole batch. `bias` has an element for each column, and
+`residual` the result's shape. Both have the result's type: `out_dtype` or that of `out`, or else that of `a`, or bfloat16
+for 8-bit operands.";
+
+pub(crate) static GEMM: LazyLock<Operator> = LazyLock::new(|| {
+    let schema = Schema::new("gemm", DOC)
+        .types("A", "bf16|f16|f8e4m3|f8e5m2")
+        .types("B", "bf16|f16|f8e4m3|f8e5m2")
+        .types("O", "bf16|f16|f32")
+        .following("A")
+        .input("a", "A[#..., m, k]")
+        .input("b", "B[#..., k, n]")
+        .keywords()
+        .input("a_scale", "f32[*rows]")
+        .optional()
+        .input("b_scale", "f32[*columns]")
+        .optional()
+        .input("bias", "O[n]")
+        .optional()
+        .choice("activation", &Activation::ALL.map(|(name, _)| name), None)
+        .optional()
+        .input("residual", "O[..., m, n]")
+        .optional()
+        .dtype("out_dtype", "O")
+        .result("c", "O[..., m, n]")
+        .autocast(Autocast::Lower)
+        .parallel("...")
+        .parallel_if("m", "!a_scale")
+        .parallel_if("n", "!b_scale")
+        .parallel_if("k", "!bias & !activation & !residual");
+    Operator::new(schema, |plan| {
+        for_type!(plan.dtype("O")?, O in [bf16, f16, f32] => match (plan.dtype("A")?, plan.dtype("B")?) {
+            (DType::BF16, DType::BF16) => multiply::<bf16, bf16, O>(plan),
+            (DType::F16, DType::F16) => multiply::<f16, f16, O>(plan),
+            (a, b) if a.size() == 1 && b.size() == 1 => for_type!(a, A in [f8e4m3, f8e5m2] => {
+                for_type!(b, B in [f8e4m3, f8e5m2] => multiply::<A, B, O>(plan))
+            }),
+            (a, b) => Err(plan.check().bad_value("b", format_args!("holds {b}, and must hold {a} like `a`"))),
+        })
+    })
+});
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Activation {
+    Relu,
+    Gelu,
+    GeluTanh,
+    Silu,
+}
+
+impl Activation {
+    const ALL: [(&str, Self); 4] =
+        [("relu", Self::Relu), ("gelu", Self::Gelu), ("gelu_tanh", Self::GeluTanh), ("silu", Self::Silu)];
+
+    fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|(own, _)| *own == name).map(|(_, activation)| activation)
+    }
+
+    fn apply(self, x: Tile<f32>) -> Tile<f32> {
+        let sigmoid = |x: Tile<f32>| ((x * -LOG2_E).exp2_approx() + 1.0).recip_approx();
+        match self {
+            Self::Relu => x.lt(0.0).select(0.0, x),
+            Self::Gelu => x * (x * FRAC_1_SQRT_2).erf().mul_add(0.5, 0.5),
+            Self::GeluTanh => x * sigmoid((x * x).mul_add(0.044_715, 1.0) * x * (FRAC_2_SQRT_PI / FRAC_1_SQRT_2)),
+            Self::Silu => x * sigmoid(x),
+        }
+    }
+}
+
+/// Which parts an epilogue has.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Parts {
+    scales: [bool; 2],
+    bias: bool,
+    activation: Option<Activation>,
+    residual: bool,
+}
+
+/// The scales, the bias and the residual. Those that are not given are empty.
+type Extras<O> = ([&'static Tensor<f32, 1>; 2], &'static Tensor<O, 1>, &'static Tensor<O, 3>);
+
+impl Parts {
+    fn epilogue<O: Real>(self) -> Box<Finish<Extras<O>>> {
+        Box::new(move |sums, at, ([a_scale, b_scale], bias, residual)| {
+            let sums = if self.scales[0] { sums * at.per_row(sums, a_scale) } else { sums };
+            let sums = if self.scales[1] { sums * at.per_column(sums, b_scale) } else { sums };
+            let sums = if self.bias { sums + at.per_column(sums, bias) } else { sums };
+            let sums = self.activation.map_or(sums, |activation| activation.apply(sums));
+            let origin = (at.batch, at.row, at.column);
+            if self.residual { sums + residual.load_tile(sums.shape(), origin).cast::<f32>() } else { sums }
+        })
+    }
+}
+
+fn multiply<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multiplies<A, Sum = f32>, O: Real>(
+    plan: &Plan<'_>,
+) -> Result<()> {
+    let (a, b, c) = (operand::<A>(plan, "a")?, operand::<B>(plan, "b")?, plan.output::<O, 3>("c")?);
+    let parts = Parts {
+        scales: [plan.has("a_scale")?, plan.has("b_scale")?],
+        bias: plan.has("bias")?,
+        activation: plan.get::<Option<String>>("activation")?.as_deref().and_then(Activation::named),
+        residual: plan.has("residual")?,
+    };
+    if parts == Parts::default() {
+        return Product::plain(plan).multiply(a, b, c, ());
+    }
+    let [_, m, n] = c.shape();
+    let scales = [scales(plan, "a_scale", ("column", 1), m)?, scales(plan, "b_scale", ("row", 0), n)?];
+    let extras = (scales, plan.input::<O, 1>("bias")?, plan.input::<O, 3>("residual")?);
+    Product::<_, Extras<O>> { plan, key: parts, finish: &*parts.epilogue(), types: &[] }.multiply(a, b, c, extras)
+}
+
+/// One matrix, or one for each of the result's.
+fn operand<'a, T: GemmElement>(plan: &'a Plan<'_>, name: &str) -> Result<View<'a, T, 3>> {
+    let (Some(tensor), Some(c)) = (plan.tensor(name)?, plan.tensor("c")?) else { return absent() };
+    let (batch, matrix) = tensor.shape().split_at(tensor.shape().len() - 2);
+    if batch.iter().all(|&size| size == 1) {
+        return plan.merged(&tensor);
+    }
+    plan.merged(&tensor.broadcast_to(&[&c.shape()[..c.shape().len() - 2], matrix].concat())?)
+}
+
+/// One scale for each of `count` lines, from that many or from one. If it has several axes, it must be what broadcasting
+/// would take: its elements lie along the axis that is so far from the end.
+fn scales<'a>(plan: &'a Plan<'_>, name: &str, (form, from_end): (&str, usize), count: usize) -> Result<View<'a, f32>> {
+    let Some(tensor) = plan.tensor(name)? else { return absent() };
+    let (shape, view) = (tensor.shape(), plan.merged::<f32, 1>(&tensor)?);
+    let is_line = shape.len() < 2 || shape.iter().rev().enumerate().all(|(axis, &size)| axis == from_end || size == 1);
+    match view.len() {
+        1 => Ok(view.broadcast(0, count)?),
+        length if length == count && is_line => Ok(view),
+        _ => Err(plan.check().bad_shape(name, shape, format_args!("1 or {count} elements, as a vector or one {form}"))),
+    }
+}
