@@ -13,7 +13,7 @@ from ._errors import invalid
 from ._operation import GridRule, Operation, Outputs, Signature
 
 # By whether the handler waits for the stream, as it must to read a traced scalar.
-_TARGETS = {False: "mosaic_launch", True: "mosaic_launch_blocking"}
+TARGETS = {False: "mosaic_launch", True: "mosaic_launch_blocking"}
 _registered: set[str] = set()
 _registering = threading.Lock()
 
@@ -26,7 +26,7 @@ def register(platform: str | None = None) -> None:
     for name in map(_native.xla_platform, ["cuda", "host"] if platform is None else [platform]):
         with _registering:
             if name not in _registered:
-                for blocking, target in _TARGETS.items():
+                for blocking, target in TARGETS.items():
                     stages = dict.fromkeys(
                         ["instantiate", "initialize", "execute"], _native.xla_handler(name, blocking)
                     )
@@ -98,7 +98,7 @@ def function(
             empty = jnp.empty(operation.shape(index, args), operation.dtype(index))
             inputs[index] = _vary(_checked(operation, index, empty), varying)
         custom_call = jax.ffi.ffi_call(
-            _TARGETS[bool(traced)],
+            TARGETS[bool(traced)],
             [jax.typeof(arrays[index] if index in arrays else inputs[index]) for index in written],
             input_output_aliases={operands.index(index): written.index(index) for index in aliased},
             vmap_method="sequential",
@@ -134,14 +134,7 @@ def entry_of(
     platform: str | None = None,
 ) -> Callable[..., Any]:
     """The same, with the file that XLA is to keep."""
-    signature, declared = Signature(function.name, function.parameters), function.results
-    for index, parameter in enumerate(signature.parameters):
-        if parameter.dtype is None or (signature.is_tensor(index) and parameter.access != "read"):
-            raise signature.refusal(index, 'it must be a scalar, a tensor, or a memref that is marked "read"')
-    if not declared or any(result.shape is None for result in declared):
-        raise invalid(function.name, "it must return tensors and nothing else; make a number a tensor of rank 0")
-    if results is None and any(None in (result.shape or ()) for result in declared):
-        raise invalid(function.name, "a result has a dynamic size; give the shapes in `results`")
+    signature, declared = check_entry(function, results), function.results
     register(platform)
 
     def call(*args: Any) -> Any:
@@ -160,7 +153,7 @@ def entry_of(
             _result_type(getattr(it, "shape", it), getattr(it, "dtype", own.dtype), varying)
             for it, own in zip(wanted, declared, strict=True)
         ]
-        target = _TARGETS[waits or not all(map(signature.is_tensor, operands))]
+        target = TARGETS[waits or not all(map(signature.is_tensor, operands))]
         given = jax.ffi.ffi_call(target, types, vmap_method="sequential")(
             *(_vary(inputs[index], varying) for index in operands),
             artifact=artifact,
@@ -170,6 +163,19 @@ def entry_of(
 
     call.__name__ = call.__qualname__ = function.name
     return call
+
+
+def check_entry(function: _native.Function, results: object) -> Signature:
+    """Refuses a function that XLA cannot call."""
+    signature, declared = Signature(function.name, function.parameters), function.results
+    for index, parameter in enumerate(signature.parameters):
+        if parameter.dtype is None or (signature.is_tensor(index) and parameter.access != "read"):
+            raise signature.refusal(index, 'it must be a scalar, a tensor, or a memref that is marked "read"')
+    if not declared or any(result.shape is None for result in declared):
+        raise invalid(function.name, "it must return tensors and nothing else; make a number a tensor of rank 0")
+    if results is None and any(None in (result.shape or ()) for result in declared):
+        raise invalid(function.name, "a result has a dynamic size; give the shapes in `results`")
+    return signature
 
 
 def vary_alike(arrays: Sequence[Any]) -> list[Any]:

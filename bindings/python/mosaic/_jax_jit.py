@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import _native
+from . import _jax_eager, _native
 from ._errors import uncompilable
 from ._jax_calls import entry_of, vary_alike
+from ._jax_eager import Invoke
 from ._jax_lowering import to_linalg
 
 Compile = Callable[[str], _native.Program]
@@ -42,15 +43,27 @@ def jit(
         named: dict[str, Any] = {"name": f"{getattr(function, '__name__', 'function')}.mlir"} | options
         return _native.compile(text, device=device or ("sim" if jax.default_backend() == "cpu" else "cuda"), **named)
 
-    @wraps(function)
-    def staged(*args: Any, **kwargs: Any) -> Any:
-        return _stage(lambda args, kwargs: function(*args, **kwargs), (args, kwargs), compiled)
+    def stage(eager: Invoke | None) -> Callable[..., Any]:
+        @wraps(function)
+        def staged(*args: Any, **kwargs: Any) -> Any:
+            return _stage(lambda args, kwargs: function(*args, **kwargs), (args, kwargs), compiled, eager)
 
-    return jax.jit(staged, **static)
+        return staged
+
+    return _jax_eager.jit(stage, **static)
 
 
-def _stage(function: Callable[..., Any], args: tuple[Any, ...], compiled: Compile) -> Any:
-    """Gives `function(*args)` through one custom call, whose operands are the tracers there and the arrays that it captures."""
+def _invoke(compile: Callable[[], _native.Program], outputs: Sequence[Any], inputs: Sequence[Any]) -> Sequence[Any]:
+    program = compile()
+    results = entry_of(_native.xla_artifact(program), program.function("main"), outputs)(*inputs)
+    return list(results) if len(outputs) > 1 else [results]
+
+
+def _stage(function: Callable[..., Any], args: tuple[Any, ...], compiled: Compile, eager: Invoke | None = None) -> Any:
+    """Gives `function(*args)` through one custom call, whose operands are the tracers there and the arrays that it captures.
+
+    `eager` makes the custom call if no transformation is around it.
+    """
 
     def is_traced(value: Any) -> bool:
         return isinstance(value, jax.core.Tracer)
@@ -68,7 +81,6 @@ def _stage(function: Callable[..., Any], args: tuple[Any, ...], compiled: Compil
     def main(*operands: Any) -> list[Any]:
         return jax.core.eval_jaxpr(jaxpr, operands[:captured], *operands[captured:])
 
-    @jax.custom_vjp
     def call(*operands: Any) -> list[Any]:
         inputs = [_physical(operand) for operand in operands]
         outputs = [_physical_type(leaf) for leaf in leaves]
@@ -79,16 +91,18 @@ def _stage(function: Callable[..., Any], args: tuple[Any, ...], compiled: Compil
             text = to_linalg(main, *map(_plain_type, operands))
         if not leaves:
             return []
-        program = compiled(text)
-        results = entry_of(_native.xla_artifact(program), program.function("main"), outputs)(*inputs)
-        return list(map(_logical, results if len(leaves) > 1 else [results], leaves))
+        return list(map(_logical, (eager or _invoke)(partial(compiled, text), outputs, inputs), leaves))
+
+    if eager:
+        return jax.tree.unflatten(tree, call(*closed.consts, *tracers))
 
     def gradients(operands: Sequence[Any], incoming: Sequence[Any]) -> tuple[Any, ...]:
         outgoing = jax.vjp(main, *operands)[1](list(incoming))
         return tuple(None if _is_void(it) else it for it in outgoing)
 
-    call.defvjp(lambda *operands: (call(*operands), operands), lambda *both: _stage(gradients, both, compiled))
-    return jax.tree.unflatten(tree, call(*vary_alike([*closed.consts, *tracers])))
+    derivable = jax.custom_vjp(call)
+    derivable.defvjp(lambda *given: (derivable(*given), given), lambda *both: _stage(gradients, both, compiled))
+    return jax.tree.unflatten(tree, derivable(*vary_alike([*closed.consts, *tracers])))
 
 
 def _on_one_device() -> Any:

@@ -30,7 +30,7 @@ mod _native {
             set_stream_name,
         },
         program::{compile, load, program_count, synchronize},
-        xla::{xla_artifact, xla_call, xla_counts, xla_handler, xla_launch, xla_platform},
+        xla::{XlaPromise, xla_artifact, xla_call, xla_counts, xla_handler, xla_launch, xla_platform},
     };
 
     #[pymodule_init]

@@ -1,10 +1,12 @@
 //! What `mosaic.jax` needs of the XLA handler.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use mosaic::artifact::{KernelInfo, Param, ParamType};
 use mosaic::runtime::check_count;
-use mosaic_interop::xla::{self, Launch, Source};
+use mosaic_interop::Module;
+use mosaic_interop::xla::{self, Launch, Promise, Source};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -40,16 +42,42 @@ pub fn xla_launch(kernel: &Kernel, grid: &Grid, sources: Vec<(String, Bound<'_, 
     Ok(Launch { index: kernel.index, grid: Some(grid.0), sources }.encode())
 }
 
-/// The same for a host function, with whether that needs the blocking handler.
+/// The attribute `artifact`.
 #[pyfunction]
 pub fn xla_artifact(py: Python<'_>, program: &Program) -> Result<Vec<u8>> {
     Ok(py.detach(|| program.0.module.for_aligned_buffers())?.to_bytes())
 }
 
+/// The attribute `launch` of a host function, with whether that needs the blocking handler.
 #[pyfunction]
 pub fn xla_call(function: &Function, sources: Vec<(String, Bound<'_, PyAny>)>) -> Result<(Vec<u64>, bool)> {
     let sources = read_sources(&function.info.params, &sources).map_err(|failure| function.named(failure))?;
     Ok((Launch { index: function.index, grid: None, sources }.encode(), function.code.module.needs_host()))
+}
+
+#[pyclass(frozen, module = "mosaic._native")]
+pub struct XlaPromise {
+    promise: Arc<Promise>,
+    #[pyo3(get)]
+    ticket: Vec<u8>,
+}
+
+#[pymethods]
+impl XlaPromise {
+    #[new]
+    fn new() -> Self {
+        let (promise, ticket) = Promise::new();
+        Self { promise, ticket }
+    }
+
+    fn keep(&self, py: Python<'_>, program: &Program, launch: Vec<u64>) -> Result<()> {
+        self.promise.keep(Module::new(py.detach(|| program.0.module.for_aligned_buffers())?), launch);
+        Ok(())
+    }
+
+    fn abandon(&self) {
+        self.promise.abandon();
+    }
 }
 
 fn read_sources<T: FromIterator<Source>>(params: &[Param], sources: &[(String, Bound<'_, PyAny>)]) -> Result<T> {

@@ -1,6 +1,9 @@
 """`mosaic.jax.jit` against JAX's own results."""
 
+import gc
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
 import numpy as np
@@ -67,6 +70,99 @@ def test_it_compiles_once_for_each_signature(monkeypatch):
         assert isinstance(result["y"], jax.Array) and result["none"] is None and len(texts) == compiles
         np.testing.assert_allclose(result["y"], x**power * scale, 1e-6)
     assert (raised.__name__, raised.__doc__) == ("raised", "Its own words.")
+
+
+def before_each_compile(monkeypatch, action):
+    compile = mosaic._native.compile
+    monkeypatch.setattr(mosaic._native, "compile", lambda text, **options: (action(), compile(text, **options))[1])
+
+
+def test_xla_compiles_an_eager_call_once_and_meanwhile(monkeypatch):
+    compiled = threading.Semaphore(0)
+
+    def listen(event, *_, **__):
+        if event == "/jax/core/compile/backend_compile_duration":
+            compiled.release()
+
+    def wait_for_xla():
+        assert compiled.acquire(timeout=60)
+
+    before_each_compile(monkeypatch, wait_for_xla)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        doubled = mosaic.jax.jit(lambda x: 2 * x)
+        results = [doubled(X), doubled(X)]
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert not compiled.acquire(blocking=False)
+    np.testing.assert_array_equal(results, [2 * X] * 2)
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, mosaic.CompileError])
+def test_a_call_after_a_failed_compile_compiles_again(monkeypatch, failure):
+    def fail():
+        if failure is KeyboardInterrupt:
+            raise KeyboardInterrupt
+        original("this is no program")
+
+    original, doubled = mosaic._native.compile, mosaic.jax.jit(lambda x: 2 * x)
+    with monkeypatch.context() as patch:
+        before_each_compile(patch, fail)
+        for _ in range(2):
+            with pytest.raises(failure):
+                doubled(X)
+    np.testing.assert_array_equal(doubled(X), 2 * X)
+
+
+def test_a_call_waits_for_the_compile_of_another_thread(monkeypatch):
+    doubled, others = mosaic.jax.jit(lambda x: 2 * x), []
+    with ThreadPoolExecutor(1) as pool:
+
+        def call_meanwhile():
+            others.append(pool.submit(lambda: np.asarray(doubled(X + 1))))
+            assert not wait(others, timeout=0.5).done
+
+        before_each_compile(monkeypatch, call_meanwhile)
+        np.testing.assert_array_equal(doubled(X), 2 * X)
+        np.testing.assert_array_equal([it.result() for it in others], [2 * X + 2])
+
+
+def test_a_program_lasts_as_long_as_jax_keeps_its_trace():
+    def programs():
+        gc.collect()
+        return mosaic._native.program_count()
+
+    jax.clear_caches()
+    before, doubled = programs(), mosaic.jax.jit(lambda x: 2 * x)
+    np.testing.assert_array_equal(doubled(X), 2 * X)
+    assert programs() == before + 1
+    np.testing.assert_array_equal(doubled(jax.device_put(X, jax.devices()[-1])), 2 * X)
+    jax.clear_caches()
+    assert programs() == before
+    np.testing.assert_array_equal(doubled(X), 2 * X)
+
+
+def test_what_is_lowered_holds_the_program_even_after_an_eager_call():
+    doubled = mosaic.jax.jit(lambda x: 2 * x)
+    doubled(X)
+    checks = [jax.export.DisabledSafetyCheck.custom_call("mosaic_launch")]
+    exported = jax.export.export(doubled, disabled_checks=checks)(X)
+    doubled.clear_cache()
+    assert "promise" not in exported.mlir_module() + jax.jit(doubled).lower(X).as_text()
+    np.testing.assert_array_equal(exported.call(X), 2 * X)
+
+
+def test_it_is_a_method_too_and_runs_with_jit_disabled():
+    class Scale:
+        factor = 3
+
+        @mosaic.jax.jit(static_argnums=0)
+        def of(self, x):
+            return self.factor * x
+
+    np.testing.assert_array_equal(Scale().of(X), 3 * X)
+    with jax.disable_jit():
+        np.testing.assert_array_equal(Scale().of(X), 3 * X)
 
 
 def test_it_uses_arrays_and_tracers_from_outside():

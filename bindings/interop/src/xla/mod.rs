@@ -1,13 +1,14 @@
 //! The XLA FFI handler that launches a kernel or calls a host function: on the GPU for the CUDA platform, and on the simulator for the CPU's.
 //!
 //! A custom call holds all that it needs, so it runs in any process that has the handler. Its attributes are `artifact`,
-//! the contents of an artifact file, and `launch`.
+//! the contents of an artifact file, and `launch`. Only a call with a [`Promise`] is bound to its process.
 
 mod arguments;
 mod entry;
 mod ffi;
 mod launch;
 mod modules;
+mod promises;
 mod types;
 
 use std::ffi::{CStr, c_void};
@@ -22,6 +23,7 @@ use smallvec::SmallVec;
 use self::arguments::Call;
 use self::ffi::{CallFrame, ErrorPointer};
 pub use self::launch::{Launch, Source};
+pub use self::promises::Promise;
 use crate::{Args, Place, Queues};
 
 static COUNTS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
@@ -63,7 +65,7 @@ extern "C" fn handle<const CUDA: bool, const BLOCKING: bool>(frame: &CallFrame) 
 
 fn serve(frame: &CallFrame, cuda: bool, blocking: bool) -> Result<()> {
     let (place, handle) = if cuda { (Place::Gpu(frame.device_ordinal()?), frame.stream()?) } else { (Place::Host, 0) };
-    let (module, launch) = (modules::find(frame)?, Launch::decode(frame.words("launch")?)?);
+    let (module, launch) = modules::find(frame)?;
     let (loaded, queues) = (module.at(place)?, Queues::at(place)?);
     // SAFETY: it is XLA's stream for this device.
     let stream = || unsafe { queues.stream(handle) }.map(|(stream, _)| stream);

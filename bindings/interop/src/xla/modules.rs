@@ -7,6 +7,8 @@ use mosaic_abi::{Artifact, Bundle, Status};
 use mosaic_runtime::{Error, Result};
 
 use super::ffi::CallFrame;
+use super::launch::Launch;
+use super::promises::Promise;
 use crate::{Module, lock};
 
 /// An artifact file's header, which ends in the checksum of the rest.
@@ -14,9 +16,9 @@ type Key = [u8; Bundle::HEADER_BYTES];
 
 static MODULES: Mutex<BTreeMap<Key, Weak<Module>>> = Mutex::new(BTreeMap::new());
 
-/// The call's program, and whether it had to be opened.
-fn open(frame: &CallFrame) -> Result<(Arc<Module>, bool)> {
-    let (file, mut modules) = (frame.bytes("artifact")?, lock(&MODULES));
+/// The file's program, and whether it had to be opened.
+fn open(file: &[u8]) -> Result<(Arc<Module>, bool)> {
+    let mut modules = lock(&MODULES);
     let key: Key = file.first_chunk().copied().unwrap_or([0; Bundle::HEADER_BYTES]);
     if let Some(known) = modules.get(&key).and_then(Weak::upgrade) {
         return Ok((known, false));
@@ -31,15 +33,24 @@ fn open(frame: &CallFrame) -> Result<(Arc<Module>, bool)> {
 
 /// Gives the program to the executable that is being made, as the custom call's state.
 pub fn tie_to_executable(frame: &CallFrame) -> Result<()> {
-    frame.set_state(Box::new(open(frame)?.0))
+    let file = frame.bytes("artifact")?;
+    match Promise::of(file)? {
+        Some(promise) => frame.set_state(Box::new(promise)),
+        None => frame.set_state(Box::new(open(file)?.0)),
+    }
 }
 
-/// The program of a call that runs. If the handler was registered without the instantiate stage, nothing says when the
+/// The program of a call that runs, and its launch. If the handler was registered without the instantiate stage, nothing says when the
 /// last graph with its kernels is gone, so it stays for good.
-pub fn find(frame: &CallFrame) -> Result<Arc<Module>> {
-    let (module, has_no_owner) = open(frame)?;
+pub fn find(frame: &CallFrame) -> Result<(Arc<Module>, Launch)> {
+    let file = frame.bytes("artifact")?;
+    if let Some(promise) = Promise::of(file)? {
+        let (module, launch) = promise.wait()?;
+        return Ok((module, Launch::decode(launch)?));
+    }
+    let (module, has_no_owner) = open(file)?;
     if has_no_owner {
         std::mem::forget(module.clone());
     }
-    Ok(module)
+    Ok((module, Launch::decode(frame.words("launch")?)?))
 }
