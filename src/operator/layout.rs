@@ -36,7 +36,7 @@ pub enum Access {
 
 impl Access {
     /// The tile layout in which adjacent lanes take adjacent elements, for rows that have no vectors.
-    pub const ELEMENTS: &str = "lanes c1 c2 c4 c8 c16";
+    pub const ELEMENTS: &str = "elements";
 
     /// The fastest way that the view allows.
     pub fn of<T: Element, const N: usize, A>(view: &View<T, N, A>) -> Self {

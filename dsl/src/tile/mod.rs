@@ -134,7 +134,7 @@ impl<T: TileElement> Tile<T> {
         Self::made_by(self.op(Opcode::Transpose), self.shape().scope.tile([self.shape().columns, self.shape().rows]))
     }
 
-    /// The same tile, pinned to a layout: `"rows"`, `"columns"`, `"mma"`, or bits as the dialect spells them.
+    /// The same tile, pinned to a layout: `"rows"`, `"columns"`, `"elements"`, `"mma"`, or bits as the dialect spells them.
     #[track_caller]
     pub fn with_layout(self, layout: &str) -> Self {
         Self::made_by(self.op(Opcode::Convert).attribute("layout", ir::string(layout)), self.shape())

@@ -260,9 +260,10 @@ impl Solver<'_> {
                 self.nodes[node].layout = Some(match op.attr("layout").and_then(Attr::string).unwrap_or_default().as_str() {
                     "rows" => Layout::rows(ty.shape, warps, run, usize::MAX),
                     "columns" => Layout::rows([ty.shape[1], ty.shape[0]], warps, run, usize::MAX).transposed(),
+                    "elements" => Layout::rows(ty.shape, warps, 1, usize::MAX),
                     "mma" => Layout::mma(ty.shape, warps, 2),
                     text => Layout::parse(text, ty.shape, warps).map_err(|why| {
-                        let help = "a layout is \"rows\", \"columns\", \"mma\", or bits such as \"lanes c2 c4 r1 r2 r4, warps r16 r32\"";
+                        let help = "a layout is \"rows\", \"columns\", \"elements\", \"mma\", or bits such as \"lanes c2 c4 r1 r2 r4, warps r16 r32\"";
                         op.invalid(format!("cannot read the layout \"{text}\": {why}")).with_help(help)
                     })?,
                 });

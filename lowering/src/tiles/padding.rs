@@ -73,7 +73,7 @@ pub(super) fn run(cx: &Cx, kernel: Op, launch: &Launch) -> HashMap<Value, [usize
                 if op
                     .attr("layout")
                     .and_then(Attr::string)
-                    .is_some_and(|it| ["rows", "columns"].contains(&it.as_str())) => {}
+                    .is_some_and(|it| ["rows", "columns", "elements"].contains(&it.as_str())) => {}
             Some(
                 Opcode::Convert
                 | Opcode::Concat

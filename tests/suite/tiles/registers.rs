@@ -208,12 +208,12 @@ fn slices_and_transposes_move_what_they_must() {
 
 #[test]
 fn conversions_keep_every_element() {
-    let layouts = ["rows", "mma", "lanes r4 c1 - c32 r1, warps c2 r32", "columns"];
+    let layouts = ["rows", "mma", "lanes r4 c1 - c32 r1, warps c2 r32", "elements", "columns"];
     for dtype in [I8, BF16, F32, F64] {
         let (input, mut k) = (Matrix::scattered(dtype, [128, 64], 9), Kernel::new(8, "warpgroup"));
         let first = k.load(&input, [64, 64]);
         let last = layouts.iter().fold(first, |tile, layout| k.pin(&tile, layout));
-        assert_eq!(conversions(&k.expect(&last, 64, &input)), 4);
+        assert_eq!(conversions(&k.expect(&last, 64, &input)), 5);
     }
 }
 
