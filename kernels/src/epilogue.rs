@@ -35,11 +35,31 @@ impl<T: Storable> EpilogueBuffers<T> {
         origin: impl Origin<N>,
     ) {
         let Some(pieces) = self.pieces else { return to.store_tile(origin, piece.with_layout(BY_ELEMENT)) };
+        tma::store(Scope::Warpgroup, self.fill(pieces, index, piece), to, origin);
+    }
+
+    /// The same, but it adds the piece to what is there.
+    pub fn add<const N: usize, L: Layout>(
+        self,
+        index: usize,
+        piece: Tile<T>,
+        to: &mut Tensor<T, N, L>,
+        origin: impl Origin<N> + Copy,
+    ) where
+        T: Float,
+    {
+        let Some(pieces) = self.pieces else {
+            return to.store_tile(origin, piece.with_layout(BY_ELEMENT) + to.load_tile(piece.shape(), origin));
+        };
+        tma::reduce(Scope::Warpgroup, Reduction::Add, self.fill(pieces, index, piece), to, origin);
+    }
+
+    fn fill(self, pieces: Stages<T>, index: usize, piece: Tile<T>) -> SharedTile<T> {
         if index == 0 || index >= self.each {
             tma::wait_for_stores(Scope::Warpgroup, if index == 0 { 0 } else { self.each - 1 });
         }
         let buffer = pieces.stage(warpgroup::index() * self.each + index % self.each);
         buffer.store(piece);
-        tma::store(Scope::Warpgroup, buffer, to, origin);
+        buffer
     }
 }

@@ -3,16 +3,27 @@
 //! Each operation is one method of [`Library`]. It chooses a configuration from the shapes, compiles that on first use,
 //! and submits it to a stream.
 
+mod activation;
 mod attention;
 mod check;
+mod column_sums;
+mod cross_entropy;
 mod decode;
 mod element;
+mod elementwise;
+mod embedding;
 mod epilogue;
+mod gated_mlp;
 mod gemm;
 mod gemv;
 mod library;
+mod linear;
+mod norms;
 mod registry;
+mod rope;
+mod row_gradient;
 mod rows;
+mod sampling;
 mod softmax;
 
 pub use attention::AttentionOptions;

@@ -7,8 +7,16 @@ use mosaic::operator::Operator;
 /// One line for each folder.
 static FOLDERS: &[&[&LazyLock<Operator>]] = &[
     // In the order of the alphabet.
+    crate::cross_entropy::OPERATORS,
+    crate::elementwise::OPERATORS,
+    crate::embedding::OPERATORS,
+    crate::gated_mlp::OPERATORS,
     crate::gemm::OPERATORS,
     crate::gemv::OPERATORS,
+    crate::linear::OPERATORS,
+    crate::norms::OPERATORS,
+    crate::rope::OPERATORS,
+    crate::sampling::OPERATORS,
     crate::softmax::OPERATORS,
 ];
 

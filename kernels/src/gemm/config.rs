@@ -37,6 +37,17 @@ pub(super) struct Config {
     pub buffers: usize,
     pub rounds: Rounds,
     pub is_split: bool,
+    /// Whether the result is added to C. Each element gets one addition, so their order does not matter.
+    pub adds: bool,
+}
+
+/// What a caller asks of a product's sums.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Mode {
+    /// Whether a row's bits must not depend on the other rows, which rules out split-K.
+    pub is_batch_invariant: bool,
+    /// Whether the result is added to C.
+    pub adds: bool,
 }
 
 impl Config {

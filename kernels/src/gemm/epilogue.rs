@@ -71,7 +71,7 @@ pub(super) struct Epilogue<O> {
     buffers: EpilogueBuffers<O>,
 }
 
-impl<O: Storable> Epilogue<O> {
+impl<O: Float> Epilogue<O> {
     pub fn new(config: Config) -> Self {
         let width = config.piece_width(size_of::<O>());
         let buffers = EpilogueBuffers::new(config.buffers, config.consumers(), config.oriented([config.rows, width]));
@@ -105,6 +105,11 @@ impl<O: Storable> Epilogue<O> {
 
     pub fn store(&self, piece: Tile<O>, c: &mut Tensor<O, 3>, corner: Place, index: usize) {
         let Place { batch, row, column } = self.place(corner, index);
-        self.buffers.store(index, piece, c, (masked(batch), natural(row), natural(column)));
+        let origin = (masked(batch), natural(row), natural(column));
+        if self.config.adds {
+            self.buffers.add(index, piece, c, origin);
+        } else {
+            self.buffers.store(index, piece, c, origin);
+        }
     }
 }

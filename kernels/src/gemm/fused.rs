@@ -11,6 +11,7 @@ use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
 use super::batched;
+use super::config::Mode;
 use super::epilogue::{Finish, Place};
 use super::product::Product;
 use crate::{GemmElement, Library, Real, Result};
@@ -72,7 +73,9 @@ impl<P: Param + 'static> Fused<P> {
     ) -> Result<()> {
         let (Inner { runner, finish, types }, a, b) = (&*self.0, batched(a.as_view())?, batched(b.as_view())?);
         let c = batched(c.as_view_mut())?;
-        runner.submit(stream, "gemm", |plan| Product { plan, key: (), finish, types }.multiply(a, b, c, extras))
+        runner.submit(stream, "gemm", |plan| {
+            Product { plan, key: (), finish, types, mode: Mode::default() }.multiply(a, b, c, extras)
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use super::schedule::Schedule;
 ///
 /// One warp loads, and each warpgroup before it multiplies 64 or 128 of a tile's rows.
 #[kernel(threads = config.threads(), cluster = config.cluster)]
-pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Storable, P: Param + 'static>(
+pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Float, P: Param + 'static>(
     #[comptime] config: Config,
     #[comptime] finish: &Finish<P>,
     one_operand: &Matrices<A>,
@@ -30,7 +30,7 @@ pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Stora
     if warpgroup::index() == config.consumers() {
         config.registers().into_iter().for_each(|[producer, _]| warpgroup::set_registers(producer));
         if warp::index() == 4 * config.consumers() {
-            main_loop.produce(schedule, one_operand, other_operand);
+            main_loop.produce(schedule, one_operand, &[other_operand]);
         }
     } else {
         config.registers().into_iter().for_each(|[_, consumer]| warpgroup::set_registers(consumer));
@@ -47,7 +47,7 @@ pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Stora
 
 /// For each tile, the main loop and then the epilogue.
 #[device]
-fn consumer<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Storable>(
+fn consumer<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Float>(
     main_loop: MainLoop<A, B>,
     schedule: Schedule,
     epilogue: Epilogue<O>,
@@ -67,7 +67,7 @@ fn consumer<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Storable>(
 
 /// A finished tile waits in registers, and leaves piece by piece in the first steps of the next one's main loop.
 #[device]
-fn overlapped_consumer<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Storable>(
+fn overlapped_consumer<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Float>(
     main_loop: MainLoop<A, B>,
     schedule: Schedule,
     epilogue: Epilogue<O>,

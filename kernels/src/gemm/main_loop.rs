@@ -46,6 +46,16 @@ impl<T: Storable> OperandStages<T> {
             slot.multicast(axis, self.tiles, from, (masked(batch), k, start));
         }
     }
+
+    /// The same for B, as a part from each of several matrices. `start` counts the rows of them all.
+    fn load_parts(self, slot: &Slot, from: &[&Matrices<T>], start: usize, step: u32) {
+        let whole = self.tiles.stage(slot.stage());
+        for (index, matrix) in from.iter().enumerate() {
+            let part = whole.part([whole.sizes()[0] / from.len(), Self::DEPTH], (index, 0));
+            let origin = (masked(0), start / from.len(), step * Self::DEPTH as u32);
+            tma::multicast(Scope::Warp, Axis::X, part, matrix, origin, slot.barrier());
+        }
+    }
 }
 
 /// The operands' stages, and the barriers that pass them between the producer and the consumers.
@@ -79,7 +89,8 @@ impl<A: Storable + Multiplies<B, Sum = f32>, B: Storable> MainLoop<A, B> {
     }
 
     /// The producer: it loads both operands for each step of each of the block's tiles.
-    pub fn produce(self, schedule: Schedule, a: &Matrices<A>, b: &Matrices<B>) {
+    /// If there are several of `b`, which are K-major, each fills an equal part of the tile.
+    pub fn produce(self, schedule: Schedule, a: &Matrices<A>, b: &[&Matrices<B>]) {
         let producer = self.pipeline.producer();
         for round in 0..schedule.rounds {
             let corner = schedule.corner(round);
@@ -88,7 +99,11 @@ impl<A: Storable + Multiplies<B, Sum = f32>, B: Storable> MainLoop<A, B> {
             for step in first..end {
                 let slot = producer.acquire();
                 self.a.load(&slot, Axis::Y, a, (batch, corner.row, step));
-                self.b.load(&slot, Axis::X, b, (batch, corner.column, step));
+                if let [whole] = b {
+                    self.b.load(&slot, Axis::X, whole, (batch, corner.column, step));
+                } else {
+                    self.b.load_parts(&slot, b, corner.column, step);
+                }
                 slot.commit();
             }
         }

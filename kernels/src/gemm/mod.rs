@@ -3,10 +3,13 @@
 mod config;
 mod epilogue;
 mod fused;
+pub(crate) mod gated;
+mod gradient;
 mod helpers;
 mod input;
 mod kernel;
 mod main_loop;
+mod named;
 mod operator;
 mod plan;
 mod product;
@@ -17,8 +20,11 @@ use mosaic::operator::{Args, Check};
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut, View, ViewMut};
 
+pub(crate) use self::config::Mode;
 pub use self::epilogue::Place;
 pub use self::fused::Fused;
+pub(crate) use self::gradient::before_epilogue;
+pub(crate) use self::named::{Extras, matmul};
 pub(crate) use self::operator::{GEMM, OPERATORS};
 use crate::{GemmElement, Library, Real, Result};
 

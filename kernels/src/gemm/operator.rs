@@ -1,6 +1,5 @@
 //! The operator `gemm`, with the epilogues that it takes by name.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 use std::sync::LazyLock;
 
 use mosaic::DType;
@@ -9,11 +8,12 @@ use mosaic::operator::{Autocast, Operator, Plan, Schema, absent, for_type};
 use mosaic::prelude::*;
 use mosaic::runtime::View;
 
-use super::epilogue::Finish;
-use super::product::Product;
+use super::gradient::GEMM_BACKWARD;
+use super::{Extras, Mode};
+use crate::activation::Activation;
 use crate::{GemmElement, Real, Result};
 
-pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&GEMM];
+pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&GEMM, &GEMM_BACKWARD];
 
 const DOC: &str = "`activation(a_scale * b_scale * (a @ b) + bias) + residual`, in one kernel that sums in float32.
 
@@ -37,12 +37,17 @@ pub(crate) static GEMM: LazyLock<Operator> = LazyLock::new(|| {
         .optional()
         .input("bias", "O[n]")
         .optional()
-        .choice("activation", &Activation::ALL.map(|(name, _)| name), None)
+        .choice("activation", &Activation::NAMES, None)
         .optional()
         .input("residual", "O[..., m, n]")
         .optional()
+        .gradient_is("d_c")
         .dtype("out_dtype", "O")
+        .flag("batch_invariant", false)
         .result("c", "O[..., m, n]")
+        .saved("before_activation", "O[..., m, n]")
+        .when("activation")
+        .backward("gemm_backward")
         .autocast(Autocast::Lower)
         .parallel("...")
         .parallel_if("m", "!a_scale")
@@ -60,75 +65,22 @@ pub(crate) static GEMM: LazyLock<Operator> = LazyLock::new(|| {
     })
 });
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Activation {
-    Relu,
-    Gelu,
-    GeluTanh,
-    Silu,
-}
-
-impl Activation {
-    const ALL: [(&str, Self); 4] =
-        [("relu", Self::Relu), ("gelu", Self::Gelu), ("gelu_tanh", Self::GeluTanh), ("silu", Self::Silu)];
-
-    fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|(own, _)| *own == name).map(|(_, activation)| activation)
-    }
-
-    fn apply(self, x: Tile<f32>) -> Tile<f32> {
-        let sigmoid = |x: Tile<f32>| ((x * -LOG2_E).exp2_approx() + 1.0).recip_approx();
-        match self {
-            Self::Relu => x.lt(0.0).select(0.0, x),
-            Self::Gelu => x * (x * FRAC_1_SQRT_2).erf().mul_add(0.5, 0.5),
-            Self::GeluTanh => x * sigmoid((x * x).mul_add(0.044_715, 1.0) * x * (FRAC_2_SQRT_PI / FRAC_1_SQRT_2)),
-            Self::Silu => x * sigmoid(x),
-        }
-    }
-}
-
-/// Which parts an epilogue has.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Parts {
-    scales: [bool; 2],
-    bias: bool,
-    activation: Option<Activation>,
-    residual: bool,
-}
-
-/// The scales, the bias and the residual. Those that are not given are empty.
-type Extras<O> = ([&'static Tensor<f32, 1>; 2], &'static Tensor<O, 1>, &'static Tensor<O, 3>);
-
-impl Parts {
-    fn epilogue<O: Real>(self) -> Box<Finish<Extras<O>>> {
-        Box::new(move |sums, at, ([a_scale, b_scale], bias, residual)| {
-            let sums = if self.scales[0] { sums * at.per_row(sums, a_scale) } else { sums };
-            let sums = if self.scales[1] { sums * at.per_column(sums, b_scale) } else { sums };
-            let sums = if self.bias { sums + at.per_column(sums, bias) } else { sums };
-            let sums = self.activation.map_or(sums, |activation| activation.apply(sums));
-            let origin = (at.batch, at.row, at.column);
-            if self.residual { sums + residual.load_tile(sums.shape(), origin).cast::<f32>() } else { sums }
-        })
-    }
-}
-
 fn multiply<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multiplies<A, Sum = f32>, O: Real>(
     plan: &Plan<'_>,
 ) -> Result<()> {
     let (a, b, c) = (operand::<A>(plan, "a")?, operand::<B>(plan, "b")?, plan.output::<O, 3>("c")?);
-    let parts = Parts {
-        scales: [plan.has("a_scale")?, plan.has("b_scale")?],
-        bias: plan.has("bias")?,
-        activation: plan.get::<Option<String>>("activation")?.as_deref().and_then(Activation::named),
-        residual: plan.has("residual")?,
-    };
-    if parts == Parts::default() {
-        return Product::plain(plan).multiply(a, b, c, ());
-    }
     let [_, m, n] = c.shape();
-    let scales = [scales(plan, "a_scale", ("column", 1), m)?, scales(plan, "b_scale", ("row", 0), n)?];
-    let extras = (scales, plan.input::<O, 1>("bias")?, plan.input::<O, 3>("residual")?);
-    Product::<_, Extras<O>> { plan, key: parts, finish: &*parts.epilogue(), types: &[] }.multiply(a, b, c, extras)
+    let extras = Extras {
+        scales: [scales(plan, "a_scale", ("column", 1), m)?, scales(plan, "b_scale", ("row", 0), n)?],
+        bias: plan.input("bias")?,
+        activation: Activation::of(plan)?,
+        residual: plan.input("residual")?,
+        mode: Mode::of(plan)?,
+    };
+    if !plan.has("before_activation")? {
+        return extras.multiply(plan, a, b, c);
+    }
+    extras.multiply_saving(plan, a, b, plan.output("before_activation")?, c)
 }
 
 /// One matrix, or one for each of the result's.

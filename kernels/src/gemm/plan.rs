@@ -7,7 +7,7 @@ use mosaic::Arch;
 use mosaic::prelude::Grid;
 use mosaic::{Feature, Features};
 
-use super::config::{Config, LINE_BYTES, Rounds};
+use super::config::{Config, LINE_BYTES, Mode, Rounds};
 use crate::epilogue::ROWS;
 
 /// What a tile may take of the second operand. It can be no multiple of 64 only where that has K as its last axis.
@@ -52,6 +52,7 @@ pub(super) struct Problem {
     pub has_extras: bool,
     /// The shared memory to leave to the epilogue.
     pub spare_bytes: usize,
+    pub mode: Mode,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +86,8 @@ impl Problem {
         let mut best = (self.cycles(first, 1), first, 1);
         for config in self.outlines() {
             let fitting = (self.multiprocessors / self.blocks(config)).min(self.steps() / 4);
-            let split = (fitting > 1).then(|| self.steps().div_ceil(self.steps().div_ceil(fitting)));
+            let split = (fitting > 1 && self.mode == Mode::default())
+                .then(|| self.steps().div_ceil(self.steps().div_ceil(fitting)));
             for splits in [1].into_iter().chain(split).filter(|&splits| self.is_possible(config, splits)) {
                 let cycles = self.cycles(config, splits);
                 if cycles < best.0 {
@@ -105,8 +107,18 @@ impl Problem {
     fn outline(&self, is_swapped: bool, tile: [usize; 2], cluster: [usize; 2]) -> Config {
         let (is_k_major, rounds) = (self.is_k_major, Rounds::One);
         let rows = tile[0].min(self.most_rows());
-        let config =
-            Config { is_swapped, tile, rows, is_k_major, cluster, stages: 0, buffers: 0, rounds, is_split: false };
+        let config = Config {
+            is_swapped,
+            tile,
+            rows,
+            is_k_major,
+            cluster,
+            stages: 0,
+            buffers: 0,
+            rounds,
+            is_split: false,
+            adds: self.mode.adds,
+        };
         Config { is_k_major: config.oriented(is_k_major), ..config }
     }
 

@@ -9,7 +9,7 @@ use mosaic::prelude::*;
 use mosaic::runtime::{AsViewMut, View, ViewMut};
 use mosaic::{Argument, ErrorKind};
 
-use super::config::LINE_BYTES;
+use super::config::{LINE_BYTES, Mode};
 use super::epilogue::{Finish, Place};
 use super::helpers::{SUMMED, add_splits};
 use super::input::Input;
@@ -19,7 +19,7 @@ use super::plan::{Plan as Choice, Problem};
 use crate::{GemmElement, Real, Result};
 
 /// The most that M, N, K or the batch may be. TMA's coordinates have 32 bits.
-const MOST: usize = 1 << 30;
+pub(super) const MOST: usize = 1 << 30;
 /// An epilogue that needs shared memory gets it in these steps, up to this many.
 const SPARE_BYTES: usize = 32 << 10;
 const MOST_SPARE_STEPS: usize = 3;
@@ -41,6 +41,7 @@ pub(super) struct Product<'a, K, P: Param + 'static> {
     pub finish: &'a Finish<P>,
     /// What [`DynParams`] among `P` stand for.
     pub types: &'a [DynType],
+    pub mode: Mode,
 }
 
 /// The key of a product that has no epilogue.
@@ -49,7 +50,7 @@ pub(super) struct Plain;
 
 impl<'a> Product<'a, Plain, ()> {
     pub fn plain(plan: &'a Plan<'a>) -> Self {
-        Self { plan, key: Plain, finish: &unchanged, types: &[] }
+        Self { plan, key: Plain, finish: &unchanged, types: &[], mode: Mode::default() }
     }
 }
 
@@ -78,6 +79,7 @@ impl<'a, K: Copy + Eq + Hash + Send + Sync + 'static, P: Param + 'static> Produc
             stores_lines: is_copyable(&c) && (shape[2] * size_of::<O>()).is_multiple_of(VECTOR_BYTES),
             has_extras: size_of::<P>() > 0,
             spare_bytes: 0,
+            mode: self.mode,
         };
 
         let choice = problem.plan();

@@ -1,30 +1,34 @@
 //! A warp's part of some rows.
 
+use mosaic::operator::Access;
 use mosaic::prelude::*;
 
-use super::plan::{Holder, Plan};
-use crate::check::Access;
+use super::config::{Config, Holder};
 
 /// Where a part lies.
 #[derive(Clone, Copy)]
-pub(super) struct Part {
-    plan: Plan,
+pub(crate) struct Part {
+    config: Config,
     pub row: Val<usize>,
-    /// In a skewed plan, a row's first part starts before the row does.
-    column: Val<isize>,
+    /// In a skewed configuration, a row's first part starts before the row does.
+    pub column: Val<isize>,
 }
 
 #[device]
 impl Part {
     /// The warp's first part of `x`.
-    pub fn first<T: Float, L: Layout>(plan: Plan, x: &Tensor<T, 2, L>) -> Self {
-        let [rows, columns] = plan.tile;
-        let (row, column) = if plan.holder == Holder::Warp {
-            ((block::index() * plan.warps + warp::index()) * rows, val(0))
+    pub fn first<T: Float, L: Layout>(config: Config, x: &Tensor<T, 2, L>) -> Self {
+        let [rows, columns] = config.tile;
+        let (row, column) = if config.holder == Holder::Warp {
+            ((block::index() * config.warps + warp::index()) * rows, val(0))
         } else {
-            (block::index() / plan.blocks, (cluster::rank() * plan.warps + warp::index()) * columns)
+            (block::index() / config.blocks, (cluster::rank() * config.warps + warp::index()) * columns)
         };
-        Self { plan, row, column: (if plan.is_skewed { column - x.misalignment((row, 0)) } else { column }) as isize }
+        Self {
+            config,
+            row,
+            column: (if config.is_skewed { column - x.misalignment((row, 0)) } else { column }) as isize,
+        }
     }
 
     /// The warp's next part. Those of the cluster's other warps lie between.
@@ -38,7 +42,7 @@ impl Part {
     }
 
     fn stride(self) -> usize {
-        val(self.plan.blocks * self.plan.warps * self.plan.tile[1])
+        val(self.config.blocks * self.config.warps * self.config.tile[1])
     }
 
     /// Whether it starts its rows.
@@ -48,12 +52,12 @@ impl Part {
 
     /// How many of its columns lie before the end of a row of this length.
     pub fn count(self, length: usize) -> f32 {
-        (length as isize - self.column).max(0).min(self.plan.tile[1] as isize) as i32 as f32
+        (length as isize - self.column).max(0).min(self.config.tile[1] as isize) as i32 as f32
     }
 
-    /// The tile in the layout that suits the plan's accesses.
+    /// The tile in the layout that suits the configuration's accesses.
     pub fn arranged<T: Float>(self, tile: Tile<T>) -> Tile<T> {
-        if self.plan.access == Access::Vectors || self.plan.is_skewed {
+        if self.config.access == Access::Vectors || self.config.is_skewed {
             tile
         } else {
             tile.with_layout(Access::ELEMENTS)
@@ -62,19 +66,19 @@ impl Part {
 
     /// Has the L2 cache fetch the block's share of a later row. The blocks that hold that row then wait far less for their
     /// loads, and so for each other.
-    pub fn prefetch<T: Float, L: Layout>(plan: Plan, x: &Tensor<T, 2, L>) {
-        let ([rows, columns], share) = (plan.tile, plan.warps * plan.parts * plan.tile[1]);
-        if plan.ahead > 0 && plan.holder == Holder::Warp {
-            let row = Self::first(plan, x).row + plan.ahead;
+    pub fn prefetch<T: Float, L: Layout>(config: Config, x: &Tensor<T, 2, L>) {
+        let ([rows, columns], share) = (config.tile, config.warps * config.parts * config.tile[1]);
+        if config.ahead > 0 && config.holder == Holder::Warp {
+            let row = Self::first(config, x).row + config.ahead;
             (0..rows).for_each(|index| x.prefetch(Scope::Warp, (row + index, 0), columns));
-        } else if plan.ahead > 0 {
-            x.prefetch(Scope::Block, (block::index() / plan.blocks + plan.ahead, cluster::rank() * share), share);
+        } else if config.ahead > 0 {
+            x.prefetch(Scope::Block, (block::index() / config.blocks + config.ahead, cluster::rank() * share), share);
         }
     }
 
     /// Outside the tensor it has the `padding`, or else it is masked.
     pub fn load<T: Float, L: Layout>(self, x: &Tensor<T, 2, L>, #[comptime] padding: Option<f32>) -> Tile<T> {
-        let (shape, origin) = (warp::tile(self.plan.tile), (self.row, self.column));
+        let (shape, origin) = (warp::tile(self.config.tile), (self.row, self.column));
         self.arranged(match padding {
             Some(fill) => x.load_tile_padded(shape, origin, T::lit(fill)),
             None => x.load_tile(shape, origin),
@@ -83,7 +87,7 @@ impl Part {
 
     /// Its columns of a vector, which is all `fill` if it is empty.
     pub fn load_columns<T: Float, L: Layout>(self, vector: &Tensor<T, 1, L>, #[comptime] fill: f32) -> Tile<T> {
-        self.arranged(vector.load_tile_or(warp::tile([1, self.plan.tile[1]]), self.column, T::lit(fill)))
+        self.arranged(vector.load_tile_or(warp::tile([1, self.config.tile[1]]), self.column, T::lit(fill)))
     }
 
     pub fn store<T: Float, L: Layout>(self, y: &mut Tensor<T, 2, L>, values: Tile<f32>) {

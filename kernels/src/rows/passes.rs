@@ -2,14 +2,17 @@
 
 use mosaic::prelude::*;
 
+use super::config::{Config, Holder};
 use super::part::Part;
-use super::plan::{Holder, Plan};
 
 /// `N` numbers for each row of a part. Before they are merged, they have a column for each part.
-pub(super) type Summary<const N: usize> = [Tile<f32>; N];
+pub(crate) type Summary<const N: usize> = [Tile<f32>; N];
+
+/// The matrices whose sum has the rows: one, or that and a residual.
+pub(crate) type Terms<'a, T, L> = &'a [&'a Tensor<T, 2, L>];
 
 /// A way to sum up rows of `T`, part by part. `Kept` is what the second pass needs of a part.
-pub(super) struct Passes<T, const N: usize, Kept> {
+pub(crate) struct Passes<T, const N: usize, Kept> {
     /// An element that changes no summary, if there is one.
     pub padding: Option<f32>,
     /// Takes a part, and the number of its columns.
@@ -21,22 +24,26 @@ pub(super) struct Passes<T, const N: usize, Kept> {
 }
 
 impl<T: Float, const N: usize, Kept: Copy> Passes<T, N, Kept> {
-    /// Sums up `plan.parts` of the warp's parts, and gives what is kept of the last. Each goes to its place, if it has one.
+    fn load<L: Layout>(&self, part: Part, x: Terms<'_, T, L>) -> Tile<T> {
+        x[1..].iter().fold(part.load(x[0], self.padding), |sum, term| sum + part.load(term, self.padding))
+    }
+
+    /// Sums up `config.parts` of the warp's parts, and gives what is kept of the last. Each goes to its place, if it has one.
     fn read<L: Layout>(
         &self,
-        plan: Plan,
+        config: Config,
         first: Part,
-        x: &Tensor<T, 2, L>,
+        x: Terms<'_, T, L>,
         places: &[SharedTile<T>],
     ) -> (Summary<N>, Kept) {
-        let loaded: Vec<_> = (0..plan.parts).map(|index| first.next(val(index)).load(x, self.padding)).collect();
+        let loaded: Vec<_> = (0..config.parts).map(|index| self.load(first.next(val(index)), x)).collect();
         let summarise = |index: usize| {
             if let Some(place) = places.get(index) {
                 place.store(loaded[index]);
             }
-            (self.summarise)(loaded[index], first.next(val(index)).count(x.dim(1)))
+            (self.summarise)(loaded[index], first.next(val(index)).count(x[0].dim(1)))
         };
-        (1..plan.parts).fold(summarise(0), |(before, _), index| {
+        (1..config.parts).fold(summarise(0), |(before, _), index| {
             let (summary, kept) = summarise(index);
             ((self.merge)(side_by_side(before, summary)), kept)
         })
@@ -46,43 +53,46 @@ impl<T: Float, const N: usize, Kept: Copy> Passes<T, N, Kept> {
 #[device]
 impl<T: Float, const N: usize, Kept: Copy> Passes<T, N, Kept> {
     /// The summary of the warp's rows, and what is kept of its last part. Its first parts go to `places`.
-    pub fn first<L: Layout>(&self, plan: Plan, x: &Tensor<T, 2, L>, places: &[SharedTile<T>]) -> (Summary<N>, Kept) {
-        Part::prefetch(plan, x);
+    pub fn first<L: Layout>(&self, config: Config, x: Terms<'_, T, L>, places: &[SharedTile<T>]) -> (Summary<N>, Kept) {
+        x.iter().for_each(|term| Part::prefetch(config, term));
         grid::wait_for_previous();
         grid::start_next();
-        let first = Part::first(plan, x);
-        let (of_first, kept) = self.read(plan, first, x, places);
+        let first = Part::first(config, x[0]);
+        let (of_first, kept) = self.read(config, first, x, places);
         let mut own = of_first;
-        if plan.holder == Holder::Nobody {
-            for index in (plan.parts..first.remaining(x.dim(1))).step_by(plan.parts) {
-                own = (self.merge)(side_by_side(own, self.read(plan, first.next(index), x, &[]).0));
+        if config.holder == Holder::Nobody {
+            for index in (config.parts..first.remaining(x[0].dim(1))).step_by(config.parts) {
+                own = (self.merge)(side_by_side(own, self.read(config, first.next(index), x, &[]).0));
             }
         }
-        (if plan.holder == Holder::Warp { own } else { (self.merge)(gather(own)) }, kept)
+        (if config.holder == Holder::Warp { own } else { (self.merge)(gather(own)) }, kept)
     }
 
-    /// Calls `write` for each of the warp's parts, with the summary of its whole rows. `write` asks for the part's
-    /// contents after any loads of its own, so that they take no registers meanwhile.
-    pub fn both<L: Layout>(
+    /// Calls `write` for each of the warp's parts, with what `between` has made of the summary of its whole rows. `write`
+    /// asks for the part's contents after any loads of its own, so that they take no registers meanwhile.
+    pub fn both<L: Layout, const M: usize>(
         &self,
-        plan: Plan,
-        x: &Tensor<T, 2, L>,
-        #[comptime] mut write: impl FnMut(Part, &dyn Fn() -> Kept, Summary<N>),
-    ) {
+        config: Config,
+        x: Terms<'_, T, L>,
+        #[comptime] between: impl FnOnce(Summary<N>) -> Summary<M>,
+        #[comptime] mut write: impl FnMut(Part, &dyn Fn() -> Kept, Summary<M>),
+    ) -> Summary<M> {
         let places: Vec<_> =
-            (0..plan.parked).map(|_| Stages::new(plan.warps, plan.tile).stage(warp::index())).collect();
-        let ((whole, kept), first) = (self.first(plan, x, &places), Part::first(plan, x));
-        if plan.holder == Holder::Nobody {
-            for index in 0..first.remaining(x.dim(1)) {
-                let values = first.next(index).load(x, self.padding);
-                write(first.next(index), &|| (self.recall)(values, whole), whole);
+            (0..config.parked).map(|_| Stages::new(config.warps, config.tile).stage(warp::index())).collect();
+        let ((whole, kept), first) = (self.first(config, x, &places), Part::first(config, x[0]));
+        let made = between(whole);
+        if config.holder == Holder::Nobody {
+            for index in 0..first.remaining(x[0].dim(1)) {
+                let values = self.load(first.next(index), x);
+                write(first.next(index), &|| (self.recall)(values, whole), made);
             }
-        } else if plan.parked < plan.parts {
-            write(first.next(val(plan.parked)), &|| kept, whole);
+        } else if config.parked < config.parts {
+            write(first.next(val(config.parked)), &|| kept, made);
         }
         for (index, place) in places.iter().enumerate() {
-            write(first.next(val(index)), &|| (self.recall)(first.arranged(place.load(Scope::Warp)), whole), whole);
+            write(first.next(val(index)), &|| (self.recall)(first.arranged(place.load(Scope::Warp)), whole), made);
         }
+        made
     }
 }
 
@@ -92,7 +102,7 @@ fn side_by_side<const N: usize>(left: Summary<N>, right: Summary<N>) -> Summary<
 }
 
 /// The summaries of all the cluster's warps, which travel as one column.
-fn gather<const N: usize>(own: Summary<N>) -> Summary<N> {
+pub(crate) fn gather<const N: usize>(own: Summary<N>) -> Summary<N> {
     let rows = Tile::<usize>::iota(warp::tile([N, 1]), 0);
     let column = (0..N).fold(Tile::zeros(rows.shape()), |column, at| rows.eq(at).select(own[at].to_scalar(), column));
     let all = cluster::gather(column);

@@ -1,13 +1,14 @@
 //! The softmax of each row, and its gradient.
 
+use std::convert::identity;
 use std::sync::LazyLock;
 
-use mosaic::operator::{Access, Args, Operator, Plan, Schema, for_access, for_type};
+use mosaic::operator::{Access, Args, Operator, Plan, Schema, absent, for_access, for_type};
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
-use crate::rows::plan::Operation;
-use crate::rows::{configure, kernels, skew};
+use crate::row_gradient::{Kind, row_gradient};
+use crate::rows::{Config, Operation, configure, exp, exponentials, skew};
 use crate::{Library, Real, Result};
 
 pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&SOFTMAX, &SOFTMAX_BACKWARD];
@@ -17,6 +18,8 @@ static SOFTMAX: LazyLock<Operator> = LazyLock::new(|| {
     let schema = Schema::new("softmax", doc)
         .types("T", "bf16|f16|f32")
         .input("x", "T[..., n]")
+        .keywords()
+        .flag("batch_invariant", false)
         .result("y", "T[..., n]")
         .parallel("...")
         .backward("softmax_backward");
@@ -44,34 +47,22 @@ impl Library {
 
 fn forward<T: Real>(plan: &Plan<'_>) -> Result<()> {
     let (x, y) = (plan.input::<T, 2>("x")?, plan.output::<T, 2>("y")?);
-    let config = configure(plan, Operation::Softmax, &x, &[Access::of(&y)], skew(&x) == skew(&y))?;
+    // A skewed row is summed in an order that depends on its address.
+    let can_skew = !plan.get::<bool>("batch_invariant")? && skew(&x) == skew(&y);
+    let config = configure(plan, Operation::Softmax, &x, &[Access::of(&y)], can_skew)?;
     let grid = plan.early(config.grid(x.shape()[0]));
-    for_access!(config.access, L => plan.launch(kernels::softmax::<T, L>, config, grid, (x, y)))
+    for_access!(config.access, L => plan.launch(softmax::<T, L>, config, grid, (x, y)))
 }
 
 fn backward<T: Real>(plan: &Plan<'_>) -> Result<()> {
-    let (y, d_y, d_x) = (plan.input::<T, 2>("y")?, plan.input::<T, 2>("d_y")?, plan.output::<T, 2>("d_x")?);
-    let ([rows, length], access) = (y.shape(), Access::of(&y).min(Access::of(&d_y)).min(Access::of(&d_x)));
-    let columns = length.next_power_of_two().clamp(128, 2048);
-    let grid = Grid::new(rows, warpgroup::SIZE);
-    for_access!(access, L => plan.launch(softmax_backward::<T, L>, columns, grid, (y, d_y, d_x)))
+    let inputs = [plan.input::<T, 2>("y")?, plan.input("d_y")?, absent()?];
+    row_gradient(plan, Kind::Softmax, (inputs, absent()?, [0.0; 2]), plan.output("d_x")?, Vec::new())
 }
 
-#[kernel(threads = warpgroup::SIZE)]
-fn softmax_backward<T: Float, L: Layout>(
-    #[comptime] columns: usize,
-    y: &Tensor<T, 2, L>,
-    d_y: &Tensor<T, 2, L>,
-    d_x: &mut Tensor<T, 2, L>,
-) {
-    let (row, shape) = (block::index(), block::tile([1, columns]));
-    let mut products = Tile::<f32>::zeros(shape);
-    for column in (0..y.dim(1)).step_by(columns) {
-        products += y.load_tile(shape, (row, column)) as f32 * d_y.load_tile(shape, (row, column)) as f32;
-    }
-    let sum = products.row_sum();
-    for column in (0..y.dim(1)).step_by(columns) {
-        let centred = d_y.load_tile(shape, (row, column)) as f32 - sum;
-        d_x.store_tile((row, column), (y.load_tile(shape, (row, column)) as f32 * centred) as T);
-    }
+#[kernel(threads = config.threads(), cluster = config.blocks, resident = config.resident)]
+fn softmax<T: Float, L: Layout>(#[comptime] config: Config, x: &Tensor<T, 2, L>, y: &mut Tensor<T, 2, L>) {
+    exponentials().both(config, &[x], identity, |part, kept, [max, sum]| {
+        let [own_max, weights] = kept();
+        part.store(y, weights * (exp(own_max - max) * (sum == 0.0).select(0.0, sum.recip_approx())));
+    });
 }

@@ -4,9 +4,12 @@ mod attention;
 mod decode_attention;
 mod gemm;
 mod gemv;
+mod layers;
 mod operators;
+mod row_gradients;
 mod rows;
 mod scratch;
+mod tokens;
 
 use std::sync::{Arc, Mutex};
 

@@ -24,7 +24,7 @@ fn every_schema_is_sound() {
 fn a_gradient_that_is_called_by_name_matches_differences() {
     let rig = Rig::new();
     let gradient = Operator::find(operators(), "softmax").unwrap().gradient(operators()).unwrap().unwrap();
-    assert_eq!(gradient.arguments[..2], [Source::Forward(1), Source::Cotangent(1)]);
+    assert_eq!(gradient.arguments[..2], [Source::Forward(2), Source::Cotangent(2)]);
     let (shape, n) = ([2, 2, 150], 150);
     let ((x, at), (d_y, weights)) = (rig.normal::<f32, 3>(shape, 1), rig.normal::<f32, 3>(shape, 2));
     let (mut y, mut d_x) = (rig.poisoned::<f32, 3>(shape), rig.poisoned::<f32, 3>(shape));

@@ -3,13 +3,12 @@
 //! Speed comes from the bytes that a multiprocessor has under way, so each kernel gets as few registers as it can do
 //! with. A large cluster also waits long for its slowest block, so its warps hold more: some parts wait in shared memory.
 
+use mosaic::operator::{Access, VECTOR_BYTES};
 use mosaic::prelude::*;
-
-use crate::check::{Access, VECTOR_BYTES};
 
 /// A configuration of the row kernels. It depends only on the class of a row's length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Plan {
+pub(crate) struct Config {
     /// The rows and the columns of a part: what a warp has in its registers at a time.
     pub tile: [usize; 2],
     /// The parts that a warp loads at a time.
@@ -29,6 +28,8 @@ pub(crate) struct Plan {
     pub access: Access,
     /// Whether parts start a little early, so that rows that are not aligned get 16-byte accesses too.
     pub is_skewed: bool,
+    /// How many matrices are added up to give the rows.
+    pub terms: usize,
 }
 
 /// What holds a whole row.
@@ -48,9 +49,10 @@ pub(crate) enum Operation {
     RmsNorm,
     LayerNorm,
     CrossEntropy,
+    CrossEntropyGradient,
 }
 
-/// What decides a plan.
+/// What decides a configuration.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Problem {
     pub operation: Operation,
@@ -79,7 +81,7 @@ fn class_of(count: usize) -> usize {
 }
 
 impl Problem {
-    pub fn plan(self) -> Plan {
+    pub fn config(self) -> Config {
         let Self { operation, length, access, .. } = self;
         let is_skewed = access == Access::Adjacent && self.can_skew && length > 8 * SPAN;
         let count = (length + if is_skewed { VECTOR_BYTES / self.element_bytes - 1 } else { 0 }).div_ceil(SPAN);
@@ -88,7 +90,7 @@ impl Problem {
         let tile = if holder == Holder::Warp { [(SPAN / columns).min(8), columns] } else { [1, SPAN] };
         let parked = match (holder, operation) {
             // Softmax keeps the exponentials of its last part. A norm needs those registers for its weights.
-            (Holder::Cluster, Operation::Softmax) => parts - 1,
+            (Holder::Cluster, Operation::Softmax | Operation::CrossEntropyGradient) => parts - 1,
             (Holder::Cluster, Operation::RmsNorm | Operation::LayerNorm) => parts,
             _ => 0,
         };
@@ -100,7 +102,7 @@ impl Problem {
             _ => 0,
         };
         let resident = (self.occupancy(holder, parts, blocks) / warps).min(16);
-        Plan { tile, parts, parked, ahead, warps, blocks, resident, holder, access, is_skewed }
+        Config { tile, parts, parked, ahead, warps, blocks, resident, holder, access, is_skewed, terms: 1 }
     }
 
     /// For a row of `count` parts: its holder, the parts of a warp, the warps of a block, and the blocks of a cluster.
@@ -127,6 +129,7 @@ impl Problem {
             _ if self.element_bytes > 2 => 16,
             Operation::Softmax | Operation::RmsNorm if is_held && has_vectors && parts == 1 && blocks > 1 => 40,
             Operation::Softmax | Operation::CrossEntropy if is_held && self.access != Access::Strided => 32,
+            Operation::CrossEntropyGradient if is_held && has_vectors => 32,
             Operation::RmsNorm if is_held && has_vectors => 32,
             Operation::LayerNorm if is_held && has_vectors && parts == 1 => 32,
             Operation::LayerNorm if is_held && has_vectors => 24,
@@ -137,7 +140,16 @@ impl Problem {
     }
 }
 
-impl Plan {
+impl Config {
+    /// The same, for rows that are the sum of two. A thread then has twice the bytes under way.
+    pub fn with_residual(self) -> Self {
+        Self { terms: 2, ahead: self.ahead.div_ceil(2), ..self.with_more_registers() }
+    }
+
+    pub fn with_more_registers(self) -> Self {
+        Self { resident: (self.resident * 2 / 3).max(1), ..self }
+    }
+
     pub fn threads(self) -> usize {
         self.warps * warp::SIZE
     }
