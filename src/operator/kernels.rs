@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, RwLock};
 
-use mosaic_runtime::{self as runtime, process};
+use mosaic_runtime::process;
 
 use crate::{Error, ErrorKind};
 
@@ -13,11 +13,9 @@ use crate::{Error, ErrorKind};
 #[derive(Debug)]
 pub(super) enum Code {
     /// As a crate with no compiler has it.
-    Text {
-        name: String,
-        mlir: String,
-    },
-    Loaded(runtime::Kernel),
+    Text { name: String, mlir: String },
+    #[cfg(feature = "jit")]
+    Loaded(mosaic_runtime::Kernel),
 }
 
 /// A kernel, or why it is more than the GPU allows. A plan may try a smaller one then, and the next plan need not compile.

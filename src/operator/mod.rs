@@ -5,7 +5,10 @@
 
 mod copy;
 mod error;
+mod export;
 mod gradient;
+#[cfg(feature = "jit")]
+mod import;
 mod kernels;
 mod layout;
 mod operand;
@@ -16,6 +19,7 @@ mod recording;
 mod runner;
 mod schema;
 mod shapes;
+mod splits;
 mod value;
 
 use std::fmt;
@@ -24,17 +28,22 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use error::{Check, Error, Result};
+#[doc(hidden)]
+pub use export::{Exported, Reply};
 pub use gradient::{Gradient, Source};
+#[cfg(feature = "jit")]
+pub use import::load;
 pub use layout::{Access, VECTOR_BYTES, absent, has_unit_stride, is_aligned, is_copyable};
 pub use operand::Operand;
 pub use plan::{Plan, PlannedKernel};
 #[cfg(feature = "jit")]
-pub use runner::{Prepared, Runner};
+pub use runner::{Prepared, Runner, Wanted};
 pub use schema::{Autocast, Parameter, Role, Schema};
 pub use shapes::{Arithmetic, Meta, NewTensor, Size};
+pub use splits::Batching;
 pub use value::{Args, FromValue, Value};
 
-pub use crate::{__for_access as for_access, __for_type as for_type};
+pub use crate::{__export as export, __for_access as for_access, __for_type as for_type};
 
 type Planner = dyn Fn(&Plan<'_>) -> Result<()> + Send + Sync;
 

@@ -53,6 +53,12 @@ impl<'a> Operand<'a> {
         Self { origin, shape: view.shape().into(), strides: view.strides().into(), borrow: PhantomData }
     }
 
+    /// A tensor with no memory, for planning. It starts `skew` bytes past a multiple of 16.
+    pub fn described(dtype: DType, shape: &[usize], strides: &[isize], skew: u64) -> Self {
+        // SAFETY: no device takes a placeholder.
+        unsafe { Self::unbound(RawView::placeholder(skew, dtype, shape, strides, true)) }
+    }
+
     /// The element type.
     pub fn dtype(&self) -> DType {
         self.origin.dtype()

@@ -39,7 +39,7 @@ pub(super) trait Sink {
 /// Its views have the real shapes and strides, and addresses that are right only modulo 16. So the launches serve every
 /// call that differs only in where its tensors are.
 pub struct Plan<'a> {
-    target: &'a dyn Target,
+    pub(super) target: &'a dyn Target,
     pub(super) sink: &'a dyn Sink,
     check: Check,
     call: Option<Call<'a>>,
@@ -113,6 +113,12 @@ impl<'a> Plan<'a> {
 
     fn called(&self) -> Result<Call<'a>> {
         self.call.ok_or_else(|| invalid(format!("{}: this plan has no named arguments", self.check.0)))
+    }
+
+    /// A value for each of the schema's parameters.
+    #[cfg(feature = "jit")]
+    pub(super) fn values(&self) -> Result<&'a [Value<Operand<'a>>]> {
+        Ok(self.called()?.values)
     }
 
     /// The argument of this name, to pass on to [`run`](Self::run).

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use mosaic_runtime::{Arg, Grid, RawView, Scalar};
+use mosaic_runtime::{Arg, Grid, RawView};
 use serde::{Deserialize, Serialize};
 
 use super::error::invalid;
@@ -83,9 +83,10 @@ impl Recorded {
     /// # Safety
     /// Those have the types, shapes and strides that it was recorded with.
     #[inline]
+    #[cfg(feature = "jit")]
     pub unsafe fn relocated<'a>(&'a self, base: impl Fn(Option<usize>) -> RawView<'a>) -> Arg<'a> {
         match self {
-            &Self::Scalar(dtype, bits) => Arg::Scalar(Scalar::from_bits(dtype, bits)),
+            &Self::Scalar(dtype, bits) => Arg::Scalar(mosaic_runtime::Scalar::from_bits(dtype, bits)),
             // SAFETY: the caller's promise; a plan can only narrow a view.
             Self::Tensor { slot, offset, dtype, shape, strides, is_writable } => unsafe {
                 Arg::Tensor(base(*slot).part(*offset, *dtype, shape, strides, *is_writable))

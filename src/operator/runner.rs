@@ -6,14 +6,15 @@ use std::fmt;
 use std::sync::{Arc, RwLock};
 
 use mosaic_lowering::Source;
-use mosaic_runtime::{Arg, Grid, RawView, Scratch, Stream, process};
+use mosaic_runtime::{Arg, Device, Grid, RawView, Scratch, Stream, process};
 use smallvec::SmallVec;
 
 use super::error::invalid;
+use super::export::{Card, Tracer};
 use super::kernels::{Code, Kernels};
 use super::plan::{Sink, Target};
 use super::recording::Recording;
-use super::{Args, Check, Operand, Operator, Plan, Result, VECTOR_BYTES, Value};
+use super::{Args, Check, NewTensor, Operand, Operator, Plan, Result, VECTOR_BYTES, Value};
 use crate::{Arch, DType, Engine};
 
 /// Past this many plans, all are forgotten. Their kernels stay, so planning again takes microseconds.
@@ -32,17 +33,33 @@ pub struct Runner {
 struct Shared {
     engine: Engine,
     kernels: Kernels,
-    plans: RwLock<HashMap<Box<[u64]>, Arc<Recording>, foldhash::fast::RandomState>>,
+    /// Those of the plans that were only described.
+    texts: Kernels,
+    plans: RwLock<HashMap<Box<[u64]>, Prepared, foldhash::fast::RandomState>>,
 }
 
 /// A call whose kernels are loaded. Submitting it does no set-up.
 #[derive(Clone, Debug)]
-pub struct Prepared(Arc<Recording>);
+pub struct Prepared(Arc<(Recording, Vec<(usize, NewTensor<i64>)>)>);
+
+/// Which of the results that a call was not given its caller will make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    /// None.
+    Given,
+    /// All that are returned, and each saved tensor whose bit is set. The first that the schema saves has the lowest.
+    Returned(u32),
+}
 
 impl Runner {
     /// A runner that compiles with `engine`, and runs on its device. This compiles nothing yet.
     pub fn new(engine: &Engine) -> Self {
-        let shared = Shared { engine: engine.clone(), kernels: Kernels::default(), plans: RwLock::default() };
+        let shared = Shared {
+            engine: engine.clone(),
+            kernels: Kernels::default(),
+            texts: Kernels::default(),
+            plans: RwLock::default(),
+        };
         Self { shared: Arc::new(shared), most_multiprocessors: usize::MAX }
     }
 
@@ -70,30 +87,56 @@ impl Runner {
     /// The same, with a value for each of the schema's parameters.
     #[inline]
     pub fn call_in_order(&self, stream: &Stream, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<()> {
-        let prepared = self.prepare(operator, values)?;
-        check_tensors(stream, operator, values)?;
-        let mut scratch = stream.scratch::<u8, 1>([prepared.scratch_bytes()])?;
-        let mut scratch = scratch.view_mut();
-        let scratch = scratch.raw();
+        let prepared = self.prepare(operator, values, Wanted::Given)?;
+        operator.check_tensors(stream.device(), values)?;
         let address = |slot: usize| values[slot].tensor().map_or(0, |tensor| tensor.raw().address());
         // SAFETY: it was planned for these very tensors, which are on this device and do not overlap.
-        unsafe { prepared.submit(stream, address, scratch.address()) }
+        unsafe { prepared.submit(stream, address, None) }
+    }
+
+    #[inline]
+    fn key(&self, operator: &Operator, values: &[Value<Operand<'_>>], wanted: Wanted) -> Key {
+        let wanted = if let Wanted::Returned(saved) = wanted { saved.into() } else { u64::MAX };
+        let mut key = Key::from_slice(&[operator.id, self.most_multiprocessors as u64, wanted]);
+        values.iter().for_each(|value| describe(value, &mut key));
+        key
+    }
+
+    /// What [`prepare`](Self::prepare) gives, if that takes no work.
+    #[inline]
+    pub fn find(&self, operator: &Operator, values: &[Value<Operand<'_>>], wanted: Wanted) -> Option<Prepared> {
+        process::read(&self.shared.plans).get(self.key(operator, values, wanted).as_slice()).cloned()
     }
 
     /// Plans a call and loads its kernels. Of the tensors' addresses, only the alignment counts.
-    pub fn prepare(&self, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<Prepared> {
-        let mut key = Key::from_slice(&[operator.id, self.most_multiprocessors as u64]);
-        values.iter().for_each(|value| describe(value, &mut key));
-        if let Some(known) = process::read(&self.shared.plans).get(key.as_slice()) {
-            return Ok(Prepared(known.clone()));
+    pub fn prepare(&self, operator: &Operator, values: &[Value<Operand<'_>>], wanted: Wanted) -> Result<Prepared> {
+        if let Some(known) = self.find(operator, values, wanted) {
+            return Ok(known);
         }
-        let recording = Arc::new(Recording::new(self, operator, values)?);
+        let (mut all, mut results) = (values.to_vec(), Vec::new());
+        if let Wanted::Returned(saved) = wanted {
+            let metas: Vec<_> = values.iter().map(|value| value.with_tensor(|tensor| Some(tensor.meta()))).collect();
+            let made = operator.schema().wanted_results(&metas, saved)?;
+            results.extend(made.into_iter().enumerate().filter_map(|(at, result)| Some((at, result?))));
+        }
+        for (at, result) in results.iter().filter(|(at, _)| !values[*at].is_given()) {
+            let shape: Vec<_> = result.shape.iter().map(|&size| size as usize).collect();
+            let strides: Vec<_> = result.strides.iter().map(|&stride| stride as isize).collect();
+            all[*at] = Operand::described(result.dtype, &shape, &strides, 0).into();
+        }
+        let prepared = Prepared(Arc::new((Recording::new(self, operator, &all)?, results)));
         let mut plans = process::write(&self.shared.plans);
         if plans.len() >= MOST_PLANS {
             plans.clear();
         }
-        plans.insert(key.as_slice().into(), recording.clone());
-        Ok(Prepared(recording))
+        plans.insert(self.key(operator, values, wanted).as_slice().into(), prepared.clone());
+        Ok(prepared)
+    }
+
+    /// How much scratch memory a call needs. This traces its kernels, and compiles none.
+    pub fn scratch_bytes(&self, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<usize> {
+        let target = Tracer { card: Card::of(self)?, kernels: &self.shared.texts };
+        Ok(Recording::new(&target, operator, values)?.scratch_bytes)
     }
 
     /// Runs `body` on a plan with no named arguments, whose launches take real views and go straight to `stream`. This
@@ -132,41 +175,50 @@ fn describe(value: &Value<Operand<'_>>, key: &mut Key) {
     }
 }
 
-/// Fails unless all are on the stream's device, and those that are written overlap no other.
-#[inline]
-fn check_tensors(stream: &Stream, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<()> {
-    let parameters = operator.schema().parameters();
-    let tensors = || values.iter().enumerate().filter_map(|(at, value)| Some((at, value.tensor()?.raw())));
-    for (at, view) in tensors() {
-        let name = &parameters[at].name;
-        view.check_device(stream.device())
-            .map_err(|error| error.context(format_args!("{}: `{name}`", operator.name)))?;
-        let overlaps = |(other, theirs): &(usize, RawView<'_>)| *other != at && view.shares_bytes(theirs);
-        if let Some((other, _)) = parameters[at].is_written().then(|| tensors().find(overlaps)).flatten() {
-            let problem = format_args!("is written, and overlaps `{}`", parameters[other].name);
-            return Err(Check(operator.name).bad_layout(name, problem));
+impl Operator {
+    /// Fails unless all the tensors are on this device, and those that are written overlap no other.
+    #[inline]
+    pub fn check_tensors(&self, device: &Device, values: &[Value<Operand<'_>>]) -> Result<()> {
+        let parameters = self.schema().parameters().iter().zip(values).enumerate();
+        let tensors = || parameters.clone().filter_map(|(at, (it, value))| Some((at, it, value.tensor()?.raw())));
+        for (at, parameter, view) in tensors() {
+            let name = &parameter.name;
+            view.check_device(device).map_err(|error| error.context(format_args!("{}: `{name}`", self.name)))?;
+            let overlapping = || tensors().find(|(other, _, theirs)| *other != at && view.shares_bytes(theirs));
+            if let Some((_, other, _)) = parameter.is_written().then(overlapping).flatten() {
+                return Err(
+                    Check(self.name).bad_layout(name, format_args!("is written, and overlaps `{}`", other.name))
+                );
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 impl Prepared {
     /// How much scratch memory it needs.
     pub fn scratch_bytes(&self) -> usize {
-        self.0.scratch_bytes
+        self.0.0.scratch_bytes
     }
 
-    /// Submits its launches. `address` gives that of the tensor at a position among the schema's parameters.
+    /// The results that were [`Wanted`], whether given or not, each with its position among the schema's parameters.
+    pub fn results(&self) -> &[(usize, NewTensor<i64>)] {
+        &self.0.1
+    }
+
+    /// Submits its launches. `address` gives that of the tensor at a position among the schema's parameters. With no
+    /// `scratch`, that memory comes from the stream.
     ///
     /// # Safety
-    /// The tensors are as they were described, are on the stream's device, and overlap only where both are read.
-    /// `scratch` is a multiple of 256, and has [`scratch_bytes`](Self::scratch_bytes) bytes for this work alone.
+    /// The tensors are as they were described, are on the stream's device, and overlap only where both are read. New
+    /// results and `scratch` start at multiples of 16, and the latter has its bytes for this work alone.
     #[inline]
-    pub unsafe fn submit(&self, stream: &Stream, address: impl Fn(usize) -> u64, scratch: u64) -> Result<()> {
-        for launch in &self.0.launches {
-            // SAFETY: the caller's promise.
-            let base =
-                |slot: Option<usize>| unsafe { RawView::vouched(stream.device(), slot.map_or(scratch, &address)) };
+    pub unsafe fn submit(&self, stream: &Stream, address: impl Fn(usize) -> u64, scratch: Option<u64>) -> Result<()> {
+        let mut own = stream.scratch::<u8, 1>([if scratch.is_some() { 0 } else { self.scratch_bytes() }])?;
+        let scratch = scratch.unwrap_or_else(|| own.view_mut().address());
+        // SAFETY: the caller's promise.
+        let base = |slot: Option<usize>| unsafe { RawView::vouched(stream.device(), slot.map_or(scratch, &address)) };
+        for launch in &self.0.0.launches {
             // SAFETY: the same.
             let args: SmallVec<[_; 16]> = launch.args.iter().map(|arg| unsafe { arg.relocated(base) }).collect();
             launch_code(stream, &launch.code, launch.grid, &args)?;

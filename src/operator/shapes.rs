@@ -34,6 +34,10 @@ pub trait Size: Clone + Debug + From<i64> {
     fn equals(&self, other: &Self) -> bool;
     /// Whether it is the smaller.
     fn is_less(&self, other: &Self) -> bool;
+    /// It, or 1 in place of 0.
+    fn at_least_one(&self) -> Self {
+        if self.equals(&0.into()) { 1.into() } else { self.clone() }
+    }
     /// Its value, for a message.
     fn hint(&self) -> usize;
 }
@@ -80,8 +84,8 @@ pub struct NewTensor<S> {
     pub dtype: DType,
     /// The size of each axis.
     pub shape: Vec<S>,
-    /// Its axes, from the outermost in memory to the innermost. It is dense.
-    pub order: Vec<usize>,
+    /// The stride of each axis. It is dense.
+    pub strides: Vec<S>,
     /// Whether the caller gets it, or it is only saved for the gradient.
     pub is_returned: bool,
 }
@@ -109,12 +113,45 @@ fn listed(dtypes: &[DType]) -> String {
     dtypes.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(" or ")
 }
 
+/// The strides of a dense tensor whose leading axes lie in the order of the model's. Those along which the model does
+/// not move keep their places.
+fn dense_strides<S: Size>(shape: &[S], model: Option<&Meta<S>>) -> Vec<S> {
+    let (one, mut order) = (S::from(1), (0..shape.len()).collect::<Vec<_>>());
+    if let Some(Meta { shape: sizes, strides, .. }) = model {
+        let moves = |&axis: &usize| !sizes[axis].equals(&one) && S::from(0).is_less(&strides[axis]);
+        let places: Vec<_> = (0..shape.len().saturating_sub(1)).filter(moves).collect();
+        let mut sorted = Vec::new();
+        for &axis in &places {
+            sorted.insert(sorted.iter().take_while(|&&it: &&usize| !strides[it].is_less(&strides[axis])).count(), axis);
+        }
+        places.into_iter().zip(sorted).for_each(|(place, axis)| order[place] = axis);
+    }
+    let (mut strides, mut count) = (vec![one.clone(); shape.len()], one);
+    for &axis in order.iter().rev() {
+        strides[axis] = count.clone();
+        count = count.apply(Arithmetic::Multiply, &shape[axis].at_least_one());
+    }
+    strides
+}
+
 impl Schema {
     /// Checks a call that has a value for each parameter, and describes each result that it has, in that parameter's
     /// place. A result that is given is checked too.
     pub fn results<S: Size>(&self, values: &[Value<Meta<S>>]) -> Result<Vec<Option<NewTensor<S>>>> {
         let bound = Bound::new(self, values)?;
         (0..values.len()).map(|at| bound.result(at)).collect()
+    }
+
+    /// The same, but of the saved tensors only those that are returned, are given, or have their bit set in `saved`. The
+    /// first that the schema saves has the lowest.
+    pub fn wanted_results<S: Size>(&self, values: &[Value<Meta<S>>], saved: u32) -> Result<Vec<Option<NewTensor<S>>>> {
+        let mut results = self.results(values)?;
+        let positions = (0..values.len()).filter(|&at| self.parameters[at].role == Role::Saved);
+        for (bit, at) in (0..).zip(positions) {
+            let is_asked = values[at].is_given() || saved.checked_shr(bit).is_some_and(|bits| bits & 1 != 0);
+            results[at].take_if(|result| !result.is_returned && !is_asked);
+        }
+        Ok(results)
     }
 
     /// Whether the call with these arguments takes or makes the tensor at `position`.
@@ -368,17 +405,9 @@ impl<'a, S: Size> Bound<'a, S> {
         if shape.iter().any(|size| size.is_less(&0.into())) {
             return Err(self.refusal(at, format_args!("would have the shape {} = {shape:?}", pattern.text)));
         }
-        let mut order: Vec<_> = (0..shape.len()).collect();
         let model = parameter.like.as_ref().and_then(|name| self.values[schema.find(name)?].tensor());
-        if let Some(Meta { strides, .. }) = model.filter(|model| model.strides.len() == shape.len()) {
-            // An insertion sort keeps ties, and axes that are broadcast, where they are.
-            let is_inside = |a: usize, b: usize| S::from(0).is_less(&strides[a]) && strides[a].is_less(&strides[b]);
-            for end in 1..shape.len().saturating_sub(1) {
-                let stay = (0..end).rev().find(|&before| !is_inside(order[before], order[end]));
-                order[stay.map_or(0, |before| before + 1)..=end].rotate_right(1);
-            }
-        }
+        let strides = dense_strides(&shape, model.filter(|model| model.strides.len() == shape.len()));
         let is_asked = parameter.returned_if.as_ref().is_some_and(|condition| schema.holds(condition, self.values));
-        Ok(Some(NewTensor { dtype, shape, order, is_returned: parameter.role == Role::Result || is_asked }))
+        Ok(Some(NewTensor { dtype, shape, strides, is_returned: parameter.role == Role::Result || is_asked }))
     }
 }

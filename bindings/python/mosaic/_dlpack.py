@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
+from ._errors import invalid
+
 # NumPy holds these through ml_dtypes and cannot export them. Each has its name in MLIR, and a stand-in of its size.
 _UNEXPORTABLE = {"bfloat16": ("bf16", "u2"), "float8_e4m3fn": ("f8E4M3FN", "u1"), "float8_e5m2": ("f8E5M2", "u1")}
 # DLPack calls CUDA's default stream 1.
@@ -84,6 +86,31 @@ def maker(args: Sequence[Any], is_on_host: bool) -> Callable[[Sequence[int], str
         return tensor, tensor.data.ptr
 
     return make if is_on_host or like is not None else None
+
+
+def result(
+    operation: str, given: Sequence[Any], is_on_host: bool, dtype: str, shape: Sequence[int], strides: Sequence[int]
+) -> tuple[object, int]:
+    """A new dense tensor beside the `given` ones, and its address."""
+    make = maker(given, is_on_host)
+    if make is None:
+        raise invalid(operation, f"cannot make a result like a `{type(given[0]).__name__}`; pass `out`")
+    if like := [tensor for tensor in given if is_torch(type(tensor))]:
+        made = like[0].new_empty_strided(shape, strides, dtype=getattr(sys.modules["torch"], dtype))
+        return made, made.data_ptr()
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    made, address = make([shape[axis] for axis in order], dtype)
+    return made.transpose([order.index(axis) for axis in range(len(shape))]), address
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name that the libraries share for an element type of any of them."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def at_least_one(size: Any) -> Any:
+    """The larger of a symbolic size and 1, which decides nothing about the symbol."""
+    return sys.modules["torch"].sym_max(size, 1) if _is(type(size), "torch", "SymInt") else size
 
 
 def handle(stream: Any) -> int:

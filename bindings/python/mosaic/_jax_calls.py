@@ -14,6 +14,7 @@ from ._operation import GridRule, Operation, Outputs, Signature
 
 # By whether the handler waits for the stream, as it must to read a traced scalar.
 TARGETS = {False: "mosaic_launch", True: "mosaic_launch_blocking"}
+OPERATOR_TARGET = "mosaic_operator"
 _registered: set[str] = set()
 _registering = threading.Lock()
 
@@ -31,6 +32,8 @@ def register(platform: str | None = None) -> None:
                         ["instantiate", "initialize", "execute"], _native.xla_handler(name, blocking)
                     )
                     jax.ffi.register_ffi_target(target, stages, platform=name)
+                stages = dict.fromkeys(["initialize", "execute"], _native.xla_operator_handler(name))
+                jax.ffi.register_ffi_target(OPERATOR_TARGET, stages, platform=name)
                 _registered.add(name)
 
 
@@ -182,6 +185,12 @@ def vary_alike(arrays: Sequence[Any]) -> list[Any]:
     """Under `shard_map`, has each vary along the mesh axes that any of them does."""
     varying = frozenset().union(*map(_varying, arrays))
     return [_vary(array, varying) for array in arrays]
+
+
+def result_types(operands: Sequence[Any], results: Iterable[tuple[Sequence[int], Any]]) -> list[Any]:
+    """For each shape and element type, the type of a result that depends on these operands."""
+    varying = frozenset().union(*map(_varying, operands))
+    return [_result_type(shape, dtype, varying) for shape, dtype in results]
 
 
 def _result_type(shape: Sequence[int], dtype: Any, varying: frozenset[Any]) -> Any:

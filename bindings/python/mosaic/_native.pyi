@@ -161,6 +161,9 @@ def xla_artifact(program: Program) -> bytes: ...
 def xla_call(function: Function, sources: Sequence[tuple[str, object]]) -> tuple[list[int], bool]: ...
 def xla_counts() -> tuple[int, int]: ...
 def xla_launch(kernel: Kernel, grid: Grid, sources: Sequence[tuple[str, object]]) -> list[int]: ...
+def xla_operator_handler(platform: str) -> object: ...
+def library_operators() -> list[Operator]: ...
+def load_operators(path: str | PathLike[str]) -> list[Operator]: ...
 
 @final
 class XlaPromise:
@@ -172,50 +175,29 @@ class XlaPromise:
     def abandon(self) -> None: ...
 
 @final
-class Kernels:
-    """What `mosaic.kernels` calls, once it has made the outputs."""
+class Operator:
+    """`values` has an item for each parameter, results included, and `None` takes the default. Each bit of `save` asks
+    for one of the saved tensors."""
 
-    @staticmethod
-    def gemm(
-        a: object,
-        b: object,
-        a_scale: object,
-        b_scale: object,
-        bias: object,
-        activation: str | None,
-        residual: object,
-        out: object,
-        stream: object,
-    ) -> None: ...
-    @staticmethod
-    def attention(
-        q: object,
-        k: object,
-        v: object,
-        causal: bool,
-        scale: float | None,
-        out: object,
-        log_sum_exp: object,
-        stream: object,
-    ) -> None: ...
-    @staticmethod
-    def softmax(x: object, out: object, stream: object) -> None: ...
-    @staticmethod
-    def rms_norm(x: object, weight: object, epsilon: float, out: object, stream: object) -> None: ...
-    @staticmethod
-    def layer_norm(x: object, weight: object, bias: object, epsilon: float, out: object, stream: object) -> None: ...
-    @staticmethod
-    def cross_entropy(logits: object, labels: object, out: object, stream: object) -> None: ...
-    @staticmethod
-    def gemv(weights: object, x: object, out: object, stream: object) -> None: ...
-    @staticmethod
-    def gemv_int4(packed: object, scales: object, x: object, out: object, stream: object) -> None: ...
-    @staticmethod
-    def quantize_int4(weights: object, packed: object, scales: object, stream: object) -> None: ...
-    @staticmethod
-    def decode_attention(
-        q: object, k: object, v: object, lengths: object, scale: float | None, out: object, stream: object
-    ) -> None: ...
+    @property
+    def namespace(self) -> str: ...
+    def schema(self) -> str:
+        """As JSON."""
+    def gradient(self) -> str:
+        """As JSON: null, or the backward operator, the sources of its values, and those of the gradients."""
+    def run(self, values: tuple[Any, ...], save: int, stream: object) -> list[Any]:
+        """Each result in its parameter's place."""
+    def quick(self, values: tuple[Any, ...], stream: object) -> Any:
+        """What the function returns, or `NotImplemented` unless the tensors are PyTorch's and it need not hear of this."""
+    def xla_call(self, values: tuple[Any, ...]) -> str:
+        """The custom call's attribute. A tensor is its buffer, the one that it starts as, and whether it is a seed."""
+    # In the rest, a tensor is its type's name, its shape and its strides, which may be symbolic.
+    def results(self, values: tuple[Any, ...], save: int) -> list[tuple[str, list[Any], list[Any], bool] | None]: ...
+    def splits(self, values: tuple[Any, ...], save: int) -> list[list[int | None]]: ...
+    def batching(
+        self, values: tuple[Any, ...], save: int, is_batched: Sequence[bool]
+    ) -> tuple[list[int | None], bool] | None: ...
+    def scratch_bytes(self, values: tuple[Any, ...], gpu: int | None) -> int: ...
 
 # `mosaic.profile` wraps and documents the rest.
 @final

@@ -1,6 +1,6 @@
 """What autograd and PyTorch's tracers must know when a kernel uses tensors directly. `src/torch.rs` calls these."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -8,7 +8,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch as python_dispatch
 
-from ._errors import no_gradient_error
+from ._errors import invalid, no_gradient_error
+from ._schema import DTYPES
 
 # The quick questions that each launch asks.
 plain_types = (torch.Tensor, torch.nn.Parameter)
@@ -18,6 +19,13 @@ is_grad_enabled = torch.is_grad_enabled
 is_tracing = torch._C._is_tracing
 count_modes = torch._C._len_torch_dispatch_stack
 increment_version = torch._C._increment_version
+is_autocasting = torch._C._is_any_autocast_enabled
+is_transforming = torch._C._are_functorch_transforms_active
+# A build for the CPU lacks it.
+current_gpu = getattr(torch._C, "_cuda_getDevice", None)
+# Inductor's way to allocate, which costs half of what `torch.empty` does.
+empty_strided = (torch._C._dynamo.guards._empty_strided_cpu, torch._C._dynamo.guards._empty_strided_cuda)
+dtypes = [getattr(torch, name) for name in DTYPES.values()]
 
 _USE_AN_OPERATOR = "make the kernel an operator with `mosaic.torch.custom_op`"
 NO_TANGENT = "has a forward-mode tangent, and the kernel has no derivative; give it one in a `torch.autograd.Function`"
@@ -72,13 +80,13 @@ def _raise_no_gradient(gradient: Any, shape: Sequence[int], dtype: Any, operatio
 
 
 # As an operator, it raises when a compiled backward pass runs, and not when that is traced with the forward pass.
-_no_gradient = torch.library.custom_op(
+no_gradient = torch.library.custom_op(
     "mosaic::no_gradient",
     _raise_no_gradient,
     mutates_args=(),
     schema="(Tensor gradient, SymInt[] shape, ScalarType dtype, str operation) -> Tensor",
 )
-_no_gradient.register_fake(lambda gradient, shape, dtype, operation: gradient.new_empty(shape, dtype=dtype))
+no_gradient.register_fake(lambda gradient, shape, dtype, operation: gradient.new_empty(shape, dtype=dtype))
 
 
 class _Written(torch.autograd.Function):  # type: ignore[misc]
@@ -95,7 +103,7 @@ class _Written(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
         inputs = zip(context.inputs, context.needs_input_grad, strict=False)
         return (
-            *(_no_gradient(gradient, *kind, context.operation) if is_needed else None for kind, is_needed in inputs),
+            *(no_gradient(gradient, *kind, context.operation) if is_needed else None for kind, is_needed in inputs),
             None,
         )
 
@@ -103,7 +111,7 @@ class _Written(torch.autograd.Function):  # type: ignore[misc]
 @torch._disable_dynamo  # type: ignore[untyped-decorator]
 def record(operation: str, written: Sequence[Any], sources: Sequence[Any]) -> str | None:
     """Has a backward pass raise if it reaches one of `written`, or else says why that cannot be."""
-    if torch._C._are_functorch_transforms_active():
+    if is_transforming():
         return "it has no gradient, which a transform of `torch.func` asks for"
     bases = (tensor if tensor._base is None else tensor._base for tensor in written)
     if any(base.is_leaf and base.requires_grad for base in bases):
@@ -115,3 +123,36 @@ def record(operation: str, written: Sequence[Any], sources: Sequence[Any]) -> st
         if tensor.is_floating_point():
             _Written.apply(tensor, *(source for source in sources if source is not tensor), operation)
     return None
+
+
+def tensors_of(values: Sequence[Any]) -> list[Any]:
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def check_one_device(operation: str, values: Sequence[Any]) -> None:
+    if len(devices := {str(tensor.device) for tensor in tensors_of(values)}) > 1:
+        raise invalid(operation, f"its tensors must be on one device, and are on {sorted(devices)}")
+
+
+def sources(operation: str, values: Sequence[Any], written: Sequence[Any]) -> list[Any]:
+    """For an operator's autograd kernel: the tensors that a backward pass may have to reach."""
+    tensors = tensors_of(values)
+    if any(map(has_tangent, tensors)):
+        raise invalid(operation, f"an argument {NO_TANGENT}")
+    if any(map(is_neg, tensors_of(written))):
+        raise invalid(operation, "it cannot write a negated view; use `resolve_neg()`")
+    return list(filter(requires_grad, tensors)) if is_grad_enabled() else []
+
+
+def without_gradient(operation: str, sources: Sequence[Any], written: Sequence[Any], run: Callable[[], Any]) -> Any:
+    """Gives what `run` does. A backward pass that reaches that, or one of `written`, raises."""
+
+    def mark(tensors: Sequence[Any]) -> None:
+        if problem := record(operation, tensors_of(tensors), sources):
+            raise invalid(operation, problem)
+
+    mark(written)
+    with torch.no_grad():
+        results = run()
+    mark(results if isinstance(results, tuple | list) else [results])
+    return results

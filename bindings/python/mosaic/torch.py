@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from . import _torch_library  # noqa: F401
 from ._native import Kernel
 from ._operation import GridRule, Operation, Outputs
 from ._torch_operators import declare

@@ -8,7 +8,7 @@ mod function;
 mod grid;
 mod interrupt;
 mod kernel;
-mod kernels;
+mod operators;
 mod ordering;
 mod placement;
 mod profile;
@@ -24,7 +24,7 @@ mod _native {
         grid::Grid,
         kernel::Program,
         kernel::{Kernel, Parameter},
-        kernels::Kernels,
+        operators::{Operator, library_operators, load_operators, xla_operator_handler},
         profile::{
             Profile, Profiler, load_cupti, measure, pop_range, push_range, set_context_name, set_device_name,
             set_stream_name,

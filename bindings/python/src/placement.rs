@@ -68,6 +68,22 @@ impl<'py> Placement<'py> {
         tensor
     }
 
+    /// Reads a tensor that [`torch::screen`] has passed.
+    #[inline]
+    pub fn read_screened(
+        &mut self,
+        object: &Bound<'py, PyAny>,
+        (index, exchange): (usize, &'static Exchange),
+        describe: impl Fn(usize) -> String,
+    ) -> Result<Tensor<'py>> {
+        let tensor = self.read_memory(object, Some(exchange), index, "a tensor", describe)?;
+        if torch::has_storage(object, &tensor) {
+            Ok(tensor)
+        } else {
+            Err(Failure::invalid("its storage has been freed"))
+        }
+    }
+
     /// `exchange` is the table of the object's type.
     #[inline]
     fn read_memory(

@@ -2,6 +2,8 @@
 //!
 //! A launch can afford only a few quick questions. Whatever they find goes to `mosaic/_torch_rules.py`.
 
+use mosaic::DType;
+use mosaic_interop::Place;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -35,6 +37,12 @@ struct Names {
     python_dispatch: Py<PyAny>,
     find_problem: Py<PyAny>,
     record: Py<PyAny>,
+    is_autocasting: Py<PyAny>,
+    is_transforming: Py<PyAny>,
+    current_gpu: Py<PyAny>,
+    /// For the CPU and for the current GPU.
+    empty_strided: [Py<PyAny>; 2],
+    dtypes: Vec<Py<PyAny>>,
 }
 
 struct Torch {
@@ -53,6 +61,11 @@ impl Torch {
         Ok(TORCH.get_or_init(py, || Self { names, exchange }))
     }
 
+    #[inline]
+    fn is_plain(&self, object: &Bound<'_, PyAny>) -> bool {
+        self.names.plain_types.iter().any(|it| it.as_ptr() == object.get_type_ptr().cast())
+    }
+
     /// Whether a trace, a dispatch mode or forward-mode AD may be under way.
     #[inline]
     fn may_be_watched(&self, py: Python<'_>) -> PyResult<bool> {
@@ -61,6 +74,66 @@ impl Torch {
             || is_tracing.bind(py).call0()?.is_truthy()?
             || python_dispatch.bind(py).getattr(intern!(py, "_is_in_torch_dispatch_mode"))?.is_truthy()?
             || forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? >= 0)
+    }
+}
+
+/// PyTorch, for a call that it need not hear of.
+#[derive(Clone, Copy)]
+pub struct Unwatched {
+    names: &'static Names,
+    pub exchange: &'static Exchange,
+}
+
+/// Whether all of these are plain tensors, and PyTorch has no reason to look at a call on them now. It is never so
+/// before some call has had a tensor of PyTorch.
+#[inline]
+pub fn screen<'a, 'py: 'a>(
+    py: Python<'py>,
+    tensors: impl Iterator<Item = Borrowed<'a, 'py, PyAny>>,
+) -> PyResult<Option<Unwatched>> {
+    let Some(torch @ Torch { names, exchange: Some(exchange) }) = TORCH.get(py) else { return Ok(None) };
+    let ask = |question: &Py<PyAny>| question.bind(py).call0()?.is_truthy();
+    if torch.may_be_watched(py)? || ask(&names.is_autocasting)? || ask(&names.is_transforming)? {
+        return Ok(None);
+    }
+    let is_grad_enabled = ask(&names.is_grad_enabled)?;
+    for tensor in tensors {
+        let has = |property: &Py<PyAny>| property.bind(py).call1((tensor,))?.is_truthy();
+        if !torch.is_plain(&tensor) || is_grad_enabled && has(&names.requires_grad)? || has(&names.is_neg)? {
+            return Ok(None);
+        }
+    }
+    Ok(Some(Unwatched { names, exchange }))
+}
+
+impl Unwatched {
+    /// Whether [`empty`](Self::empty) can make tensors there.
+    #[inline]
+    pub fn is_current(self, py: Python<'_>, place: Place) -> PyResult<bool> {
+        let Place::Gpu(ordinal) = place else { return Ok(true) };
+        Ok(self.names.current_gpu.bind(py).call0()?.extract::<usize>()? == ordinal)
+    }
+
+    /// A new tensor, and its address.
+    #[inline]
+    pub fn empty<'py>(
+        self,
+        py: Python<'py>,
+        (place, dtype): (Place, DType),
+        shape: &[i64],
+        strides: &[i64],
+    ) -> PyResult<(Bound<'py, PyAny>, u64)> {
+        let make = self.names.empty_strided[usize::from(place != Place::Host)].bind(py);
+        let dtype = self.names.dtypes.get(dtype as usize);
+        let tensor = make.call1((PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, dtype))?;
+        // SAFETY: it is a plain tensor.
+        let address = unsafe { self.exchange.read(&tensor)? }.address;
+        Ok((tensor, address))
+    }
+
+    #[inline]
+    pub fn increment_version(self, tensor: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.names.increment_version.bind(tensor.py()).call1(((tensor,),)).map(drop)
     }
 }
 
@@ -86,10 +159,8 @@ impl<'py> Tensors<'py> {
     #[inline]
     pub fn admit(&mut self, object: &Bound<'py, PyAny>, is_written: bool) -> Result<Option<Admitted<'py>>> {
         let py = object.py();
-        let is_plain =
-            |torch: &Torch| torch.names.plain_types.iter().any(|it| it.as_ptr() == object.get_type_ptr().cast());
         let torch = match TORCH.get(py) {
-            Some(torch) if is_plain(torch) => torch,
+            Some(torch) if torch.is_plain(object) => torch,
             _ if !dlpack::helpers(py)?.call_method1("is_torch", (object.get_type(),))?.is_truthy()? => return Ok(None),
             known => known.map_or_else(|| Torch::load(py), Ok)?,
         };
@@ -97,7 +168,7 @@ impl<'py> Tensors<'py> {
             Some(known) => known,
             None => *self.may_be_watched.insert(torch.may_be_watched(py)?),
         };
-        if may_be_watched || !is_plain(torch) {
+        if may_be_watched || !torch.is_plain(object) {
             Self::examine(object)?;
         }
         let mut tensor = object.clone();

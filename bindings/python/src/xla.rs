@@ -23,7 +23,11 @@ pub fn xla_platform(name: &str) -> Result<String> {
 
 #[pyfunction]
 pub fn xla_handler<'py>(py: Python<'py>, platform: &str, blocking: bool) -> Result<Bound<'py, PyCapsule>> {
-    let pointer = NonNull::new(xla::handler(platform.parse()?, blocking)).unwrap_or(NonNull::dangling());
+    handler_capsule(py, xla::handler(platform.parse()?, blocking))
+}
+
+pub fn handler_capsule(py: Python<'_>, handler: *mut std::ffi::c_void) -> Result<Bound<'_, PyCapsule>> {
+    let pointer = NonNull::new(handler).unwrap_or(NonNull::dangling());
     // SAFETY: a function is valid for good, since Python never unloads an extension.
     Ok(unsafe { PyCapsule::new_with_pointer(py, pointer, c"xla._CUSTOM_CALL_TARGET")? })
 }

@@ -102,7 +102,7 @@ fn a_schema_gives_shapes_and_names_what_does_not_fit() {
     };
     let results = call(&[5, 1, 3, 8], &[8, 40, 40, 1], (DType::BF16, &[7, 8, 2]), 4).unwrap();
     let (c, sum) = (results[3].as_ref().unwrap(), results[4].as_ref().unwrap());
-    assert_eq!((c.dtype, &c.shape[..], &c.order[..]), (DType::BF16, &[5, 7, 3, 4][..], &[1, 2, 0, 3][..]));
+    assert_eq!((c.dtype, &c.shape[..], &c.strides[..]), (DType::BF16, &[5, 7, 3, 4][..], &[4, 20, 140, 1][..]));
     assert!(c.is_returned && !sum.is_returned && sum.shape.is_empty());
     let refusal = |b, group| call(&[2, 3, 8], &[], b, group).unwrap_err().to_string();
     assert_eq!(refusal((DType::F32, &[8, 2]), 2), "f: `b` holds f32, and must hold bf16 like `a`");

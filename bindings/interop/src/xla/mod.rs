@@ -4,6 +4,7 @@
 //! the contents of an artifact file, and `launch`. Only a call with a [`Promise`] is bound to its process.
 
 mod arguments;
+mod callee;
 mod entry;
 mod ffi;
 mod launch;
@@ -21,6 +22,7 @@ use mosaic_runtime::{Error, Platform, Result};
 use smallvec::SmallVec;
 
 use self::arguments::Call;
+pub use self::callee::{Callee, handler_of};
 use self::ffi::{CallFrame, ErrorPointer};
 pub use self::launch::{Launch, Source};
 pub use self::promises::Promise;
@@ -51,20 +53,30 @@ pub fn handler(platform: Platform, blocking: bool) -> *mut c_void {
 }
 
 extern "C" fn handle<const CUDA: bool, const BLOCKING: bool>(frame: &CallFrame) -> ErrorPointer {
-    if frame.describe_handler(!BLOCKING) {
-        return null_mut();
-    }
-    let served = catch_unwind(AssertUnwindSafe(|| match frame.stage() {
+    answer(frame, !BLOCKING, || match frame.stage() {
         ffi::INSTANTIATE => modules::tie_to_executable(frame),
         ffi::INITIALIZE | ffi::EXECUTE => serve(frame, CUDA, BLOCKING),
         _ => Ok(()),
-    }));
+    })
+}
+
+/// Describes the handler if XLA asks for that, and otherwise runs `work`.
+fn answer(frame: &CallFrame, is_recordable: bool, work: impl FnOnce() -> Result<()>) -> ErrorPointer {
+    if frame.describe_handler(is_recordable) {
+        return null_mut();
+    }
+    let served = catch_unwind(AssertUnwindSafe(work));
     let served = served.unwrap_or_else(|_| Err(Error::new(Status::PANIC, "Mosaic's XLA handler panicked")));
     served.map_or_else(|error| frame.error(&error), |()| null_mut())
 }
 
+/// Where the call runs, and the handle of its stream.
+fn place_of(frame: &CallFrame, cuda: bool) -> Result<(Place, usize)> {
+    Ok(if cuda { (Place::Gpu(frame.device_ordinal()?), frame.stream()?) } else { (Place::Host, 0) })
+}
+
 fn serve(frame: &CallFrame, cuda: bool, blocking: bool) -> Result<()> {
-    let (place, handle) = if cuda { (Place::Gpu(frame.device_ordinal()?), frame.stream()?) } else { (Place::Host, 0) };
+    let (place, handle) = place_of(frame, cuda)?;
     let (module, launch) = modules::find(frame)?;
     let (loaded, queues) = (module.at(place)?, Queues::at(place)?);
     // SAFETY: it is XLA's stream for this device.
