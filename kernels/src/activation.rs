@@ -18,7 +18,9 @@ pub(crate) enum Activation {
 }
 
 fn sigmoid(x: Tile<f32>) -> Tile<f32> {
-    ((x * -LOG2_E).exp2_approx() + 1.0).recip_approx()
+    // A reciprocal would spend four more instructions on subnormal numbers.
+    let root = ((x * -LOG2_E).exp2_approx() + 1.0).rsqrt_approx();
+    root * root
 }
 
 impl Activation {

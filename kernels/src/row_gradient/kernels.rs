@@ -139,18 +139,20 @@ pub(super) fn row_gradient<T: Float, L: Layout>(
         let is_inside = Tile::<usize>::iota([rows, 1], 0) + row < x.dim(0);
         let scale = is_inside.select(squares.mul_add(share, epsilon).rsqrt_approx(), 0.0);
         let along = products * scale * -share;
+        // This is `g * scale`, in an order that frees the registers of `g`.
+        let direct = |rest: Tile<f32>| (slopes * scale).mul_add(weights as f32, rest);
         let (normal, gradient) = match config.kind {
             Kind::Softmax => (values, values * (g - products)),
-            Kind::RmsNorm => (values * scale, (values * scale).mul_add(along, g) * scale),
+            Kind::RmsNorm => (values * scale, direct(values * scale * (along * scale))),
             Kind::LayerNorm => {
-                let normal = (values - rough).mul_add(scale, -fine * scale);
-                (normal, normal.mul_add(along * scale, g.mul_add(scale, total * scale * -share)))
+                let normal = config.shifted(values, rough, x.dim(1) - column).mul_add(scale, -fine * scale);
+                (normal, direct(normal.mul_add(along * scale, total * scale * -share)))
             }
         };
         dx.store_tile((row, column), added.map_or(gradient, |added| gradient + added as f32) as T);
         (d_weight, d_bias) = (normal.mul_add(slopes, d_weight), d_bias + slopes);
     }
     for (index, part) in [d_weight, d_bias].into_iter().enumerate().take(config.vectors) {
-        parts.store_tile((index, block::index(), column), part.reduce(Reduction::Add, 0));
+        parts.store_tile((masked(index), block::index(), column), part.reduce(Reduction::Add, 0));
     }
 }

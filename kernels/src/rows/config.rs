@@ -125,7 +125,7 @@ impl Problem {
     fn occupancy(self, holder: Holder, parts: usize, blocks: usize) -> usize {
         let (is_held, has_vectors) = (holder == Holder::Cluster, self.access == Access::Vectors);
         match self.operation {
-            Operation::LayerNorm if self.element_bytes > 2 => 8,
+            Operation::LayerNorm | Operation::CrossEntropyGradient if self.element_bytes > 2 => 8,
             _ if self.element_bytes > 2 => 16,
             Operation::Softmax | Operation::RmsNorm if is_held && has_vectors && parts == 1 && blocks > 1 => 40,
             Operation::Softmax | Operation::CrossEntropy if is_held && self.access != Access::Strided => 32,
@@ -133,7 +133,8 @@ impl Problem {
             Operation::RmsNorm if is_held && has_vectors => 32,
             Operation::LayerNorm if is_held && has_vectors && parts == 1 => 32,
             Operation::LayerNorm if is_held && has_vectors => 24,
-            Operation::LayerNorm => 16,
+            Operation::CrossEntropyGradient if is_held && self.access == Access::Adjacent => 24,
+            Operation::LayerNorm | Operation::CrossEntropyGradient => 16,
             _ if self.access == Access::Strided => 16,
             _ => 24,
         }

@@ -102,12 +102,16 @@ fn pipeline<T: Half>(
                     for own in 0..fusion.steps {
                         if step == own as u32 {
                             (own * each..(own + 1) * each).for_each(|time| job(time, &finished()));
+                            if own + 1 == fusion.steps {
+                                // Were the tile the same all through this loop, every job's arithmetic would be hoisted.
+                                held.iter().for_each(|piece| piece.set(Tile::zeros(warpgroup::tile(PIECE))));
+                                at.set(schedule.corner(round));
+                            }
                         }
                     }
                 }
             });
             held.iter().enumerate().for_each(|(index, piece)| piece.set(sums.slice(PIECE, [0, index * PIECE[1]]) as T));
-            at.set(schedule.corner(round));
         }
         (0..MOST_STEPS).for_each(|time| job(time, &finished()));
     }

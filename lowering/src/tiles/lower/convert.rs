@@ -104,12 +104,35 @@ impl<'c> Lowerer<'_, 'c> {
 
     /// The values of the elements' owners, in the layout `to`.
     pub(super) fn through_scratch(&mut self, b: Builder<'c>, tile: &Tile, to: &Layout, scope: Scope) -> Tile {
-        let plan = Staging::new(&tile.layout, to, bytes_of(tile.registers[0].ty()));
-        self.with_scratch(b, scope, plan.bytes, |this, scratch| this.stage(b, tile, to, scope, &plan, scratch))
+        let (plan, tiles) =
+            (Staging::new(&tile.layout, to, bytes_of(tile.registers[0].ty())), std::slice::from_ref(tile));
+        self.with_scratch(b, scope, plan.bytes, |this, scratch| this.stage(b, tiles, to, scope, &plan, scratch))
+            .remove(0)
     }
 
-    fn stage(&self, b: Builder<'c>, tile: &Tile, to: &Layout, scope: Scope, plan: &Staging, scratch: Value) -> Tile {
-        let (register, count) = (tile.registers[0].ty(), 1 << plan.vector.len());
+    /// Converts tiles of one layout and type that have no mask. Small ones share their barriers.
+    pub(super) fn convert_all(&mut self, b: Builder<'c>, tiles: &[Tile], to: &Layout, scope: Scope) -> Vec<Tile> {
+        const SMALL_BYTES: usize = 512;
+        let moving = tiles.first().filter(|first| picking_bits(&first.layout, to).is_none());
+        match moving.map(|first| Staging::new(&first.layout, to, bytes_of(first.registers[0].ty()))) {
+            Some(plan) if plan.bytes <= SMALL_BYTES => {
+                let bytes = tiles.len() * plan.bytes.next_multiple_of(16);
+                self.with_scratch(b, scope, bytes, |this, scratch| this.stage(b, tiles, to, scope, &plan, scratch))
+            }
+            _ => tiles.iter().map(|tile| self.convert(b, tile, to, scope)).collect(),
+        }
+    }
+
+    fn stage(
+        &self,
+        b: Builder<'c>,
+        tiles: &[Tile],
+        to: &Layout,
+        scope: Scope,
+        plan: &Staging,
+        scratch: Value,
+    ) -> Vec<Tile> {
+        let (from, register, count) = (&tiles[0].layout, tiles[0].registers[0].ty(), 1 << plan.vector.len());
         let bytes = count * bytes_of(register);
         // The thread's part of every address: a base for its group, and what its bits add by exclusive-or.
         let anchor = |layout: &Layout| {
@@ -120,14 +143,14 @@ impl<'c> Lowerer<'_, 'c> {
             let touched = images.iter().fold(0, |all, image| all | image);
             (b.advance(scratch, b.mul(self.group(b, layout), step)), apply_linear(b, self.thread, &images), touched)
         };
-        let address = |b: Builder<'c>, (base, own, touched): (Value, Value, usize), at: [usize; 2]| {
+        let address = |b: Builder<'c>, (base, own, touched): (Value, Value, usize), index: usize, at: [usize; 2]| {
             let within = plan.of_core(at);
             b.offset(
                 b.advance(base, b.binary("llvm.xor", own, b.i32((within & touched) as i64))),
-                (within & !touched) + plan.of_repeats(at),
+                (within & !touched) + plan.of_repeats(at) + index * plan.bytes.next_multiple_of(16),
             )
         };
-        let (writer, reader, mut loaded) = (anchor(&tile.layout), anchor(to), HashMap::new());
+        let (writer, reader, mut loaded) = (anchor(from), anchor(to), vec![HashMap::new(); tiles.len()]);
         for round in corners([0, 0], &plan.rounds) {
             let starts = |layout: &Layout| {
                 let in_round = |at: &[usize; 2]| plan.rounds.iter().all(|bit| bit.is_in(*at) == bit.is_in(round));
@@ -138,20 +161,24 @@ impl<'c> Lowerer<'_, 'c> {
                     .filter(|&at| !plan.vector.iter().any(|bit| bit.is_in(at)))
                     .collect::<Vec<_>>()
             };
-            self.as_owner(b, &tile.layout, |b| {
-                for at in starts(&tile.layout) {
-                    let values: Vec<Value> = corners(at, &plan.vector).into_iter().map(|at| tile.at(at)).collect();
-                    b.store_aligned(pack(b, &values), address(b, writer, at), bytes);
+            self.as_owner(b, from, |b| {
+                for (index, tile) in tiles.iter().enumerate() {
+                    for at in starts(from) {
+                        let values: Vec<Value> = corners(at, &plan.vector).into_iter().map(|at| tile.at(at)).collect();
+                        b.store_aligned(pack(b, &values), address(b, writer, index, at), bytes);
+                    }
                 }
             });
             self.sync(b, scope);
-            for at in starts(to) {
-                let packed = b.load_aligned(address(b, reader, at), packed_type(b.cx, bytes), bytes);
-                loaded.extend(corners(at, &plan.vector).into_iter().zip(unpack(b, packed, register, count)));
+            for (index, loaded) in loaded.iter_mut().enumerate() {
+                for at in starts(to) {
+                    let packed = b.load_aligned(address(b, reader, index, at), packed_type(b.cx, bytes), bytes);
+                    loaded.extend(corners(at, &plan.vector).into_iter().zip(unpack(b, packed, register, count)));
+                }
             }
             self.sync(b, scope);
         }
-        Tile::build(to, |at| loaded[&at])
+        loaded.iter().map(|loaded| Tile::build(to, |at| loaded[&at])).collect()
     }
 
     /// The values of the thread whose number differs from this one's in the bit at `index`.

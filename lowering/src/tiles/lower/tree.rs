@@ -171,11 +171,18 @@ impl<'c> Lowerer<'_, 'c> {
     }
 
     fn moved_to(&mut self, tree: Tree<'c>, items: &Items, layout: &Layout) -> Items {
-        let moved = |tile: &Tile| match is_constant(tile) {
-            true => Tile::build(layout, |_| tile.registers[0]),
-            false => self.convert(tree.b, &Tile::new(&tile.layout, tile.registers.clone()), layout, tree.scope),
-        };
-        Items(items.0.iter().map(moved).collect())
+        let mut moved = Vec::new();
+        for run in
+            items.0.chunk_by(|a, b| a.registers[0].ty() == b.registers[0].ty() && !is_constant(a) && !is_constant(b))
+        {
+            if is_constant(&run[0]) {
+                moved.push(Tile::build(layout, |_| run[0].registers[0]));
+            } else {
+                let unmasked = Vec::from_iter(run.iter().map(|tile| Tile::new(&tile.layout, tile.registers.clone())));
+                moved.extend(self.convert_all(tree.b, &unmasked, layout, tree.scope));
+            }
+        }
+        Items(moved)
     }
 
     /// The even and the odd elements along the axis, in one layout.
