@@ -96,11 +96,11 @@ impl<T: Float, L: Layout> Row<'_, T, L> {
 
 /// `scale` is log₂ e over the temperature. A `top_k` of zero keeps all, and with no `uniform` the first greatest wins.
 #[kernel(threads = config.threads)]
-pub(super) fn sample<T: Float, L: Layout>(
+pub(super) fn sample<T: Float, I: Int, L: Layout>(
     #[comptime] config: Config,
     (logits, uniform): (&Tensor<T, 2, L>, &Tensor<f32, 1>),
     [scale, top_k, top_p]: [f32; 3],
-    tokens: &mut Tensor<i64, 1>,
+    tokens: &mut Tensor<I, 1>,
 ) {
     let (row, index) = (Row { config, logits }, block::index());
     grid::wait_for_previous();
@@ -123,6 +123,6 @@ pub(super) fn sample<T: Float, L: Layout>(
     let token = row.find(target, &|logits| (logits >= bound).select(weigh(logits), 0.0));
     if thread::index() == 0 {
         assert!(greatest.is_finite(), "the greatest logit of row {} is {}", index, greatest);
-        tokens[index] = token;
+        tokens[index] = token as I;
     }
 }

@@ -24,6 +24,7 @@ pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&SAMPLE];
 static SAMPLE: LazyLock<Operator> = LazyLock::new(|| {
     let schema = Schema::new("sample", DOC)
         .types("T", "bf16|f16|f32")
+        .types("I", "i64|i32")
         .input("logits", "T[..., n]")
         .input("uniform", "f32[...]")
         .optional()
@@ -32,12 +33,16 @@ static SAMPLE: LazyLock<Operator> = LazyLock::new(|| {
         .int("top_k", None)
         .optional()
         .float("top_p", 1.0)
-        .result("y", "i64[...]")
+        .dtype("out_dtype", "I")
+        .result("y", "I[...]")
         .parallel("...");
-    Operator::new(schema, |plan| for_type!(plan.dtype("T")?, T in [bf16, f16, f32] => draw::<T>(plan)))
+    Operator::new(
+        schema,
+        |plan| for_type!(plan.dtype("T")?, T in [bf16, f16, f32] => for_type!(plan.dtype("I")?, I in [i64, i32] => draw::<T, I>(plan))),
+    )
 });
 
-fn draw<T: Float>(plan: &Plan<'_>) -> Result<()> {
+fn draw<T: Float, I: Int>(plan: &Plan<'_>) -> Result<()> {
     let (check, logits) = (plan.check(), plan.input::<T, 2>("logits")?);
     let ([rows, length], temperature, top_p) =
         (logits.shape(), plan.get::<f64>("temperature")?, plan.get::<f32>("top_p")?);
@@ -74,5 +79,5 @@ fn draw<T: Float>(plan: &Plan<'_>) -> Result<()> {
     };
     let arguments = ((logits, if is_greedy { absent()? } else { plan.input("uniform")? }), terms, plan.output("y")?);
     let grid = plan.early(Grid::new(rows, threads));
-    for_access!(Access::of(&logits), L => plan.launch(sample::<T, L>, config, grid, arguments))
+    for_access!(Access::of(&logits), L => plan.launch(sample::<T, I, L>, config, grid, arguments))
 }

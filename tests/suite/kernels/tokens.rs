@@ -36,6 +36,8 @@ fn an_embeddings_gradient_adds_its_tokens_in_order() {
         sums[id * n..].iter_mut().zip(slopes).for_each(|(sum, &slope)| *sum += slope as f32);
     }
     assert_eq!(rig.stream.download(&d_weight).unwrap(), sums);
+    // The ids decide which banks the sort's counters are in.
+    assert!(rig.stream.device().take_access_patterns().iter().all(|pattern| pattern.kernel == "sort_tokens"));
 }
 
 #[test]
