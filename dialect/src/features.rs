@@ -44,6 +44,8 @@ pub enum Feature {
     FloatReductions,
     /// Conversions that round stochastically.
     StochasticRounding,
+    /// Arithmetic on pairs of `f32`.
+    PackedFloats,
 }
 
 /// Which architectures have a feature.
@@ -72,6 +74,7 @@ impl Feature {
             Self::NarrowFloats | Self::MulticastLaunchControl => Reach::Families(&[100, 103, 110, 120, 121]),
             Self::FloatReductions => Reach::Families(&[100, 103]),
             Self::StochasticRounding => Reach::Specific(&[100, 103]),
+            Self::PackedFloats => Reach::From(100),
         }
     }
 

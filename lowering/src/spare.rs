@@ -11,6 +11,9 @@ use crate::{Result, dialect};
 /// Loading these is a third of the time that MLIR spends on a small kernel.
 const USUAL_DIALECTS: &[&str] = &["arith", "cf", "func", "gpu", "llvm", "memref", "nvvm", "scf", "ub", "vector"];
 
+/// The same for a graph. Only a context that is made ahead gets them.
+const GRAPH_DIALECTS: &[&str] = &["linalg", "math", "tensor"];
+
 /// As many as a compile has had batches.
 static SPARE: Mutex<Vec<Parked>> = Mutex::new(Vec::new());
 
@@ -28,7 +31,9 @@ pub(crate) fn take() -> Result<Cx> {
 /// Frees a context that has been used, and leaves a new one for the worker's next compile.
 pub(crate) fn replace(used: Parked) -> Result<()> {
     drop(used);
-    let fresh = create()?.park();
+    let fresh = create()?;
+    GRAPH_DIALECTS.iter().for_each(|name| fresh.load_dialect(name));
+    let fresh = fresh.park();
     SPARE.lock().unwrap_or_else(PoisonError::into_inner).push(fresh);
     Ok(())
 }

@@ -9,6 +9,7 @@ use melior::ir::{self, Operation, RegionLike};
 use melior::pass::PassManager;
 use melior::{Context, utility};
 use mosaic_abi::ErrorKind;
+use rustc_hash::FxHashMap;
 
 use super::handle::{self, Limbo};
 use super::location::position;
@@ -30,8 +31,8 @@ unsafe impl Send for Parked {}
 /// The same on the thread that works with it. Handles are into the last one that their thread has entered.
 pub(crate) struct Cx {
     parked: Option<Parked>,
-    types: RefCell<HashMap<String, Type>>,
-    attrs: RefCell<HashMap<String, Attr>>,
+    types: RefCell<FxHashMap<String, Type>>,
+    attrs: RefCell<FxHashMap<String, Attr>>,
     numbers: Cell<usize>,
     /// The next number for a symbol in each GPU module, by the module's name.
     pub symbol_numbers: RefCell<HashMap<String, usize>>,
@@ -259,7 +260,7 @@ impl Cx {
     }
 }
 
-fn cached<T: Copy>(cache: &RefCell<HashMap<String, T>>, spelling: &str, parse: impl FnOnce(&str) -> Option<T>) -> T {
+fn cached<T: Copy>(cache: &RefCell<FxHashMap<String, T>>, spelling: &str, parse: impl FnOnce(&str) -> Option<T>) -> T {
     if let Some(&known) = cache.borrow().get(spelling) {
         return known;
     }

@@ -177,6 +177,9 @@ impl Op {
     }
 
     fn walk_into(self, ops: &mut Vec<Self>) {
+        if self.get().region_count() == 0 {
+            return;
+        }
         for block in self.regions().into_iter().flat_map(Region::blocks) {
             for op in successors(block.first_op(), |op| op.next()) {
                 ops.push(op);

@@ -7,6 +7,7 @@ mod machine;
 mod masked_loads;
 mod miscompiles;
 mod module;
+mod packing;
 mod ptxas_faults;
 mod strides;
 
@@ -15,6 +16,7 @@ use std::collections::HashSet;
 use inkwell::targets::FileType;
 use mosaic_abi::artifact::{GpuModule, Tool};
 use mosaic_abi::{ErrorKind, rt, sim};
+use mosaic_dialect::Features;
 use object::{Object, ObjectSymbol};
 
 pub(crate) use self::machine::Machine;
@@ -46,7 +48,8 @@ pub(crate) fn to_ptx(module: &Module, info: &GpuModule, index: usize, trace: &Tr
         convergence::mark(module);
         libdevice::link(module)?;
         module.hide_all_but(&info.kernels.iter().map(|kernel| kernel.symbol.clone()).collect());
-        module.optimize(&machine, &format!("default<O{}>", trace.options.level()))?;
+        let packs = packing::may_pay(module, Features::of(trace.options.arch));
+        module.optimize(&machine, &format!("default<O{}>", trace.options.level()), packs)?;
         masked_loads::force_scalar(module);
         if !trace.options.keeps_miscompiles {
             miscompiles::avoid(module);
@@ -69,7 +72,7 @@ pub(crate) fn to_host_object(module: &Module, entries: usize, only_launches: boo
     trace.timed("host LLVM passes", || {
         module.hide_all_but(&(0..entries).map(rt::entry_symbol).collect());
         module.rename_internal();
-        module.optimize(&machine, passes)
+        module.optimize(&machine, passes, true)
     })?;
     trace.keep(Listing::HostLlvm, 0, || module.print());
     trace.dump("host.ll", || module.print())?;
@@ -83,7 +86,7 @@ pub(crate) fn to_simulator_object(module: &Module, exported: &HashSet<String>, p
     let machine = Machine::simulator()?;
     module.hide_all_but(exported);
     module.rename_internal();
-    module.optimize(&machine, passes)?;
+    module.optimize(&machine, passes, true)?;
     let object = module.emit(&machine, FileType::Object)?;
     check_symbols(&object, |name| [sim::EXECUTE, sim::ACCESS].contains(&name))?;
     Ok(object)

@@ -140,8 +140,13 @@ impl Module {
         }
     }
 
-    pub(super) fn optimize(&self, machine: &Machine, passes: &str) -> Result<()> {
-        let optimized = self.ir().run_passes(passes, &machine.0, PassBuilderOptions::create());
+    /// Unless it `packs`, a default pipeline leaves out the SLP vectorizer.
+    pub(super) fn optimize(&self, machine: &Machine, passes: &str, packs: bool) -> Result<()> {
+        let options = PassBuilderOptions::create();
+        if !packs {
+            options.set_loop_slp_vectorization(false);
+        }
+        let optimized = self.ir().run_passes(passes, &machine.0, options);
         optimized.map_err(|error| failure(ErrorKind::Internal, error.to_string_lossy()))?;
         self.check()
     }

@@ -53,6 +53,9 @@ pub(super) fn helpers(cx: &Cx, module: Op) -> Result<()> {
 
 /// Removes the helpers that use tiles, and those that call them, once the kernels have been lowered.
 pub(super) fn remove_helpers(module: Op) -> Result<()> {
+    if !module.children().into_iter().any(|op| is_function(op) && !is_kernel(op) && holds_tiles(op)) {
+        return Ok(());
+    }
     let symbols = Symbols::new(&module.children());
     let tiled = using_tiles(module, &symbols);
     let is_tiled = |name: &str| symbols.get(name).is_some_and(|op| tiled.contains(&op));

@@ -16,6 +16,9 @@ pub(crate) const PREDICATED: &str = "mosaic.predicated";
 pub(crate) const FREES: &str = "mosaic.frees";
 /// Marks the `wgmma`s of a product that has one accumulator, so that nothing need run between them.
 pub(super) const IN_RUN: &str = "mosaic.in_run";
+/// A run of up to so many has all its descriptors at once. Those of a longer one would crowd the uniform registers, so it
+/// computes each just before its instruction.
+pub(super) const SHORT_RUN: usize = 4;
 
 pub(crate) fn run(unit: &mut Unit<'_>, root: Op) -> Result<()> {
     let is_in_run = |op: &Op| op.has_attr(IN_RUN);
@@ -174,24 +177,55 @@ fn in_place(b: Builder<'_>, run: &[Op], names: &[String]) {
 /// The text of a run, its inputs, which are `$first` onwards, and their classes.
 fn instructions(run: &[Op], accumulator: &[String], first: usize) -> (String, Vec<Value>, String) {
     let (mut text, mut inputs) = (String::new(), Vec::new());
+    let mut input = |value: Value| {
+        let at = inputs.iter().position(|&known| known == value).unwrap_or(inputs.len());
+        inputs.extend((at == inputs.len()).then_some(value));
+        format!("${}", first + at)
+    };
     for op in run {
-        text += &wgmma(*op, &accumulator.join(", "), first + inputs.len());
-        inputs.extend_from_slice(&op.operands()[1..]);
+        let (mut set_up, mut sources) = (String::new(), Vec::new());
+        for (at, &operand) in op.operands()[1..].iter().enumerate() {
+            sources.push(match stepped(operand).filter(|_| run.len() > SHORT_RUN) {
+                Some((low, step, high)) => {
+                    set_up += &format!(
+                        ".reg .b32 low{at}; .reg .b64 matrix{at}; add.s32 low{at}, {}, {step}; \
+                         cvt.u64.u32 matrix{at}, low{at}; or.b64 matrix{at}, matrix{at}, {high}; ",
+                        input(low)
+                    );
+                    format!("matrix{at}")
+                }
+                None => input(operand),
+            });
+        }
+        text += &format!("{{ {set_up}{} }}\n", wgmma(*op, &accumulator.join(", "), &sources));
     }
     let classes = inputs.iter().map(|input| if input.ty().width() == Some(64) { 'l' } else { 'r' }).collect();
     (text, inputs, classes)
 }
 
-/// One instruction, whose other operands than the accumulator are `$at` onwards.
-fn wgmma(op: Op, accumulator: &str, at: usize) -> String {
+/// A descriptor as the low half of its tile's, the constant step from there, and its constant high half.
+fn stepped(descriptor: Value) -> Option<(Value, i64, i64)> {
+    let with_constant = |value: Value, name: &str| {
+        let op = value.definer().filter(|op| op.name() == name)?;
+        (0..2).find_map(|at| Some((op.operand(1 - at), op.operand(at).constant()?)))
+    };
+    let (wide, high) = with_constant(descriptor, "llvm.or")?;
+    let low = wide.definer().filter(|op| op.name() == "llvm.zext" && wide.ty().width() == Some(64))?.operand(0);
+    let (low, step) = with_constant(low, "llvm.add").unwrap_or((low, 0));
+    (low.ty().width() == Some(32)).then_some((low, step, high))
+}
+
+/// One instruction. `sources` are its other operands than the accumulator.
+fn wgmma(op: Op, accumulator: &str, sources: &[String]) -> String {
     let case = |name: &str| op.attr(name).map(Attr::case).unwrap_or_default();
     let shape: String = op.attr("shape").map(|shape| shape.to_string()).unwrap_or_default();
     let shape: String = shape.trim_start_matches("#nvvm.shape").chars().filter(char::is_ascii_alphanumeric).collect();
-    let list = |range: std::ops::Range<usize>| range.map(|at| format!("${at}")).collect::<Vec<_>>().join(", ");
     let [a_is_transposed, b_is_transposed] = [case("layoutA") == "col", case("layoutB") == "row"].map(u8::from);
     let (sources, transposes) = match op.opcode() {
-        Some(Opcode::WgmmaRs) => (format!("{{{}}}, ${at}", list(at + 1..at + 5)), b_is_transposed.to_string()),
-        _ => (list(at..at + 2), format!("{a_is_transposed}, {b_is_transposed}")),
+        Some(Opcode::WgmmaRs) => {
+            (format!("{{{}}}, {}", sources[1..].join(", "), sources[0]), b_is_transposed.to_string())
+        }
+        _ => (sources.join(", "), format!("{a_is_transposed}, {b_is_transposed}")),
     };
     let options = match case("typeA").as_str() {
         "s8" => String::new(),
@@ -199,8 +233,7 @@ fn wgmma(op: Op, accumulator: &str, at: usize) -> String {
         _ => ", 1, 1".to_owned(),
     };
     format!(
-        "{{ .reg .pred p; setp.ne.b32 p, {}, 0; wgmma.mma_async.sync.aligned.{shape}.{}.{}.{} {{{}}}, {sources}, p{options}; }}
-",
+        ".reg .pred p; setp.ne.b32 p, {}, 0; wgmma.mma_async.sync.aligned.{shape}.{}.{}.{} {{{}}}, {sources}, p{options};",
         u8::from(case("scaleD") == "one"),
         case("typeD"),
         case("typeA"),

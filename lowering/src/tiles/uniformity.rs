@@ -198,6 +198,11 @@ impl Uniformity {
             };
             (if result.ty().int_width() == Some(1) { 0 } else { -limit }..limit).contains(&value).then_some(value)
         };
+        // Most are constants, or computed from such.
+        let is_same = |values: &&[i64]| values[1..] == values[..values.len() - 1];
+        if operands.iter().all(is_same) && (constant.is_some() || !operands.is_empty()) {
+            return of_thread(0).map(|value| vec![value; self.threads].into());
+        }
         (0..self.threads).map(of_thread).collect()
     }
 

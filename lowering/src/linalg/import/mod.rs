@@ -281,10 +281,10 @@ impl<'a, 'c> Importer<'a, 'c> {
     fn require_equal(&self, left: Term, right: Term) -> Result<()> {
         let terms = &self.graph.terms;
         let (left, right) = (terms.resolve(left), terms.resolve(right));
-        for slack in [terms.sub(left, right), terms.sub(right, left)] {
-            self.require(slack, "needs two sizes to be equal, and they are {} and {}", &[left, right])?;
-        }
         if left != right {
+            for slack in [terms.sub(left, right), terms.sub(right, left)] {
+                self.require(slack, "needs two sizes to be equal, and they are {} and {}", &[left, right])?;
+            }
             terms.equate(left, right);
         }
         Ok(())

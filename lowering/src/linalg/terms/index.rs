@@ -43,7 +43,7 @@ fn without(factors: &[Term], removed: &[Term]) -> Option<Vec<Term>> {
 
 impl Terms<'_> {
     pub fn int(&self, value: i64) -> Term {
-        self.sum(Polynomial::from([(Vec::new(), value)]))
+        *self.ints.borrow_mut().entry(value).or_insert_with(|| self.sum(Polynomial::from([(Vec::new(), value)])))
     }
 
     pub fn host_size(&self, value: Value) -> Term {

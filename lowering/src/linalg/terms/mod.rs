@@ -13,6 +13,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
 pub(super) use self::folds::Join;
 pub(super) use self::index::Polynomial;
 pub(super) use self::softmax::{Bound, Scores};
@@ -128,7 +130,9 @@ struct Entry {
 pub(super) struct Terms<'c> {
     pub cx: &'c Cx,
     entries: RefCell<Vec<Entry>>,
-    interned: RefCell<HashMap<(Rc<Kind>, Type), Term>>,
+    interned: RefCell<FxHashMap<(Rc<Kind>, Type), Term>>,
+    /// The constant indices among those, which are most of what is asked for.
+    ints: RefCell<FxHashMap<i64, Term>>,
     /// The host's sizes that have been checked to equal others. Every substitution replaces them.
     equal: RefCell<HashMap<Term, Term>>,
     /// Where each operator was first written.
@@ -147,8 +151,8 @@ pub(super) fn is_division(name: &str) -> bool {
 
 impl<'c> Terms<'c> {
     pub fn new(cx: &'c Cx) -> Self {
-        let (entries, interned, equal, locations) = Default::default();
-        Self { cx, entries, interned, equal, locations }
+        let (entries, interned, ints, equal, locations) = Default::default();
+        Self { cx, entries, interned, ints, equal, locations }
     }
 
     pub fn intern(&self, kind: Kind, ty: Type) -> Term {

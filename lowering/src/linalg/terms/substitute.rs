@@ -92,7 +92,7 @@ impl<'c> Terms<'c> {
 
     /// A size, in terms of as few of the host's values as are known to do.
     pub fn resolve(&self, size: Term) -> Term {
-        self.substitution(&[], &[]).of(size)
+        if self.fixed(size).is_some() { size } else { self.substitution(&[], &[]).of(size) }
     }
 
     /// Notes that two resolved sizes are equal.
@@ -112,6 +112,7 @@ impl<'c> Terms<'c> {
             Kind::Var { .. } | Kind::Host { .. } | Kind::Constant(_) | Kind::Whole(_) | Kind::Carried { .. } => {
                 return term;
             }
+            Kind::Sum(_) if self.fixed(term).is_some() => return term,
             Kind::Sum(sum) => {
                 let part = |(factors, &by): (&Vec<Term>, &i64)| self.mul(self.product(&each(factors)), self.int(by));
                 return self.total(sum.iter().map(part));

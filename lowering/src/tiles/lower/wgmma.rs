@@ -11,7 +11,7 @@ use super::tile::Tile;
 use crate::Result;
 use crate::ir::{Builder, Op, Value};
 use crate::tiles::is_zero;
-use crate::tiles::ptx::IN_RUN;
+use crate::tiles::ptx::{IN_RUN, SHORT_RUN};
 
 /// A matrix descriptor, which `tcgen05.mma` takes too. Its low half has the address, so a step within the tile is one 32-bit addition.
 pub(super) struct Descriptor<'a> {
@@ -107,11 +107,10 @@ impl<'c> Lowerer<'_, 'c> {
         }
         // With an accumulator of zeros, the first instruction overwrites it, and nothing need clear it.
         let overwrites = is_zero(op.operand(2));
-        // A run needs all its descriptors at once, and those of a longer one crowd the uniform registers.
-        let is_one_run = rows.len() == 1 && width == layout.shape()[COLUMN] && steps().count() <= 4;
+        let is_one_run = rows.len() == 1 && width == layout.shape()[COLUMN];
         let registers = if overwrites {
             vec![b.value("llvm.mlir.undef", &[], sum); accumulator.registers.len()]
-        } else if is_one_run && only_accumulates(op) {
+        } else if is_one_run && steps().count() <= SHORT_RUN && only_accumulates(op) {
             accumulator.registers.clone()
         } else {
             pin(b, &accumulator.registers)
