@@ -2,10 +2,11 @@
 
 Each contestant's result is checked first. Its calls are then captured in a CUDA graph, so that no host time counts, and
 they go round several sets of random normal data, so that none stays in the L2 cache. In each round the contestants take
-turns, in an order that rotates, and each replay lies between two events. The figure is the median over the rounds.
+turns, in a new random order, and each replay lies between two events. The figure is the median over the rounds.
 """
 
 import math
+import random
 import statistics
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,8 @@ Data = TypeVar("Data")
 
 WARM_UP_ROUNDS = 2
 ROUNDS = 15
+# A replay varies by up to 3%, so it takes this many to tell a difference of 1%.
+MANY_ROUNDS = 80
 # A replay is at least about this long, which makes the events' own cost small.
 REPLAY_SECONDS = 2e-3
 
@@ -72,6 +75,7 @@ def race(
     reference: Any,
     tolerance: float,
     self_timed: Mapping[str, Callable[[int], float]] | None = None,
+    rounds: int = ROUNDS,
 ) -> dict[str, float]:
     """The median seconds of one call of each contestant, which takes a set of data and returns its result.
 
@@ -87,13 +91,15 @@ def race(
             result.zero_()
     torch.cuda.synchronize()
     laps = math.ceil(REPLAY_SECONDS / (_replayer(next(iter(contestants.values())), sets, 1)() * len(sets)))
-    turns = deque((name, _replayer(call, sets, laps)) for name, call in contestants.items())
+    turns = [(name, _replayer(call, sets, laps)) for name, call in contestants.items()]
     turns.extend((name, partial(replay, laps)) for name, replay in (self_timed or {}).items())
     samples: dict[str, list[float]] = {name: [] for name, _ in turns}
-    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+    order = random.Random(0)
+    for _ in range(WARM_UP_ROUNDS + rounds):
+        # At its power limit a GPU's clock depends on what ran just before, so nobody may always follow the same one.
+        order.shuffle(turns)
         for name, replay in turns:
             samples[name].append(replay())
-        turns.rotate()
     best: dict[str, float] = {}
     for name, seconds in samples.items():
         peer = name.partition("/")[0]

@@ -10,7 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import mosaic
 
 from .. import Results
-from ..device import data_sets, normal, race, rates
+from ..device import MANY_ROUNDS, data_sets, normal, race, rates
 from .own import SMS, cost_of_checks, variants
 from .twins.experts import experts
 
@@ -63,7 +63,7 @@ def measure() -> Results:
         contestants |= {f"triton/{it}": partial(twin, *it) for it in TWINS}
         chosen = torch.rand(tokens, count, device="cuda").topk(top).indices
         sets = data_sets(partial(make, chosen, count, n, k), 2 * count * n * k)
-        seconds = race(contestants, sets, reference(chosen, *sets[0][:3]), 4e-3)
+        seconds = race(contestants, sets, reference(chosen, *sets[0][:3]), 4e-3, rounds=MANY_ROUNDS)
         case = f"experts {tokens}x{n}x{k}, {top} of {count}"
         row = rates("ports", case, "TFLOP/s", 2e-12 * tokens * top * n * k, seconds)
         yield row, cost_of_checks(row)

@@ -9,7 +9,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import mosaic
 
 from .. import Results
-from ..device import data_sets, normal, race, rates
+from ..device import MANY_ROUNDS, data_sets, normal, race, rates
 from .own import cost_of_checks, variants
 from .twins.linear_attention import retention
 
@@ -49,6 +49,6 @@ def measure() -> Results:
         contestants |= {f"unchecked/{it[0]}": partial(ours, *it) for it in unchecked}
         contestants |= {f"triton/{it}": partial(twin, *it) for it in TWINS}
         sets = data_sets(partial(make, heads, length, d), moved := 8 * heads * length * d)
-        seconds = race(contestants, sets, torch.stack(list(map(reference, *sets[0][:4]))), 2e-2)
+        seconds = race(contestants, sets, torch.stack(list(map(reference, *sets[0][:4]))), 2e-2, rounds=MANY_ROUNDS)
         row = rates("ports", f"linear attention {heads}x{length}x{d}", "GB/s", moved / 1e9, seconds)
         yield row, cost_of_checks(row)

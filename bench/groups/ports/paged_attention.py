@@ -9,7 +9,7 @@ import torch
 import mosaic
 
 from .. import Results
-from ..device import data_sets, normal, race, rates
+from ..device import MANY_ROUNDS, data_sets, normal, race, rates
 from .own import cost_of_checks, variants
 from .twins.paged_attention import attend, join
 
@@ -68,7 +68,7 @@ def measure() -> Results:
         lengths = torch.linspace(most, least, count, device="cuda").int()
         moved = 4 * heads * D * int(lengths.sum())
         sets = data_sets(partial(make, lengths, heads, group), moved)
-        seconds = race(contestants, sets, reference(*sets[0][:5]), 1e-2)
+        seconds = race(contestants, sets, reference(*sets[0][:5]), 1e-2, rounds=MANY_ROUNDS)
         case = f"paged attention {count} of {least} to {most}, {heads}x{group} heads"
         row = rates("ports", case, "GB/s", moved / 1e9, seconds)
         yield row, cost_of_checks(row)
