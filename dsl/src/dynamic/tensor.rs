@@ -4,7 +4,8 @@ use mosaic_dialect::Opcode;
 use super::DynVal;
 use crate::ir::{self, Op, Value, with};
 use crate::memory::{check_index, declare_memref, size_as_index};
-use crate::{Shape, Strided, SubTensor, Val};
+use crate::tile::lift;
+use crate::{Shape, Strided, SubTensor, Tile, Val};
 
 /// A [`Tensor`](crate::Tensor) whose element type and rank are values. A position is a slice, with an index for each axis.
 #[derive(Clone, Copy, Debug)]
@@ -108,9 +109,33 @@ impl DynTensor {
     /// As [`Tensor::load_tile`](crate::Tensor::load_tile).
     #[track_caller]
     pub fn load_tile(self, shape: impl Into<Shape>, origin: &[Val<usize>]) -> DynVal {
-        let zero = with(|trace| trace.constant(self.dtype, 0));
-        let load = self.at(Op::trusted(Opcode::Load).operands([self.memref, zero]), origin, true);
+        DynVal::wrap(self.tile_load(origin).result(shape.into().ty(self.dtype.mlir_name())), self.dtype)
+    }
+
+    /// As [`Tensor::load_tile_or`](crate::Tensor::load_tile_or), with zeros.
+    #[track_caller]
+    pub fn load_tile_or_zero(self, shape: impl Into<Shape>, origin: &[Val<usize>]) -> DynVal {
+        let load = self.tile_load(origin).attribute("padded", "");
         DynVal::wrap(load.result(shape.into().ty(self.dtype.mlir_name())), self.dtype)
+    }
+
+    #[track_caller]
+    fn tile_load(self, origin: &[Val<usize>]) -> Op {
+        let zero = with(|trace| trace.constant(self.dtype, 0));
+        self.at(Op::trusted(Opcode::Load).operands([self.memref, zero]), origin, true)
+    }
+
+    /// As [`Tensor::load_elements`](crate::Tensor::load_elements) where `condition` holds, and zeros elsewhere.
+    #[track_caller]
+    pub fn load_elements_if(self, condition: Tile<bool>, positions: &[Tile<i32>]) -> DynVal {
+        if positions.len() != self.rank || self.rank == 0 {
+            ir::error(format!("a tensor of {} axes has no elements at {} positions", self.rank, positions.len()));
+        }
+        let (positions, shape) =
+            lift::broadcast(Vec::from_iter(positions.iter().map(|at| at.only_where(condition).into())));
+        let load = Op::trusted(Opcode::LoadElements).operand(self.memref).operands(positions);
+        let found = DynVal::wrap(load.result(shape.ty(self.dtype.mlir_name())), self.dtype);
+        DynVal::from(condition).select(found, DynVal::wrap(with(|trace| trace.constant(self.dtype, 0)), self.dtype))
     }
 
     /// As [`Tensor::store_tile`](crate::Tensor::store_tile).

@@ -40,7 +40,7 @@ methods! {
         bool: is_nan is_infinite is_finite;
         T::Bits: to_bits;
     }
-    impl for f32 { f32: exp2_approx log2_approx rsqrt_approx recip_approx; }
+    impl for f32 { f32: exp2_approx log2_approx rsqrt_approx recip_approx tanh_approx; }
 }
 
 impl<T: TileElement> Tile<T> {

@@ -35,7 +35,7 @@ pub(crate) fn stretch_all(values: &mut [Value]) -> Option<Shape> {
 
 /// Values of which one is a tile, with the shape that they all stretch to.
 #[track_caller]
-pub(super) fn broadcast<A: AsMut<[Value]>>(mut values: A) -> (A, Shape) {
+pub(crate) fn broadcast<A: AsMut<[Value]>>(mut values: A) -> (A, Shape) {
     let shape = stretch_all(values.as_mut());
     (values, shape.unwrap_or([1, 1].into()))
 }

@@ -79,6 +79,11 @@ impl Shape {
     }
 
     /// Its size along `axis`. The op that takes the axis refuses one past the second.
+    /// The threads that hold it.
+    pub const fn scope(self) -> Scope {
+        self.scope
+    }
+
     pub(super) fn size(self, axis: usize) -> usize {
         self.sizes()[axis.min(1)]
     }

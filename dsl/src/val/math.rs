@@ -207,6 +207,12 @@ impl Val<f32> {
         rsqrt_approx "math.rsqrt" "One over the square root";
     }
 
+    /// The hyperbolic tangent, in one instruction that is right to about 11 bits.
+    #[track_caller]
+    pub fn tanh_approx(self) -> Self {
+        Self::of(Op::trusted("math.tanh").operand(self).attribute("mosaic.approximate", ""))
+    }
+
     /// One over it, right to about 22 bits. Unlike an exact division, it has no branch and no call.
     #[track_caller]
     pub fn recip_approx(self) -> Self {

@@ -70,6 +70,8 @@ fn rewrite(unit: &Unit<'_>, root: Op, other: fn(Op, &HashSet<String>) -> Option<
             if let Some(name) = function.filter(|name| *name == "fmod" || LIBRARY.contains(name)) {
                 let result = per_lane(b, op, &mut |args| call_library(b, module, &mut declared, name, args));
                 op.replace_with(&[result]);
+            } else if is_quick_tanh(op) {
+                op.replace_with(&[call_library(b, module, &mut declared, "fast_tanh", &op.operands())]);
             } else if let Some(name) = approximation(op) {
                 op.replace_with(&[b.intrinsic(name, &op.operands(), op.result(0).ty())]);
             } else if let Some(name) = other(op, &external) {
@@ -102,6 +104,11 @@ fn approximation(op: Op) -> Option<&'static str> {
     };
     let flags = op.attr("fastmath")?.to_string();
     (op.result(0).ty().float_width() == Some(32) && (flags.contains("afn") || flags.contains("<fast>"))).then_some(name)
+}
+
+/// That instruction is far coarser than the others, so `afn` is not enough to ask for it.
+fn is_quick_tanh(op: Op) -> bool {
+    op.name() == "math.tanh" && op.has_attr("mosaic.approximate") && op.result(0).ty().float_width() == Some(32)
 }
 
 /// A call with other types than libdevice's is left to be refused when that is linked.

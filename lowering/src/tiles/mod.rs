@@ -227,11 +227,15 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: 
     let registers = registers::Registers::follow(kernel, &launch, &uniformity, unit.arch)?;
     let doubtful = uniformity.check_operands(kernel)?;
     let real_shapes = padding::run(unit.cx, kernel, &launch);
+    let meet = |one: Op, other: Op| {
+        let runs_both = |thread| [one, other].iter().all(|&op| uniformity::may_reach(op, thread, &uniformity));
+        (0..32 * launch.all_warps).step_by(32).any(runs_both)
+    };
     let plan = infer::Plan {
         doubtful,
         real_shapes,
         masks: masks::Masks::analyse(kernel),
-        proxies: proxies::Proxies::find(kernel, callees),
+        proxies: proxies::Proxies::find(kernel, callees, meet),
         ..infer::infer(unit, kernel, &launch)?
     };
     lower::kernel(unit, kernel, position, &launch, &plan, &registers)?;

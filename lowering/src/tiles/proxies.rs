@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use mosaic_dialect::{Effect, Proxy, Role};
+use mosaic_dialect::{Effect, Opcode, Proxy, Role};
 
 use super::memory_of;
 use crate::device::effects::{Access, Callees};
@@ -18,10 +18,10 @@ pub(super) struct Proxies {
     used: HashSet<Value>,
     /// Those that TMA writes.
     overwritten: HashSet<Value>,
-    /// The copies whose global memory the kernel's threads access too, where one of the two writes.
+    /// The copies whose global memory the kernel accesses in another way too, where one of the two writes.
     pub after_threads: HashSet<Op>,
-    /// Whether the kernel uses global memory that its TMA stores write, so that a wait for them must see them land.
-    pub rereads_stores: bool,
+    /// The waits that must see their TMA stores land, since the kernel uses that global memory in another way too.
+    pub awaiting_writes: HashSet<Op>,
 }
 
 /// What `op` does through the asynchronous proxy.
@@ -34,8 +34,10 @@ fn is_copy(op: Op) -> bool {
 }
 
 impl Proxies {
-    pub fn find(kernel: Op, callees: &Callees) -> Self {
+    /// `meet` says whether some thread may run both of two ops.
+    pub fn find(kernel: Op, callees: &Callees, meet: impl Fn(Op, Op) -> bool) -> Self {
         let mut this = Self::default();
+        let waits: Vec<Op> = kernel.walk().into_iter().filter(|op| op.is(Opcode::TmaStoreWait)).collect();
         for (op, effect) in kernel.walk().into_iter().flat_map(|op| asynchronous(op).map(move |effect| (op, effect))) {
             let shared = Some(op.the(effect.operand)).filter(|it| it.ty().dialect() == "mosaic").map(memory_of);
             this.used.extend(shared);
@@ -58,10 +60,35 @@ impl Proxies {
             this.after_threads.extend(copies.iter().filter(conflicts).map(|copy| copy.op));
             // Only reductions of one kind commute. Plain stores are taken to keep out of each other's way.
             let kind = |access: &Access| (access.op.name(), access.op.attr("reduce").and_then(Attr::string));
-            let stores = copies.iter().filter(|copy| copy.writes);
-            this.rereads_stores |= stores.take(1).any(|store| memory.iter().any(|other| kind(other) != kind(store)));
+            let is_reread = |store: &&Access| store.writes && memory.iter().any(|other| kind(other) != kind(store));
+            for store in copies.iter().filter(is_reread) {
+                this.awaiting_writes.extend(waits.iter().filter(|&&wait| meet(wait, store.op)));
+                // Another block may have made the earlier access, and told of it through the generic proxy.
+                this.after_threads.insert(store.op);
+            }
         }
         this
+    }
+
+    /// Whether a later load or store makes a fence in every thread that runs the access `op`, with nothing before it that tells
+    /// another thread, or the tensor cores, of that access.
+    pub fn is_fenced_soon(&self, op: Op) -> bool {
+        let own = memory_of(op.the(Role::Shared));
+        let fences = |op: Op| match op.opcode() {
+            Some(Opcode::LoadStaged | Opcode::SharedLoad) => self.needs_fence(op.the(Role::Shared), false),
+            Some(Opcode::SharedStore) => self.needs_fence(op.the(Role::Shared), true),
+            _ => false,
+        };
+        let is_quiet = |op: Op| match op.opcode() {
+            Some(Opcode::Mma) => op.operands().into_iter().all(|it| it.ty().is_tensor() || memory_of(it) != own),
+            Some(Opcode::SharedStage | Opcode::SharedSlice | Opcode::SharedLoad | Opcode::MmaWait) => true,
+            Some(Opcode::Slice | Opcode::Reshape | Opcode::ToScalar) => true,
+            Some(_) => op.definition().is_some_and(|it| it.is_cheap),
+            None => ["arith", "math"].contains(&op.dialect()) || ["scf.if", "scf.yield"].contains(&op.name()),
+        };
+        let next = |op: &Op| op.next().or_else(|| op.parent().filter(|outer| outer.name() == "scf.if")?.next());
+        let mut later = std::iter::successors(next(&op), next);
+        later.find(|&op| fences(op) || !op.walk().into_iter().chain([op]).all(is_quiet)).is_some_and(fences)
     }
 
     /// Whether a thread's access to this shared tile must be followed by a fence.

@@ -68,3 +68,25 @@ fn a_product_that_only_tma_feeds_has_no_fence_in_its_loop() {
         ptx.split_once("wgmma.mma_async").and_then(|(_, rest)| rest.split_once("wgmma.wait_group")).unwrap().0;
     assert!(!main_loop.contains("fence.proxy") && !ptx.contains("fence.proxy.async.global"));
 }
+
+#[test]
+fn accesses_share_the_fence_before_a_barrier() -> anyhow::Result<()> {
+    use mosaic::prelude::*;
+
+    #[kernel(threads = warpgroup::SIZE)]
+    fn in_pieces(x: &Tensor<f32, 2, Aligned>, y: &mut Tensor<f32, 2, Aligned>) {
+        let (shared, tile) = (SharedTile::new([64, 32]), x.load_tile_or([16, 32], (0, 0), 0.0));
+        for piece in 0..4 {
+            shared.part([16, 32], (piece, 0)).store(tile + piece as f32);
+        }
+        tma::store(Scope::Block, shared, y, (0, 0));
+    }
+
+    let ptx = ptx(&Source::new("pieces.mlir", in_pieces().mlir()?));
+    assert_eq!(ptx.matches("fence.proxy.async.shared").count(), 1, "{ptx}");
+    let stream = support::stream();
+    let (x, mut y) = (stream.upload(&[1.0f32; 512])?.reshape([16, 32])?, stream.zeros([64, 32])?);
+    Engine::new(stream.device()).load(in_pieces)?.launch(&stream, Grid::new(1, 128), (&x, &mut y))?;
+    assert_eq!(stream.download(&y)?, [1.0, 2.0, 3.0, 4.0].map(|value| [value; 512]).concat());
+    Ok(())
+}

@@ -260,14 +260,12 @@ impl<'c> Lowerer<'_, 'c> {
                 let shared = op.the(Role::Shared);
                 let tile =
                     this.apart_from_stores(b, op, |this| Ok(this.load_shared(b, &this.views[&shared], layout, [0, 0])));
-                this.fence_proxies(b, &[shared], false);
+                this.fence_access(b, op);
                 tile
             }),
             LoadStaged => self.give(b, op, |this, layout| {
                 let tile = this.load_shared(b, &this.views[&op.the(Role::Shared)], layout, [0, 0]);
-                if !this.is_fenced_soon(op) {
-                    this.fence_proxies(b, &[op.the(Role::Shared)], false);
-                }
+                this.fence_access(b, op);
                 Ok(tile.with_mask(this.operand(b, op, 0)?.mask))
             }),
             CopyRows => self.copy_rows(b, op),

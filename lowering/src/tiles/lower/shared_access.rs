@@ -144,20 +144,13 @@ impl<'c> Lowerer<'_, 'c> {
         self.twist(b, Tile::build(layout, |at| loaded[&at]), &method)
     }
 
-    /// Whether another op makes the fence that `op` needs, before anyone can hear from this thread.
-    pub(super) fn is_fenced_soon(&self, op: Op) -> bool {
-        let fences = |op: Op| match op.opcode() {
-            Some(Opcode::LoadStaged) => self.plan.proxies.needs_fence(op.the(Role::Shared), false),
-            Some(Opcode::SharedStore) => self.plan.proxies.needs_fence(op.the(Role::Shared), true),
-            _ => false,
-        };
-        let is_quiet = |op: Op| {
-            crate::tiles::is_elementwise(op)
-                || op.dialect() == "arith"
-                || op.definition().is_some_and(|it| it.is_cheap)
-                || op.is(Opcode::SharedStage)
-        };
-        std::iter::successors(op.next(), |op| op.next()).find(|&op| fences(op) || !is_quiet(op)).is_some_and(fences)
+    /// Follows a load or a store of a shared tile with its fence, unless a later op makes one before anyone can hear from this
+    /// thread. Each fence waits for all the thread's accesses.
+    pub(super) fn fence_access(&self, b: Builder<'c>, op: Op) {
+        let (shared, proxies) = (op.the(Role::Shared), &self.plan.proxies);
+        if self.views[&shared].is_remote || !proxies.is_fenced_soon(op) {
+            self.fence_proxies(b, &[shared], op.is(Opcode::SharedStore));
+        }
     }
 
     pub(super) fn shared_store(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
@@ -179,7 +172,7 @@ impl<'c> Lowerer<'_, 'c> {
                 }
             }
         });
-        self.fence_proxies(b, &[op.operand(1)], true);
+        self.fence_access(b, op);
         Ok(())
     }
 

@@ -159,13 +159,17 @@ impl<'c> Lowerer<'_, 'c> {
     fn coordinates(&self, b: Builder<'c>, op: Op, usable: Value) -> Vec<Value> {
         let (memref, indices) = (op.the(Role::Memref), op.all(Role::Origin));
         let lowest = if op.is(Opcode::TmaLoad) { 1 << 20 } else { 0 };
-        let narrow = |(index, size): (Value, Value)| {
+        let (zero, sizes) = (b.int("i64", 0), b.memref_parts(memref).sizes);
+        // One coordinate that is outside puts the whole copy there.
+        let mut usable =
+            Some(sizes.into_iter().fold(usable, |all, it| b.binary("llvm.and", all, b.compare("ne", it, zero))));
+        let narrow = |index: Value| {
             let index = b.index_to("i64", index);
-            let is_near = b.binary("llvm.and", usable, b.compare("ult", b.add(index, lowest), b.add(size, lowest)));
-            let is_near = b.binary("llvm.and", is_near, b.compare("ne", size, b.int("i64", 0)));
+            let is_near = b.compare("ult", b.add(index, lowest), b.int("i64", OUTSIDE + lowest as i64));
+            let is_near = usable.take().map_or(is_near, |usable| b.binary("llvm.and", usable, is_near));
             b.select(is_near, b.resize(index, b.cx.ty("i32"), "llvm.sext"), b.i32(OUTSIDE))
         };
-        indices.into_iter().zip(b.memref_parts(memref).sizes).rev().map(narrow).collect()
+        indices.into_iter().rev().map(narrow).collect()
     }
 
     pub(super) fn tma_load(&mut self, b: Builder<'c>, op: Op) -> Result<()> {
@@ -289,7 +293,7 @@ impl<'c> Lowerer<'_, 'c> {
         if self.unit.has(Feature::Tma) {
             let pending = b.cx.int_attr(b.cx.ty("i32"), int_attr(op, "pending") as i64);
             let wait = b.op("nvvm.cp.async.bulk.wait_group").attr("group", pending);
-            if self.plan.proxies.rereads_stores || op.has_attr("landed") {
+            if self.plan.proxies.awaiting_writes.contains(&op) || op.has_attr("landed") {
                 wait
             } else {
                 wait.attr_text("read", "unit")

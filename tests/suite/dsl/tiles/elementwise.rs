@@ -103,6 +103,8 @@ fn functions() {
         (b * 0.25).erf() => if b == 2.0 { 0.520_499_9 } else { -0.842_700_8 };
     };
     compare([&[0.1, 0.3, 0.55, 0.7], &[2.0, -4.0]], &cases, |got, host| (got / host - 1.0).abs() < 1e-5);
+    let coarse = cases! { f32 => f32, |a, b| (a * b).tanh_approx() => (a * b).tanh(); };
+    compare([&[0.1, 0.3, 0.55, 0.7], &[2.0, -4.0]], &coarse, |got, host| (got / host - 1.0).abs() < 1e-3);
 }
 
 #[test]
