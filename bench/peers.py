@@ -19,7 +19,20 @@ from groups import Results
 from groups.graphs import PEERS, Selection
 from groups.graphs.cases import CASES
 
-GROUPS = ["launch", "compile", "gemm", "attention", "rows", "decode", "extra", "ports", "graphs", "graph-compile"]
+GROUPS = [
+    "launch",
+    "compile",
+    "gemm",
+    "attention",
+    "backward",
+    "masked",
+    "rows",
+    "decode",
+    "extra",
+    "ports",
+    "graphs",
+    "graph-compile",
+]
 
 
 def measure(group: str, selection: Selection) -> Results:

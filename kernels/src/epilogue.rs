@@ -54,6 +54,11 @@ impl<T: Storable> EpilogueBuffers<T> {
         tma::reduce(Scope::Warpgroup, Reduction::Add, self.fill(pieces, index, piece), to, origin);
     }
 
+    /// The buffer that now holds the piece, if there are buffers. The caller starts the store.
+    pub fn hold(self, index: usize, piece: Tile<T>) -> Option<SharedTile<T>> {
+        Some(self.fill(self.pieces?, index, piece))
+    }
+
     fn fill(self, pieces: Stages<T>, index: usize, piece: Tile<T>) -> SharedTile<T> {
         if index == 0 || index >= self.each {
             tma::wait_for_stores(Scope::Warpgroup, if index == 0 { 0 } else { self.each - 1 });

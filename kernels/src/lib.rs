@@ -8,7 +8,6 @@ mod attention;
 mod check;
 mod column_sums;
 mod cross_entropy;
-mod decode;
 mod element;
 mod elementwise;
 mod embedding;
@@ -26,8 +25,7 @@ mod rows;
 mod sampling;
 mod softmax;
 
-pub use attention::AttentionOptions;
-pub use decode::DecodeOptions;
+pub use attention::{AttentionOptions, DecodeOptions, Term};
 pub use element::{GemmElement, Half, Real};
 pub use gemm::{Fused, Place};
 pub use library::Library;

@@ -7,6 +7,7 @@ use mosaic::operator::Operator;
 /// One line for each folder.
 static FOLDERS: &[&[&LazyLock<Operator>]] = &[
     // In the order of the alphabet.
+    crate::attention::OPERATORS,
     crate::cross_entropy::OPERATORS,
     crate::elementwise::OPERATORS,
     crate::embedding::OPERATORS,

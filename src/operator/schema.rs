@@ -27,7 +27,7 @@ pub enum Role {
     Int,
     /// A real number.
     Float,
-    /// One of these names.
+    /// One of these names, or any text if there are none.
     Choice(Vec<String>),
     /// The element type that this variable stands for.
     DType(String),
@@ -239,6 +239,11 @@ impl Schema {
     pub fn choice<'a>(self, name: &str, choices: &[&str], default: impl Into<Option<&'a str>>) -> Self {
         let role = Role::Choice(choices.iter().map(|&choice| choice.to_owned()).collect());
         self.add(name, role, default.into().map_or(Value::None, Value::from))
+    }
+
+    /// An optional string.
+    pub fn text(self, name: &str) -> Self {
+        self.choice(name, &[], None).optional()
     }
 
     /// An optional element type, which decides this type variable.

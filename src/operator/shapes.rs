@@ -230,7 +230,7 @@ impl<'a, S: Size> Bound<'a, S> {
                 });
                 return Ok(());
             }
-            (Role::Choice(all), Value::Choice(given)) if all.contains(given) => return Ok(()),
+            (Role::Choice(all), Value::Choice(given)) if all.is_empty() || all.contains(given) => return Ok(()),
             (Role::Choice(all), Value::Choice(given)) => {
                 return Err(self.refusal(at, format_args!("is {given:?}, and must be one of {}", all.join(", "))));
             }
@@ -245,6 +245,7 @@ impl<'a, S: Size> Bound<'a, S> {
             (Role::Flag, _) => "true or false".into(),
             (Role::Int, _) => "an integer".into(),
             (Role::Float, _) => "a number".into(),
+            (Role::Choice(all), _) if all.is_empty() => "a string".to_owned(),
             (Role::Choice(all), _) => format!("one of {}", all.join(", ")),
             (Role::DType(_), _) => "an element type".into(),
             _ => "a tensor".into(),

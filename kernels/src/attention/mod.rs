@@ -1,27 +1,71 @@
-//! Attention's forward pass, for many queries at once.
+//! Attention and its gradient.
+//!
+//! `rule` has a call's options as kernels see them, `sequence` and `blocks` say which scores a job goes through, and `scores` what
+//! happens to each. All kernels share those, so an option works in every one of them.
 
-mod config;
-mod kernel;
-mod main_loop;
-mod repair;
-mod schedule;
+mod backward;
+mod blocks;
+mod decode;
+mod formula;
+mod forward;
+mod pages;
+mod params;
+mod problem;
+mod rule;
+mod schema;
+mod scores;
+mod sequence;
 mod softmax;
+mod term;
 
-use std::f32::consts::LOG2_E;
+use std::sync::LazyLock;
 
+use mosaic::Feature;
+use mosaic::dsl::mma::Multiplies;
+use mosaic::operator::{Args, Operator, Plan};
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut, ViewMut};
 
-use self::config::{Config, HEAD_DIMS};
-use self::kernel::attention;
-use self::repair::repair_attention;
-use crate::check::{Check, has_unit_stride};
-use crate::{Half, Library, Result};
+use self::decode::DECODE_ATTENTION;
+pub use self::decode::DecodeOptions;
+use self::rule::Variant;
+use self::schema::{ATTENTION, ATTENTION_BACKWARD};
+pub use self::term::Term;
+use crate::{Half, Library, Real, Result};
 
-/// The longest sequence. Positions have 32 bits.
-const LONGEST: usize = 1 << 29;
-/// The keys and values that the heads of one section of the schedule may have, so that the L2 cache holds them.
-const SECTION_BYTES: usize = 32 << 20;
+pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&ATTENTION, &ATTENTION_BACKWARD, &DECODE_ATTENTION];
+
+/// What the plain kernels take.
+trait Element: Real + Default + Multiplies<Self, Sum = f32> {}
+
+impl<T: Real + Default + Multiplies<T, Sum = f32>> Element for T {}
+
+/// The tiles of a plain kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Tiles {
+    /// The rows of a job, and the columns of a step.
+    scores: [usize; 2],
+    head_dims: [usize; 2],
+}
+
+impl Tiles {
+    /// For a kernel that holds so many tiles of scores at once.
+    fn plain<T>(plan: &Plan<'_>, head_dims: [usize; 2], held: usize, variant: &Variant) -> Self {
+        let widest = head_dims[0].max(head_dims[1]);
+        let scores = if size_of::<T>() > 2 || !plan.features().has(Feature::Wgmma) {
+            [if widest > 128 && size_of::<T>() > 2 { 32 } else { 64 }, if widest > 64 { 16 } else { 32 }]
+        } else {
+            let halvings =
+                usize::from(widest > 128) + usize::from(variant.changes_scores() || variant.has(rule::Input::Dropped));
+            [128, (128 / held) >> halvings]
+        };
+        Self { scores, head_dims }
+    }
+
+    fn grid(self, jobs: usize) -> Grid {
+        Grid::new(jobs, 2 * self.scores[0])
+    }
+}
 
 /// The options of [`Library::attention`].
 #[derive(Debug, Default)]
@@ -42,7 +86,7 @@ impl<'a> AttentionOptions<'a> {
         Self { is_causal, ..self }
     }
 
-    /// Multiplies the scores by this positive number instead.
+    /// Multiplies the scores by this number instead.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale: Some(scale), ..self }
     }
@@ -54,11 +98,10 @@ impl<'a> AttentionOptions<'a> {
 }
 
 impl Library {
-    /// `out = softmax(q · kᵀ · scale) · v`. The axes of each are `[batch, heads, positions, head_dim]`, in any order in
-    /// memory that has the last one last, and head_dim is 64, 128 or 256.
+    /// `out = softmax(q · kᵀ · scale) · v`. The axes of each are `[batch, heads, positions, head_dim]`.
     ///
     /// `k` and `v` may have fewer heads, each of which then serves that many neighbouring heads of `q`. A query that
-    /// sees no key gets zeros, and a log-sum-exp of minus infinity.
+    /// sees no key gets zeros, and a log-sum-exp of minus infinity. [`call`](Self::call) takes the operator's other options.
     pub fn attention<T: Half>(
         &self,
         stream: &Stream,
@@ -68,51 +111,8 @@ impl Library {
         options: AttentionOptions<'_>,
         out: &mut impl AsViewMut<T, 4>,
     ) -> Result<()> {
-        let (check, q, k, v, mut out) = (Check("attention"), q.as_view(), k.as_view(), v.as_view(), out.as_view_mut());
-        let ([batch, heads, queries, head_dim], [_, key_heads, keys, _]) = (q.shape(), k.shape());
-        if !HEAD_DIMS.contains(&head_dim) {
-            return Err(check.bad_shape("q", &q.shape(), format_args!("one of {HEAD_DIMS:?} as its head_dim")));
-        }
-        check.shape("k", k.shape(), [batch, key_heads, keys, head_dim])?;
-        if !heads.is_multiple_of(key_heads) {
-            return Err(check.bad_shape("k", &k.shape(), format_args!("a number of heads that divides {heads}")));
-        }
-        check.shape("v", v.shape(), k.shape())?;
-        check.shape("out", out.shape(), q.shape())?;
-        for (argument, view) in [("q", q), ("k", k), ("v", v), ("out", out.as_view())] {
-            check.copyable(argument, &view)?;
-            if view.shape()[2] > LONGEST {
-                return Err(check.bad_shape(argument, &view.shape(), format_args!("at most {LONGEST} positions")));
-            }
-        }
-        let scale = options.scale.unwrap_or((head_dim as f32).sqrt().recip());
-        if !(scale * LOG2_E).is_normal() || scale < 0.0 {
-            return Err(check.bad_value("scale", format_args!("is {scale}, and must be a positive number")));
-        }
-        let mut nothing = stream.scratch([0; 3])?;
-        let mut log_sum_exp = match options.log_sum_exp {
-            Some(view) => check.shape("log_sum_exp", view.shape(), [batch, heads, queries]).map(|()| view)?,
-            None => nothing.view_mut(),
-        };
-        if !has_unit_stride(&log_sum_exp) {
-            return Err(check.bad_layout("log_sum_exp", "must have a last stride of 1"));
-        }
-        if q.is_empty() {
-            return Ok(());
-        }
-
-        let (all_heads, multiprocessors) = (batch * heads, self.multiprocessors());
-        let config =
-            Config::choose(self.engine().arch(), multiprocessors, [all_heads, queries, head_dim], options.is_causal);
-        let jobs = all_heads * queries.div_ceil(config.queries());
-        let grid = Grid::new(jobs.min(multiprocessors), config.threads());
-        // A section has two rounds of jobs or more, without which the deal is uneven.
-        let fitting = SECTION_BYTES / (2 * keys.max(1) * head_dim * size_of::<T>()) * (heads / key_heads);
-        let section = fitting.max((2 * multiprocessors).div_ceil(jobs / all_heads));
-        let section = all_heads.div_ceil(all_heads.div_ceil(section)) as u32;
-        let (attend, scale) = (self.kernel(attention::<T>, config)?, scale * LOG2_E);
-        let repair = self.kernel(repair_attention::<T>, config)?;
-        attend.launch(stream, self.early(grid), (q, k, v, &mut out, &mut log_sum_exp, scale, section))?;
-        Ok(repair.launch(stream, self.early(Grid::new(jobs, warp::SIZE)), ([q, k, v], out, log_sum_exp, scale))?)
+        let args = Args::new().input("q", q).input("k", k).input("v", v).output("output", out);
+        let args = args.set("causal", options.is_causal).set("scale", options.scale);
+        self.runner().call(stream, &ATTENTION, args.set("log_sum_exp", options.log_sum_exp))
     }
 }

@@ -4,10 +4,16 @@ use std::f32::consts::LN_2;
 
 use mosaic::prelude::*;
 
+use super::rule::Rule;
+use super::sequence::Rows;
+
 /// A weight may reach two to this power before its row is rescaled.
 const HEADROOM: f32 = 8.0;
 /// Up to this magnitude, a base is within a quarter of the exact product that it was rounded from.
 const FINE_BASE: f32 = (1 << 22) as f32;
+
+/// Its axes are the batch, the head, the kind of number and the query.
+pub(super) type Logarithms = Tensor<f32, 4, UnitStride>;
 
 /// A softmax over the keys so far, in base two. Each of its tiles is a column.
 #[device]
@@ -41,7 +47,7 @@ impl Softmax {
     }
 
     /// What turns the weighted sums of values into their means.
-    pub fn reciprocal(self) -> Tile<f32> {
+    fn reciprocal(self) -> Tile<f32> {
         (self.total == 0.0).select(0.0, self.total.recip_approx())
     }
 
@@ -51,8 +57,31 @@ impl Softmax {
         (self.base.abs() > FINE_BASE) & (self.base != f32::MIN)
     }
 
-    /// The natural logarithm of each row's sum of exponentials, as a row.
-    pub fn log_sum_exp(self) -> Tile<f32> {
-        ((self.base + self.total.log2_approx()) * LN_2).transpose()
+    /// Its state after the head's sink, if there are sinks, and what turns the weighted sums of values into the result.
+    pub fn finish(self, rule: Rule<'_>, head: u32) -> (Self, Tile<f32>) {
+        if let Some(sink) = rule.sink(self.base.shape(), head) {
+            let (ended, _, decay) = self.extend(sink, val(1.0));
+            (ended, rule.boosted(ended.reciprocal() * decay))
+        } else {
+            (self, rule.boosted(self.reciprocal()))
+        }
+    }
+
+    /// Stores the logarithm of each row's sum of exponentials. The natural one goes to the first tensor. The second gets that
+    /// in base two as the sum of two numbers, since one would lose the weights' precision where the scores are large.
+    pub fn store(self, rule: Rule<'_>, rows: Rows, [natural, precise]: [&mut Logarithms; 2]) {
+        let (is_empty, rest) = (self.total == 0.0, self.total.log2_approx());
+        let high = self.base + rest;
+        let store = |to: &mut Logarithms, #[comptime] kind: usize, column: Tile<f32>| {
+            let (row, origin) = (column.transpose(), rule.origin_of_numbers(rows, kind));
+            if rule.variant.is_packed[0] {
+                to.store_tile_if(Tile::<i32>::iota(row.shape(), 1) < rows.sequence.queries - rows.row, origin, row);
+            } else {
+                to.store_tile(origin, row);
+            }
+        };
+        store(natural, 0, high * LN_2);
+        store(precise, 0, is_empty.select(f32::INFINITY, high));
+        store(precise, 1, is_empty.select(0.0, (self.base - high) + rest));
     }
 }

@@ -211,12 +211,12 @@ fn a_mistake_names_its_argument() {
         let [q, k, v, mut out] = shapes.map(|shape| rig.poisoned::<f16, 4>(shape));
         rig.library.attention(&rig.stream, &q, &k, &v, options, &mut out).unwrap_err().argument().unwrap()
     };
-    assert_eq!(refused([[1, 4, 8, 96]; 4], AttentionOptions::new()), "q");
+    assert_eq!(refused([[1, 4, 8, 264]; 4], AttentionOptions::new()), "q");
     assert_eq!(refused([right, [1, 3, 8, 64], [1, 3, 8, 64], right], AttentionOptions::new()), "k");
     assert_eq!(refused([right, [1, 0, 8, 64], [1, 0, 8, 64], right], AttentionOptions::new()), "k");
     assert_eq!(refused([right, right, [1, 4, 9, 64], right], AttentionOptions::new()), "v");
-    assert_eq!(refused([right, right, right, [2, 4, 8, 64]], AttentionOptions::new()), "out");
-    assert_eq!(refused([right; 4], AttentionOptions::new().scale(0.0)), "scale");
+    assert_eq!(refused([right, right, right, [2, 4, 8, 64]], AttentionOptions::new()), "output");
+    assert_eq!(refused([right; 4], AttentionOptions::new().scale(f32::NAN)), "scale");
     assert_eq!(refused([right; 4], AttentionOptions::new().log_sum_exp(&mut rig.poisoned([1, 8, 4]))), "log_sum_exp");
 }
 

@@ -110,7 +110,7 @@ fn submit(rig: &Rig, q: [usize; 3], k: [usize; 4], lengths: &[i32]) -> mosaic_ke
 fn mistakes_name_the_argument() {
     let rig = Rig::new();
     let blamed = |q, k, lengths: &[i32]| submit(&rig, q, k, lengths).unwrap_err().argument();
-    assert_eq!(blamed([1, 4, 96], [1, 2, 9, 96], &[9]), Some("q"));
+    assert_eq!(blamed([1, 4, 264], [1, 2, 9, 264], &[9]), Some("q"));
     assert_eq!(blamed([1, 4, 128], [1, 3, 9, 128], &[9]), Some("k"));
     assert_eq!(blamed([1, 4, 128], [1, 2, 9, 128], &[9, 9]), Some("lengths"));
 }

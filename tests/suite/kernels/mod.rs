@@ -1,6 +1,7 @@
 //! The kernel library against `f64` references. Tests at full size need a GPU.
 
 mod attention;
+mod attention_gradients;
 mod decode_attention;
 mod gemm;
 mod gemv;

@@ -5,12 +5,12 @@ use mosaic::prelude::*;
 
 use super::config::Config;
 use super::schedule::{Job, Schedule};
-use super::softmax::Softmax;
 use crate::Half;
+use crate::attention::rule::Side;
+use crate::attention::scores::Corner;
+use crate::attention::sequence::{Heads, Rows};
+use crate::attention::softmax::Softmax;
 use crate::epilogue::ROWS;
-
-/// Its axes are the batch, the head, the position and head_dim.
-pub(super) type Heads<T> = Tensor<T, 4, Aligned>;
 
 /// A ring of tiles, with its barriers.
 #[derive(Clone, Copy)]
@@ -39,20 +39,20 @@ pub(super) struct Rings<T> {
 impl<T: Half> Rings<T> {
     #[comptime]
     pub fn new(config: Config) -> Self {
-        let Config { head_dim, consumers, .. } = config;
-        let queries = Ring::new(config.query_stages, [config.queries(), head_dim], consumers);
-        let [keys, values] = [(); 2].map(|()| Ring::new(config.stages, [config.keys, head_dim], consumers));
+        let Config { head_dims, consumers, .. } = config;
+        let queries = Ring::new(config.query_stages, [config.queries(), head_dims[0]], consumers);
+        let [keys, values] = head_dims.map(|head_dim| Ring::new(config.stages, [config.keys, head_dim], consumers));
         Self { config, queries, keys, values }
     }
 
     /// The producers: a warp each for K, V and Q. The consumers start the job after their last one too.
-    pub fn produce(self, schedule: Schedule, q: &Heads<T>, k: &Heads<T>, v: &Heads<T>) {
+    pub fn produce(self, schedule: Schedule<'_>, q: &Heads<T>, k: &Heads<T>, v: &Heads<T>) {
         let Self { config, queries, keys, values } = self;
         let stream = |producer: &Producer, ring: Ring<T>, from: &Heads<T>, job: Job| {
-            let head = job.head / (q.dim(1) as u32 / (k.dim(1) as u32).max(1)).max(1);
+            let head = job.rows.head / schedule.sizes.group.max(1);
             for step in 0..job.steps {
-                let slot = producer.acquire();
-                slot.load(ring.tiles, from, (masked(job.batch), masked(head), step * config.keys as i32, 0));
+                let (slot, row) = (producer.acquire(), (job.first + step) * config.keys as i32);
+                slot.load(ring.tiles, from, schedule.rule.origin(Side::Keys, Rows { head, row, ..job.rows }, 0));
                 slot.commit();
             }
         };
@@ -70,25 +70,25 @@ impl<T: Half> Rings<T> {
             let producer = queries.pipeline.producer();
             for round in 0..schedule.rounds() + 1 {
                 let (job, slot) = (schedule.job(round), producer.acquire());
-                slot.load(queries.tiles, q, (masked(job.batch), masked(job.head), job.row, 0));
+                slot.load(queries.tiles, q, schedule.rule.origin(Side::Queries, job.rows, 0));
                 slot.commit();
             }
         }
     }
 }
 
-/// This warpgroup's first query.
-pub(super) fn first_row(job: Job) -> Val<i32> {
-    job.row + (warpgroup::index() * ROWS).cast::<i32>()
+/// This warpgroup's queries.
+fn own_rows(job: Job) -> Rows {
+    Rows { row: job.rows.row + (warpgroup::index() * ROWS).cast::<i32>(), ..job.rows }
 }
 
 /// A consumer's main loop, as in FlashAttention-3.
 ///
 /// In each step it starts two MMAs: the scores of the next keys, and the mix of the last values. It computes the weights
 /// while the second runs, and while those of the other warpgroups do. The steps go on from one job to the next with no pause.
-pub(super) struct MainLoop<T> {
+pub(super) struct MainLoop<'a, T> {
     rings: Rings<T>,
-    schedule: Schedule,
+    schedule: Schedule<'a>,
     scale: Val<f32>,
     queries: Consumer,
     keys: Consumer,
@@ -96,14 +96,14 @@ pub(super) struct MainLoop<T> {
 }
 
 #[device]
-impl<T: Half> MainLoop<T> {
-    pub fn new(rings: Rings<T>, schedule: Schedule, scale: f32) -> Self {
+impl<'a, T: Half> MainLoop<'a, T> {
+    pub fn new(rings: Rings<T>, schedule: Schedule<'a>) -> Self {
         let [queries, keys, values] = [rings.queries, rings.keys, rings.values].map(|ring| ring.pipeline.consumer());
-        Self { rings, schedule, scale, queries, keys, values }
+        Self { rings, schedule, scale: schedule.rule.factor(), queries, keys, values }
     }
 
-    /// Runs all the block's jobs. `epilogue` gets each, with its weighted sums of values and its softmax.
-    pub fn run(&self, epilogue: &mut dyn FnMut(Job, Tile<f32>, Softmax)) {
+    /// Runs all the block's jobs. `epilogue` gets this warpgroup's rows of each, with its weighted sums of values and its softmax.
+    pub fn run(&self, epilogue: &mut dyn FnMut(Rows, Tile<f32>, Softmax)) {
         let (config, schedule) = (self.rings.config, self.schedule);
         if warpgroup::index() == config.consumers - 1 {
             self.pass_turn();
@@ -114,10 +114,10 @@ impl<T: Half> MainLoop<T> {
         let scores = scores.wait();
         self.keys.release();
         let (first, weights) = Softmax::start(self.mask(scores, job, val(0)), self.scale);
-        let (mut softmax, mut weights) = (first, weights.cast::<T>());
+        let (mut softmax, mut weights) = (first, self.thin(weights, job, val(0)));
 
         for round in 0..schedule.rounds() {
-            let mut sums = Tile::zeros(warpgroup::tile([ROWS, config.head_dim]));
+            let mut sums = Tile::zeros(warpgroup::tile([ROWS, config.head_dims[1]]));
             let mut theirs = self.keys.wait();
             for step in 1..job.steps {
                 let (scores, mixed) = self.multiply(own, theirs, sums, weights);
@@ -125,7 +125,7 @@ impl<T: Half> MainLoop<T> {
                 // ptxas would move the wait for the MMA above the weights, but it cannot move it across this loop.
                 theirs = self.keys.wait();
                 let mixed = self.finish_mix(mixed);
-                (softmax, weights) = (extended, next.cast());
+                (softmax, weights) = (extended, self.thin(next, job, step));
                 sums = mixed.rescale(decay);
             }
             self.queries.release();
@@ -136,8 +136,8 @@ impl<T: Half> MainLoop<T> {
             let (scores, mixed) = self.multiply(own, theirs, sums, weights);
             let (first, next) = Softmax::start(self.mask(scores, job, val(0)), self.scale);
             let mixed = self.finish_mix(mixed);
-            (softmax, weights) = (first, next.cast());
-            epilogue(done, mixed, ended);
+            (softmax, weights) = (first, self.thin(next, job, val(0)));
+            epilogue(own_rows(done), mixed, ended);
         }
         if warpgroup::index() == 0 {
             self.wait_for_turn();
@@ -147,7 +147,7 @@ impl<T: Half> MainLoop<T> {
     /// Starts `Q · Kᵀ` on these stages of the queries and the keys.
     fn score(&self, own: u32, theirs: u32) -> Accumulator<f32> {
         let Rings { config, queries, keys, .. } = self.rings;
-        let own = queries.tiles.stage(own).part([ROWS, config.head_dim], (warpgroup::index(), 0));
+        let own = queries.tiles.stage(own).part([ROWS, config.head_dims[0]], (warpgroup::index(), 0));
         let theirs = keys.tiles.stage(theirs);
         self.wait_for_turn();
         Accumulator::zeros(warpgroup::tile([ROWS, config.keys])).mma(own, theirs.transposed())
@@ -169,15 +169,18 @@ impl<T: Half> MainLoop<T> {
         mixed
     }
 
-    /// Gives minus infinity to the keys that a query does not see.
-    fn mask(&self, scores: Tile<f32>, job: Job, step: i32) -> Tile<f32> {
-        let keys = self.rings.config.keys as i32;
-        if step * keys + keys > self.schedule.seen_by(first_row(job)) {
-            let seen = self.schedule.seen_by_each(warpgroup::tile([ROWS, 1]), first_row(job)) - step * keys;
-            (Tile::<i32>::iota(scores.shape(), 1) < seen).select(scores, f32::NEG_INFINITY)
-        } else {
-            scores
-        }
+    fn corner(&self, job: Job, step: i32) -> Corner {
+        own_rows(job).at((job.first + step) * self.rings.config.keys as i32)
+    }
+
+    /// The scores of these products, with minus infinity for the keys that a query does not see.
+    fn mask(&self, products: Tile<f32>, job: Job, step: i32) -> Tile<f32> {
+        let (rule, at) = (self.schedule.rule, self.corner(job, step));
+        rule.conceal(rule.logits::<T>(products, at).0, at, val(true))
+    }
+
+    fn thin(&self, weights: Tile<f32>, job: Job, step: i32) -> Tile<T> {
+        self.schedule.rule.thin(weights, self.corner(job, step)).cast()
     }
 
     /// The ping-pong of the warpgroups at the tensor cores.

@@ -1,0 +1,368 @@
+//! The backward pass on Hopper as one kernel, which makes each score once: five products for each tile, where two kernels need seven.
+//!
+//! A job is a slot of keys, whose gradients stay in registers. Several jobs add to each query's gradient, in `f32` in global memory.
+//! They do so in the order of their keys, so the result is the same in every run. A job waits only for one with a lower number, and
+//! blocks draw those numbers as they go, so no wait depends on a block that has not started.
+
+use mosaic::dsl::{Consumer, DynParams};
+use mosaic::prelude::*;
+
+use super::rows::{DELTA, HIGH, KINDS, LOW, NEEDS_LOW, Statistics, Weights};
+use crate::Half;
+use crate::attention::rule::{Input, Rule, Side, Variant};
+use crate::attention::sequence::{Heads, Rows, SLOT, Sizes};
+use crate::epilogue::{ROWS, natural};
+
+/// A consumer makes a *part* of the queries' gradient in each step: this many rows and columns of it.
+pub(super) const PART: usize = 64;
+/// In memory a part has these sizes, and holds each group of eight columns whole, so that its stores meet no bank conflict.
+pub(super) const STORED_PART: [usize; 2] = [16, 256];
+const GROUP: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Config {
+    /// 64 or 128, for the keys and for the values.
+    pub head_dim: usize,
+    pub stages: usize,
+    pub key_stages: usize,
+    pub order: usize,
+    pub registers: usize,
+}
+
+impl Config {
+    /// The queries of a step.
+    pub fn queries(self) -> usize {
+        2 * PART * PART / self.head_dim
+    }
+
+    /// Where this one of a step's two parts lies, counted in parts.
+    fn position(self, part: Val<usize>) -> (Val<usize>, Val<usize>) {
+        if self.head_dim == PART { (part, val(0)) } else { (val(0), part) }
+    }
+}
+
+/// The tiles of queries are taken from the last to the first, and each for all the heads that share the keys.
+#[device]
+#[derive(Clone, Copy)]
+struct Job {
+    keys: Rows,
+    first: i32,
+    end: i32,
+}
+
+/// What the roles share.
+#[device]
+#[derive(Clone, Copy)]
+struct Common<'a, T> {
+    #[comptime]
+    rule: Rule<'a>,
+    #[comptime]
+    config: Config,
+    sizes: Sizes,
+    #[comptime]
+    memory: Memory<T>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Memory<T> {
+    /// The numbers of the jobs. One past the last job ends a role.
+    numbers: (Stages<i32>, Pipeline),
+    /// The keys and the values.
+    keys: ([Stages<T>; 2], Pipeline),
+    /// The queries and the result's gradients, and their statistics.
+    queries: ([Stages<T>; 2], Stages<f32>, Pipeline),
+    /// The gradients of the scores, which each consumer needs from the other too.
+    d_scores: (Stages<T>, Barriers),
+    /// A part for each consumer, with the barriers for when it is full and when it is empty.
+    parts: (Stages<f32>, [Barriers; 2]),
+}
+
+/// `sums` has the parts of each head in order, and `turns` a counter for each part. Those and `drawn` start at zero.
+#[kernel(threads = 3 * warpgroup::SIZE)]
+pub(super) fn attention_backward<T: Half>(
+    #[comptime] (variant, config): (Variant, Config),
+    [q, k, v, d_out]: [&Heads<T>; 4],
+    (statistics, gradients): (&Statistics, [&mut Heads<T>; 2]),
+    (sums, turns, drawn): (&mut Tensor<f32, 3, Aligned>, &mut Tensor<i32, 2>, &mut Tensor<i32, 1>),
+    sizes: Sizes,
+    params: DynParams,
+) {
+    let common = Common { rule: Rule::new(&variant, params), config, sizes, memory: Memory::<T>::new(config) };
+    grid::start_next();
+    grid::wait_for_previous();
+    if warpgroup::index() == 2 {
+        warpgroup::set_registers(504 - 2 * config.registers);
+        if warp::index() == 8 {
+            common.load_queries([q, d_out], statistics, drawn);
+        } else if warp::index() == 9 {
+            common.load_keys([k, v]);
+        } else {
+            common.add_parts(warp::index() - 10, sums, turns);
+        }
+    } else {
+        warpgroup::set_registers(config.registers);
+        common.compute(gradients);
+    }
+}
+
+impl<T: Half> Memory<T> {
+    fn new(config: Config) -> Self {
+        let (Config { head_dim, stages, key_stages, .. }, queries) = (config, config.queries());
+        let pair = |stages, rows| [(); 2].map(|()| Stages::new(stages, [rows, head_dim]));
+        let ring = |stages| Pipeline::new(stages, Scope::Warp, 8);
+        Self {
+            numbers: (Stages::new(2, [1, 1]), Pipeline::new(2, Scope::Warp, 11)),
+            keys: (pair(key_stages, SLOT), ring(key_stages)),
+            queries: (pair(stages, queries), Stages::swizzled(stages, [KINDS, queries], Swizzle::None), ring(stages)),
+            d_scores: (Stages::new(2, [SLOT, queries]), Barriers::new(2, 8)),
+            parts: (Stages::swizzled(2, STORED_PART, Swizzle::None), [Barriers::new(2, 4), Barriers::new(2, 1)]),
+        }
+    }
+}
+
+#[device]
+impl<T: Half> Common<'_, T> {
+    fn job(self, number: u32) -> Job {
+        let (line, rank) = self.sizes.deal(number);
+        let keys = self.rule.locate(self.sizes, line, rank, SLOT);
+        let (first, count) = self.rule.tiles_in_reach(keys.sequence, keys.row, [SLOT, self.config.queries()]);
+        Job { keys, first, end: first + count }
+    }
+
+    /// Calls `step` for each step of a job, with its queries.
+    fn for_each_step(self, job: Job, step: &mut dyn FnMut(Rows)) {
+        let (heads, mut tile) = (job.keys.head * self.sizes.group, job.end - 1);
+        let mut member = 0u32;
+        for _ in 0..(job.end - job.first) as u32 * self.sizes.group {
+            step(Rows { sequence: job.keys.sequence, head: heads + member, row: tile * self.config.queries() as i32 });
+            (tile, member) = if member + 1 == self.sizes.group { (tile - 1, 0) } else { (tile, member + 1) };
+        }
+    }
+
+    fn next_number(self, numbers: &Consumer) -> u32 {
+        let number = self.memory.numbers.0.stage(numbers.wait()).load(Scope::Warp).to_scalar();
+        numbers.release();
+        number as u32
+    }
+
+    /// A producer.
+    fn load_keys(self, [k, v]: [&Heads<T>; 2]) {
+        let (numbers, (tiles, ring)) = (self.memory.numbers.1.consumer(), self.memory.keys);
+        let (producer, mut number) = (ring.producer(), self.next_number(&numbers));
+        while number < self.sizes.jobs() {
+            let (rows, slot) = (self.job(number).keys, producer.acquire());
+            slot.load(tiles[0], k, self.rule.origin(Side::Keys, rows, 0));
+            slot.load(tiles[1], v, self.rule.origin(Side::Keys, rows, 0));
+            slot.commit();
+            number = self.next_number(&numbers);
+        }
+    }
+
+    /// The other producer. It draws a job once it has asked for all of the last one's tiles.
+    fn load_queries(self, [q, d_out]: [&Heads<T>; 2], statistics: &Statistics, drawn: &mut Tensor<i32, 1>) {
+        let (rule, Memory { numbers, queries, .. }) = (self.rule, self.memory);
+        let [announcing, of_queries] = [numbers.1, queries.2].map(Pipeline::producer);
+        let mut draw = || {
+            // SAFETY: the plan has this counter. With no check in the kernel, no wait has to look out for a failure.
+            let counter = unsafe { drawn.atomic_unchecked(0, MemoryScope::Device) };
+            let number = if warp::lane() == 0 { counter.fetch_add(1, MemoryOrder::Relaxed) } else { 0 };
+            let number = warp::shuffle(number, 0);
+            let slot = announcing.acquire();
+            numbers.0.stage(slot.stage()).store(Tile::full(warp::tile([1, 1]), number));
+            slot.commit();
+            number as u32
+        };
+        let mut number = draw();
+        while number < self.sizes.jobs() {
+            let job = self.job(number);
+            let first = rule.first_slot(self.sizes, job.keys.sequence);
+            self.for_each_step(job, &mut |rows| {
+                let slot = of_queries.acquire();
+                slot.load(queries.0[0], q, rule.origin(Side::Queries, rows, 0));
+                slot.load(queries.0[1], d_out, rule.origin(Side::Queries, rows, 0));
+                slot.load(queries.1, statistics, (masked(rows.head), 0, (first + rows.row as usize) / 4 * 4));
+                slot.commit();
+            });
+            number = draw();
+        }
+    }
+
+    /// A warp that adds one consumer's parts to `sums`. A part's counter has the position after the last keys that added to it.
+    fn add_parts(self, part: usize, sums: &mut Tensor<f32, 3, Aligned>, turns: &mut Tensor<i32, 2>) {
+        let (rule, (tiles, [full, empty]), queries) = (self.rule, self.memory.parts, self.config.queries());
+        let (numbers, mut parity) = (self.memory.numbers.1.consumer(), false);
+        let mut number = self.next_number(&numbers);
+        while number < self.sizes.jobs() {
+            let job = self.job(number);
+            let (sequence, own) = (job.keys.sequence, job.keys.row);
+            let (first, count) = rule.tiles_in_reach(sequence, (own - SLOT as i32).max(0), [SLOT, queries]);
+            let begun = if own > 0 && count > 0 { (first + count) * queries as i32 } else { 0 };
+            let first_slot = rule.first_slot(self.sizes, sequence);
+            self.for_each_step(job, &mut |rows| {
+                let index = (first_slot + rows.row as usize) / queries * 2 + part;
+                // SAFETY: the plan has a counter for each part of every slot of every head.
+                let turn = unsafe { turns.atomic_unchecked((rows.head, index), MemoryScope::Device) };
+                let origin = (masked(rows.head), natural(index * STORED_PART[0]), 0);
+                if rows.row < begun {
+                    while warp::any(turn.load(MemoryOrder::Acquire) != own) {}
+                    full.at(part).wait(parity);
+                    tma::reduce(Scope::Warp, Reduction::Add, tiles.stage(part), sums, origin);
+                } else {
+                    full.at(part).wait(parity);
+                    tma::store(Scope::Warp, tiles.stage(part), sums, origin);
+                }
+                tma::wait_for_stores(Scope::Warp, 0);
+                empty.at(part).arrive();
+                if warp::lane() == 0 {
+                    turn.store(own + SLOT as i32, MemoryOrder::Release);
+                }
+                parity = !parity;
+            });
+            number = self.next_number(&numbers);
+        }
+    }
+
+    /// A consumer, which has half of each job's keys.
+    fn compute(self, [d_k, d_v]: [&mut Heads<T>; 2]) {
+        let (rule, config, memory) = (self.rule, self.config, self.memory);
+        let [numbers, of_keys, of_queries] =
+            [memory.numbers.1, memory.keys.1, memory.queries.2].map(Pipeline::consumer);
+        let read = |stage: u32| memory.numbers.0.stage(stage).load(Scope::Warpgroup).to_scalar() as u32;
+        let own_rows = |job: Job| Rows { row: job.keys.row + (warpgroup::index() * ROWS) as i32, ..job.keys };
+        let (mut announced, mut steps) = (numbers.wait(), 0u32);
+        while read(announced) < self.sizes.jobs() {
+            let job = self.job(read(announced));
+            let mut sums = [Tile::<f32>::zeros(warpgroup::tile([ROWS, config.head_dim])); 2];
+            let stage = of_keys.wait();
+            tma::wait_for_stores(Scope::Warpgroup, 0);
+            self.for_each_step(job, &mut |rows| {
+                sums = self.step(Rows { head: rows.head, ..own_rows(job) }, rows.row, stage, &of_queries, steps, sums);
+                steps += 1;
+            });
+            of_keys.release();
+            // To find the job again costs less than to keep it in registers.
+            let own = own_rows(self.job(read(announced)));
+            numbers.release();
+
+            // The other consumer has done with this stage, and will not write these rows of it.
+            let buffers = memory.d_scores.0.stage(steps);
+            let results =
+                [sums[0] * rule.given::<f32>(Input::Scale), rule.boosted(sums[1])].map(|sums| sums.cast::<T>());
+            let (pieces, room) = (config.head_dim / PART, config.queries() / PART);
+            for index in 0..2 * pieces {
+                if index >= room {
+                    tma::wait_for_stores(Scope::Warpgroup, 0);
+                }
+                let (buffer, column) = (buffers.part([ROWS, PART], (warpgroup::index(), index)), index % pieces * PART);
+                buffer.store(results[index / pieces].slice([ROWS, PART], [0, column]));
+                let to = if index < pieces { &mut *d_k } else { &mut *d_v };
+                rule.send(own, column, to, buffer);
+            }
+            announced = numbers.wait();
+        }
+    }
+
+    /// Adds a tile of queries to the gradients of the keys and the values, and hands on a part of its own. `steps` have gone before.
+    fn step(
+        self,
+        own: Rows,
+        column: i32,
+        key_stage: u32,
+        of_queries: &Consumer,
+        steps: u32,
+        sums: [Tile<f32>; 2],
+    ) -> [Tile<f32>; 2] {
+        let (rule, config, memory, group) = (self.rule, self.config, self.memory, warpgroup::index());
+        let (shape, at, stage) = (warpgroup::tile([ROWS, config.queries()]), own.at(column), of_queries.wait());
+        let [keys, values] = memory.keys.0.map(|tiles| tiles.stage(key_stage));
+        let [queries, d_outputs] = memory.queries.0.map(|tiles| tiles.stage(stage));
+        let [products, d_weights] = [(keys, queries), (values, d_outputs)].map(|(rows, columns)| {
+            Accumulator::zeros(shape).mma(rows.part([ROWS, config.head_dim], (group, 0)), columns.transposed())
+        });
+        let statistic = |#[comptime] kind: usize, #[comptime] count: usize| {
+            memory.queries.1.stage(stage).part([1, count], (kind, 0)).load(Scope::Warpgroup)
+        };
+        let needs_low = statistic(NEEDS_LOW, 1).to_scalar() != 0.0;
+        let is_special = needs_low | rule.crosses_edge(shape.sizes(), at);
+        let (logits, slope) = rule.logits::<T>(products.wait_leaving(1), at);
+        let exponents = if is_special {
+            let [high, low] = [HIGH, LOW].map(|kind| statistic(kind, config.queries()));
+            rule.in_reach(shape, at).select(logits * rule.factor() - high - low, f32::NEG_INFINITY)
+        } else {
+            logits.mul_add(rule.factor(), -statistic(HIGH, config.queries()))
+        };
+        let weights = Weights::new(rule, at, exponents, slope);
+        let (delta, of_values) = (statistic(DELTA, config.queries()), weights.of_values().cast::<T>());
+        let mix = || Accumulator::new(sums[1]).mma(of_values, d_outputs);
+        let early = (config.order & 1 == 1).then(mix);
+        let d_scores = weights.d_products(d_weights.wait_leaving(config.order & 1), delta).cast::<T>();
+
+        let (exchange, exchanged) = (memory.d_scores.0.stage(steps), memory.d_scores.1.at(steps));
+        exchange.part(shape.sizes(), (group, 0)).store(d_scores);
+        exchanged.arrive();
+        let d_values = early.unwrap_or_else(mix);
+        let of_keys = || Accumulator::new(sums[0]).mma(d_scores, queries);
+        let early = (config.order & 2 == 0).then(of_keys);
+        exchanged.wait(steps & 2 != 0);
+        let (row, column) = config.position(group);
+        let part = Accumulator::zeros(warpgroup::tile([PART; 2]));
+        let part = part.mma(exchange.part([SLOT, PART], (0, row)).transposed(), keys.part([SLOT, PART], (0, column)));
+        if let Some(d_keys) = early {
+            let sums = [d_keys.wait_leaving(1), d_values.wait_leaving(1)];
+            of_queries.release();
+            self.hand_on(part.wait(), steps);
+            sums
+        } else {
+            let d_keys = of_keys();
+            self.hand_on(part.wait_leaving(1), steps);
+            let sums = [d_keys.wait(), d_values.wait()];
+            of_queries.release();
+            sums
+        }
+    }
+
+    fn hand_on(self, part: Tile<f32>, steps: u32) {
+        let ((tiles, [full, empty]), group) = (self.memory.parts, warpgroup::index());
+        let sizes = [PART * GROUP / STORED_PART[1], STORED_PART[1]];
+        empty.at(group).wait(steps & 1 == 0);
+        for index in 0..PART / GROUP {
+            tiles
+                .stage(group)
+                .part(sizes, (index, 0))
+                .store(part.slice([PART, GROUP], [0, index * GROUP]).reshape(sizes));
+        }
+        full.at(group).arrive();
+    }
+}
+
+/// Scales and rounds the queries' gradient. A block takes the two parts of a step, and the axes of `sums` are now the head, the
+/// part and the row of a group, the group, and its columns.
+#[kernel(threads = 256)]
+pub(super) fn finish_attention_backward<T: Half>(
+    #[comptime] (variant, head_dim): (Variant, usize),
+    (sums, turns, d_q): (&Tensor<f32, 3, Aligned>, &Tensor<i32, 2>, &mut Heads<T>),
+    sizes: Sizes,
+    params: DynParams,
+) {
+    let (rule, number, group) = (Rule::new(&variant, params), block::index() as u32, warpgroup::index());
+    let config = Config { head_dim, ..Config::default() };
+    grid::wait_for_previous();
+    grid::start_next();
+    let rows = rule.locate(sizes, number / sizes.per_line.max(1), number % sizes.per_line.max(1), config.queries());
+    let index = (rule.first_slot(sizes, rows.sequence) + rows.row as usize) / config.queries() * 2 + group;
+    let is_written = turns.load_tile_or(warpgroup::tile([1, 1]), (rows.head, index), 0).to_scalar() != 0;
+    let mut part = Tile::<T>::zeros(warpgroup::tile([PART; 2]));
+    if is_written {
+        let load = |#[comptime] at: usize| {
+            let origin = (masked(rows.head), (index * (PART / GROUP) + at) * PART, 0);
+            (sums.load_tile_or(warpgroup::tile([PART, GROUP]), origin, 0.0) * rule.given::<f32>(Input::Scale))
+                .cast::<T>()
+        };
+        let pair = |one: Tile<T>, other: Tile<T>| one.concat(other, 1);
+        let four = |#[comptime] at: usize| pair(pair(load(at), load(at + 1)), pair(load(at + 2), load(at + 3)));
+        part = pair(four(0), four(4));
+    }
+    let (row, column) = config.position(group);
+    let part = part.with_layout("lanes c8 c16 c32 r1 r2, warps r4 r8");
+    rule.store(Rows { row: rows.row + (row * PART) as i32, ..rows }, column * PART, d_q, part);
+}
