@@ -44,7 +44,10 @@ python-test: python-setup light-c
 	$(MATURIN) --profile dev --out target/test-wheel
 	.venv/bin/pip install --quiet --force-reinstall --no-deps target/test-wheel/*.whl
 	cargo build --package mosaic-fake-driver --target-dir $(LIGHT)
-	MOSAIC_C_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libmosaic_c.so MOSAIC_FAKE_DRIVER=$(LIGHT)/debug/libmosaic_fake_driver.so \
+	cargo build --package snake --target-dir $(LIGHT)
+	scripts/check-no-llvm.sh $(LIGHT)/debug/libsnake.so
+	MOSAIC_OPERATORS_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libsnake.so \
+		MOSAIC_C_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libmosaic_c.so MOSAIC_FAKE_DRIVER=$(LIGHT)/debug/libmosaic_fake_driver.so \
 		.venv/bin/pytest bindings/python
 
 ## Checks the style and the types of all Python.

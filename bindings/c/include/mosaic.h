@@ -197,6 +197,27 @@ mosaic_status mosaic_program_call_placing(mosaic_program *program, const char *e
                                           const mosaic_value *args, size_t arg_count, mosaic_placer place, void *context,
                                           mosaic_value *results, size_t result_count);
 
+/* ---- Operators ---- */
+
+typedef struct mosaic_operators mosaic_operators;
+
+/* Opens the kernel library if `path` is null, and otherwise a crate of operators, which stays loaded. The handle keeps the
+ * kernels and the plans of its calls. A library without the compiler gives CUDA_ERROR_NOT_SUPPORTED (801). */
+mosaic_status mosaic_operators_open(mosaic_device *device, const char *path, mosaic_operators **operators);
+void mosaic_operators_free(mosaic_operators *operators);
+
+/* An argument or a result. A choice is `text`, and an element type is that of any scalar. */
+typedef struct mosaic_argument {
+    const char *name;
+    mosaic_value value;
+    const char *text; /* null, or else `value` is ignored */
+} mosaic_argument;
+
+/* Checks a call and submits it, without waiting. The caller gives the results' memory among `arguments`, in any order.
+ * The first call that needs a kernel compiles it. */
+mosaic_status mosaic_operators_call(mosaic_operators *operators, const char *name, mosaic_stream *stream,
+                                    const mosaic_argument *arguments, size_t count);
+
 /* ---- XLA ---- */
 
 /* Gives the XLA_FFI_Handler * that launches kernels on a platform ("gpu", "cuda", "cpu", in any case), and the name

@@ -7,6 +7,7 @@ mod compile;
 mod device;
 mod embedded;
 mod memory;
+mod operators;
 mod program;
 mod thunk;
 mod value;

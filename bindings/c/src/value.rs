@@ -56,7 +56,7 @@ impl CValue {
 
     /// # Safety
     /// A tensor's shape and strides have `rank` elements.
-    unsafe fn dense_strides(&self) -> SmallVec<[isize; 6]> {
+    pub unsafe fn dense_strides(&self) -> SmallVec<[isize; 6]> {
         let rank = if self.strides.is_null() { usize::try_from(self.rank).unwrap_or(0) } else { 0 };
         // SAFETY: the caller's promise.
         let shape = unsafe { slice(self.shape, rank, "its shape") }.unwrap_or_default();
@@ -67,7 +67,7 @@ impl CValue {
 
     /// # Safety
     /// As for [`with_args`].
-    unsafe fn arg<'a>(&self, dense: &'a [isize], writable: bool) -> Result<Arg<'a>> {
+    pub unsafe fn arg<'a>(&self, dense: &'a [isize], writable: bool) -> Result<Arg<'a>> {
         let dtype = DTYPES.get((self.dtype as usize).wrapping_sub(1)).copied();
         let dtype = dtype.ok_or_else(|| Failure::invalid(format!("{} is not an element type", self.dtype)))?;
         if self.rank == SCALAR {

@@ -188,7 +188,8 @@ class Operator:
     def run(self, values: tuple[Any, ...], save: int, stream: object) -> list[Any]:
         """Each result in its parameter's place."""
     def quick(self, values: tuple[Any, ...], stream: object) -> Any:
-        """What the function returns, or `NotImplemented` unless the tensors are PyTorch's and it need not hear of this."""
+        """What the function returns, if the tensors are PyTorch's and it need not hear of this. If only autograd must,
+        and the call writes only new results, `...`. Otherwise `NotImplemented`."""
     def xla_call(self, values: tuple[Any, ...]) -> str:
         """The custom call's attribute. A tensor is its buffer, the one that it starts as, and whether it is a seed."""
     # In the rest, a tensor is its type's name, its shape and its strides, which may be symbolic.

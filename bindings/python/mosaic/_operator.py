@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from . import _native
@@ -24,6 +25,8 @@ def make(_operator, _quick, _modules, _defaults):
         _torch = _modules.get("torch")
         if _torch is not None and not _torch.compiler.is_dynamo_compiling() and _operator.tuner is None:
             _result = _quick(_values, stream)
+            if _result is Ellipsis:
+                return _operator.call_with_gradient(_values)
             if _result is not NotImplemented:
                 return _result
         return _operator.dispatch(_values, stream)
@@ -50,7 +53,7 @@ class Gradient(NamedTuple):
                 values[at] = cotangent(source, schema.parameters[at].is_optional)
             elif kind == "Needs":
                 values[at] = any(needs[it] for it in source)
-        for at in schema.tensors:
+        for at in schema.conditional:
             if values[at] is not None and schema.form(at, values) is None:
                 values[at] = None
         return values
@@ -76,8 +79,7 @@ class Operator:
     def _make_function(self) -> Callable[..., Any]:
         schema, positional, keywords = self.schema, list[str](), list[str]()
         for at, parameter in enumerate(schema.parameters):
-            has_default = parameter.is_optional or parameter.role == "Seed" or schema.form(at, schema.defaults) is None
-            has_default = has_default if parameter.forms else parameter.is_optional
+            has_default = parameter.is_optional or parameter.is_conditional or parameter.role == "Seed"
             text = f"{parameter.name}=_defaults[{at}]"
             if parameter.role == "Saved" or (parameter.is_keyword and parameter.role != "Result"):
                 keywords.append(text if has_default else parameter.name)
@@ -108,6 +110,12 @@ class Operator:
         for index, tensor in enumerate(outs):
             placed[self.schema.outs[index]] = tensor
         return tuple(placed)
+
+    @cached_property
+    def call_with_gradient(self) -> Callable[[Sequence[Any]], Any]:
+        from . import _torch_calls
+
+        return partial(_torch_calls.call_with_gradient, self)
 
     def dispatch(self, given: Sequence[Any], stream: object) -> Any:
         schema, values = self.schema, self.schema.with_defaults(given)

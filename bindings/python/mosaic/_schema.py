@@ -47,6 +47,11 @@ class Parameter(NamedTuple):
     saved_for: tuple[int, ...]
     is_uncast: bool
 
+    @property
+    def is_conditional(self) -> bool:
+        """Whether it is a tensor that some calls lack."""
+        return bool(self.forms) and self.forms[-1].condition is not None
+
 
 def tagged(value: Any) -> tuple[str, Any]:
     """The name and the contents of a Rust enum's variant."""
@@ -80,6 +85,7 @@ class Schema:
         self.saved, self.updated, self.seeds = self._having("Saved"), self._having("Updated"), self._having("Seed")
         self.outs = self._having("Result")
         self.tensors = tuple(at for at, it in enumerate(self.parameters) if it.forms)
+        self.conditional = tuple(at for at, it in enumerate(self.parameters) if it.is_conditional)
         self.defaults = tuple(it.default for it in self.parameters)
 
     def _having(self, *roles: str) -> tuple[int, ...]:

@@ -1,7 +1,8 @@
 """An operator's call on tensors of PyTorch. It goes through `torch.ops` only where PyTorch must see it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,12 +27,14 @@ def call(operator: Operator, values: list[Any], stream: object = None) -> list[A
     if rules.is_autocasting() and torch.is_autocast_enabled(tensors[0].device.type):
         values = library.autocast(operator, values, tensors[0].device.type)
     if rules.is_grad_enabled() and autograd.is_needed(operator, values):
-        return _into_given(operator, values, lambda *given: autograd.apply(*given, _run_on(stream), call))
+        run = partial(operator.run, stream=stream)
+        return _into_given(operator, values, partial(autograd.apply, run=run, run_backward=call))
     return operator.run(values, 0, stream)
 
 
-def _run_on(stream: object) -> autograd.Run:
-    return lambda operator, values, save: operator.run(values, save, stream)
+def call_with_gradient(operator: Operator, values: Sequence[Any]) -> Any:
+    """What the operator's function returns, where the extension has found that only autograd must hear of the call."""
+    return autograd.returned(operator, values, operator.run, call)
 
 
 def _is_watched(tensors: Sequence[Any]) -> bool:
@@ -44,7 +47,7 @@ def _through_operator(operator: Operator, values: list[Any], save: int) -> list[
     if "torch.distributed.tensor" in sys.modules:
         from . import _torch_sharding  # noqa: F401
     if not torch.compiler.is_dynamo_compiling() and rules.is_transforming() and autograd.is_needed(operator, values):
-        return autograd.apply_transformed(operator, values, save, library.call, call)
+        return autograd.apply(operator, values, save, partial(library.call, operator), call)
     return library.call(operator, values, save)
 
 
@@ -55,15 +58,19 @@ def _draw_seed(like: Any) -> Any:
     return type(like).from_local(seed, like.device_mesh, run_check=False)
 
 
-def _into_given(operator: Operator, values: list[Any], run: autograd.Run) -> list[Any]:
+def _into_given(
+    operator: Operator, values: list[Any], run: Callable[[Operator, list[Any], int], list[Any]]
+) -> list[Any]:
     """`run` makes new results, which are copied into those that the caller gave."""
     schema = operator.schema
-    given = [at for at in schema.results if values[at] is not None]
+    given = {
+        at: "out" if at in schema.outs[:1] else schema.names[at] for at in schema.results if values[at] is not None
+    }
     if not given:
         return run(operator, values, 0)
     inputs = [None if at in given else value for at, value in enumerate(values)]
-    for at in given:
-        name, form = "out" if at in schema.outs[:1] else schema.names[at], schema.form(at, values)
+    for at, name in given.items():
+        form = schema.form(at, values)
         if form is None or not isinstance(values[at], torch.Tensor):
             raise invalid(operator.name, f"`{name}` is given, and is no tensor that this call writes")
         for place, parameter in enumerate(schema.parameters):
@@ -71,11 +78,12 @@ def _into_given(operator: Operator, values: list[Any], run: autograd.Run) -> lis
                 inputs[place] = values[at].dtype
     rules.check_one_device(operator.name, values)
     results = run(operator, inputs, sum(1 << bit for bit, at in enumerate(schema.saved) if at in given))
-    for at in given:
+    for at, name in given.items():
         out, result = values[at], results[at]
         if out.shape != result.shape or (out.dtype != result.dtype and result.is_floating_point()):
-            name = "out" if at in schema.outs[:1] else schema.names[at]
             have, need = f"{out.dtype}{list(out.shape)}", f"{result.dtype}{list(result.shape)}"
             raise invalid(operator.name, f"`{name}` is a {have}, and must be a {need}")
+        if not torch.compiler.is_dynamo_compiling() and rules.is_mapped(result) and not rules.is_mapped(out):
+            raise invalid(operator.name, f"`vmap` must also map over `{name}`, since it is written")
         results[at] = out.copy_(result)
     return results

@@ -21,6 +21,7 @@ from ._operator import Operator
 
 _TYPES = {"Flag": "bool", "Int": "int", "Float": "float", "Choice": "str", "DType": "ScalarType"}
 _CASTABLE = (torch.float32, torch.bfloat16, torch.float16)
+_DIRECT_KEYS: dict[int, bool] = {}
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 
 
@@ -47,9 +48,9 @@ def unpack(operator: Operator, args: Sequence[Any]) -> tuple[list[Any], int]:
 
 
 def _pack_results(operator: Operator, values: Sequence[Any], results: Sequence[Any]) -> Any:
-    like = rules.tensors_of(values)[0]
-    packed = tuple(like.new_empty(0) if results[at] is None else results[at] for at in operator.schema.results)
-    return packed[0] if len(packed) == 1 else packed or None
+    packed = [results[at] for at in operator.schema.results]
+    packed = [rules.tensors_of(values)[0].new_empty(0) if it is None else it for it in packed]
+    return packed[0] if len(packed) == 1 else tuple(packed) or None
 
 
 def _unpack_results(operator: Operator, values: Sequence[Any], save: int, packed: Any) -> list[Any]:
@@ -66,8 +67,7 @@ def _signature(operator: Operator) -> str:
     arguments = ["int save=0"] if schema.saved else []
     for at in reversed(schema.arguments):
         it = schema.parameters[at]
-        is_conditional = bool(it.forms) and it.forms[-1].condition is not None
-        takes_none = it.default is None and (it.is_optional or is_conditional)
+        takes_none = it.default is None and (it.is_optional or it.is_conditional)
         kind = _TYPES.get(it.role, f"Tensor(a{at}!)" if it.role == "Updated" else "Tensor")
         has_literal = it.default is not None and (not isinstance(it.default, float) or math.isfinite(it.default))
         defaults_follow = defaults_follow and (takes_none or has_literal)
@@ -93,7 +93,20 @@ def _fake(operator: Operator, *args: Any) -> Any:
     return _pack_results(operator, values, results)
 
 
+def _is_next_the_kernel(keys: Any) -> bool:
+    """Whether nothing lies between autograd and the device."""
+    known = _DIRECT_KEYS.get(bits := keys.raw_repr())
+    if known is None:
+        first = (keys & torch._C._after_autograd_keyset).highestPriorityTypeId()
+        known = _DIRECT_KEYS[bits] = first in (torch.DispatchKey.CPU, torch.DispatchKey.CUDA)
+    return known
+
+
 def _differentiate(operator: Operator, keys: Any, *args: Any) -> Any:
+    is_inert = not operator.schema.updated and rules.forward_ad._current_level < 0
+    if is_inert and _is_next_the_kernel(keys) and not (rules.is_grad_enabled() and torch._C._any_requires_grad(*args)):
+        # This is how a compiled graph calls it, and a second dispatch would double the host's time.
+        return _launch(operator, *args)
     from . import _torch_calls
 
     if "torch.distributed.tensor" in sys.modules:
@@ -103,7 +116,7 @@ def _differentiate(operator: Operator, keys: Any, *args: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return overload(operator).redispatch(keys & torch._C._after_autograd_keyset, *_pack(operator, values, save))
 
-    def run(_: Operator, values: list[Any], save: int) -> list[Any]:
+    def run(values: list[Any], save: int) -> list[Any]:
         return _unpack_results(operator, values, save, below(values, save))
 
     values, save = unpack(operator, args)
@@ -173,7 +186,7 @@ def _define(operator: Operator) -> None:
     library, name = _library(operator.namespace), operator.name
     library.define(_signature(operator), tags=[torch.Tag.pt2_compliant_tag])
     library.impl(name, torch._disable_dynamo(partial(_launch, operator)), "CompositeExplicitAutograd")
-    library.impl(name, partial(_differentiate, operator), "Autograd", with_keyset=True)
+    library.impl(name, torch._disable_dynamo(partial(_differentiate, operator)), "Autograd", with_keyset=True)
     for device, key in _AUTOCAST_KEYS.items():
         library.impl(name, partial(_cast, operator, device), key)
     torch.library.register_fake(overload(operator), partial(_fake, operator), lib=library)

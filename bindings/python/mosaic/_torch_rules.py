@@ -21,6 +21,7 @@ count_modes = torch._C._len_torch_dispatch_stack
 increment_version = torch._C._increment_version
 is_autocasting = torch._C._is_any_autocast_enabled
 is_transforming = torch._C._are_functorch_transforms_active
+is_mapped = torch._C._functorch.is_batchedtensor
 # A build for the CPU lacks it.
 current_gpu = getattr(torch._C, "_cuda_getDevice", None)
 # Inductor's way to allocate, which costs half of what `torch.empty` does.

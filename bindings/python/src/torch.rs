@@ -82,9 +82,11 @@ impl Torch {
 pub struct Unwatched {
     names: &'static Names,
     pub exchange: &'static Exchange,
+    /// Whether autograd must hear of it after all.
+    pub needs_gradient: bool,
 }
 
-/// Whether all of these are plain tensors, and PyTorch has no reason to look at a call on them now. It is never so
+/// Whether all of these are plain tensors, and nothing in PyTorch but autograd looks at a call on them now. It is never so
 /// before some call has had a tensor of PyTorch.
 #[inline]
 pub fn screen<'a, 'py: 'a>(
@@ -96,14 +98,15 @@ pub fn screen<'a, 'py: 'a>(
     if torch.may_be_watched(py)? || ask(&names.is_autocasting)? || ask(&names.is_transforming)? {
         return Ok(None);
     }
-    let is_grad_enabled = ask(&names.is_grad_enabled)?;
+    let (is_grad_enabled, mut needs_gradient) = (ask(&names.is_grad_enabled)?, false);
     for tensor in tensors {
         let has = |property: &Py<PyAny>| property.bind(py).call1((tensor,))?.is_truthy();
-        if !torch.is_plain(&tensor) || is_grad_enabled && has(&names.requires_grad)? || has(&names.is_neg)? {
+        if !torch.is_plain(&tensor) || has(&names.is_neg)? {
             return Ok(None);
         }
+        needs_gradient = needs_gradient || is_grad_enabled && has(&names.requires_grad)?;
     }
-    Ok(Some(Unwatched { names, exchange }))
+    Ok(Some(Unwatched { names, exchange, needs_gradient }))
 }
 
 impl Unwatched {

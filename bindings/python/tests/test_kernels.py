@@ -82,18 +82,12 @@ def test_gemm_names_a_wrong_argument(argument, changes):
 
 
 @pytest.mark.parametrize(
-    "batches", [((1, 1), (3,)), ((3,), (1, 1)), ((3,), (1, 3)), ((1, 1, 1), (2, 1)), ((), (1,)), ((1, 1), (0,))]
+    "batches",
+    [((1, 1), (3,)), ((3,), (1, 1)), ((3,), (1, 3)), ((1, 1, 1), (2, 1)), ((), (1,)), ((1, 1), (0,)), ((2, 1), (1, 2))],
 )
 def test_a_batch_is_broadcast_as_numpy_does(batches):
     a, b = normal(*batches[0], 4, 8), normal(*batches[1], 8, 8)
     assert_close(kernels.gemm(a, b), a.astype(np.float64) @ b)
-
-
-def test_a_batch_that_is_only_partly_shared_is_refused():
-    with pytest.raises(mosaic.ArgumentError, match="`a` has the shape"):
-        kernels.gemm(normal(2, 1, 4, 8), normal(1, 2, 8, 8))
-    with pytest.raises(mosaic.ArgumentError, match="`a` has the shape"):
-        kernels.gemm(normal(2, 1, 4, 8), normal(8, 8), out=normal(1, 2, 4, 8))
 
 
 def test_a_scale_may_be_a_row_or_a_column_of_the_result():
@@ -104,7 +98,7 @@ def test_a_scale_may_be_a_row_or_a_column_of_the_result():
 
 def test_gemm_does_not_blame_the_other_operand_for_an_overlap():
     a, b = normal(2, 8, 8)
-    with pytest.raises(mosaic.ArgumentError, match=r"overlaps .*operand"):
+    with pytest.raises(mosaic.ArgumentError, match="`out` is written, and overlaps `a`"):
         kernels.gemm(a, b, out=a)
 
 
@@ -168,18 +162,19 @@ X = normal(4, 2, 8)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: kernels.softmax([1.0]), "cannot make a result like a `list`"),
+        (lambda: kernels.softmax([1.0]), "`x`: expected a tensor, and got a `list`"),
         (lambda: kernels.softmax(X.astype(np.float64)), "`x` holds f64, and must hold bf16 or f16 or f32"),
-        (lambda: kernels.softmax(X[0, 0, 0, ...]), "`x` has too few axes"),
-        (lambda: kernels.softmax(X.transpose(1, 0, 2)), "`x` has leading axes whose strides do not merge"),
+        (lambda: kernels.softmax(X[0, 0, 0, ...]), r"`x` has the shape \[\], and must have \[\.\.\., n\]"),
+        (lambda: kernels.softmax(X, out=(X, X)), "`out` has 2 tensors"),
+        (lambda: kernels.rms_norm(X, epsilon="small"), "`epsilon`: expected a number, and got a `str`"),
         (lambda: kernels.softmax(X, out=X), "overlaps"),
         (lambda: kernels.softmax(X, out=normal(2, 4, 8)), r"`out` has the shape \[2, 4, 8\]"),
         (lambda: kernels.softmax(X, out=np.broadcast_to(X[0], X.shape)[..., :]), "`out`"),
         (lambda: kernels.rms_norm(X, normal(8, dtype=np.float32)), "`weight` holds f32, and must hold f16"),
-        (lambda: kernels.rms_norm(X, normal(9)), r"`weight` has the shape \[9\], and must have \[8\]"),
+        (lambda: kernels.rms_norm(X, normal(9)), r"`weight` has the shape \[9\], and must have \[n\], where n is 8"),
         (lambda: kernels.rms_norm(X, 1.0), "`weight`: expected a tensor"),
-        (lambda: kernels.gemv(X, normal(8)), "`weights` has 3 axes, and must have 2"),
-        (lambda: kernels.quantize_int4(normal(2, 64), 48), "`group_size` is 48"),
+        (lambda: kernels.gemv(X, normal(8)), r"`weights` has the shape \[4, 2, 8\], and must have \[n, k\]"),
+        (lambda: kernels.quantize_int4(normal(2, 64), 48), "`group_size` must make .* 64 / 48"),
     ],
 )
 def test_a_mistake_names_its_argument(call, message):

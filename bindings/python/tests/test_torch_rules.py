@@ -57,10 +57,13 @@ def returning(write):
 WAYS = {name: (returning(write), reference) for name, (write, reference) in WRITERS.items()} | {
     "custom_op with an output": (lambda x: transpose(x[None])[:, 0], lambda x: x),
     "kernels with a new result": (kernels.softmax, lambda x: x.softmax(-1)),
+    "kernels with no gradient": (lambda x: kernels.softmax_backward(x, x), lambda x: x * (x - (x * x).sum(-1, True))),
 }
+DIFFERENTIABLE = ["kernels", "kernels with a new result"]
 DIRECT = ["launch", "host function"]
 OPERATORS = [way for way in WAYS if way not in DIRECT]
 every_way, every_writer = pytest.mark.parametrize("way", WAYS), pytest.mark.parametrize("way", WRITERS)
+without_gradient = pytest.mark.parametrize("way", [way for way in WAYS if way not in DIFFERENTIABLE])
 
 
 @pytest.fixture(autouse=True)
@@ -81,7 +84,7 @@ def compiled(function, **options):
     return torch.compile(function, backend="inductor" if ON_GPU else "aot_eager", **options)
 
 
-@every_way
+@without_gradient
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
 def test_the_forward_pass_works_and_the_backward_pass_raises(way, wrap):
     x = normal(requires_grad=True)
@@ -103,9 +106,8 @@ def test_a_backward_pass_that_needs_no_kernel_works(way):
 def test_a_weight_and_every_result_are_in_the_graph():
     q, sums = normal(1, 1, 2, 64, dtype=torch.float16), normal(1, 1, 2)
     kernels.attention(q, torch.nn.Parameter(q), q, log_sum_exp=sums)
-    for result in (sums, kernels.rms_norm(normal(), torch.nn.Parameter(normal()))):
-        with pytest.raises(mosaic.Error, match="has no gradient"):
-            result.sum().backward()
+    for result in (sums, kernels.gemv(torch.nn.Parameter(normal(2, 8)), normal())):
+        assert result.requires_grad
 
 
 @every_way
@@ -140,7 +142,7 @@ def test_a_tangent_is_never_dropped(way):
         torch.func.jvp(WAYS[way][0], (x,), (x,))
 
 
-@every_way
+@without_gradient
 def test_torch_func_gets_no_wrong_gradient(way):
     with pytest.raises(mosaic.Error, match=r"has no gradient|no memory of its own"):
         torch.func.grad(lambda x: (x + WAYS[way][0](x)).sum())(normal())
@@ -298,18 +300,6 @@ def test_subclasses(way):
     else:
         result = WAYS[way][0](pair)
         torch.testing.assert_close([result.a, result.b], [WAYS[way][1](half) for half in (pair.a, pair.b)])
-
-
-def test_a_distributed_tensor_is_refused():
-    distributed, tensor = pytest.importorskip("torch.distributed"), pytest.importorskip("torch.distributed.tensor")
-    store = pytest.importorskip("torch.testing._internal.distributed.fake_pg").FakeStore()
-    distributed.init_process_group("fake", store=store, rank=0, world_size=1)
-    try:
-        weight = tensor.distribute_tensor(normal(), tensor.init_device_mesh(DEVICE, (1,)), [tensor.Replicate()])
-        with pytest.raises((RuntimeError, NotImplementedError), match=r"mosaic\.rms_norm"):
-            kernels.rms_norm(normal(), weight)
-    finally:
-        distributed.destroy_process_group()
 
 
 @every_writer

@@ -46,6 +46,11 @@ fn results_stay_on_the_device() {
 }
 
 #[test]
+fn operators_are_called_by_name() {
+    assert_eq!(run_c(&Scratch::new(), "tests/operators.c", ""), "passed\n");
+}
+
+#[test]
 fn the_library_exports_what_its_header_declares_and_nothing_else() {
     let header = std::fs::read_to_string(bindings("include/mosaic.h")).unwrap();
     let prototypes =

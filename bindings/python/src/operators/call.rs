@@ -44,27 +44,41 @@ fn tensors<'a, 'py>(
     all.filter(|(parameter, object)| parameter.is_tensor() && !object.is_none())
 }
 
-/// The call, if its tensors are PyTorch's, PyTorch need not hear of it, and nothing is amiss with them. This is the way
-/// whose time counts.
+/// How far [`screened`] gets.
+pub enum Screened<'py> {
+    Done(Outputs<'py>),
+    /// Only autograd stands in the way, of a call on the current stream that writes only new results.
+    NeedsGradient,
+    Declined,
+}
+
+/// Makes the call if its tensors are PyTorch's, PyTorch need not hear of it, and nothing is amiss with them. This is the
+/// way whose time counts.
 #[inline]
 pub fn screened<'py>(
     operator: &Operator,
     objects: &Bound<'py, PyTuple>,
     save: u32,
     stream: &Bound<'py, PyAny>,
-) -> PyResult<Option<Outputs<'py>>> {
+) -> PyResult<Screened<'py>> {
     let (py, schema) = (objects.py(), operator.schema());
-    let Some(torch) = torch::screen(py, tensors(operator, objects).map(|(_, object)| object))? else { return Ok(None) };
+    let Some(torch) = torch::screen(py, tensors(operator, objects).map(|(_, object)| object))? else {
+        return Ok(Screened::Declined);
+    };
     let read = Call::read(operator, objects, stream, false, |placement, at, object| {
         placement.read_screened(object, (at, torch.exchange), |_| String::new())
     });
-    let Ok(call) = read else { return Ok(None) };
+    let Ok(call) = read else { return Ok(Screened::Declined) };
     let lacks_seed = |(at, parameter): (usize, &Parameter)| {
         parameter.role == Role::Seed && !call.values[at].is_given() && schema.has_tensor(at, &call.values)
     };
     let place = call.placement.place;
     if schema.parameters().iter().enumerate().any(lacks_seed) || !torch.is_current(py, place)? {
-        return Ok(None);
+        return Ok(Screened::Declined);
+    }
+    if torch.needs_gradient {
+        let is_simple = stream.is_none() && !tensors(operator, objects).any(|(parameter, _)| parameter.is_written());
+        return Ok(if is_simple { Screened::NeedsGradient } else { Screened::Declined });
     }
     let prepared = call.prepare(save)?;
     for (_, written) in tensors(operator, objects).filter(|(parameter, _)| parameter.is_written()) {
@@ -78,7 +92,7 @@ pub fn screened<'py>(
     let make = |it: &NewTensor<i64>| torch.empty(py, (place, it.dtype), &it.shape, &it.strides);
     let (outputs, addresses) = call.make_results(&prepared, make)?;
     call.submit(&prepared, &addresses, scratch.as_ref().map(|scratch| scratch.1))?;
-    Ok(Some(outputs))
+    Ok(Screened::Done(outputs))
 }
 
 /// The call on tensors of any library.

@@ -14,6 +14,7 @@ use mosaic_interop::{PerPlace, Place, Queues, lock};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
+use self::call::Screened;
 use self::values::{Dim, described};
 pub use self::xla::xla_operator_handler;
 use crate::error::{Failure, Result};
@@ -106,8 +107,10 @@ impl Operator {
 
     fn quick<'py>(&self, values: &Bound<'py, PyTuple>, stream: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let py = values.py();
-        let Some(results) = call::screened(self.operator, values, 0, stream)? else {
-            return Ok(py.NotImplemented().into_bound(py));
+        let results = match call::screened(self.operator, values, 0, stream)? {
+            Screened::Done(results) => results,
+            Screened::NeedsGradient => return Ok(py.Ellipsis().into_bound(py)),
+            Screened::Declined => return Ok(py.NotImplemented().into_bound(py)),
         };
         let mut returned = results.into_iter().filter(|result| result.is_returned).map(|result| result.tensor);
         match (returned.next(), returned.next()) {
@@ -126,8 +129,8 @@ impl Operator {
         stream: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyList>> {
         let results = match call::screened(self.operator, values, save, stream)? {
-            Some(results) => results,
-            None => call::general(self.operator, values, save, stream)?,
+            Screened::Done(results) => results,
+            _ => call::general(self.operator, values, save, stream)?,
         };
         let all = PyList::new(values.py(), values.iter().map(|_| values.py().None()))?;
         results.into_iter().try_for_each(|result| all.set_item(result.position, result.tensor))?;
