@@ -45,7 +45,9 @@ def _is_watched(tensors: Sequence[Any]) -> bool:
 
 def _through_operator(operator: Operator, values: list[Any], save: int) -> list[Any]:
     if "torch.distributed.tensor" in sys.modules:
-        from . import _torch_sharding  # noqa: F401
+        from . import _torch_sharding
+
+        values = _torch_sharding.unmixed(values)
     if not torch.compiler.is_dynamo_compiling() and rules.is_transforming() and autograd.is_needed(operator, values):
         return autograd.apply(operator, values, save, partial(library.call, operator), call)
     return library.call(operator, values, save)

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 from torch.distributed.tensor.experimental import register_sharding
@@ -11,6 +12,18 @@ from . import _operator
 from . import _torch_library as library
 from ._dlpack import dtype_name
 from ._operator import Operator
+
+
+def unmixed(values: list[Any]) -> list[Any]:
+    """Beside plain tensors, replicated ones stand for their local copies. That is right whether or not the plain ones
+    differ between ranks, but a gradient would depend on it, so DTensor is left to refuse a call that needs theirs."""
+    tensors = [it for it in values if isinstance(it, torch.Tensor)]
+    spread = [it for it in tensors if isinstance(it, DTensor)]
+    if len(spread) in (0, len(tensors)) or any(it.requires_grad and torch.is_grad_enabled() for it in spread):
+        return values
+    if not all(placement.is_replicate() for it in spread for placement in it.placements):
+        return values
+    return [it.to_local() if isinstance(it, DTensor) else it for it in values]
 
 
 def _strategies(operator: Operator, *args: Any) -> list[tuple[list[Any], list[Any]]]:

@@ -32,6 +32,8 @@ def custom_op(
     if not tensors:
         raise operation.refusal(operation.outputs[0], "an output takes its device from an input, and none is a tensor")
 
+    read = [index for index in operation.inputs if operation.is_tensor(index) and index not in operation.updates]
+
     def allocate(args: tuple[Any, ...]) -> dict[int, Any]:
         like = args[tensors[0]]
         return {
@@ -46,7 +48,9 @@ def custom_op(
     def launch(*args: Any) -> Any:
         results = allocate(args)
         values = operation.name_inputs(args) | results
-        values |= {index: _copy(values[index]) for index in operation.unmarked}
+        updates = [values[index] for index in operation.updates]
+        aliased = [index for index in read if any(_may_overlap(values[index], update) for update in updates)]
+        values |= {index: _copy(values[index]) for index in {*operation.unmarked, *aliased}}
         kernel.launch(operation.grid(args), *(values[index] for index in range(len(values))))
         return returned(results)
 
@@ -54,12 +58,23 @@ def custom_op(
     return operator
 
 
+def _span(tensor: Any) -> int:
+    """How many elements lie from its first to its last."""
+    return 1 + sum(int((size - 1) * stride) for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _may_overlap(first: Any, second: Any) -> bool:
+    if not torch._C._overlaps(first, second):
+        return False
+    lower, upper = sorted([first, second], key=torch.Tensor.data_ptr)
+    return bool(upper.data_ptr() < lower.data_ptr() + _span(lower) * lower.element_size())
+
+
 def _copy(tensor: Any) -> Any:
     """It has the same strides, which the kernel may depend on."""
     if not tensor.numel():
         return tensor
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.as_strided([span], [1]).clone().as_strided(tensor.shape, tensor.stride())
+    return tensor.as_strided([_span(tensor)], [1]).clone().as_strided(tensor.shape, tensor.stride())
 
 
 def _schema(operation: Operation) -> str:

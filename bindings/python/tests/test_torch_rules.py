@@ -333,8 +333,15 @@ def test_vmap_does_not_write_one_result_for_every_row():
         torch.vmap(lambda x: kernels.softmax(x, out=y))(normal(3, 8))
 
 
-@pytest.mark.parametrize("way", ["launch", "custom_op", "kernels"])
+@pytest.mark.parametrize("way", ["launch", "kernels"])
 def test_a_result_that_overlaps_an_input_is_refused(way):
     x = normal(12)
     with pytest.raises(mosaic.ArgumentError, match="overlaps"):
         WRITERS[way][0](x[:8], x[4:])
+
+
+def test_an_input_that_overlaps_an_update_is_read_first():
+    x = normal(12)
+    expected = torch.cat([x[:4], x[4:] + 2 * x[:8]])
+    update(2.0, x[:8], x[4:])
+    torch.testing.assert_close(x, expected)
