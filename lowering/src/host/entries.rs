@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use mosaic_abi::artifact::ParamType;
 use mosaic_abi::rt;
 
-use crate::ir::{Builder, Op, Value};
+use crate::ir::{Builder, Op, Type, Value};
 use crate::passes::library_names::own_name;
 use crate::unit::Unit;
 
@@ -32,17 +32,19 @@ pub(super) fn add_wrappers(unit: &mut Unit<'_>, root: Op, functions: &[Op]) {
         operands.extend([context].into_iter().chain(result.map(|(slot, _)| slot)));
         let call = b.call(Some(&function.symbol()), &operands, Some(status));
         if let Some((slot, ty)) = result {
-            b.store_words(&flatten(b, b.load(slot, ty), &entry.results), results);
+            b.store_words(&flatten(b, slot, ty, &entry.results), results);
         }
         b.ret(&call.results());
     }
 }
 
-/// The scalars of what a function returned. Several results come as one struct.
-fn flatten(b: Builder<'_>, returned: Value, types: &[ParamType]) -> Vec<Value> {
-    let parts = match returned.ty().fields().filter(|_| types.len() > 1) {
-        Some(fields) => fields.into_iter().zip(0..).map(|(ty, at)| b.extract(returned, &[at], ty)).collect(),
-        None => vec![returned],
+/// The scalars of what a function has returned in `slot`. Several results come as one struct.
+fn flatten(b: Builder<'_>, slot: Value, whole: Type, types: &[ParamType]) -> Vec<Value> {
+    let parts = match whole.fields().filter(|_| types.len() > 1) {
+        Some(fields) => {
+            fields.into_iter().zip(0..).map(|(ty, at)| b.load(b.field_address(slot, whole, at), ty)).collect()
+        }
+        None => vec![b.load(slot, whole)],
     };
     let scalars = |(part, ty): (Value, &ParamType)| match ty {
         ParamType::Tensor(tensor) => b.descriptor_fields(part, tensor.shape.len()),

@@ -1,21 +1,15 @@
 //! Threads the status through the program's own functions, and turns what would end the process into a status.
 
+use std::iter::successors;
+
 use super::emitter::Emitter;
-use crate::ir::{Op, Value, rebuild_call};
+use crate::ir::{Attr, Op, Value, rebuild_call};
 use crate::{Result, dialect};
 
 pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<()> {
-    let cx = emitter.cx;
     match op.name() {
         "llvm.call" => lower_call(emitter, op),
-        "llvm.return" => {
-            let b = cx.before(op);
-            if let (Some(&value), Some(address)) = (op.operands().first(), emitter.result) {
-                b.store(value, address);
-            }
-            b.ret(&[b.int("i32", 0)]);
-            op.erase();
-        }
+        "llvm.return" => lower_return(emitter, op),
         dialect::ASSERT => {
             let site = emitter.unit.add_site(dialect::assertion_site(op)?);
             emitter.require(op, op.operand(0), site, &op.operands()[1..]);
@@ -31,6 +25,34 @@ pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+fn lower_return(emitter: &Emitter<'_, '_>, op: Op) {
+    let (b, returned) = (emitter.cx.before(op), op.operands().first().copied());
+    let inserts = returned.and_then(insertions);
+    match (returned.zip(emitter.result), &inserts) {
+        // LLVM would take quadratic time to put a struct of many results together.
+        (Some((value, address)), Some(inserts)) => {
+            for (insert, at) in inserts.iter().zip(0..) {
+                b.store(insert.operand(1), b.field_address(address, value.ty(), at));
+            }
+        }
+        (Some((value, address)), None) => _ = b.store(value, address),
+        (None, _) => {}
+    }
+    b.ret(&[b.int("i32", 0)]);
+    [op].into_iter().chain(inserts.into_iter().flatten().rev()).for_each(Op::erase);
+}
+
+/// The ops that set each field of a struct in turn, if only one op uses it.
+fn insertions(whole: Value) -> Option<Vec<Op>> {
+    let insertion =
+        |value: Value| value.definer().filter(|op| op.name() == "llvm.insertvalue" && value.users().len() == 1);
+    let count = whole.ty().fields()?.len();
+    let mut ops: Vec<Op> = successors(insertion(whole), |op| insertion(op.operand(0))).take(count).collect();
+    ops.reverse();
+    let sets = |(op, at): (&Op, i64)| op.attr("position").and_then(Attr::ints) == Some(vec![at]);
+    (ops.len() == count && ops.iter().zip(0..).all(sets)).then_some(ops)
 }
 
 fn lower_call(emitter: &mut Emitter<'_, '_>, op: Op) {

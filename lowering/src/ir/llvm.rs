@@ -174,6 +174,15 @@ impl Builder<'_> {
             .value(address.ty())
     }
 
+    /// The address of a field of the struct at `address`.
+    pub fn field_address(self, address: Value, whole: Type, field: i32) -> Value {
+        self.op("llvm.getelementptr")
+            .operands(&[address])
+            .attr("rawConstantIndices", self.cx.i32_array_attr(&[0, field]))
+            .attr("elem_type", self.cx.type_attr(whole))
+            .value(address.ty())
+    }
+
     /// Stores each value in a 64-bit word, from `address` on.
     pub fn store_words(self, values: &[Value], address: Value) {
         for (index, &value) in values.iter().enumerate() {
