@@ -2,10 +2,10 @@
 
 use std::ffi::c_void;
 
-use mosaic_abi::Status;
 use mosaic_abi::artifact::KernelInfo;
+use mosaic_abi::{DType, Status};
 
-use crate::memory::Strided;
+use crate::declared_maps::Memref;
 use crate::{Error, Result, Stream};
 
 /// # Safety
@@ -17,13 +17,11 @@ pub(crate) unsafe fn clear(
     params: *const *mut c_void,
     end: *const *mut c_void,
 ) -> Result<()> {
-    // SAFETY: the caller's promise. Every field of a memref has 64 bits, and the kernel may write this one.
+    // SAFETY: the caller's promise. A memref with one axis has five fields, and the kernel may write this one.
     kernel.cleared.iter().try_for_each(|&first| unsafe {
         let params = std::slice::from_raw_parts(params, end.offset_from_unsigned(params));
         let fields = params.get(first..).and_then(<[_]>::first_chunk::<5>);
         let fields = fields.ok_or_else(|| Error::new(Status::INVALID_ARTIFACT, "a counter is not a tensor"))?;
-        let [_, base, offset, size, stride] = fields.map(|field| field.cast::<u64>().read());
-        let address = base.wrapping_add(offset.wrapping_mul(4));
-        Strided { address, size: 4, shape: &[size as usize], strides: &[stride as isize] }.fill(stream, 0)
+        Memref::from_fields(DType::I32, fields).strided().fill(stream, 0)
     })
 }

@@ -70,15 +70,26 @@ impl Memref {
     /// As for [`with_maps`].
     pub unsafe fn read(kernel: &KernelInfo, param: usize, first: usize, params: &[*mut c_void]) -> Result<Self> {
         let (tensor, fields) = fields_of(kernel, param, first, params.len())?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Self::from_fields(tensor.dtype, &params[fields]) })
+    }
+
+    /// # Safety
+    /// They point to all the fields of one memref.
+    pub unsafe fn from_fields(dtype: DType, fields: &[*mut c_void]) -> Self {
         // SAFETY: the caller's promise; every field of a memref has 64 bits.
-        let field = |at: usize| unsafe { params[fields.start + at].cast::<u64>().read() };
-        let rank = tensor.shape.len();
-        Ok(Self {
-            dtype: tensor.dtype,
-            address: field(1).wrapping_add(field(2).wrapping_mul(tensor.dtype.size() as u64)),
+        let field = |at: usize| unsafe { fields[at].cast::<u64>().read() };
+        let rank = (fields.len() - 3) / 2;
+        Self {
+            dtype,
+            address: field(1).wrapping_add(field(2).wrapping_mul(dtype.size() as u64)),
             shape: (0..rank).map(|axis| field(3 + axis) as usize).collect(),
             strides: (0..rank).map(|axis| field(3 + rank + axis) as isize).collect(),
-        })
+        }
+    }
+
+    pub fn strided(&self) -> Strided<'_> {
+        Strided { address: self.address, size: self.dtype.size(), shape: &self.shape, strides: &self.strides }
     }
 
     pub fn is_empty(&self) -> bool {
