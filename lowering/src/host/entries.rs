@@ -23,7 +23,7 @@ pub(super) fn add_wrappers(unit: &mut Unit<'_>, root: Op, functions: &[Op]) {
         let (Some(module), Some(body)) = (root.body(), function.body()) else { continue };
         let (_, block) =
             cx.at_end(module, function.loc()).define(&rt::entry_symbol(index), &[pointer; 3], Some(status));
-        let b = cx.at_end(block, function.loc());
+        let mut b = cx.at_end(block, function.loc());
         let (context, args, results) = (block.arguments()[0], block.arguments()[1], block.arguments()[2]);
 
         let load = |(word, param): (usize, Value)| b.load(b.offset(args, 8 * word), param.ty());
@@ -32,23 +32,30 @@ pub(super) fn add_wrappers(unit: &mut Unit<'_>, root: Op, functions: &[Op]) {
         operands.extend([context].into_iter().chain(result.map(|(slot, _)| slot)));
         let call = b.call(Some(&function.symbol()), &operands, Some(status));
         if let Some((slot, ty)) = result {
-            b.store_words(&flatten(b, slot, ty, &entry.results), results);
+            b = copy_results(b, slot, ty, &entry.results, results);
         }
         b.ret(&call.results());
     }
 }
 
-/// The scalars of what a function has returned in `slot`. Several results come as one struct.
-fn flatten(b: Builder<'_>, slot: Value, whole: Type, types: &[ParamType]) -> Vec<Value> {
-    let parts = match whole.fields().filter(|_| types.len() > 1) {
-        Some(fields) => {
-            fields.into_iter().zip(0..).map(|(ty, at)| b.load(b.field_address(slot, whole, at), ty)).collect()
-        }
-        None => vec![b.load(slot, whole)],
-    };
-    let scalars = |(part, ty): (Value, &ParamType)| match ty {
-        ParamType::Tensor(tensor) => b.descriptor_fields(part, tensor.shape.len()),
-        _ => vec![part],
-    };
-    parts.into_iter().zip(types).flat_map(scalars).collect()
+/// Writes the scalars of what a function has returned in `slot` to `words`. Several results come as one struct. Each has a
+/// block of its own, since LLVM takes quadratic time to order the accesses of one.
+fn copy_results<'c>(mut b: Builder<'c>, slot: Value, whole: Type, types: &[ParamType], words: Value) -> Builder<'c> {
+    let (fields, mut written) = (whole.fields().filter(|_| types.len() > 1), 0);
+    for (at, ty) in types.iter().enumerate() {
+        let part = match &fields {
+            Some(fields) => {
+                b = b.in_new_block();
+                b.load(b.field_address(slot, whole, at as i32), fields[at])
+            }
+            None => b.load(slot, whole),
+        };
+        let scalars = match ty {
+            ParamType::Tensor(tensor) => b.descriptor_fields(part, tensor.shape.len()),
+            _ => vec![part],
+        };
+        b.store_words(&scalars, b.offset(words, 8 * written));
+        written += scalars.len();
+    }
+    b
 }

@@ -28,13 +28,14 @@ pub(super) fn lower(emitter: &mut Emitter<'_, '_>, op: Op) -> Result<()> {
 }
 
 fn lower_return(emitter: &Emitter<'_, '_>, op: Op) {
-    let (b, returned) = (emitter.cx.before(op), op.operands().first().copied());
+    let (mut b, returned) = (emitter.cx.before(op), op.operands().first().copied());
     let inserts = returned.and_then(insertions);
     match (returned.zip(emitter.result), &inserts) {
-        // LLVM would take quadratic time to put a struct of many results together.
+        // LLVM would take quadratic time to put a struct of many results together, or to order their stores in one block.
         (Some((value, address)), Some(inserts)) => {
             for (insert, at) in inserts.iter().zip(0..) {
                 b.store(insert.operand(1), b.field_address(address, value.ty(), at));
+                b = b.in_new_block();
             }
         }
         (Some((value, address)), None) => _ = b.store(value, address),

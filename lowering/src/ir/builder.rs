@@ -67,6 +67,13 @@ impl<'c> Builder<'c> {
         self.value(name, &[left, right], left.ty())
     }
 
+    /// Jumps from here to a new block, and builds in that.
+    pub fn in_new_block(self) -> Self {
+        let next = self.block.region().append_block(&[], self.loc);
+        self.jump(next, &[]);
+        self.cx.at_end(next, self.loc)
+    }
+
     /// Moves an op here.
     pub fn insert(self, op: Op) {
         self.block.insert(op, self.before);
