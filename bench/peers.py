@@ -27,6 +27,8 @@ GROUPS = [
     "backward",
     "masked",
     "rows",
+    "rows-backward",
+    "training",
     "decode",
     "extra",
     "ports",
@@ -40,7 +42,7 @@ def measure(group: str, selection: Selection) -> Results:
     if group in of_graphs:
         yield from importlib.import_module(f"groups.graphs.{of_graphs[group]}").measure(selection)
     else:
-        yield from importlib.import_module(f"groups.{group}").measure()
+        yield from importlib.import_module(f"groups.{group.replace('-', '_')}").measure()
 
 
 def main() -> int:
