@@ -13,7 +13,7 @@ MISTAKES = [
     ("cos", lambda: kernels.rope(HEADS, X, X)),
     ("cos", lambda: kernels.rope(HEADS, TABLE[:2], TABLE[:2])),
     ("cos", lambda: kernels.rope(HEADS.astype(np.float32), TABLE, TABLE)),
-    ("q", lambda: kernels.split_rope(HEADS, TABLE, TABLE, kv_heads=3)),
+    ("cos", lambda: kernels.split_rope(HEADS, X, X, kv_heads=1)),
     ("padding_idx", lambda: kernels.embedding(IDS, X, padding_idx=3)),
     ("label_smoothing", lambda: kernels.cross_entropy(X, IDS, label_smoothing=1.5)),
     ("chunk", lambda: kernels.linear_cross_entropy(X, X, IDS, chunk=0)),

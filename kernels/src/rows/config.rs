@@ -144,11 +144,12 @@ impl Problem {
 impl Config {
     /// The same, for rows that are the sum of two. A thread then has twice the bytes under way.
     pub fn with_residual(self) -> Self {
-        Self { terms: 2, ahead: self.ahead.div_ceil(2), ..self.with_more_registers() }
+        Self { terms: 2, ahead: self.ahead.div_ceil(2), resident: (self.resident * 2 / 3).max(1), ..self }
     }
 
+    /// The same, with twice the registers for each thread.
     pub fn with_more_registers(self) -> Self {
-        Self { resident: (self.resident * 2 / 3).max(1), ..self }
+        Self { resident: (self.resident / 2).max(1), ..self }
     }
 
     pub fn threads(self) -> usize {

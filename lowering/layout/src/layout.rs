@@ -235,11 +235,11 @@ impl Layout {
     }
 
     /// The same threads, with the positions along `axis` so numbered that each has `run` neighbours, in the order of their
-    /// own numbers. No group lies along that axis.
+    /// own numbers. Groups along that axis come last.
     pub fn blocked(&self, axis: usize, run: usize) -> Self {
         let rank = |end: usize| self.threads[..end].iter().flatten().filter(|bit| bit.axis == axis).count();
         let mut shape = self.shape;
-        shape[axis] = run << rank(self.threads.len());
+        shape[axis] = (run << rank(self.threads.len())) * if self.group_axis == Some(axis) { self.groups } else { 1 };
         self.map(shape, |index, bit| {
             bit.map(|bit| if bit.axis == axis { Bit { axis, step: run << rank(index) } } else { bit })
         })

@@ -412,7 +412,8 @@ impl Solver<'_> {
                 Some(Opcode::Slice) => layout_of(node).sliceable(slice_of(op).0, slice_of(op).1),
                 Some(Opcode::Concat) => concatenable(op, &plan.made_in[&op.result(0)]).resized(ty.shape),
                 Some(Opcode::Scan | Opcode::ScanWith | Opcode::ReduceWith | Opcode::Sort)
-                    if layout_of(node).group_step().is_some_and(|(axis, _)| axis == axis_of(op)) =>
+                    if !op.has_attr("commutative")
+                        && layout_of(node).group_step().is_some_and(|(axis, _)| axis == axis_of(op)) =>
                 {
                     layout_of(node).ungrouped()
                 }

@@ -52,7 +52,7 @@ fn check_fusion(multiprocessors: usize, shape: [usize; 3], activation: &str) {
 
 #[test]
 fn a_gated_unit_in_the_epilogues_gives_the_bits_of_one_apart() {
-    check_fusion(2, [136, 136, 520], "silu");
+    check_fusion(2, [136, 200, 520], "silu");
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_gated_unit_in_the_epilogues_gives_the_bits_of_one_apart() {
 fn gated_units_at_full_size() {
     check_fusion(132, [2100, 2048, 8200], "silu");
     check_fusion(132, [8192, 576, 2048], "gelu_tanh");
-    check_fusion(132, [4096, 2560, 4096], "gelu");
+    check_fusion(132, [4096, 2560, 4096], "relu");
 }
 
 #[test]

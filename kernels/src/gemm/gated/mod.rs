@@ -33,8 +33,10 @@ fn fused<T: Half>(
     let fits = |view: &View<'_, T, 2>| is_copyable(view) && Access::of(view) == Access::Vectors;
     // Its tiles are large, so a last round that is part empty must not count for much.
     let fills_gpu = clusters > 0 && rows > TILE[0] && tiles >= 3 * clusters;
-    let is_possible = plan.features().has(Feature::Wgmma) && steps > 0 && rows.max(depth).max(columns) <= MOST;
-    (is_possible && fills_gpu && fits(&a) && others.iter().all(fits)).then(|| {
+    let is_possible = plan.features().has(Feature::Wgmma) && rows.max(depth).max(columns) <= MOST;
+    // A short main loop hides little, and none hides an error function.
+    let is_hidden = steps >= 4 && activation != Activation::Gelu;
+    (is_possible && fills_gpu && is_hidden && fits(&a) && others.iter().all(fits)).then(|| {
         let fusion = Fusion { activation, steps: 1 << steps.min(MOST_STEPS).ilog2() };
         (fusion, plan.early(Grid::new(clusters * CLUSTER, kernels::THREADS)))
     })

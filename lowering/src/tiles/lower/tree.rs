@@ -137,7 +137,13 @@ impl<'c> Tree<'c> {
         layout.thread_bit(self.lowest()).filter(|&index| index >= LANE_BITS)?;
         let whole =
             layout.map(layout.shape(), |index, bit| bit.filter(|bit| index < LANE_BITS || bit.axis != self.axis));
-        Some(whole.with_lanes(whole.register_bits(self.axis)))
+        let spread = whole.with_lanes(whole.register_bits(self.axis));
+        Some(self.within_groups(&spread).unwrap_or(spread))
+    }
+
+    /// If groups of warps share the axis out, as they may for a function that commutes: a layout in which each has all of it.
+    fn within_groups(self, layout: &Layout) -> Option<Layout> {
+        layout.group_step().filter(|&(axis, _)| axis == self.axis).map(|_| layout.ungrouped())
     }
 }
 
@@ -207,6 +213,9 @@ impl<'c> Lowerer<'_, 'c> {
             }
             let [even, odd] = self.pairs(tree, &items);
             items = tree.join_each(&even, &odd);
+        }
+        if let Some(layout) = tree.within_groups(items.layout()) {
+            items = self.moved_to(tree, &items, &layout);
         }
         tree.join_in_thread(&items)
     }

@@ -50,6 +50,20 @@ fn functions_keep_the_order_and_leave_out_what_is_absent() {
     }
 }
 
+/// The odd factor of the number of warps shares the axis out too.
+#[test]
+fn a_function_that_commutes_is_joined_across_any_number_of_warps() {
+    for (threads, axis, size, across) in [(96, 1, 768, 1), (192, 1, 1536, 2), (320, 1, 2560, 1), (96, 0, 24, 64)] {
+        let body = |x: &Matrix<i32>, y: &mut Matrix<i32>| {
+            let tile = x.load_tile(oriented(axis, size, across), (0, 0));
+            store_in_turn(y, axis, &reduce_commutative([tile, tile * tile], axis, |a, b| [a[0] + b[0], a[1] + b[1]]));
+        };
+        for (got, line) in lines(threads, [size - 3, 2].map(|it| oriented(axis, it, across)), axis, body) {
+            assert_eq!(got, [line.iter().sum(), line.iter().map(|x| x * x).sum::<i32>()], "{threads} threads");
+        }
+    }
+}
+
 #[test]
 fn scans_and_searches_go_along_either_axis() {
     for ((scope, threads), (axis, size, across, present)) in SCOPES.into_iter().cycle().zip(LINES) {
