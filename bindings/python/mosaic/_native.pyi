@@ -13,6 +13,7 @@ __all__ = [
     "Profile",
     "Profiler",
     "Program",
+    "XlaPromise",
     "compile",
     "load",
     "load_cupti",
