@@ -9,7 +9,6 @@ macro_rules! pages {
 
 pages! {
     readme "../README.md"
-    operators "../docs/operators.md"
     getting_started "../docs/getting-started.md"
     dsl "../docs/dsl.md"
     runtime "../docs/runtime.md"

@@ -1,11 +1,10 @@
 //! Fast kernels for the usual operations of a neural network, written only in Mosaic's public kernel language.
 //!
-//! Each operation is one method of [`Library`]. It chooses a configuration from the shapes, compiles that on first use,
-//! and submits it to a stream.
+//! Each operation is one of the [`operators`], which a [`Library`] calls by name or through a typed method. A call chooses
+//! a configuration from the shapes, compiles that on first use, and submits it to a stream.
 
 mod activation;
 mod attention;
-mod check;
 mod column_sums;
 mod cross_entropy;
 mod element;

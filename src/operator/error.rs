@@ -2,10 +2,9 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Mutex;
 
-use mosaic_runtime::{View, process};
+use mosaic_runtime::process;
 
-use super::layout::{VECTOR_BYTES, is_aligned, is_copyable};
-use crate::{Element, ErrorKind};
+use crate::ErrorKind;
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -88,29 +87,6 @@ impl Check {
     /// Fails unless the shape is `expected`.
     pub fn shape<const N: usize>(self, argument: &str, found: [usize; N], expected: [usize; N]) -> Result<()> {
         if found == expected { Ok(()) } else { Err(self.bad_shape(argument, &found, format_args!("{expected:?}"))) }
-    }
-
-    /// Fails unless the view can be passed for an `Aligned` tensor.
-    pub fn aligned<T: Element, const N: usize, A>(self, argument: &str, view: &View<T, N, A>) -> Result<()> {
-        if is_aligned(view) {
-            return Ok(());
-        }
-        let problem = format!(
-            "starts {} bytes past a multiple of {VECTOR_BYTES} and has the strides {:?}, but its last stride must be 1, and its rows must start at \
-             multiples of {VECTOR_BYTES} bytes",
-            view.address() % VECTOR_BYTES as u64,
-            view.strides()
-        );
-        Err(self.bad_layout(argument, problem))
-    }
-
-    /// Fails unless TMA can copy to and from the view.
-    pub fn copyable<T: Element, const N: usize, A>(self, argument: &str, view: &View<T, N, A>) -> Result<()> {
-        self.aligned(argument, view)?;
-        if is_copyable(view) {
-            return Ok(());
-        }
-        Err(self.bad_layout(argument, format_args!("has the strides {:?}, but they must be positive", view.strides())))
     }
 
     /// `expected` follows "must have".

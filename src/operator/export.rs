@@ -53,10 +53,12 @@ pub(super) struct PlannedLaunch {
     pub kernel: usize,
     pub name: String,
     pub mlir: String,
-    /// The blocks and the threads, the cluster, the shared bytes, and whether it is cooperative and programmatic.
-    pub grid: ([[usize; 3]; 2], Option<[usize; 3]>, usize, [bool; 2]),
+    pub grid: GridParts,
     pub args: Vec<Recorded>,
 }
+
+/// The blocks and the threads, the cluster, the shared bytes, and whether it is cooperative and programmatic.
+type GridParts = ([[usize; 3]; 2], Option<[usize; 3]>, usize, [bool; 2]);
 
 /// An [`Error`] on its way across.
 #[derive(Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use mosaic_runtime::{RawView, View, ViewMut};
 use smallvec::SmallVec;
 
 use super::error::invalid;
-use super::{Meta, Result};
+use super::{Meta, Result, VECTOR_BYTES};
 use crate::{DType, Element};
 
 /// A view whose element type and rank are known only at run time. Unlike a `RawView`, it owns its shape.
@@ -55,8 +55,9 @@ impl<'a> Operand<'a> {
 
     /// A tensor with no memory, for planning. It starts `skew` bytes past a multiple of 16.
     pub fn described(dtype: DType, shape: &[usize], strides: &[isize], skew: u64) -> Self {
+        let strides: Vec<_> = (0..shape.len()).map(|axis| strides.get(axis).copied().unwrap_or(0)).collect();
         // SAFETY: no device takes a placeholder.
-        unsafe { Self::unbound(RawView::placeholder(skew, dtype, shape, strides, true)) }
+        unsafe { Self::unbound(RawView::placeholder(skew % VECTOR_BYTES as u64, dtype, shape, &strides, true)) }
     }
 
     /// The element type.

@@ -46,9 +46,9 @@ pub(super) struct Recording {
     pub scratch_bytes: usize,
 }
 
-struct Recorder {
-    /// The placeholder address of each of the call's values.
-    origins: Vec<u64>,
+struct Recorder<'a> {
+    /// The call's values, with placeholders for their tensors.
+    values: &'a [Value<Operand<'a>>],
     recording: RefCell<Recording>,
     scratch_in_use: Cell<usize>,
 }
@@ -60,18 +60,16 @@ fn origin(slot: Option<usize>) -> u64 {
 
 impl Recording {
     /// Plans a call that has a value for each parameter. Of its addresses, only the alignment counts.
-    pub fn new(target: &dyn Target, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<Self> {
-        let skew = |value: &Value<Operand<'_>>| value.tensor().map_or(0, |it| it.raw().address() % VECTOR_BYTES as u64);
-        let origins: Vec<_> = values.iter().enumerate().map(|(at, value)| origin(Some(at)) + skew(value)).collect();
-        let placeholders = values.iter().zip(operator.schema().parameters()).zip(&origins);
-        let placeholders = placeholders.map(|((value, parameter), &origin)| {
-            value.with_tensor(|tensor| {
-                let is_writable = parameter.is_written() && tensor.raw().is_writable();
-                Some(RawView::placeholder(origin, tensor.dtype(), tensor.shape(), tensor.strides(), is_writable).into())
-            })
-        });
-        let placeholders: Vec<_> = placeholders.collect();
-        let recorder = Recorder { origins, recording: RefCell::default(), scratch_in_use: Cell::new(0) };
+    pub fn new<'v>(target: &dyn Target, operator: &Operator, values: &'v [Value<Operand<'_>>]) -> Result<Self> {
+        let placeholder = |(at, tensor): (usize, &'v Operand<'_>)| {
+            let (view, is_written) = (tensor.raw(), operator.schema().parameters().get(at)?.is_written());
+            let address = origin(Some(at)) + view.address() % VECTOR_BYTES as u64;
+            let is_writable = is_written && view.is_writable();
+            Some(RawView::placeholder(address, view.dtype(), view.shape(), view.strides(), is_writable).into())
+        };
+        let placeholders: Vec<_> =
+            values.iter().enumerate().map(|(at, value)| value.with_tensor(|it| placeholder((at, it)))).collect();
+        let recorder = Recorder { values: &placeholders, recording: RefCell::default(), scratch_in_use: Cell::new(0) };
         Plan::call((target, &recorder), operator, &placeholders)?;
         Ok(recorder.recording.into_inner())
     }
@@ -95,27 +93,37 @@ impl Recorded {
     }
 }
 
-impl Recorder {
+impl Recorder<'_> {
+    /// The slot that a view lies in, and its distance from that one's first element.
+    fn locate(&self, view: &RawView<'_>) -> Option<(Option<usize>, u64)> {
+        if view.shape().contains(&0) {
+            return Some((None, 0));
+        }
+        let slot = ((view.address() >> SLOT_SHIFT) as usize).checked_sub(1);
+        let scratch = [self.scratch_in_use.get()];
+        let whole = match slot {
+            Some(slot) => self.values.get(slot)?.tensor()?.raw(),
+            None => RawView::placeholder(origin(None), DType::U8, &scratch, &[1], true),
+        };
+        let (inner, outer) = (view.span(), whole.span());
+        let fits = outer.start <= inner.start && inner.end <= outer.end && whole.is_writable() >= view.is_writable();
+        (view.is_placeholder() && fits).then(|| (slot, view.address().wrapping_sub(whole.address())))
+    }
+
     fn record(&self, arg: &Arg<'_>) -> Result<Recorded> {
-        let view = match arg {
+        let located = match arg {
             Arg::Scalar(value) => return Ok(Recorded::Scalar(value.dtype(), value.bits())),
-            Arg::Tensor(view) if view.is_placeholder() || view.shape().contains(&0) => view,
-            _ => return Err(invalid("a plan's launches take only numbers, its own tensors and its scratch memory")),
+            Arg::Tensor(view) => self.locate(view).zip(Some(view)),
+            _ => None,
         };
-        let (slot, offset) = match ((view.address() >> SLOT_SHIFT) as usize).checked_sub(1) {
-            _ if view.shape().contains(&0) => (None, 0),
-            None => (None, view.address().wrapping_sub(origin(None))),
-            Some(slot) => {
-                let origin = self.origins.get(slot).ok_or_else(|| invalid("this tensor is another plan's"))?;
-                (Some(slot), view.address().wrapping_sub(*origin))
-            }
-        };
+        let ((slot, offset), view) = located
+            .ok_or_else(|| invalid("a plan's launches take only numbers, its own tensors and its scratch memory"))?;
         let (dtype, shape, strides) = (view.dtype(), view.shape().to_vec(), view.strides().to_vec());
         Ok(Recorded::Tensor { slot, offset: offset as i64, dtype, shape, strides, is_writable: view.is_writable() })
     }
 }
 
-impl Sink for Recorder {
+impl Sink for Recorder<'_> {
     fn launch(&self, code: &Arc<Code>, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
         let args = args.iter().map(|arg| self.record(arg)).collect::<Result<_>>()?;
         self.recording.borrow_mut().launches.push(Launch { code: code.clone(), grid, args });

@@ -40,7 +40,13 @@ struct Shared {
 
 /// A call whose kernels are loaded. Submitting it does no set-up.
 #[derive(Clone, Debug)]
-pub struct Prepared(Arc<(Recording, Vec<(usize, NewTensor<i64>)>)>);
+pub struct Prepared(Arc<Ready>);
+
+#[derive(Debug)]
+struct Ready {
+    recording: Recording,
+    results: Vec<(usize, NewTensor<i64>)>,
+}
 
 /// Which of the results that a call was not given its caller will make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +130,7 @@ impl Runner {
             let strides: Vec<_> = result.strides.iter().map(|&stride| stride as isize).collect();
             all[*at] = Operand::described(result.dtype, &shape, &strides, 0).into();
         }
-        let prepared = Prepared(Arc::new((Recording::new(self, operator, &all)?, results)));
+        let prepared = Prepared(Arc::new(Ready { recording: Recording::new(self, operator, &all)?, results }));
         let mut plans = process::write(&self.shared.plans);
         if plans.len() >= MOST_PLANS {
             plans.clear();
@@ -198,12 +204,12 @@ impl Operator {
 impl Prepared {
     /// How much scratch memory it needs.
     pub fn scratch_bytes(&self) -> usize {
-        self.0.0.scratch_bytes
+        self.0.recording.scratch_bytes
     }
 
     /// The results that were [`Wanted`], whether given or not, each with its position among the schema's parameters.
     pub fn results(&self) -> &[(usize, NewTensor<i64>)] {
-        &self.0.1
+        &self.0.results
     }
 
     /// Submits its launches. `address` gives that of the tensor at a position among the schema's parameters. With no
@@ -218,7 +224,7 @@ impl Prepared {
         let scratch = scratch.unwrap_or_else(|| own.view_mut().address());
         // SAFETY: the caller's promise.
         let base = |slot: Option<usize>| unsafe { RawView::vouched(stream.device(), slot.map_or(scratch, &address)) };
-        for launch in &self.0.0.launches {
+        for launch in &self.0.recording.launches {
             // SAFETY: the same.
             let args: SmallVec<[_; 16]> = launch.args.iter().map(|arg| unsafe { arg.relocated(base) }).collect();
             launch_code(stream, &launch.code, launch.grid, &args)?;
@@ -231,7 +237,7 @@ impl Prepared {
 fn launch_code(stream: &Stream, code: &Code, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
     match code {
         // SAFETY: it was traced, so it checks its accesses, and the runtime checks the arguments against its parameters.
-        Code::Loaded(kernel) => Ok(unsafe { kernel.launch(stream, grid, args)? }),
+        Code::Loaded(kernel) => unsafe { kernel.launch(stream, grid, args) }.map_err(Into::into),
         Code::Text { name, .. } => Err(invalid(format!("the kernel `{name}` has not been compiled"))),
     }
 }

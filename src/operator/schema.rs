@@ -409,7 +409,11 @@ impl Schema {
         let has_axis = |name: &str| forms().flat_map(|form| &form.pattern.axes).any(|axis| axis.name() == Some(name));
         for (at, Parameter { name, role, like, saved_for, .. }) in self.parameters.iter().enumerate() {
             require(is_name(name) && self.find(name) == Some(at), name, "is declared twice, or is not a name")?;
-            require(!["stream", "save"].contains(&name.as_str()), name, "is a name that the bindings use")?;
+            require(
+                !["stream", "save"].contains(&name.as_str()) && !name.starts_with('_'),
+                name,
+                "is a name that the bindings use",
+            )?;
             like.iter().chain(saved_for).try_for_each(|it| require(self.find(it).is_some(), it, "is no parameter"))?;
             if let Role::DType(variable) = role {
                 require(self.variable(variable).is_some(), variable, "is no type variable")?;

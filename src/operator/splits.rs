@@ -20,6 +20,8 @@ struct Member<'a, S> {
     shape: Vec<S>,
 }
 
+type Members<'a, S> = Vec<Option<Member<'a, S>>>;
+
 /// Where a tensor has one of a group's axes.
 struct Found<'a> {
     name: &'a str,
@@ -50,7 +52,7 @@ impl Schema {
         &'a self,
         values: &'a [Value<Meta<S>>],
         saved: u32,
-    ) -> Result<(Vec<Option<Member<'a, S>>>, impl Iterator<Item = &'a [String]>)> {
+    ) -> Result<(Members<'a, S>, impl Iterator<Item = &'a [String]>)> {
         let tensors = self.wanted_results(values, saved)?.into_iter().zip(values).zip(&self.parameters);
         let members = tensors.map(|((result, value), parameter)| {
             let shape = result.map(|result| result.shape).or_else(|| Some(value.tensor()?.shape.clone()))?;

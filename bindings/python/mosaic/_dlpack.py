@@ -68,7 +68,7 @@ def allocate(like: Any, size: int) -> tuple[object, int]:
     return memory, memory.ptr
 
 
-def maker(args: Sequence[Any], is_on_host: bool) -> Callable[[Sequence[int], str], tuple[object, int]] | None:
+def maker(args: Sequence[Any], is_on_host: bool) -> Callable[[Sequence[int], str], tuple[Any, int]] | None:
     """What gives a new tensor and its address, for a shape and a type, from the first library among `args` that can."""
     like: Any = next((arg for arg in args if can_allocate(type(arg))), None)
 

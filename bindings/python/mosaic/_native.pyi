@@ -8,7 +8,7 @@ __all__ = [
     "Function",
     "Grid",
     "Kernel",
-    "Kernels",
+    "Operator",
     "Parameter",
     "Profile",
     "Profiler",

@@ -103,7 +103,7 @@ def _is_next_the_kernel(keys: Any) -> bool:
 
 
 def _differentiate(operator: Operator, keys: Any, *args: Any) -> Any:
-    is_inert = not operator.schema.updated and rules.forward_ad._current_level < 0
+    is_inert = not operator.schema.updated and torch.autograd.forward_ad._current_level < 0
     if is_inert and _is_next_the_kernel(keys) and not (rules.is_grad_enabled() and torch._C._any_requires_grad(*args)):
         # This is how a compiled graph calls it, and a second dispatch would double the host's time.
         return _launch(operator, *args)

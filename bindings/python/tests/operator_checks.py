@@ -7,7 +7,8 @@ import torch
 from conftest import ON_GPU
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mosaic import _operator
+from mosaic import _operator, _torch_library
+from mosaic._dlpack import dtype_name
 
 DEVICE = "cuda" if ON_GPU else "cpu"
 
@@ -58,10 +59,14 @@ class Case:
     def check(self, found):
         assert len(found) == len(self.expected)
         for index, (got, expected) in enumerate(zip(found, self.expected, strict=True)):
-            largest = expected.nan_to_num(0, 0, 0).abs().max().item() if expected.numel() else 0
-            allowed = self.tolerance * largest if expected.is_floating_point() else 0
-            message = lambda text, index=index: f"value {index} of {len(found)}: {text}"  # noqa: E731
-            torch.testing.assert_close(got.double(), expected.double(), rtol=0, atol=allowed, msg=message)
+            self.compare(got, expected, f"value {index} of {len(found)}")
+
+    def compare(self, got, expected, what):
+        is_inexact = expected.is_floating_point() and expected.numel()
+        allowed = self.tolerance * expected.nan_to_num(0, 0, 0).abs().max().item() if is_inexact else 0
+        torch.testing.assert_close(
+            got.double(), expected.double(), rtol=0, atol=allowed, msg=lambda it: f"{what}: {it}"
+        )
 
     def check_eager(self):
         self.check(self.outcome(self.function, self.arguments()))
@@ -86,6 +91,33 @@ class Case:
             # A saved tensor that is asked for counts as a result, whose cotangent the gradient may not take.
             torch.library.opcheck(overload, args[: len(self.operator.schema.arguments)] if index == 0 else args)
 
+    def check_splits(self):
+        """Each way to split that the schemas declare, of both passes, gives the whole call's results."""
+        with _Calls(self.operator.namespace) as calls:
+            self.outcome(self.function, self.arguments())
+        gradient = self.operator.gradient
+        for operator, (_, args) in zip([self.operator, gradient and gradient.backward], calls.seen, strict=False):
+            values, save = _torch_library.unpack(operator, args)
+            tensors = {at: it.detach() for at, it in enumerate(values) if isinstance(it, torch.Tensor)}
+            described = [(dtype_name(it.dtype), it.shape, ()) if at in tensors else it for at, it in enumerate(values)]
+
+            def run(parts, operator=operator, values=values, save=save):
+                own = [parts[at].clone() if at in parts else it for at, it in enumerate(values)]
+                results = operator.run(own, save)
+                return [own[at] if at in operator.schema.updated else it for at, it in enumerate(results)]
+
+            whole = run(tensors)
+            for axes in operator.native.splits(tuple(described), save):
+                split = {at: it for at, it in tensors.items() if axes[at] is not None}
+                if not split or any(it.shape[axes[at]] % 2 for at, it in split.items()):
+                    continue
+                halves = [
+                    run(tensors | {at: it.chunk(2, axes[at])[half] for at, it in split.items()}) for half in (0, 1)
+                ]
+                for axis, expected, *parts in zip(axes, whole, *halves, strict=True):
+                    if expected is not None:
+                        self.compare(sum(parts) if axis is None else torch.cat(parts, axis), expected, f"split {axes}")
+
     def check_vmap(self):
         """A batch of two in the first tensor and in those that are updated, against a call for each."""
         arguments = {name: it.detach() if name in self.tensors else it for name, it in self.arguments().items()}
@@ -97,9 +129,7 @@ class Case:
 
         rows = [call(*(batch[row].clone() for batch in batches)) for row in range(2)]
         for got, expected in zip(torch.vmap(call)(*batches), zip(*rows, strict=True), strict=True):
-            expected = torch.stack(expected)
-            allowed = self.tolerance * expected.nan_to_num(0, 0, 0).abs().max().item() * expected.is_floating_point()
-            torch.testing.assert_close(got, expected, rtol=0, atol=allowed)
+            self.compare(got, torch.stack(expected), "vmap")
 
     def check_jax(self):
         def loss(variables, others):

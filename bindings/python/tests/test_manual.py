@@ -30,3 +30,11 @@ def test_the_guide_for_triton_runs(tmp_path: Path) -> None:
     # Triton reads a kernel's source from its file.
     (tmp_path / "guide.py").write_text(sample)
     runpy.run_path(str(tmp_path / "guide.py"))["test_double"]()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_operators_samples_run() -> None:
+    pytest.importorskip("torch"), pytest.importorskip("jax")
+    exec(
+        "".join(re.findall(r"```python\n(.*?)```", (HERE.parents[2] / "docs/operators.md").read_text(), re.DOTALL)), {}
+    )

@@ -40,6 +40,11 @@ def test_one_graph_with_symbolic_sizes(name):
 
 
 @every_operator
+def test_the_sharding_rules_hold(name):
+    case(name).check_splits()
+
+
+@every_operator
 def test_vmap(name):
     case(name).check_vmap()
 

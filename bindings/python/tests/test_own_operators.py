@@ -44,7 +44,7 @@ def test_the_guide_has_the_crates_source_and_its_samples_run(untuned):
     exec(code.replace("target/release/libsnake.so", LIBRARY), {})
 
 
-@pytest.mark.parametrize("check", ["eager", "registration", "compiled", "vmap", "jax"])
+@pytest.mark.parametrize("check", ["eager", "registration", "compiled", "splits", "vmap", "jax"])
 def test_it_gets_all_that_the_librarys_operators_do(mine, check):
     sample = samples.Sample({"x": samples.normal(3, 5, 2).transpose(0, 1), "a": 0.5, "threads": 32}, snake)
     getattr(checks.Case(mine.snake, sample), f"check_{check}")()

@@ -64,7 +64,9 @@ def sharding_rules():
     sharded(kernels.softmax, [torch.randn(8)], [Shard(0)], Replicate(), is_local=False)
     own = x.detach()[distributed.get_rank()]
     with torch.no_grad():
-        torch.testing.assert_close(kernels.rms_norm(own, distribute_tensor(weight, MESH)), kernels.rms_norm(own, weight))
+        torch.testing.assert_close(
+            kernels.rms_norm(own, distribute_tensor(weight, MESH)), kernels.rms_norm(own, weight)
+        )
     a, b = torch.randn(8, 32, dtype=torch.bfloat16), torch.randn(32, 16, dtype=torch.bfloat16)
     sharded(kernels.gemm, [a, b], [Replicate(), Shard(1)], Shard(1), tolerance=2e-2)
     sharded(kernels.gemm, [a, b], [Shard(1), Shard(0)], Partial(), tolerance=2e-2)

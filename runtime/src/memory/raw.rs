@@ -112,6 +112,12 @@ impl<'a> RawView<'a> {
         self.writable
     }
 
+    /// From its lowest byte to one past its highest.
+    #[doc(hidden)]
+    pub fn span(&self) -> std::ops::Range<u64> {
+        self.memory.span()
+    }
+
     /// Whether the two may share bytes. Views that take turns, as the halves of each row do, share none.
     #[doc(hidden)]
     #[inline]

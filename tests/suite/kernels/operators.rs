@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use mosaic::DType;
-use mosaic::operator::{Args, Meta, Operator, Schema, Source, Value};
+use mosaic::operator::{Args, Meta, Operand, Operator, Schema, Source, Value};
 use mosaic::runtime::ViewMut;
 use mosaic_kernels::operators;
 
@@ -111,4 +111,20 @@ fn a_schema_gives_shapes_and_names_what_does_not_fit() {
     assert!(refusal((DType::BF16, &[8, 2]), 3).starts_with("f: `group` must make (k / group) a whole number"));
     let mistake = Schema::new("g", "").input("x", "U[n]").check().unwrap_err();
     assert!(mistake.to_string().starts_with("the schema of `g` has a mistake: `U` is no type variable"));
+}
+
+#[test]
+fn a_plan_cannot_launch_on_memory_that_is_not_the_calls() {
+    let rig = Rig::new();
+    let (x, mut y) = (rig.poisoned::<f32, 1>([4]), rig.poisoned::<f32, 1>([4]));
+    let outside = Arc::new(rig.poisoned::<f32, 1>([4]));
+    for is_real in [true, false] {
+        let outside = outside.clone();
+        let operator = Operator::new(identity(Arc::default()).schema().clone(), move |plan| {
+            let described = Operand::described(DType::F32, &[4], &[1], 0).view()?;
+            plan.copy(&mut plan.output::<f32, 1>("y")?, &if is_real { outside.view() } else { described })
+        });
+        let called = rig.library.runner().call(&rig.stream, &operator, Args::new().input("x", &x).output("y", &mut y));
+        assert!(called.unwrap_err().to_string().contains("only numbers, its own tensors and its scratch memory"));
+    }
 }

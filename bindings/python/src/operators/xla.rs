@@ -88,6 +88,6 @@ impl Call {
         });
         let address = |at: usize| values[at].tensor().map_or(0, |tensor| tensor.raw().address());
         // SAFETY: it was planned for these very tensors, which were checked, and the last result is for this alone.
-        Ok(unsafe { prepared.submit(stream, address, scratch.map(RawView::address))? })
+        unsafe { prepared.submit(stream, address, scratch.map(RawView::address)) }.map_err(Into::into)
     }
 }

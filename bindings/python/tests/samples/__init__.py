@@ -1,7 +1,8 @@
 """Calls of each operator, with references in float64. Each file here has `SAMPLES`, a list for each operator's name.
 
 `test_operators.py` checks every sample's results and gradients in PyTorch. The first of each operator also goes through
-`opcheck`, `torch.compile`, `vmap` and JAX, so keep it small. A backward operator is covered by its forward's samples.
+`opcheck`, `torch.compile`, `vmap`, JAX, and its splits along axes of even size, so keep it small.
+A backward operator is covered by its forward's samples.
 """
 
 import importlib
