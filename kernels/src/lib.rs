@@ -34,3 +34,7 @@ pub use registry::operators;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/kernels.md")]
 mod manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/operators.md")]
+mod operators_manual {}

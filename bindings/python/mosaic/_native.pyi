@@ -15,8 +15,10 @@ __all__ = [
     "Program",
     "XlaPromise",
     "compile",
+    "library_operators",
     "load",
     "load_cupti",
+    "load_operators",
     "measure",
     "pop_range",
     "program_count",
@@ -30,6 +32,7 @@ __all__ = [
     "xla_counts",
     "xla_handler",
     "xla_launch",
+    "xla_operator_handler",
     "xla_platform",
 ]
 

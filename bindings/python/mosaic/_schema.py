@@ -21,8 +21,18 @@ DTYPES = {
     "F64": "float64",
 }
 
-# Any of several lists of tests, each a position, a choice or `None`, and whether it is negated. `None` always holds.
-Condition = tuple[tuple[tuple[int, str | None, bool], ...], ...] | None
+
+class Test(NamedTuple):
+    """That a parameter is set, or has this choice; or the opposite."""
+
+    at: int
+    is_tensor: bool
+    choice: str | None
+    is_negated: bool
+
+
+# It holds if all the tests of any one list do. `None` always holds.
+Condition = tuple[tuple[Test, ...], ...] | None
 
 
 class Form(NamedTuple):
@@ -59,16 +69,13 @@ def tagged(value: Any) -> tuple[str, Any]:
 
 
 def holds(condition: Condition, values: Sequence[Any]) -> bool:
-    return condition is None or any(
-        all(_is_set(values[at], choice) != is_negated for at, choice, is_negated in tests) for tests in condition
-    )
+    return condition is None or any(all(_passes(test, values[test.at]) for test in tests) for tests in condition)
 
 
-def _is_set(value: Any, choice: str | None) -> bool:
-    if choice is not None:
-        return bool(value == choice)
-    is_number = isinstance(value, bool | int | float) or getattr(type(value), "__module__", "") == "numpy"
-    return bool(value != 0) if is_number and not getattr(value, "ndim", 0) else value is not None
+def _passes(test: Test, value: Any) -> bool:
+    if value is None or test.is_tensor:
+        return (value is not None) != test.is_negated
+    return bool(value != 0 if test.choice is None else value == test.choice) != test.is_negated
 
 
 class Schema:
@@ -79,12 +86,12 @@ class Schema:
         self.autocast: str = data["autocast"]
         self.allowed = {it["name"]: tuple(DTYPES[name] for name in it["allowed"]) for it in data["variables"]}
         self.names = tuple(it["name"] for it in data["parameters"])
+        self.tensors = tuple(at for at, it in enumerate(data["parameters"]) if it["forms"])
         self.parameters = tuple(map(self._parameter, data["parameters"]))
         self.results = self._having("Result", "Saved")
         self.arguments = tuple(at for at in range(len(self.names)) if at not in self.results)
         self.saved, self.updated, self.seeds = self._having("Saved"), self._having("Updated"), self._having("Seed")
         self.outs = self._having("Result")
-        self.tensors = tuple(at for at, it in enumerate(self.parameters) if it.forms)
         self.conditional = tuple(at for at, it in enumerate(self.parameters) if it.is_conditional)
         self.defaults = tuple(it.default for it in self.parameters)
 
@@ -94,10 +101,11 @@ class Schema:
     def _condition(self, data: Any) -> Condition:
         if data is None:
             return None
-        return tuple(
-            tuple((self.names.index(it["name"]), it["choice"], it["is_negated"]) for it in tests)
-            for tests in data["any"]
-        )
+        return tuple(tuple(map(self._test, tests)) for tests in data["any"])
+
+    def _test(self, data: Any) -> Test:
+        at = self.names.index(data["name"])
+        return Test(at, at in self.tensors, data["choice"], data["is_negated"])
 
     def _form(self, data: Any) -> Form:
         elements, axes = data["pattern"]["elements"], data["pattern"]["text"]
