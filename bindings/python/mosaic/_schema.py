@@ -75,7 +75,10 @@ def holds(condition: Condition, values: Sequence[Any]) -> bool:
 def _passes(test: Test, value: Any) -> bool:
     if value is None or test.is_tensor:
         return (value is not None) != test.is_negated
-    return bool(value != 0 if test.choice is None else value == test.choice) != test.is_negated
+    # A branch makes a symbolic answer a plain one.
+    if value != 0 if test.choice is None else value == test.choice:
+        return not test.is_negated
+    return test.is_negated
 
 
 class Schema:

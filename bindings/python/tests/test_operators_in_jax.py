@@ -71,6 +71,18 @@ def test_export_with_a_symbolic_size():
     )
 
 
+def test_a_key_is_a_seed_in_both_passes():
+    q, v = normal(1, 1, 16, 16).astype("float16"), jnp.eye(16, dtype="float16")[None, None]
+
+    def attend(v, key):
+        kept = kernels.attention(q, q / 4, v, dropout=0.5, seed=key)
+        return kept[..., 0].sum(), kept
+
+    gradients, kept = jax.vmap(jax.grad(attend, has_aux=True), (None, 0))(v, jax.random.split(jax.random.key(0)))
+    np.testing.assert_allclose(gradients[..., 0], kept.sum(-2), rtol=1e-2, atol=1e-3)
+    assert ((kept[0] == 0) != (kept[1] == 0)).any()
+
+
 def test_scratch_memory_is_a_result_that_xla_plans():
     a, b = jnp.ones((64, 9), "bfloat16"), jnp.ones((9, 8), "bfloat16")
     compiled = jax.jit(kernels.gemm).lower(a, b).compile()

@@ -85,6 +85,20 @@ def test_activation_checkpointing(way):
     torch.testing.assert_close([it.grad for it in inputs], outcome(reference, *inputs)[1:])
 
 
+@every_way
+def test_checkpointing_draws_the_same_seed_again(wrap):
+    def attend(q, k, v):
+        return kernels.attention(q, k, v, dropout=0.5)
+
+    checkpointed = wrap(lambda *inputs: checkpointing.checkpoint(attend, *inputs, use_reentrant=False))
+    q, k = variables((1, 1, 16, 16), (1, 1, 16, 16), dtype=torch.float16)
+    # With these values the result is the weights that were kept, and their gradient is its column sums.
+    v = torch.eye(16, device=DEVICE, dtype=torch.float16)[None, None].requires_grad_()
+    kept = checkpointed(q, k, v)
+    torch.testing.assert_close(torch.autograd.grad(kept[..., 0].sum(), v)[0][..., 0], kept.sum(2), rtol=1e-2, atol=1e-3)
+    assert not torch.equal(kept == 0, checkpointed(q, k, v) == 0)
+
+
 def test_an_exported_program_keeps_its_symbolic_sizes_and_its_gradient():
     class Block(torch.nn.Module):
         def forward(self, x, weight):

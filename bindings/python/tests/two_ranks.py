@@ -70,6 +70,8 @@ def sharding_rules():
     a, b = torch.randn(8, 32, dtype=torch.bfloat16), torch.randn(32, 16, dtype=torch.bfloat16)
     sharded(kernels.gemm, [a, b], [Replicate(), Shard(1)], Shard(1), tolerance=2e-2)
     sharded(kernels.gemm, [a, b], [Shard(1), Shard(0)], Partial(), tolerance=2e-2)
+    q, k, v = (torch.randn(1, heads, 8, 16, dtype=torch.bfloat16) for heads in (4, 2, 2))
+    sharded(kernels.attention, [q, k, v], [Shard(1)] * 3, Shard(1), tolerance=2e-2)
     # An activation needs whole sums, so the rule of the call before must not serve it.
     parts = [distribute_tensor(it.detach(), MESH, [Shard(axis)]) for it, axis in [(a, 1), (b, 0)]]
     for activation in (None, "relu"):
