@@ -38,3 +38,5 @@ mod manual {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/operators.md")]
 mod operators_manual {}
+#[doc = include_str!("../../docs/attention.md")]
+mod manual_of_attention {}
