@@ -109,20 +109,26 @@ impl DynTensor {
     /// As [`Tensor::load_tile`](crate::Tensor::load_tile).
     #[track_caller]
     pub fn load_tile(self, shape: impl Into<Shape>, origin: &[Val<usize>]) -> DynVal {
-        DynVal::wrap(self.tile_load(origin).result(shape.into().ty(self.dtype.mlir_name())), self.dtype)
+        DynVal::wrap(self.tile_load(origin, false).result(shape.into().ty(self.dtype.mlir_name())), self.dtype)
     }
 
-    /// As [`Tensor::load_tile_or`](crate::Tensor::load_tile_or), with zeros.
+    /// As [`Tensor::load_tile_or`](crate::Tensor::load_tile_or), with zeros outside the tensor along any axis.
     #[track_caller]
     pub fn load_tile_or_zero(self, shape: impl Into<Shape>, origin: &[Val<usize>]) -> DynVal {
-        let load = self.tile_load(origin).attribute("padded", "");
+        let load = self.tile_load(origin, true).attribute("padded", "");
         DynVal::wrap(load.result(shape.into().ty(self.dtype.mlir_name())), self.dtype)
     }
 
     #[track_caller]
-    fn tile_load(self, origin: &[Val<usize>]) -> Op {
-        let zero = with(|trace| trace.constant(self.dtype, 0));
-        self.at(Op::trusted(Opcode::Load).operands([self.memref, zero]), origin, true)
+    fn tile_load(self, origin: &[Val<usize>], masks_all: bool) -> Op {
+        let load = Op::trusted(Opcode::Load).operands([self.memref, with(|trace| trace.constant(self.dtype, 0))]);
+        if !masks_all || origin.len() != self.rank || self.rank < 3 {
+            return self.at(load, origin, true);
+        }
+        let (leading, own) = origin.split_at(self.rank - 2);
+        let masked =
+            |index: &Val<usize>| Op::trusted(Opcode::MaskedIndex).operand(index.to_index()).result(ir::Type::index());
+        load.operands(Vec::from_iter(leading.iter().map(masked).chain(own.iter().map(|index| index.to_index()))))
     }
 
     /// As [`Tensor::load_elements`](crate::Tensor::load_elements) where `condition` holds, and zeros elsewhere.

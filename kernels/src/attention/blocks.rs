@@ -72,37 +72,35 @@ pub(super) fn list_blocks(#[comptime] (): (), states: &Tensor<i32, 4>, lists: &m
 #[device]
 #[derive(Clone, Copy)]
 pub(super) struct Walk {
-    #[comptime]
-    width: usize,
-    /// The list of blocks, if there are lists, and otherwise the first tile.
-    list: [u32; 3],
+    /// The first tile, unless the blocks are listed.
     first: i32,
     pub steps: i32,
 }
 
 #[device]
 impl Rule<'_> {
-    /// For tiles of these sizes. The head is one of the queries.
-    pub fn walk(self, rows: Rows, #[comptime] sizes: [usize; 2]) -> Walk {
-        let (first, count) = self.tiles_in_reach(rows.sequence, rows.row, sizes);
-        let list = [rows.sequence.index, rows.head, rows.row as u32 / self.variant.granule.max(1) as u32];
-        let steps = if let Some(lists) = self.tensor(Input::Blocks) {
-            entry(lists, [list[0], list[1], list[2], val(0)]) * (self.variant.granule / sizes[1]) as i32
-        } else {
-            count
-        };
-        Walk { width: sizes[1], list, first, steps }
+    /// An entry of the list of these rows' blocks, if there are lists. The head is one of the queries.
+    #[comptime]
+    fn listed(self, rows: Rows, at: Val<u32>) -> Option<Val<i32>> {
+        let lists = self.tensor(Input::Blocks)?;
+        Some(entry(lists, [rows.sequence.index, rows.head, rows.row.cast::<u32>() / self.variant.granule as u32, at]))
     }
 
-    /// The first column of a step, and whether the pattern may hide some of its scores.
-    pub fn step(self, walk: Walk, step: i32) -> (i32, bool) {
-        if let Some(lists) = self.tensor(Input::Blocks) {
-            let ([batch, head, row], per_block) = (walk.list, (self.variant.granule / walk.width) as u32);
-            let listed = entry(lists, [batch, head, row, 1 + step as u32 / per_block]);
+    /// For tiles of these sizes.
+    pub fn walk(self, rows: Rows, #[comptime] sizes: [usize; 2]) -> Walk {
+        let (first, count) = self.tiles_in_reach(rows.sequence, rows.row, sizes);
+        let listed = self.listed(rows, val(0)).map(|blocks| blocks * (self.variant.granule / sizes[1]) as i32);
+        Walk { first, steps: listed.unwrap_or(count) }
+    }
+
+    /// The first column of a step, and whether the pattern may hide some of its scores. In a step past the last, none counts.
+    pub fn step(self, rows: Rows, walk: Walk, step: i32, #[comptime] width: usize) -> (i32, bool) {
+        let per_block = (self.variant.granule / width).max(1) as u32;
+        if let Some(listed) = self.listed(rows, 1 + step as u32 / per_block) {
             let tile = (listed >> 1) * per_block as i32 + (step as u32 % per_block) as i32;
-            (tile * walk.width as i32, listed & HIDES != 0)
+            (if step < walk.steps { tile * width as i32 } else { self.band(rows.sequence).2 }, listed & HIDES != 0)
         } else {
-            ((walk.first + step) * walk.width as i32, val(true))
+            ((walk.first + step) * width as i32, val(true))
         }
     }
 }

@@ -23,6 +23,13 @@ const BINARY: [&str; 18] = [
     "or", "xor",
 ];
 
+/// What a formula can look things up in.
+pub(super) struct Tables {
+    pub shapes: [Option<Vec<usize>>; TABLES],
+    /// The most sequences, heads, queries and keys.
+    pub extents: [usize; 4],
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Formula {
     Integer(i32),
@@ -30,6 +37,8 @@ pub(super) enum Formula {
     Real(u32),
     /// An element of the table that has this number.
     Lookup(usize, Vec<Formula>),
+    /// The same, where the indices are arguments that cannot be out of range, and a tile's elements are adjacent.
+    Slice(usize, Vec<Formula>),
     Call(&'static str, Vec<Formula>),
 }
 
@@ -40,16 +49,18 @@ pub(super) struct Arguments {
     pub head: Val<i32>,
     pub query: Tile<i32>,
     pub key: Tile<i32>,
+    /// The tile's first query and its first key.
+    pub firsts: [Val<i32>; 2],
     /// Whether the tile is of a sequence with queries and keys, and which of its scores count. Only there are indices checked.
     pub is_real: Val<bool>,
     pub counts: Tile<bool>,
 }
 
 impl Formula {
-    /// Reads one. `ranks` are those of the tables. An error follows the argument's name.
-    pub fn parse(text: &str, ranks: [Option<usize>; TABLES], has_score: bool) -> Result<Self, String> {
+    /// Reads one. An error follows the argument's name.
+    pub fn parse(text: &str, tables: &Tables, has_score: bool) -> Result<Self, String> {
         let mut words = text.split_whitespace();
-        let formula = Self::read(&mut words, ranks, 0)?;
+        let formula = Self::read(&mut words, tables, 0)?;
         match words.next() {
             Some(word) => Err(format!("has `{word}` after its end")),
             None if !has_score && formula.uses("score") => Err("uses `score`, which a mask cannot".into()),
@@ -57,16 +68,12 @@ impl Formula {
         }
     }
 
-    fn read<'a>(
-        words: &mut impl Iterator<Item = &'a str>,
-        ranks: [Option<usize>; TABLES],
-        depth: usize,
-    ) -> Result<Self, String> {
+    fn read<'a>(words: &mut impl Iterator<Item = &'a str>, tables: &Tables, depth: usize) -> Result<Self, String> {
         if depth > DEEPEST {
             return Err(format!("is nested more than {DEEPEST} deep"));
         }
         let word = words.next().ok_or("ends before its last operand")?;
-        let mut operands = |count| (0..count).map(|_| Self::read(words, ranks, depth + 1)).collect::<Result<_, _>>();
+        let mut operands = |count| (0..count).map(|_| Self::read(words, tables, depth + 1)).collect::<Result<_, _>>();
         let groups: [&[&'static str]; 4] = [&LEAVES, &UNARY, &BINARY, &["where"]];
         for (count, group) in groups.into_iter().enumerate() {
             if let Some(name) = group.iter().find(|&&name| name == word) {
@@ -74,8 +81,15 @@ impl Formula {
             }
         }
         if let Some(table) = word.strip_prefix("table").and_then(|number| number.parse::<usize>().ok()) {
-            let rank = ranks.get(table).copied().flatten().ok_or(format!("uses `{word}`, which is not given"))?;
-            return Ok(Self::Lookup(table, operands(rank)?));
+            let shape = tables.shapes.get(table).and_then(Option::as_ref);
+            let shape = shape.ok_or(format!("uses `{word}`, which is not given"))?;
+            let indices: Vec<Self> = operands(shape.len())?;
+            let fits = |(axis, index): (usize, &Self)| {
+                let leaf = LEAVES[1..].iter().position(|leaf| matches!(index, Self::Call(name, _) if name == leaf));
+                leaf.is_some_and(|leaf| tables.extents[leaf] <= shape[axis] && (leaf < 2 || axis + 1 == shape.len()))
+            };
+            let is_slice = indices.iter().enumerate().all(fits);
+            return Ok(if is_slice { Self::Slice(table, indices) } else { Self::Lookup(table, indices) });
         }
         let real = || word.parse::<f32>().map(|real| Self::Real(real.to_bits()));
         word.parse().map(Self::Integer).or_else(|_| real()).map_err(|_| format!("has the unknown word `{word}`"))
@@ -86,7 +100,17 @@ impl Formula {
         match self {
             Self::Integer(_) | Self::Real(_) => false,
             Self::Call(name, _) if *name == leaf => true,
-            Self::Call(_, operands) | Self::Lookup(_, operands) => operands.iter().any(|operand| operand.uses(leaf)),
+            Self::Call(_, operands) | Self::Lookup(_, operands) | Self::Slice(_, operands) => {
+                operands.iter().any(|operand| operand.uses(leaf))
+            }
+        }
+    }
+
+    /// Whether it has a checked lookup, which takes many registers.
+    pub fn gathers(&self) -> bool {
+        match self {
+            Self::Call(_, operands) => operands.iter().any(Self::gathers),
+            other => matches!(other, Self::Lookup(..)),
         }
     }
 
@@ -121,7 +145,10 @@ impl Formula {
             Self::Lookup(table, indices) => {
                 let indices: Vec<DynVal> = all(indices).iter().map(|index| index.0.cast(DType::I32)).collect();
                 let table = rule.tensor(Input::Table(*table));
-                Dual(table.map_or(score, |table| arguments.look_up(table, &indices)), None)
+                Dual(table.map_or(score, |table| widened(arguments.look_up(table, &indices))), None)
+            }
+            Self::Slice(table, indices) => {
+                Dual(rule.tensor(Input::Table(*table)).map_or(score, |table| arguments.read(table, indices)), None)
             }
             Self::Call(name, operands) => match (*name, all(operands).as_slice()) {
                 ("batch", _) => Dual(arguments.batch.into(), None),
@@ -143,7 +170,7 @@ impl Arguments {
         DynVal::from(Tile::full(self.counts.shape(), true)).select(part, part)
     }
 
-    /// A negative index counts from the end. Integers become `i32`, and floats `f32`.
+    /// A negative index counts from the end.
     fn look_up(self, table: DynTensor, indices: &[DynVal]) -> DynVal {
         let one = self.counts.shape().scope().tile([1, 1]);
         let mut is_used = Tile::full(one, self.is_real);
@@ -158,13 +185,42 @@ impl Arguments {
         };
         let mut positions = Vec::from_iter(indices.iter().enumerate().map(position));
         positions.resize(table.rank(), Tile::zeros(one));
-        let found = table.load_elements_if(is_used, &positions);
-        found.cast(match table.dtype() {
-            DType::Bool => DType::Bool,
-            DType::F16 | DType::BF16 | DType::F32 | DType::F64 => DType::F32,
-            _ => DType::I32,
-        })
+        table.load_elements_if(is_used, &positions)
     }
+
+    /// The same for indices that need no check, of which only the last can be a position.
+    fn read(self, table: DynTensor, indices: &[Formula]) -> DynVal {
+        let scope = self.counts.shape().scope();
+        let first = |index: &Formula| match index {
+            Formula::Call("batch", _) => self.batch.cast(),
+            Formula::Call("head", _) => self.head.cast(),
+            Formula::Call("query", _) => self.firsts[0].cast(),
+            _ => self.firsts[1].cast(),
+        };
+        let mut origin: Vec<Val<usize>> = indices.iter().map(first).collect();
+        origin.resize(table.rank(), val(0));
+        let [rows, columns] = match indices.last() {
+            Some(Formula::Call("query", _)) => self.query.shape().sizes(),
+            Some(Formula::Call("key", _)) => self.key.shape().sizes(),
+            _ => [1, 1],
+        };
+        let row = widened(table.load_tile_or_zero(scope.tile([1, rows * columns]), &origin));
+        match row.dtype() {
+            _ if rows == 1 => row,
+            DType::F32 => row.to_tile::<f32>().transpose().into(),
+            DType::I32 => row.to_tile::<i32>().transpose().into(),
+            _ => row.to_tile::<bool>().transpose().into(),
+        }
+    }
+}
+
+/// Integers become `i32`, and floats `f32`.
+fn widened(element: DynVal) -> DynVal {
+    element.cast(match element.dtype() {
+        DType::Bool => DType::Bool,
+        DType::F16 | DType::BF16 | DType::F32 | DType::F64 => DType::F32,
+        _ => DType::I32,
+    })
 }
 
 fn real(value: f32) -> DynVal {

@@ -8,7 +8,7 @@ use mosaic::runtime::{AsViewMut, View, ViewMut};
 use mosaic::{DType, Element};
 
 use super::blocks::{MOST_BLOCKS, list_blocks, survey_blocks};
-use super::formula::{Formula, TABLES};
+use super::formula::{Formula, Tables};
 use super::params::Params;
 use super::rule::{Input, Side};
 use super::sequence::{HostSizes, LISTED, RECORD, SLOT, check_sequences, list_tiles};
@@ -164,17 +164,18 @@ impl<'a> Problem<'a> {
     }
 
     fn read_formulas(&mut self) -> Result<()> {
-        let (plan, mut ranks) = (self.plan, [None; TABLES]);
-        for (number, rank) in ranks.iter_mut().enumerate() {
+        let extents = [self.sequences, self.heads[0], self.lengths[0], self.lengths[1]];
+        let (plan, mut tables) = (self.plan, Tables { shapes: Default::default(), extents });
+        for (number, shape) in tables.shapes.iter_mut().enumerate() {
             if let Some(table) = plan.tensor(&format!("table{number}"))? {
-                *rank = Some(table.shape().len());
+                *shape = Some(table.shape().to_vec());
                 self.params
                     .add_tensor(Input::Table(number), table.with_rank(table.shape().len().max(1)).unwrap_or(table));
             }
         }
         let read = |name: &str, has_score: bool| {
             let parse =
-                |text: String| Formula::parse(&text, ranks, has_score).map_err(|it| plan.check().bad_value(name, it));
+                |text: String| Formula::parse(&text, &tables, has_score).map_err(|it| plan.check().bad_value(name, it));
             plan.get::<Option<String>>(name)?.map(parse).transpose()
         };
         (self.params.variant.score_mod, self.params.variant.mask_mod) =
@@ -238,21 +239,24 @@ impl<'a> Problem<'a> {
         let (plan, mut params, own) = (self.plan, self.params(side)?, side as usize);
         let (mut lines, mut rows) = (self.sequences * self.heads[own], self.lengths[own]);
         let mut columns = self.lengths[1 - own];
-        if self.is_ragged()? {
-            let mut tiles = plan.scratch::<i32, 2>([self.slots(side).max(1), RECORD])?;
-            let few = self.with_bounds(params.only(|input| matches!(input, Input::Left | Input::Right)))?;
-            let grid = plan.early(Grid::covering(tiles.shape()[0], LISTED));
-            few.kernel(plan, list_tiles, ())?.launch(grid, (self.totals(), &mut tiles, &*few.args()))?;
-            params.add_tensor(Input::Tiles, tiles.into_shared());
-            (lines, rows, columns) =
-                (self.heads[own], self.slots(side) * SLOT, self.slots([Side::Keys, Side::Queries][own]) * SLOT);
-        } else if params.variant.has_pattern() && !self.lengths.contains(&0) {
+        if !self.is_ragged()? && params.variant.has_pattern() && !self.lengths.contains(&0) {
             let states = self.survey()?.permute(if side == Side::Keys { [0, 1, 3, 2] } else { [0, 1, 2, 3] })?;
             let [batch, heads, rows, columns] = states.shape();
             let mut lists = plan.scratch::<i32, 4>([batch, heads, rows, 1 + columns])?;
             plan.launch(list_blocks, (), Grid::new(batch * heads * rows, warp::SIZE), (states, &mut lists))?;
             params.add_tensor(Input::Blocks, lists.into_shared());
             params.variant.granule = self.granule();
+        }
+        if self.is_ragged()? || params.variant.has(Input::Blocks) && side == Side::Queries {
+            let mut tiles = plan.scratch::<i32, 2>([self.slots(side).max(1), RECORD])?;
+            let mut few =
+                self.with_bounds(params.only(|it| matches!(it, Input::Left | Input::Right | Input::Blocks)))?;
+            few.variant.granule = params.variant.granule;
+            let grid = plan.early(Grid::covering(tiles.shape()[0], LISTED));
+            few.kernel(plan, list_tiles, ())?.launch(grid, (self.totals(), &mut tiles, &*few.args()))?;
+            params.add_tensor(Input::Tiles, tiles.into_shared());
+            (lines, rows, columns) =
+                (self.heads[own], self.slots(side) * SLOT, self.slots([Side::Keys, Side::Queries][own]) * SLOT);
         }
         let (group, [queries, keys]) = (self.heads[0] / self.heads[1].max(1), self.totals().1);
         // Lines of queries share keys and values. Those of keys go through the queries, their gradients, and sums in `f32`.

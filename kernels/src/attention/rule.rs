@@ -80,7 +80,8 @@ impl Variant {
 
     /// Whether each score costs many registers.
     pub fn is_heavy(&self) -> bool {
-        self.changes_scores() || self.has_pattern() || self.has(Input::Dropped)
+        let gathers = self.mask_mod.as_ref().is_some_and(Formula::gathers);
+        self.changes_scores() || gathers || self.has(Input::Mask) || self.has(Input::Dropped)
     }
 }
 

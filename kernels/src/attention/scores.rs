@@ -71,11 +71,8 @@ impl Rule<'_> {
 
     /// The tile of the bias or the mask. Every element is present.
     fn element_of(self, input: Input, shape: Shape, at: Corner) -> Option<DynVal> {
-        // A persistent kernel starts one job past its last.
-        let tensor = self.tensor(input)?;
-        let [batch, head] =
-            [0, 1].map(|axis| [at.sequence.index, at.head][axis].cast::<usize>().min(tensor.dim(axis) - 1));
-        Some(tensor.load_tile_or_zero(shape, &[batch, head, at.row.cast(), at.column.cast()]))
+        let origin = [at.sequence.index.cast(), at.head.cast(), at.row.cast(), at.column.cast()];
+        Some(self.tensor(input)?.load_tile_or_zero(shape, &origin))
     }
 
     /// The tile's rows as a column, and its columns as a row.
@@ -98,6 +95,7 @@ impl Rule<'_> {
             head: at.head.cast(),
             query: query.min(queries - 1),
             key: key.min(keys - 1),
+            firsts: if self.is_by_queries() { [at.row, at.column] } else { [at.column, at.row] },
             is_real,
             counts,
         }

@@ -109,7 +109,10 @@ impl Rule<'_> {
         let is_packed = self.variant.is_packed[comptime!(self.variant.side as usize)];
         if is_packed && rows.row + tile.sizes()[0] as i32 > self.rows_of(rows.sequence) {
             warpgroup::sync();
-            self.store(rows, column, to, tile.load(Scope::Warpgroup));
+            for band in 0..((self.rows_of(rows.sequence) - rows.row).max(0) as u32).div_ceil(8) {
+                let some = tile.part([8, tile.sizes()[1]], (band, 0)).load(Scope::Warpgroup);
+                self.store(Rows { row: rows.row + 8 * band as i32, ..rows }, column, to, some);
+            }
         } else {
             tma::store(Scope::Warpgroup, tile, to, self.origin(self.variant.side, rows, column));
         }
@@ -218,7 +221,7 @@ pub(super) fn check_sequences(#[comptime] (variant, ()): (Variant, ()), all: (u3
     }
 }
 
-/// Lists the slots of one side of a ragged batch, the most work first. Other kernels read only this list, and if a start or a
+/// Lists the slots of one side, where they differ in work, the most work first. Other kernels read only this list, and if a start or a
 /// length is wrong, it has no rows for them.
 #[kernel(threads = LISTED, resident = 1)]
 pub(super) fn list_tiles(
@@ -258,7 +261,8 @@ pub(super) fn list_tiles(
     }
 
     // The backward pass needs each sequence's keys in their order.
-    let work = if side == 0 { rule.tiles_in_reach(sequence, row, [SLOT; 2]).1 } else { sequence.keys - row };
+    let work =
+        if side == 0 { rule.walk(Rows { sequence, head: val(0), row }, [SLOT; 2]).steps } else { sequence.keys - row };
     let mut works = Shared::<i32, 1>::new([LISTED]);
     works[thread::index()] = if own < tiles.dim(0) as u32 { work } else { i32::MIN };
     block::sync();

@@ -7,7 +7,7 @@
 use mosaic::dsl::{Consumer, DynParams};
 use mosaic::prelude::*;
 
-use super::rows::{DELTA, HIGH, KINDS, LOW, NEEDS_LOW, Statistics, Weights};
+use super::rows::{DELTA, HIGH, KINDS, LOW, Statistics, Weights};
 use crate::Half;
 use crate::attention::rule::{Input, Rule, Side, Variant};
 use crate::attention::sequence::{Heads, Rows, SLOT, Sizes};
@@ -24,9 +24,6 @@ pub(super) struct Config {
     /// 64 or 128, for the keys and for the values.
     pub head_dim: usize,
     pub stages: usize,
-    pub key_stages: usize,
-    pub order: usize,
-    pub registers: usize,
 }
 
 impl Config {
@@ -70,7 +67,7 @@ struct Memory<T> {
     /// The keys and the values.
     keys: ([Stages<T>; 2], Pipeline),
     /// The queries and the result's gradients, and their statistics.
-    queries: ([Stages<T>; 2], Stages<f32>, Pipeline),
+    queries: ([Stages<T>; 2], SharedTile<f32>, Pipeline),
     /// The gradients of the scores, which each consumer needs from the other too.
     d_scores: (Stages<T>, Barriers),
     /// A part for each consumer, with the barriers for when it is full and when it is empty.
@@ -91,7 +88,7 @@ pub(super) fn attention_backward<T: Half>(
     grid::start_next();
     grid::wait_for_previous();
     if warpgroup::index() == 2 {
-        warpgroup::set_registers(504 - 2 * config.registers);
+        warpgroup::set_registers(24);
         if warp::index() == 8 {
             common.load_queries([q, d_out], statistics, drawn);
         } else if warp::index() == 9 {
@@ -100,22 +97,26 @@ pub(super) fn attention_backward<T: Half>(
             common.add_parts(warp::index() - 10, sums, turns);
         }
     } else {
-        warpgroup::set_registers(config.registers);
+        warpgroup::set_registers(240);
         common.compute(gradients);
     }
 }
 
 impl<T: Half> Memory<T> {
     fn new(config: Config) -> Self {
-        let (Config { head_dim, stages, key_stages, .. }, queries) = (config, config.queries());
+        let (Config { head_dim, stages }, queries) = (config, config.queries());
         let pair = |stages, rows| [(); 2].map(|()| Stages::new(stages, [rows, head_dim]));
         let ring = |stages| Pipeline::new(stages, Scope::Warp, 8);
         Self {
-            numbers: (Stages::new(2, [1, 1]), Pipeline::new(2, Scope::Warp, 11)),
-            keys: (pair(key_stages, SLOT), ring(key_stages)),
-            queries: (pair(stages, queries), Stages::swizzled(stages, [KINDS, queries], Swizzle::None), ring(stages)),
+            keys: (pair(1, SLOT), ring(1)),
             d_scores: (Stages::new(2, [SLOT, queries]), Barriers::new(2, 8)),
             parts: (Stages::swizzled(2, STORED_PART, Swizzle::None), [Barriers::new(2, 4), Barriers::new(2, 1)]),
+            queries: (
+                pair(stages, queries),
+                SharedTile::swizzled([stages * KINDS, queries], Swizzle::None),
+                ring(stages),
+            ),
+            numbers: (Stages::new(2, [1, 1]), Pipeline::new(2, Scope::Warp, 11)),
         }
     }
 }
@@ -180,7 +181,14 @@ impl<T: Half> Common<'_, T> {
                 let slot = of_queries.acquire();
                 slot.load(queries.0[0], q, rule.origin(Side::Queries, rows, 0));
                 slot.load(queries.0[1], d_out, rule.origin(Side::Queries, rows, 0));
-                slot.load(queries.1, statistics, (masked(rows.head), 0, (first + rows.row as usize) / 4 * 4));
+                let own = queries.1.part([KINDS, self.config.queries()], (slot.stage(), 0));
+                tma::load(
+                    Scope::Warp,
+                    own,
+                    statistics,
+                    (masked(rows.head), 0, (first + rows.row as usize) / 4 * 4),
+                    slot.barrier(),
+                );
                 slot.commit();
             });
             number = draw();
@@ -233,10 +241,10 @@ impl<T: Half> Common<'_, T> {
         while read(announced) < self.sizes.jobs() {
             let job = self.job(read(announced));
             let mut sums = [Tile::<f32>::zeros(warpgroup::tile([ROWS, config.head_dim])); 2];
-            let stage = of_keys.wait();
+            of_keys.wait();
             tma::wait_for_stores(Scope::Warpgroup, 0);
             self.for_each_step(job, &mut |rows| {
-                sums = self.step(Rows { head: rows.head, ..own_rows(job) }, rows.row, stage, &of_queries, steps, sums);
+                sums = self.step(Rows { head: rows.head, ..own_rows(job) }, rows.row, &of_queries, steps, sums);
                 steps += 1;
             });
             of_keys.release();
@@ -263,26 +271,23 @@ impl<T: Half> Common<'_, T> {
     }
 
     /// Adds a tile of queries to the gradients of the keys and the values, and hands on a part of its own. `steps` have gone before.
-    fn step(
-        self,
-        own: Rows,
-        column: i32,
-        key_stage: u32,
-        of_queries: &Consumer,
-        steps: u32,
-        sums: [Tile<f32>; 2],
-    ) -> [Tile<f32>; 2] {
+    fn step(self, own: Rows, column: i32, of_queries: &Consumer, steps: u32, sums: [Tile<f32>; 2]) -> [Tile<f32>; 2] {
         let (rule, config, memory, group) = (self.rule, self.config, self.memory, warpgroup::index());
         let (shape, at, stage) = (warpgroup::tile([ROWS, config.queries()]), own.at(column), of_queries.wait());
-        let [keys, values] = memory.keys.0.map(|tiles| tiles.stage(key_stage));
+        let [keys, values] = memory.keys.0.map(|tiles| tiles.stage(0));
         let [queries, d_outputs] = memory.queries.0.map(|tiles| tiles.stage(stage));
         let [products, d_weights] = [(keys, queries), (values, d_outputs)].map(|(rows, columns)| {
             Accumulator::zeros(shape).mma(rows.part([ROWS, config.head_dim], (group, 0)), columns.transposed())
         });
         let statistic = |#[comptime] kind: usize, #[comptime] count: usize| {
-            memory.queries.1.stage(stage).part([1, count], (kind, 0)).load(Scope::Warpgroup)
+            memory
+                .queries
+                .1
+                .part([KINDS, config.queries()], (stage, 0))
+                .part([1, count], (kind, 0))
+                .load(Scope::Warpgroup)
         };
-        let needs_low = statistic(NEEDS_LOW, 1).to_scalar() != 0.0;
+        let needs_low = statistic(LOW, 1).to_scalar() != 0.0;
         let is_special = needs_low | rule.crosses_edge(shape.sizes(), at);
         let (logits, slope) = rule.logits::<T>(products.wait_leaving(1), at);
         let exponents = if is_special {
@@ -293,32 +298,21 @@ impl<T: Half> Common<'_, T> {
         };
         let weights = Weights::new(rule, at, exponents, slope);
         let (delta, of_values) = (statistic(DELTA, config.queries()), weights.of_values().cast::<T>());
-        let mix = || Accumulator::new(sums[1]).mma(of_values, d_outputs);
-        let early = (config.order & 1 == 1).then(mix);
-        let d_scores = weights.d_products(d_weights.wait_leaving(config.order & 1), delta).cast::<T>();
+        let d_scores = weights.d_products(d_weights.wait(), delta).cast::<T>();
 
         let (exchange, exchanged) = (memory.d_scores.0.stage(steps), memory.d_scores.1.at(steps));
         exchange.part(shape.sizes(), (group, 0)).store(d_scores);
         exchanged.arrive();
-        let d_values = early.unwrap_or_else(mix);
-        let of_keys = || Accumulator::new(sums[0]).mma(d_scores, queries);
-        let early = (config.order & 2 == 0).then(of_keys);
+        let d_values = Accumulator::new(sums[1]).mma(of_values, d_outputs);
         exchanged.wait(steps & 2 != 0);
         let (row, column) = config.position(group);
         let part = Accumulator::zeros(warpgroup::tile([PART; 2]));
         let part = part.mma(exchange.part([SLOT, PART], (0, row)).transposed(), keys.part([SLOT, PART], (0, column)));
-        if let Some(d_keys) = early {
-            let sums = [d_keys.wait_leaving(1), d_values.wait_leaving(1)];
-            of_queries.release();
-            self.hand_on(part.wait(), steps);
-            sums
-        } else {
-            let d_keys = of_keys();
-            self.hand_on(part.wait_leaving(1), steps);
-            let sums = [d_keys.wait(), d_values.wait()];
-            of_queries.release();
-            sums
-        }
+        let d_keys = Accumulator::new(sums[0]).mma(d_scores, queries);
+        self.hand_on(part.wait_leaving(1), steps);
+        let sums = [d_keys.wait(), d_values.wait()];
+        of_queries.release();
+        sums
     }
 
     fn hand_on(self, part: Tile<f32>, steps: u32) {
@@ -335,8 +329,8 @@ impl<T: Half> Common<'_, T> {
     }
 }
 
-/// Scales and rounds the queries' gradient. A block takes the two parts of a step, and the axes of `sums` are now the head, the
-/// part and the row of a group, the group, and its columns.
+/// Scales and rounds the queries' gradient, beginning with what the L2 cache still holds. A block takes the two parts of a step, and the axes of `sums` are now the head, the
+/// rows of all groups, and a group's columns.
 #[kernel(threads = 256)]
 pub(super) fn finish_attention_backward<T: Half>(
     #[comptime] (variant, head_dim): (Variant, usize),
@@ -344,24 +338,21 @@ pub(super) fn finish_attention_backward<T: Half>(
     sizes: Sizes,
     params: DynParams,
 ) {
-    let (rule, number, group) = (Rule::new(&variant, params), block::index() as u32, warpgroup::index());
+    let (rule, number, group) =
+        (Rule::new(&variant, params), (grid::blocks() - 1 - block::index()) as u32, warpgroup::index());
     let config = Config { head_dim, ..Config::default() };
     grid::wait_for_previous();
     grid::start_next();
     let rows = rule.locate(sizes, number / sizes.per_line.max(1), number % sizes.per_line.max(1), config.queries());
     let index = (rule.first_slot(sizes, rows.sequence) + rows.row as usize) / config.queries() * 2 + group;
-    let is_written = turns.load_tile_or(warpgroup::tile([1, 1]), (rows.head, index), 0).to_scalar() != 0;
-    let mut part = Tile::<T>::zeros(warpgroup::tile([PART; 2]));
-    if is_written {
-        let load = |#[comptime] at: usize| {
-            let origin = (masked(rows.head), (index * (PART / GROUP) + at) * PART, 0);
-            (sums.load_tile_or(warpgroup::tile([PART, GROUP]), origin, 0.0) * rule.given::<f32>(Input::Scale))
-                .cast::<T>()
-        };
-        let pair = |one: Tile<T>, other: Tile<T>| one.concat(other, 1);
-        let four = |#[comptime] at: usize| pair(pair(load(at), load(at + 1)), pair(load(at + 2), load(at + 3)));
-        part = pair(four(0), four(4));
-    }
+    let is_written = turns.load_tile_or(warpgroup::tile([1, 1]), (rows.head, index), 0) != 0;
+    let load = |#[comptime] at: usize| {
+        let origin = (masked(rows.head), (index * (PART / GROUP) + at) * PART, 0);
+        (sums.load_tile_or(warpgroup::tile([PART, GROUP]), origin, 0.0) * rule.given::<f32>(Input::Scale)).cast::<T>()
+    };
+    let pair = |one: Tile<T>, other: Tile<T>| one.concat(other, 1);
+    let four = |#[comptime] at: usize| pair(pair(load(at), load(at + 1)), pair(load(at + 2), load(at + 3)));
+    let part = is_written.select(pair(four(0), four(4)), T::lit(0.0));
     let (row, column) = config.position(group);
     let part = part.with_layout("lanes c8 c16 c32 r1 r2, warps r4 r8");
     rule.store(Rows { row: rows.row + (row * PART) as i32, ..rows }, column * PART, d_q, part);

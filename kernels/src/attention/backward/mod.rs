@@ -140,20 +140,14 @@ pub(super) fn fused<'a, T: Element + Half>(call: &mut Backward<'a, T>) -> Result
     let head_dim = head_dim.max(value_dim).next_multiple_of(PART);
     if !plan.features().has(Feature::Wgmma)
         || variant.is_heavy()
+        || variant.has_pattern()
         || head_dim > 2 * PART
         || !plan.has("d_q")?
         || tune(5, 0) == 1
     {
         return Ok(None);
     }
-    let (stages, key_stages) = if head_dim == PART { (2, 1) } else { (2, 1) };
-    let config = Config {
-        head_dim,
-        stages: tune(0, stages),
-        key_stages: tune(1, key_stages),
-        order: tune(2, 0),
-        registers: tune(3, 240),
-    };
+    let config = Config { head_dim, stages: tune(0, 2) };
     let (heads, parts) = (call.problem.heads[0], call.problem.slots(Side::Queries) * SLOT / config.queries() * 2);
     let (statistics, counters) = call.prepare(heads * parts + 1)?;
     let (turns, drawn) = counters.split_at(0, heads * parts)?;

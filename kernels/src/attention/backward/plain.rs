@@ -27,7 +27,7 @@ pub(super) fn attention_queries_backward<T: Element>(
     let [high, low, delta] = load_statistics(rule, statistics, sizes, rows, m).map(Tile::transpose);
     let mut sums = Tile::zeros([m, d]);
     for step in 0..walk.steps {
-        let (row, is_mixed) = rule.step(walk, step);
+        let (row, is_mixed) = rule.step(rows, walk, step, n);
         let theirs = Rows { head, row, ..rows };
         let [keys, values] =
             [(k, d), (v, e)].map(|(from, width)| from.load_tile([n, width], rule.origin(Side::Keys, theirs, 0)));
@@ -59,7 +59,7 @@ pub(super) fn attention_keys_backward<T: Element>(
         let own = Rows { head, ..rows };
         let walk = rule.walk(own, [m, n]);
         for step in 0..walk.steps {
-            let (row, is_mixed) = rule.step(walk, step);
+            let (row, is_mixed) = rule.step(own, walk, step, n);
             let theirs = Rows { row, ..own };
             let load = |from: &Heads<T>, #[comptime] width: usize| {
                 from.load_tile([n, width], rule.origin(Side::Queries, theirs, 0))

@@ -10,13 +10,12 @@ use crate::attention::sequence::{Heads, Rows, SLOT, Sizes};
 /// Its axes are the head, the kind of number and the slots of all sequences. Past a sequence's end, they give weights of zero.
 pub(super) type Statistics = Tensor<f32, 3, Aligned>;
 
-/// The kinds. The logarithm of the sum of exponentials is `HIGH + LOW`, and `DELTA` is the mean gradient of the weights.
+/// The kinds. The logarithm of the sum of exponentials is `HIGH + LOW`, and `DELTA` is the mean gradient of the weights. `LOW` is
+/// all zeros in a slot where it does not matter, and has none in the others.
 pub(super) const HIGH: usize = 0;
 pub(super) const LOW: usize = 1;
 pub(super) const DELTA: usize = 2;
-/// Not zero if `LOW` matters anywhere in the slot.
-pub(super) const NEEDS_LOW: usize = 3;
-pub(super) const KINDS: usize = 4;
+pub(super) const KINDS: usize = 3;
 
 /// Below this, `LOW` is less than a hundredth of the rounding error of a 16-bit weight.
 const SMALL_HIGH: f32 = 256.0;
@@ -46,9 +45,10 @@ pub(super) fn prepare_attention_backward<T: Float>(
     let delta = is_own.select(products.row_sum().transpose() - d_logarithm, 0.0);
     let high = precise.load_tile_if_or(is_own, rule.origin_of_numbers(rows, 0), f32::INFINITY);
     let low = precise.load_tile_if_or(is_own, rule.origin_of_numbers(rows, 1), 0.0);
-    let needs_low = (high.is_finite() & (high.abs() > SMALL_HIGH)).select(1.0f32, 0.0).row_max();
+    let needs_low = (high.is_finite() & (high.abs() > SMALL_HIGH)).select(1u32, 0).row_max() != 0;
+    let low = needs_low.select((low == 0.0).select(f32::MIN_POSITIVE, low), 0.0);
     let first = rule.first_slot(sizes, rows.sequence) + rows.row as usize;
-    for (kind, numbers) in [(HIGH, high), (LOW, low), (DELTA, delta), (NEEDS_LOW, Tile::full(row, needs_low))] {
+    for (kind, numbers) in [(HIGH, high), (LOW, low), (DELTA, delta)] {
         statistics.store_tile((masked(rows.head), kind, first), numbers);
     }
     for index in (thread::global_index()..counters.len()).step_by(grid::threads()) {

@@ -83,9 +83,10 @@ impl Config {
     }
 
     /// The registers of the producers' threads and of the consumers', where even shares would not do.
-    pub fn registers(self) -> Option<[usize; 2]> {
+    pub fn registers(self, variant: &Variant) -> Option<[usize; 2]> {
         match self.consumers {
             1 => None,
+            2 if variant.is_heavy() => Some([40, 232]),
             2 => Some([24, 240]),
             _ => Some([32, 160]),
         }

@@ -28,10 +28,10 @@ pub(super) fn attention<T: Half>(
     grid::wait_for_previous();
 
     if warpgroup::index() == config.consumers {
-        config.registers().into_iter().for_each(|[producer, _]| warpgroup::set_registers(producer));
+        config.registers(&variant).into_iter().for_each(|[producer, _]| warpgroup::set_registers(producer));
         rings.produce(schedule, q, k, v);
     } else {
-        config.registers().into_iter().for_each(|[_, consumer]| warpgroup::set_registers(consumer));
+        config.registers(&variant).into_iter().for_each(|[_, consumer]| warpgroup::set_registers(consumer));
         let buffers = EpilogueBuffers::new(config.buffers, config.consumers, [ROWS, config.piece()]);
         MainLoop::new(rings, schedule).run(&mut |rows, sums, softmax| {
             let (ended, factors) = softmax.finish(rule, rows.head);

@@ -51,7 +51,7 @@ impl<T: Half> Rings<T> {
         let stream = |producer: &Producer, ring: Ring<T>, from: &Heads<T>, job: Job| {
             let head = job.rows.head / schedule.sizes.group.max(1);
             for step in 0..job.steps {
-                let (slot, row) = (producer.acquire(), (job.first + step) * config.keys as i32);
+                let (row, slot) = (schedule.step(job, step).0, producer.acquire());
                 slot.load(ring.tiles, from, schedule.rule.origin(Side::Keys, Rows { head, row, ..job.rows }, 0));
                 slot.commit();
             }
@@ -109,23 +109,25 @@ impl<'a, T: Half> MainLoop<'a, T> {
             self.pass_turn();
         }
         let (mut job, mut own) = (schedule.job(0), self.queries.wait());
+        let (at, is_mixed) = self.corner(job, val(0));
         let scores = self.score(own, self.keys.wait());
         self.pass_turn();
         let scores = scores.wait();
         self.keys.release();
-        let (first, weights) = Softmax::start(self.mask(scores, job, val(0)), self.scale);
-        let (mut softmax, mut weights) = (first, self.thin(weights, job, val(0)));
+        let (first, weights) = Softmax::start(self.mask(scores, at, is_mixed), self.scale);
+        let (mut softmax, mut weights) = (first, schedule.rule.thin(weights, at).cast::<T>());
 
         for round in 0..schedule.rounds() {
             let mut sums = Tile::zeros(warpgroup::tile([ROWS, config.head_dims[1]]));
             let mut theirs = self.keys.wait();
             for step in 1..job.steps {
+                let (at, is_mixed) = self.corner(job, step);
                 let (scores, mixed) = self.multiply(own, theirs, sums, weights);
-                let (extended, next, decay) = softmax.extend(self.mask(scores, job, step), self.scale);
+                let (extended, next, decay) = softmax.extend(self.mask(scores, at, is_mixed), self.scale);
                 // ptxas would move the wait for the MMA above the weights, but it cannot move it across this loop.
                 theirs = self.keys.wait();
                 let mixed = self.finish_mix(mixed);
-                (softmax, weights) = (extended, self.thin(next, job, step));
+                (softmax, weights) = (extended, schedule.rule.thin(next, at).cast());
                 sums = mixed.rescale(decay);
             }
             self.queries.release();
@@ -133,10 +135,11 @@ impl<'a, T: Half> MainLoop<'a, T> {
             // This job's last mix runs beside the next one's first scores.
             let (done, ended) = (job, softmax);
             (job, own) = (schedule.job(round + 1), self.queries.wait());
+            let (at, is_mixed) = self.corner(job, val(0));
             let (scores, mixed) = self.multiply(own, theirs, sums, weights);
-            let (first, next) = Softmax::start(self.mask(scores, job, val(0)), self.scale);
+            let (first, next) = Softmax::start(self.mask(scores, at, is_mixed), self.scale);
             let mixed = self.finish_mix(mixed);
-            (softmax, weights) = (first, self.thin(next, job, val(0)));
+            (softmax, weights) = (first, schedule.rule.thin(next, at).cast());
             epilogue(own_rows(done), mixed, ended);
         }
         if warpgroup::index() == 0 {
@@ -169,18 +172,15 @@ impl<'a, T: Half> MainLoop<'a, T> {
         mixed
     }
 
-    fn corner(&self, job: Job, step: i32) -> Corner {
-        own_rows(job).at((job.first + step) * self.rings.config.keys as i32)
+    /// This warpgroup's scores of a step, and whether the pattern may hide some.
+    fn corner(&self, job: Job, step: i32) -> (Corner, bool) {
+        let (column, is_mixed) = self.schedule.step(job, step);
+        (own_rows(job).at(column), is_mixed)
     }
 
     /// The scores of these products, with minus infinity for the keys that a query does not see.
-    fn mask(&self, products: Tile<f32>, job: Job, step: i32) -> Tile<f32> {
-        let (rule, at) = (self.schedule.rule, self.corner(job, step));
-        rule.conceal(rule.logits::<T>(products, at).0, at, val(true))
-    }
-
-    fn thin(&self, weights: Tile<f32>, job: Job, step: i32) -> Tile<T> {
-        self.schedule.rule.thin(weights, self.corner(job, step)).cast()
+    fn mask(&self, products: Tile<f32>, at: Corner, is_mixed: bool) -> Tile<f32> {
+        self.schedule.rule.conceal(self.schedule.rule.logits::<T>(products, at).0, at, is_mixed)
     }
 
     /// The ping-pong of the warpgroups at the tensor cores.

@@ -72,7 +72,7 @@ pub(super) fn persistent<T: Half>(
     tensors: &mut Tensors<'_, T>,
 ) -> Result<Option<usize>> {
     let (params, multiprocessors) = (&jobs.params, plan.multiprocessors());
-    if params.variant.has(Input::Blocks) || params.variant.has(Input::Pages) {
+    if params.variant.has(Input::Pages) {
         return Ok(None);
     }
     let config = Config::choose(plan.features(), multiprocessors, jobs.extent(), head_dims, &params.variant);

@@ -1,4 +1,4 @@
-//! The forward pass in the plain style. It takes `f32`, paged caches and masks that hide whole blocks.
+//! The forward pass in the plain style. It takes `f32` and paged caches.
 //!
 //! It is also the kernel that follows any forward pass, and does again, slowly, each job whose result has a NaN that it may not
 //! deserve. So the main loops pay nothing for two rare cases:
@@ -37,7 +37,7 @@ pub(super) fn plain_attention<T: Element>(
     let queries = q.load_tile([m, d], rule.origin(Side::Queries, rows, 0));
     let (mut softmax, mut sums) = (Softmax::empty(block::tile([m, 1])), Tile::zeros([m, e]));
     for step in 0..walk.steps {
-        let (row, is_mixed) = rule.step(walk, step);
+        let (row, is_mixed) = rule.step(rows, walk, step, n);
         let (theirs, at) = (Rows { head, row, ..rows }, rows.at(row));
         let products = dot(queries, load_keys(rule, 0, k, theirs, [n, d], 0).transpose(), Tile::zeros([m, n]));
         let scores = rule.conceal(rule.logits::<T>(products, at).0, at, is_mixed);
@@ -103,7 +103,7 @@ fn redo<T: Element>(
     let (mut softmax, mut sums) = (Softmax::empty(block::tile([SIDE, 1])), Tile::zeros([SIDE, PIECE]));
     let (walk, mut spoilt) = (rule.walk(rows, [SIDE; 2]), Tile::<f32>::zeros([SIDE, PIECE]));
     for step in 0..walk.steps {
-        let (row, is_mixed) = rule.step(walk, step);
+        let (row, is_mixed) = rule.step(rows, walk, step, SIDE);
         let (theirs, at, mut products) = (Rows { head, row, ..rows }, rows.at(row), Tile::zeros([SIDE; 2]));
         for piece in 0..val((head_dim / PIECE) as i32) {
             let queries = q.load_tile([SIDE, PIECE], rule.origin(Side::Queries, rows, piece * PIECE as i32));

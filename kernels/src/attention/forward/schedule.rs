@@ -2,6 +2,7 @@
 
 use mosaic::prelude::*;
 
+use crate::attention::blocks::Walk;
 use crate::attention::rule::{Input, Rule};
 use crate::attention::sequence::{Rows, Sizes};
 
@@ -10,8 +11,7 @@ use crate::attention::sequence::{Rows, Sizes};
 #[derive(Clone, Copy)]
 pub(super) struct Job {
     pub rows: Rows,
-    /// Its first tile of keys.
-    pub first: i32,
+    pub walk: Walk,
     /// How many tiles of keys it takes. There is at least one, even if no query sees a key.
     pub steps: i32,
 }
@@ -66,10 +66,16 @@ impl Schedule<'_> {
         };
         let is_real = number < self.sizes.jobs();
         let mut rows = self.rule.locate(self.sizes, if is_real { line } else { lines }, rank, self.tile[0]);
-        if self.rule.variant.score_mod.is_some() && !is_real {
+        // A formula then looks nothing up.
+        if self.rule.variant.score_mod.as_ref().or(self.rule.variant.mask_mod.as_ref()).is_some() && !is_real {
             rows.sequence.queries = val(0);
         }
-        let (first, steps) = self.rule.tiles_in_reach(rows.sequence, rows.row, self.tile);
-        Job { rows, first, steps: if is_real { steps.max(1) } else { 1 } }
+        let walk = self.rule.walk(rows, self.tile);
+        Job { rows, walk, steps: if is_real { walk.steps.max(1) } else { 1 } }
+    }
+
+    /// The first key of a step, and whether the pattern may hide some of its scores.
+    pub fn step(self, job: Job, step: i32) -> (i32, bool) {
+        self.rule.step(job.rows, job.walk, step, self.tile[1])
     }
 }
