@@ -88,8 +88,12 @@ pub(crate) fn place(unit: &mut Unit<'_>, root: Op) -> Result<()> {
             let mut own = globals.clone();
             own.retain(|(global, bytes)| bytes.is_some() && uses.iter().any(|(_, name)| *name == global.symbol()));
             own.retain(|(global, _)| !in_helpers.contains(global));
-            // The dynamic memory that the program itself uses has no size here, and goes last.
-            own.sort_by_key(|&(global, bytes)| (bytes == Some(0), std::cmp::Reverse(alignment(global))));
+            // The dynamic memory that the program itself uses has no size here, and goes last. So does, among its like, a
+            // buffer that leaves a gap.
+            let leaves_gap = |global, bytes: Option<usize>| !bytes.unwrap_or(0).is_multiple_of(alignment(global));
+            own.sort_by_key(|&(global, bytes)| {
+                (bytes == Some(0), std::cmp::Reverse(alignment(global)), leaves_gap(global, bytes))
+            });
 
             let (mut offsets, mut end) = (HashMap::new(), 0usize);
             for &(global, bytes) in &own {
