@@ -13,6 +13,7 @@ from .device import against_copy, normal
 
 FLOOR_AND_AIM = {"decode": (0.75, 0.90)}
 GROUP_SIZE = 128
+PAGE = 16
 
 
 def gemv(group: str, rows: int, length: int) -> tuple[Row, list[Target]]:
@@ -95,7 +96,29 @@ def attention(group: str, batch: int, queries: int, heads: int, length: int, hea
     )
 
 
+def paged_attention(batch: int, queries: int, heads: int, length: int, head_dim: int) -> tuple[Row, list[Target]]:
+    q, table = (
+        normal(batch, queries, head_dim),
+        torch.randperm(batch * length // PAGE, device="cuda").view(batch, -1).int(),
+    )
+
+    def reference(cache: Any) -> Any:
+        k, v = cache[:, table].transpose(2, 3).flatten(3, 4).double()
+        return functional.scaled_dot_product_attention(q.view(batch, heads, -1, head_dim).double(), k, v).view(q.shape)
+
+    return against_copy(
+        "decode",
+        f"attention {batch}x{queries}/{heads}x{length}x{head_dim}, in pages of {PAGE}",
+        {"ours": lambda cache: kernels.decode_attention(q, cache[0], cache[1], page_table=table)},
+        lambda: normal(2, table.numel(), PAGE, heads, head_dim).transpose(2, 3),
+        reference,
+        4 * batch * head_dim * (heads * length + queries),
+        FLOOR_AND_AIM["decode"],
+    )
+
+
 def measure() -> Results:
     yield gemv("decode", 28672, 8192)
     yield gemv_int4("decode", 28672, 8192)
     yield attention("decode", 16, 32, 8, 8192, 128)
+    yield paged_attention(16, 32, 8, 8192, 128)

@@ -38,5 +38,7 @@ mod manual {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/operators.md")]
 mod operators_manual {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/attention.md")]
-mod manual_of_attention {}
+mod attention_manual {}

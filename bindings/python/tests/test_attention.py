@@ -36,11 +36,17 @@ def test_any_view_has_the_gradients_of_pytorch():
     q = normal(1, 4, 33, 65)[..., 1::2]
     k, v = normal(1, 1, 32, 33).mT.expand(1, 4, 33, 32), normal(1, 4, 34, 35)[:, :, 1:, 3:]
     found = with_gradients(lambda *inputs: kernels.attention(*inputs, causal=True), q, k, v)
-    assert_close(found, with_gradients(lambda *inputs: sdpa(*inputs, is_causal=True), q.double(), k.double(), v.double()))
+    assert_close(
+        found, with_gradients(lambda *inputs: sdpa(*inputs, is_causal=True), q.double(), k.double(), v.double())
+    )
 
 
 def test_huge_scores_have_finite_and_right_gradients():
-    q, k, v = torch.full((1, 1, 3, 32), 3e4, device=DEVICE).half(), torch.full((1, 1, 40, 32), -3e4, device=DEVICE).half(), normal(1, 1, 40, 32)
+    q, k, v = (
+        torch.full((1, 1, 3, 32), 3e4, device=DEVICE).half(),
+        torch.full((1, 1, 40, 32), -3e4, device=DEVICE).half(),
+        normal(1, 1, 40, 32),
+    )
     found = with_gradients(lambda *inputs: kernels.attention(*inputs, causal=True), q, k, v)
     assert all(x.isfinite().all() for x in found)
     weights = torch.ones(3, 40, device=DEVICE).tril(37)
@@ -61,7 +67,10 @@ def test_dropout_drops_its_share_and_the_gradient_drops_the_same():
     assert centred[0].mean().abs() < 0.023
     assert all((centred * centred.roll(1, axis)).mean().abs() < 0.014 for axis in range(5))
     found = with_gradients(lambda *inputs: kernels.attention(*inputs, dropout=0.25, seed=seed), q, k, v)
-    assert_close(found, with_gradients(lambda q, k, v: (q @ k.mT / 8).softmax(-1) * factors @ v, q.double(), k.double(), v.double()))
+    assert_close(
+        found,
+        with_gradients(lambda q, k, v: (q @ k.mT / 8).softmax(-1) * factors @ v, q.double(), k.double(), v.double()),
+    )
     draws = [kernels.attention(q, k, v, dropout=0.25) for _ in range(2)]
     assert not torch.equal(*draws)
 
@@ -74,7 +83,9 @@ def test_a_sequence_does_not_depend_on_its_batch():
         return kernels.attention(*inputs, causal=True)
 
     expected = with_gradients(alone, *(x[:, :, 37:] for x in (q, k, v)))
-    packed = with_gradients(lambda *x: kernels.attention(*x, causal=True, query_starts=starts, key_starts=starts), q, k, v)
+    packed = with_gradients(
+        lambda *x: kernels.attention(*x, causal=True, query_starts=starts, key_starts=starts), q, k, v
+    )
     assert all(torch.equal(got[:, :, 37:], wanted) for got, wanted in zip(packed, expected, strict=True))
     batch = with_gradients(alone, *(torch.cat([x[:, :, :length], x[:, :, 37:]]) for x in (q, k, v)))
     assert all(torch.equal(got[1:], wanted) for got, wanted in zip(batch, expected, strict=True))
