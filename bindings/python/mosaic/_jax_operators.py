@@ -1,6 +1,6 @@
 """An operator's call on arrays of JAX: one XLA custom call, with rules for `vmap` and for the gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -37,10 +37,10 @@ def call(operator: Operator, values: Sequence[Any]) -> list[Any]:
         if at in schema.tensors:
             is_key = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
             scalars[at], arrays[at] = None, jax.random.bits(value, (2,), "uint32") if is_key else jnp.asarray(value)
-        elif isinstance(value, jax.Array):
+        elif isinstance(value, jax.Array) or not isinstance(value, Hashable):
             raise invalid(operator.name, f"`{name}` decides the kernel, so it must be a Python value and no array")
     register()
-    results = _function(operator, tuple(scalars), operator.tuner)(arrays)
+    results = _function(operator, operator.tuner, *scalars)(arrays)
     return [results.get(at) for at in range(len(values))]
 
 
@@ -52,8 +52,8 @@ def _present(values: Sequence[Any]) -> Arrays:
     return {at: value for at, value in enumerate(values) if value is not None}
 
 
-@lru_cache(1024)
-def _function(operator: Operator, scalars: tuple[Any, ...], tuner: object) -> Callable[[Arrays], Arrays]:
+@lru_cache(1024, typed=True)
+def _function(operator: Operator, tuner: object, *scalars: Any) -> Callable[[Arrays], Arrays]:
     schema, gradient = operator.schema, operator.gradient
 
     @jax.custom_vjp

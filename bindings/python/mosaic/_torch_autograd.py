@@ -43,7 +43,7 @@ class _Recipe:
         )
 
 
-_recipe = lru_cache(1024)(_Recipe)
+_recipe = lru_cache(1024, typed=True)(_Recipe)
 
 
 class _Call:

@@ -57,7 +57,9 @@ def _draw_seed(like: Any) -> Any:
     seed = torch.randint(2**62, (1,), device=like.device)
     if not hasattr(like, "device_mesh"):
         return seed
-    return type(like).from_local(seed, like.device_mesh, run_check=False)
+    from . import _torch_sharding
+
+    return _torch_sharding.agreed(seed, like.device_mesh)
 
 
 def _into_given(

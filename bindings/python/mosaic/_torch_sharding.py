@@ -26,6 +26,12 @@ def unmixed(values: list[Any]) -> list[Any]:
     return [it.to_local() if isinstance(it, DTensor) else it for it in values]
 
 
+def agreed(seed: Any, mesh: Any) -> Any:
+    """One seed for all ranks, whose generators may differ. Otherwise a replicated result would not be so."""
+    partial_seed = DTensor.from_local(seed, mesh, [Partial("max")] * mesh.ndim, run_check=False)
+    return partial_seed.redistribute(mesh, [Replicate()] * mesh.ndim)
+
+
 def _strategies(operator: Operator, *args: Any) -> list[tuple[list[Any], list[Any]]]:
     """The placements of the results and of the inputs, along one axis of the mesh, under which no rank needs another."""
     schema = operator.schema

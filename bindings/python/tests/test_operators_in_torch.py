@@ -1,6 +1,7 @@
 """What PyTorch does around an operator: autocast, checkpointing, export, `torch.func` and CUDA graphs."""
 
 import io
+import weakref
 
 import pytest
 from conftest import ON_GPU, capture, needs_gpu
@@ -158,6 +159,23 @@ def test_a_gradient_that_is_not_needed_is_not_computed():
             y.backward()
         kernel_names.append({kernel.name for kernel in profiler.finish().kernels if "at::" not in kernel.name})
     assert kernel_names[1] < kernel_names[0]
+
+
+def test_a_scalar_that_needs_a_gradient_is_refused():
+    x, epsilon = variables((2, 8), ())
+    with pytest.raises(mosaic.ArgumentError, match="`epsilon`: it requires grad"):
+        kernels.rms_norm(x, epsilon=epsilon.abs())
+
+
+@pytest.mark.parametrize("softmax", [kernels.softmax, torch.ops.mosaic.softmax], ids=["function", "operator"])
+def test_the_graph_keeps_only_what_the_gradient_takes(softmax):
+    (x,) = variables((2, 8))
+    # The first call imports modules, whose frames wait for the collector.
+    for _ in range(2):
+        hidden = x * 2
+        y, left = softmax(hidden), weakref.ref(hidden)
+        del hidden
+    assert y.requires_grad and left() is None
 
 
 def test_a_second_derivative_raises():

@@ -72,6 +72,10 @@ def sharding_rules():
     sharded(kernels.gemm, [a, b], [Shard(1), Shard(0)], Partial(), tolerance=2e-2)
     q, k, v = (torch.randn(1, heads, 8, 16, dtype=torch.bfloat16) for heads in (4, 2, 2))
     sharded(kernels.attention, [q, k, v], [Shard(1)] * 3, Shard(1), tolerance=2e-2)
+    torch.manual_seed(distributed.get_rank())
+    dropped = kernels.attention(*[distribute_tensor(k.detach(), MESH)] * 3, dropout=0.5).to_local().float()
+    distributed.broadcast(first := dropped.clone(), 0)
+    assert torch.equal(dropped, first)
     # An activation needs whole sums, so the rule of the call before must not serve it.
     parts = [distribute_tensor(it.detach(), MESH, [Shard(axis)]) for it, axis in [(a, 1), (b, 0)]]
     for activation in (None, "relu"):

@@ -9,7 +9,7 @@ use mosaic::operator::{self, Arithmetic, Meta, Operand, Operator, Parameter, Rol
 use mosaic_interop::row_major;
 use pyo3::prelude::*;
 use pyo3::pyclass::CompareOp;
-use pyo3::types::{PyInt, PyTuple};
+use pyo3::types::{PyFloat, PyInt, PyTuple};
 use smallvec::SmallVec;
 
 use crate::error::{Failure, Result};
@@ -24,10 +24,17 @@ fn dtype_named(name: &str) -> Result<DType> {
     found.ok_or_else(|| Failure::invalid(format!("no kernel takes its element type, {name}")))
 }
 
+fn requires_grad(object: &Bound<'_, PyAny>) -> bool {
+    !object.is_instance_of::<PyInt>() && object.getattr("requires_grad").and_then(|it| it.is_truthy()).unwrap_or(false)
+}
+
 fn scalar<T>(parameter: &Parameter, object: &Bound<'_, PyAny>) -> Result<Value<T>> {
     let (value, expected) = match parameter.role {
         Role::Flag => (object.extract().map(Value::Bool), "True or False"),
         Role::Int => (object.extract().map(Value::Int), "an integer of 64 bits"),
+        Role::Float if !object.is_instance_of::<PyFloat>() && requires_grad(object) => {
+            return Err(Failure::invalid("it requires grad, and a scalar has no gradient; detach it"));
+        }
         Role::Float => (object.extract().map(Value::Float), "a number"),
         Role::DType(_) => {
             let name = crate::dlpack::helpers(object.py())?.call_method1("dtype_name", (object,))?;
