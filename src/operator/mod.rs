@@ -43,6 +43,7 @@ pub use shapes::{Arithmetic, Meta, NewTensor, Size};
 pub use splits::Batching;
 pub use value::{Args, FromValue, Value};
 
+#[doc(inline)]
 pub use crate::{__export as export, __for_access as for_access, __for_type as for_type};
 
 type Planner = dyn Fn(&Plan<'_>) -> Result<()> + Send + Sync;
