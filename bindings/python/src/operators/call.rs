@@ -81,6 +81,10 @@ pub fn screened<'py>(
         return Ok(if is_simple { Screened::NeedsGradient } else { Screened::Declined });
     }
     let prepared = call.prepare(save)?;
+    // Another stream may be in a capture that PyTorch's allocator knows nothing of.
+    if prepared.scratch_bytes() > 0 && !stream.is_none() {
+        return Ok(Screened::Declined);
+    }
     for (_, written) in tensors(operator, objects).filter(|(parameter, _)| parameter.is_written()) {
         torch.increment_version(&written)?;
     }
