@@ -127,6 +127,8 @@ class Operator:
         elif self._is_for_jax(values):
             from . import _jax_operators
 
+            if stream is not None:
+                raise invalid(self.name, "`stream` is given, and XLA chooses the stream for arrays of JAX")
             results = _jax_operators.call(self, values)
             updated = [results[at] for at in schema.updated if values[at] is not None]
         else:
@@ -138,7 +140,8 @@ class Operator:
         jax = sys.modules.get("jax")
         if jax is None or any(values[at] is not None for at in self.schema.results):
             return False
-        return any(isinstance(values[at], jax.Array) for at in self.schema.tensors)
+        tensors = [values[at] for at in self.schema.tensors if values[at] is not None]
+        return any(isinstance(it, jax.core.Tracer if index else jax.Array) for index, it in enumerate(tensors))
 
     def run(self, values: Sequence[Any], save: int, stream: object = None) -> list[Any]:
         """Launches it on tensors that have memory, and gives each result in its parameter's place."""

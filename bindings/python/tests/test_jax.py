@@ -175,8 +175,9 @@ def test_no_direct_call_writes_an_array():
         mosaic.compile(UNMARKED).kernel("double_both").launch(mosaic.Grid(1, 4), x, y)
     with pytest.raises(mosaic.ArgumentError, match="argument 0: it is read-only"):
         PROGRAM.function("add_twice")(x, y)
-    with pytest.raises(mosaic.ArgumentError, match="cannot make a result"):
-        mosaic.kernels.softmax(x)
+    with pytest.raises(mosaic.ArgumentError, match="XLA chooses the stream"):
+        mosaic.kernels.softmax(x, stream=0)
+    assert mosaic.kernels.softmax(x).tolist() == [0.25] * 4
     assert (x.tolist(), y.tolist()) == ([1] * 4, [0] * 4)
 
 
