@@ -7,49 +7,58 @@ use mosaic::runtime::{AsViewMut, View, ViewMut};
 use crate::elementwise::arranged;
 
 const THREADS: usize = 256;
-/// A block takes this many rows at a time, and this many bytes of each.
-const ROWS: usize = 256;
-const BYTES: usize = 128;
 
-/// Each row of `sums` is the sum of the next `count` rows of `x`, which is a multiple of [`ROWS`].
+/// What a block takes at a time. Sums in `f32` are the few rows that another kernel has left, which need many blocks.
+fn tile<T>() -> [usize; 2] {
+    if size_of::<T>() == 4 { [512, 16] } else { [128, 64] }
+}
+
+/// Each row of the results is the sum of the next `count` rows, a whole number of tiles, of its own matrix of `x`.
 #[kernel(threads = THREADS)]
 fn add_rows<T: Float, O: Float, L: Layout>(
     #[comptime] access: Access,
-    (x, count): (&Tensor<T, 2, L>, usize),
-    sums: &mut Tensor<O, 2>,
+    (x, count): (&Tensor<T, 3, L>, usize),
+    (first, second): (&mut Tensor<O, 2>, &mut Tensor<O, 2>),
 ) {
-    let (tile, [strip, part, _]) = ([ROWS, BYTES / size_of::<T>()], block::index_xyz());
+    let (tile, [strip, part, matrix]) = (tile::<T>(), block::index_xyz());
     let mut total = Tile::zeros(tile);
     grid::wait_for_previous();
     grid::start_next();
-    for row in (part * count..x.dim(0).min(part * count + count)).step_by(ROWS) {
-        total += arranged(access, x.load_tile_or(tile, (row, strip * tile[1]), T::lit(0.0))) as f32;
+    for row in (part * count..x.dim(1).min(part * count + count)).step_by(tile[0]) {
+        total += arranged(access, x.load_tile_or(tile, (masked(matrix), row, strip * tile[1]), T::lit(0.0))) as f32;
     }
-    sums.store_tile((part, strip * tile[1]), total.reduce(Reduction::Add, 0) as O);
+    let (sums, origin) = (total.reduce(Reduction::Add, 0) as O, (part, strip * tile[1]));
+    if matrix == 0 {
+        first.store_tile(origin, sums);
+    } else {
+        second.store_tile(origin, sums);
+    }
 }
 
-fn in_parts<T: Float, O: Float>(plan: &Plan<'_>, x: View<'_, T, 2>, sums: ViewMut<'_, O, 2>) -> Result<()> {
-    let ([parts, columns], access) = (sums.shape(), Access::of(&x));
-    let grid = plan.early(Grid::new([columns.div_ceil(BYTES / size_of::<T>()), parts, 1], THREADS));
-    let count = x.shape()[0].div_ceil(parts).next_multiple_of(ROWS);
-    for_access!(access, L => plan.launch(add_rows::<T, O, L>, access, grid, ((x, count), sums)))
-}
-
-/// `sums` has one row, or else it is empty and not wanted.
+/// Sums up one matrix or two. A result has a row for each part of its matrix, or else it is empty and not wanted.
 pub(crate) fn column_sums<T: Float, O: Float>(
     plan: &Plan<'_>,
-    x: View<'_, T, 2>,
-    sums: ViewMut<'_, O, 2>,
+    x: View<'_, T, 3>,
+    sums: (ViewMut<'_, O, 2>, ViewMut<'_, O, 2>),
 ) -> Result<()> {
-    let [rows, columns] = x.shape();
-    if sums.is_empty() {
+    let ([matrices, rows, columns], [height, width], access) = (x.shape(), tile::<T>(), Access::of(&x));
+    let parts = sums.0.shape()[0].max(1);
+    if matrices == 0 {
         return Ok(());
     }
-    let parts = (4 * plan.multiprocessors() / columns.div_ceil(BYTES / size_of::<T>())).min(rows / (4 * ROWS));
+    let (grid, count) =
+        (plan.early(Grid::new([columns.div_ceil(width), parts, matrices], THREADS)), rows.div_ceil(parts));
+    for_access!(access, L => plan.launch(add_rows::<T, O, L>, access, grid, ((x, count.next_multiple_of(height)), sums)))
+}
+
+/// The same for one matrix, in two steps if it has too few columns to fill the GPU.
+pub(crate) fn tall_column_sums<T: Float>(plan: &Plan<'_>, x: View<'_, T, 2>, sums: ViewMut<'_, T, 2>) -> Result<()> {
+    let ([rows, columns], [height, width]) = (x.shape(), tile::<T>());
+    let parts = (8 * plan.multiprocessors() / columns.div_ceil(width).max(1)).min(rows / (4 * height));
     if parts < 2 {
-        return in_parts(plan, x, sums);
+        return column_sums(plan, x.with_rank()?, (sums, plan.scratch([0, 0])?));
     }
     let mut partial = plan.scratch::<f32, 2>([parts, columns])?;
-    in_parts(plan, x, partial.as_view_mut())?;
-    in_parts(plan, partial.into_shared(), sums)
+    column_sums(plan, x.with_rank()?, (partial.as_view_mut(), plan.scratch([0, 0])?))?;
+    column_sums(plan, partial.into_shared().with_rank()?, (sums, plan.scratch([0, 0])?))
 }

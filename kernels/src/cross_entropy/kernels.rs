@@ -16,38 +16,44 @@ pub(super) struct Options {
 type Targets<'a, I, L> = (&'a Tensor<I, 1>, &'a Tensor<f32, 1, L>, Val<i64>, Val<f32>);
 
 /// A warp's rows.
-struct Rows<'a, T, L> {
+struct Rows<'a, T, I, L> {
     config: Config,
     options: Options,
     logits: &'a Tensor<T, 2, L>,
     weights: &'a Tensor<f32, 1, L>,
     smoothing: Val<f32>,
-    /// A column, which is negative where a row is ignored.
-    labels: Tile<i64>,
+    /// The labels as they were loaded. Nothing looks at them before the logits are under way too.
+    given: Tile<I>,
+    ignored: Val<i64>,
 }
 
 #[device]
-impl<'a, T: Float, L: Layout> Rows<'a, T, L> {
-    fn new<I: Int>(
+impl<'a, T: Float, I: Int, L: Layout> Rows<'a, T, I, L> {
+    fn new(
         #[comptime] (config, options): (Config, Options),
         logits: &'a Tensor<T, 2, L>,
         (labels, weights, ignored, smoothing): Targets<'a, I, L>,
     ) -> Self {
         grid::wait_for_previous();
         let (row, rows) = (Part::first(config, logits).row, config.tile[0]);
-        let given = labels.load_tile_or(warp::tile([1, rows]), row, I::lit(0.0)).transpose() as i64;
-        let is_inside = Tile::<usize>::iota(given.shape(), 0) + row < labels.len();
-        Self { config, options, logits, weights, smoothing, labels: (is_inside & (given != ignored)).select(given, -1) }
+        let given = labels.load_tile_or(warp::tile([1, rows]), row, I::lit(0.0)).transpose();
+        Self { config, options, logits, weights, smoothing, given, ignored }
+    }
+
+    /// A column, which is negative where a row is ignored.
+    fn labels(&self) -> Tile<i64> {
+        let row = Tile::<usize>::iota(self.given.shape(), 0) + Part::first(self.config, self.logits).row;
+        ((row < self.logits.dim(0)) & (self.given as i64 != self.ignored)).select(self.given as i64, -1)
     }
 
     /// The labels, but absent where they name no class.
     fn classes(&self) -> Tile<i64> {
-        self.labels.only_where((self.labels as usize) < self.logits.dim(1))
+        self.labels().only_where((self.labels() as usize) < self.logits.dim(1))
     }
 
     /// What the label's own term counts, and what each class's weight is multiplied by.
     fn shares(&self) -> [Tile<f32>; 2] {
-        let counts = (self.labels >= 0) as f32;
+        let counts = (self.labels() >= 0) as f32;
         let weight =
             if self.options.is_weighted { counts * self.weights.load_elements([self.classes()]) } else { counts };
         [weight * (1.0 - self.smoothing), counts * (self.smoothing / self.logits.dim(1) as f32)]
@@ -85,7 +91,7 @@ impl<'a, T: Float, L: Layout> Rows<'a, T, L> {
         let (part, classes) = (Part::first(self.config, self.logits), self.logits.dim(1) as i64);
         if part.is_leader() {
             let (rows, [own, each]) = (Tile::<i64>::iota(max.shape(), 0) + part.row as i64, self.shares());
-            let labels = self.labels;
+            let labels = self.labels();
             assert!(labels < classes, "row {} has the label {}, and there are {} classes", rows, labels, classes);
             if losses.len() > 0 {
                 let chosen = self.logits.load_elements([rows, self.classes()]) as f32;
@@ -124,7 +130,7 @@ pub(super) fn gradients<T: Float, I: Int, L: Layout>(
     let divisor = divisor.load_tile_or(warp::tile([1, 1]), 0, 1.0);
     let between = |[max, sum]: [Tile<f32>; 2]| {
         let [weight, distance] = rows.smoothed(max);
-        let factor = (rows.labels >= 0).select(slopes * divisor.recip_approx(), 0.0);
+        let factor = (rows.labels() >= 0).select(slopes * divisor.recip_approx(), 0.0);
         let [own, each] = rows.shares().map(|share| share * factor);
         [
             max,
@@ -140,9 +146,12 @@ pub(super) fn gradients<T: Float, I: Int, L: Layout>(
         let [own_max, powers] = kept();
         let gradient = powers * (exp(own_max - max) * all);
         let gradient = if options.is_smoothed { gradient - each * rows.weights_of(part) } else { gradient };
-        let column = (rows.labels - part.column as i64).clamp(-1, config.tile[1] as i64) as i32;
-        let is_label = Tile::<i32>::iota(warp::tile([1, config.tile[1]]), 1) == column;
-        part.store(gradients, is_label.select(gradient - own, gradient));
+        let column = (rows.labels() - part.column as i64).clamp(-1, config.tile[1] as i64) as i32;
+        // Of a long row's parts, only one has the label.
+        let has_label =
+            if config.tile[0] > 1 { val(true) } else { (column.to_scalar() as u32) < config.tile[1] as u32 };
+        let is_label = || Tile::<i32>::iota(warp::tile([1, config.tile[1]]), 1) == column;
+        part.store(gradients, if has_label { is_label().select(gradient - own, gradient) } else { gradient });
     });
     let [max, .., sum, weight, distance] = made;
     rows.finish([max, sum], [weight, distance], losses);

@@ -9,7 +9,7 @@ use mosaic::runtime::{View, ViewMut};
 
 use super::{Extras, Mode};
 use crate::activation::Activation;
-use crate::column_sums::column_sums;
+use crate::column_sums::tall_column_sums;
 use crate::elementwise::{activate_backward, scale};
 use crate::{Half, Real, Result};
 
@@ -53,7 +53,7 @@ pub(crate) fn before_epilogue<'a, O: Real>(plan: &'a Plan<'_>, cotangent: &str) 
         slopes = made;
     }
     if plan.has("d_bias")? {
-        column_sums::<O, O>(plan, plan.merged(&slopes)?, plan.output("d_bias")?)?;
+        tall_column_sums::<O>(plan, plan.merged(&slopes)?, plan.output("d_bias")?)?;
     }
     Ok(slopes)
 }

@@ -15,6 +15,8 @@ pub(super) struct Config {
     pub access: Access,
     /// The heads of a warp.
     pub heads: usize,
+    /// Blocks on a multiprocessor.
+    pub resident: usize,
     /// The pairs that are rotated, and the elements after those, which are copied.
     pub pairs: usize,
     pub rest: usize,
@@ -52,7 +54,12 @@ impl Config {
         #[comptime] [column, width]: [usize; 2],
         tile: Tile<T>,
     ) {
-        y.narrow_mut(3, 0, column + width).store_tile((masked(at.0), masked(at.1), at.2, column), tile);
+        let origin = (masked(at.0), masked(at.1), at.2, column);
+        if width.is_power_of_two() {
+            y.store_tile(origin, tile);
+        } else {
+            y.narrow_mut(3, 0, column + width).store_tile(origin, tile);
+        }
     }
 
     fn copy<T: Float, L: Layout>(
@@ -100,7 +107,7 @@ fn checked(position: i64, rows: usize) -> usize {
 }
 
 /// `tables` are the cosines and the sines. They and the positions have the whole batch, if only by a stride of zero.
-#[kernel(threads = WARPS * warp::SIZE, resident = 4)]
+#[kernel(threads = WARPS * warp::SIZE, resident = config.resident)]
 pub(super) fn rope<T: Float, C: Float, I: Int, L: Layout>(
     #[comptime] config: Config,
     (x, (tables, positions)): (&Tokens<T, L>, ([&Tensor<C, 3, L>; 2], &Tensor<I, 2>)),
@@ -122,7 +129,7 @@ pub(super) fn rope<T: Float, C: Float, I: Int, L: Layout>(
 }
 
 /// The first two axes of a cache are the pages and their slots, or with no `pages` the batch and the positions.
-#[kernel(threads = WARPS * warp::SIZE, resident = 4)]
+#[kernel(threads = WARPS * warp::SIZE, resident = config.resident)]
 pub(super) fn rope_append<T: Float, C: Float, I: Int, L: Layout>(
     #[comptime] (config, is_paged): (Config, bool),
     ([q, k, v], (tables, positions), pages): (

@@ -26,6 +26,10 @@ pub(super) struct Config {
     pub ahead: usize,
     /// Whether a tile has whole rows. Otherwise a first kernel sums them up.
     pub holds_rows: bool,
+    /// Whether a block loads its next tile before it works on this one.
+    pub loads_early: bool,
+    /// Whether elements have 16 bits.
+    pub is_narrow: bool,
     pub has_d_sum: bool,
     /// How many of the weight and the bias get a gradient.
     pub vectors: usize,
@@ -59,7 +63,19 @@ impl Config {
         };
         let tile = [1 << (usual / columns).max(1).ilog2(), columns];
         let threads = tile[0] * columns / per_thread;
-        Self { kind, access, tile, threads, resident: all / threads, ahead: 1, holds_rows, has_d_sum, vectors }
+        Self {
+            kind,
+            access,
+            tile,
+            threads,
+            resident: all / threads,
+            ahead: usize::from(vectors > 0),
+            loads_early: false,
+            is_narrow: element_bytes == 2,
+            holds_rows,
+            has_d_sum,
+            vectors,
+        }
     }
 
     /// The blocks along the rows, and along the columns.

@@ -28,6 +28,12 @@ impl Config {
         arranged(self.access, weight.load_tile_or([1, self.tile[1]], column, T::lit(1.0)))
     }
 
+    /// The first element of each row. A 16-bit one is near enough to the mean that LayerNorm's sums can start from it, which
+    /// spares them a pass.
+    fn pivots<T: Float, L: Layout>(self, x: &Matrix<T, L>, row: usize) -> Tile<T> {
+        x.load_tile_or([self.tile[0], 1], (row, 0), T::lit(0.0))
+    }
+
     /// `x - rough`, and zero from column `end` on.
     fn shifted(self, x: Tile<f32>, rough: Tile<f32>, end: usize) -> Tile<f32> {
         (Tile::<i32>::iota([1, self.tile[1]], 1) < end.min(self.tile[1]) as i32).select(x - rough, 0.0)
@@ -35,7 +41,7 @@ impl Config {
 
     /// The sums of rows of `1 / share` elements. `total` adds up what a function gives for `x`, `g` and the number of
     /// columns that are left, over all the tiles of the rows.
-    fn sums(self, share: f32, total: impl Totals) -> Sums {
+    fn sums(self, share: f32, pivots: Tile<f32>, total: impl Totals) -> Sums {
         let zeros = Tile::zeros([self.tile[0], 1]);
         match self.kind {
             Kind::Softmax => [zeros, zeros, zeros, total.of(|y, dy, _| [y * dy])[0], zeros],
@@ -44,11 +50,10 @@ impl Config {
                 [zeros, zeros, squares, products, zeros]
             }
             Kind::LayerNorm => {
-                let [sum, slopes] = total.of(|x, g, _| [x, g]);
-                let rough = sum * share;
-                let [rest, squares, products] = total.of(|x, g, end| {
+                let rough = if self.is_narrow { pivots } else { total.of(|x, _, _| [x])[0] * share };
+                let [rest, squares, products, slopes] = total.of(|x, g, end| {
                     let x = self.shifted(x, rough, end);
-                    [x, x * x, x * g]
+                    [x, x * x, x * g, g]
                 });
                 let fine = rest * share;
                 [rough, fine, rest.mul_add(-fine, squares).max(0.0), slopes.mul_add(-fine, products), slopes]
@@ -93,7 +98,8 @@ pub(super) fn sum_rows<T: Float, L: Layout>(
 ) {
     grid::wait_for_previous();
     grid::start_next();
-    for (index, column) in config.sums(share, (config, x_and_dy, weight)).into_iter().enumerate() {
+    let pivots = config.pivots(x_and_dy[0], block::index() * config.tile[0]) as f32;
+    for (index, column) in config.sums(share, pivots, (config, x_and_dy, weight)).into_iter().enumerate() {
         sums.store_tile((index, block::index() * config.tile[0]), column.transpose());
     }
 }
@@ -110,28 +116,34 @@ pub(super) fn row_gradient<T: Float, L: Layout>(
     let [rows, columns] = config.tile;
     let (column, stride) =
         (if config.holds_rows { val(0) } else { block::index_xyz()[1] * columns }, grid::blocks() * rows);
+    let inputs = Vec::from_iter([x, dy].into_iter().chain(config.has_d_sum.then_some(d_sum)));
     let prefetch = |row: usize| {
-        for matrix in [x, dy, d_sum].into_iter().take(if config.has_d_sum { 3 } else { 2 }) {
-            // The warps take the rows in turn.
-            for first in (0..rows).step_by(config.threads / warp::SIZE) {
-                let index = warp::index() + first;
-                matrix.prefetch(Scope::Warp, ((index < rows).select(row + index, x.dim(0)), column), columns);
+        // The warps take the rows in turn.
+        for first in (0..rows).step_by(config.threads / warp::SIZE) {
+            if warp::index() + first < rows {
+                inputs.iter().for_each(|it| it.prefetch(Scope::Warp, (row + first + warp::index(), column), columns));
             }
         }
     };
+    let load = |row: usize| ([x, dy].map(|matrix| config.load(matrix, (row, column))), config.pivots(x, row));
     grid::wait_for_previous();
     grid::start_next();
-    let weights = config.weights(weight, column);
+    let (first, weights) = (block::index() * rows, config.weights(weight, column));
     let (mut d_weight, mut d_bias) = (Tile::<f32>::zeros(config.tile), Tile::<f32>::zeros(config.tile));
-    for row in (block::index() * rows..x.dim(0)).step_by(stride.max(1)) {
-        let [values, slopes] = [x, dy].map(|matrix| config.load(matrix, (row, column)) as f32);
+    let mut next = load(first);
+    for row in (first..x.dim(0)).step_by(stride.max(1)) {
+        let ([values, slopes], pivots) = if config.loads_early { next } else { load(row) };
+        let (values, slopes) = (values as f32, slopes as f32);
         let added = config.has_d_sum.then(|| config.load(d_sum, (row, column)));
-        if config.ahead > 0 && config.vectors > 0 {
+        if config.loads_early {
+            next = load(row + stride);
+        }
+        if config.ahead > 0 {
             prefetch(row + config.ahead * stride);
         }
         let g = if comptime!(config.kind == Kind::Softmax) { slopes } else { slopes * weights as f32 };
         let [rough, fine, squares, products, total] = if config.holds_rows {
-            config.sums(share, (values, g, x.dim(1)))
+            config.sums(share, pivots as f32, (values, g, x.dim(1)))
         } else {
             std::array::from_fn(|#[comptime] index: usize| sums.load_tile_or([1, rows], (index, row), 0.0).transpose())
         };

@@ -36,9 +36,7 @@ pub(crate) fn row_gradient<T: Float>(
         let grid = plan.early(Grid::new([down, across, 1], config.threads));
         plan.launch(kernels::row_gradient::<T, L>, config, grid, ((inputs, weight, &sums), terms, (dx, parts.as_view_mut())))?;
     });
-    let parts = parts.into_shared();
-    vectors.into_iter().take(count).enumerate().try_for_each(|(index, vector)| {
-        let own = parts.slice(0, index..=index)?.with_rank::<2>()?;
-        column_sums(plan, own.slice(1, ..length)?, vector)
-    })
+    let mut vectors = vectors.into_iter().take(count);
+    let mut next = || vectors.next().map_or_else(|| plan.scratch([0, 0]), Ok);
+    column_sums(plan, parts.into_shared().slice(2, ..length)?, (next()?, next()?))
 }
