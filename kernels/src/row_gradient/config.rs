@@ -35,12 +35,8 @@ pub(super) struct Config {
     pub vectors: usize,
 }
 
-/// The threads of a multiprocessor, which leaves each 128 registers.
-const THREADS: usize = 512;
 /// The threads of a block, unless one row needs more.
-const BLOCK: usize = 256;
-/// The widest accesses that a thread makes to each tensor, for one tile.
-const ACCESSES: usize = 2;
+const BLOCK: usize = 128;
 
 impl Config {
     pub fn new(
@@ -51,31 +47,24 @@ impl Config {
         has_d_sum: bool,
         vectors: usize,
     ) -> Self {
-        let per_thread = ACCESSES * VECTOR_BYTES / element_bytes;
-        // Accesses of single elements take more registers, for their addresses.
-        let (span, all) = (warp::SIZE * per_thread, if access == Access::Vectors { THREADS } else { THREADS / 2 });
-        let (holds_rows, usual) = (length <= all * per_thread, BLOCK * per_thread);
-        let columns = match length {
-            _ if !holds_rows => usual,
-            _ if length <= span / 2 => length.next_power_of_two().max(warp::SIZE),
-            _ if length <= usual / 2 => length.next_multiple_of(span / 2),
-            _ => length.next_multiple_of(span),
+        // The widest accesses that a thread makes to each tensor for a tile, and the threads of a multiprocessor. Sums for
+        // the vectors take registers, and so do the addresses of single elements.
+        let (accesses, all) = match (access, vectors) {
+            (Access::Vectors, 0) => (2, 512),
+            (Access::Vectors, _) => (4, 256),
+            _ => (2, 256),
         };
-        let tile = [1 << (usual / columns).max(1).ilog2(), columns];
-        let threads = tile[0] * columns / per_thread;
-        Self {
-            kind,
-            access,
-            tile,
-            threads,
-            resident: all / threads,
-            ahead: usize::from(vectors > 0),
-            loads_early: false,
-            is_narrow: element_bytes == 2,
-            holds_rows,
-            has_d_sum,
-            vectors,
-        }
+        let per_thread = accesses * VECTOR_BYTES / element_bytes;
+        let (holds_rows, usual, span) = (length <= all * per_thread, BLOCK * per_thread, warp::SIZE * per_thread);
+        let length = if holds_rows { length.max(warp::SIZE) } else { usual };
+        let rows = (usual / length.next_power_of_two()).max(1);
+        let columns =
+            if rows > BLOCK / warp::SIZE { length.next_power_of_two() } else { length.next_multiple_of(span) };
+        let (tile, threads) = ([rows, columns], rows * columns / per_thread);
+        let loads_early = accesses == 4 && !(kind == Kind::LayerNorm && has_d_sum);
+        let ahead = usize::from(vectors > 0) + usize::from(loads_early);
+        let (resident, is_narrow) = (all / threads, element_bytes == 2);
+        Self { kind, access, tile, threads, resident, ahead, holds_rows, loads_early, is_narrow, has_d_sum, vectors }
     }
 
     /// The blocks along the rows, and along the columns.

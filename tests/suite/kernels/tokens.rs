@@ -41,7 +41,7 @@ fn an_embeddings_gradient_adds_its_tokens_in_order() {
 }
 
 #[test]
-fn an_id_outside_the_table_is_a_failed_check() {
+fn a_bad_id_is_a_failed_check() {
     let rig = Rig::new();
     let (ids, weight, mut y) =
         (rig.stream.upload(&[1i64, -1]).unwrap(), rig.poisoned::<bf16, 2>([4, 8]), rig.poisoned::<bf16, 2>([2, 8]));
@@ -148,7 +148,7 @@ fn sampling_from_real_vocabularies() {
 }
 
 #[test]
-fn sampling_from_a_nan_is_a_failed_check() {
+fn a_bad_logit_is_a_failed_check() {
     let rig = Rig::new();
     let (x, mut tokens) =
         (rig.upload::<f32, 2>([1, 3], &[1.0, f64::NAN, 2.0]), rig.stream.zeros::<i64, 1>([1]).unwrap());

@@ -45,7 +45,7 @@ def patch(model: Any, *, fused_loss: bool = True, batch_invariant: bool = False)
 
     model.set_attn_implementation(_attention.NAME)
     for module in model.modules():
-        own = type(module)
+        own: Any = type(module)
         mixin = _BY_CLASS.get(own)
         if own.__module__.startswith("transformers.models."):
             mixin = _loss.CausalLM if own.__name__ == head else by_name.get(own.__name__)

@@ -26,7 +26,7 @@ class Patched(_Stock):  # type: ignore[misc]
     batch_invariant = False
 
 
-def is_bare(kind: type, *modules: Any) -> bool:
+def is_bare(kind: Any, *modules: Any) -> bool:
     """Whether these can be fused with their neighbours: nothing, such as an adapter or a hook, expects a call of its own."""
     return all(
         isinstance(it, kind)

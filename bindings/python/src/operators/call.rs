@@ -204,7 +204,8 @@ impl<'a, 'py> Call<'a, 'py> {
     #[inline]
     fn submit(&self, prepared: &Prepared, addresses: &[u64], scratch: Option<u64>) -> Result<()> {
         // SAFETY: it was planned for these tensors, which were checked, and for new ones like those that were made.
-        let work = |stream: &Stream, _| unsafe { prepared.submit(stream, |at| addresses[at], scratch) }.map_err(Into::into);
+        let work =
+            |stream: &Stream, _| unsafe { prepared.submit(stream, |at| addresses[at], scratch) }.map_err(Into::into);
         if self.placement.place != Place::Host {
             // SAFETY: a GPU needs no list of the tensors.
             return unsafe { self.placement.submit(self.objects.py(), &[], work) };
