@@ -95,7 +95,7 @@ impl<T: Float, L: Layout> Row<'_, T, L> {
 }
 
 /// `scale` is log₂ e over the temperature. A `top_k` of zero keeps all, and with no `uniform` the first greatest wins.
-#[kernel(threads = config.threads)]
+#[kernel(threads = config.threads, resident = 512 / config.threads)]
 pub(super) fn sample<T: Float, I: Int, L: Layout>(
     #[comptime] config: Config,
     (logits, uniform): (&Tensor<T, 2, L>, &Tensor<f32, 1>),

@@ -66,7 +66,7 @@ fn draw<T: Float, I: Int>(plan: &Plan<'_>) -> Result<()> {
     }
     let scale = ((LOG2_E / temperature) as f32).clamp(f32::MIN_POSITIVE, f32::MAX);
     let terms = [scale, if top_k < length as i64 { top_k as f32 } else { 0.0 }, top_p];
-    let threads = [32, 256].into_iter().find(|threads| length <= 2 * threads * EACH).unwrap_or(1024);
+    let threads = [32, 256].into_iter().find(|threads| length <= 2 * threads * EACH).unwrap_or(512);
     let config = Config {
         threads,
         bits: if T::DTYPE == mosaic::DType::BF16 {
