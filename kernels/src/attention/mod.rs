@@ -55,7 +55,8 @@ impl Tiles {
         let scores = if size_of::<T>() > 2 || !plan.features().has(Feature::Wgmma) {
             [if widest > 128 && size_of::<T>() > 2 { 32 } else { 64 }, if widest > 64 { 16 } else { 32 }]
         } else {
-            let halvings = usize::from(widest > 128) + usize::from(variant.is_heavy());
+            let halvings = usize::from(widest > 128)
+                + usize::from(variant.is_heavy() || held > 1 && variant.has(rule::Input::Softcap));
             [128, (128 / held) >> halvings]
         };
         Self { scores, head_dims }

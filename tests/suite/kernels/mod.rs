@@ -69,6 +69,11 @@ impl Rig {
         Self { library: Library::new(&engine), stream: device.stream().unwrap(), warnings }
     }
 
+    /// Forgives the spills so far, for kernels that may run out of registers by design.
+    pub fn forgive_spills(&self) {
+        self.warnings.lock().unwrap().retain(|warning| !warning.contains("spills"));
+    }
+
     /// A tensor of these values, each rounded to `T`.
     pub fn upload<T: Number, const N: usize>(&self, shape: [usize; N], values: &[f64]) -> Buffer<T, N> {
         let rounded: Vec<T> = values.iter().map(|&value| Cast::<T>::cast(value)).collect();

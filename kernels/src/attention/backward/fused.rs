@@ -23,7 +23,8 @@ const GROUP: usize = 8;
 pub(super) struct Config {
     /// 64 or 128, for the keys and for the values.
     pub head_dim: usize,
-    pub stages: usize,
+    /// The queries whose scores are in registers at a time: all of a step's, or half.
+    pub width: usize,
 }
 
 impl Config {
@@ -104,7 +105,8 @@ pub(super) fn attention_backward<T: Half>(
 
 impl<T: Half> Memory<T> {
     fn new(config: Config) -> Self {
-        let (Config { head_dim, stages }, queries) = (config, config.queries());
+        let (head_dim, queries, stages) =
+            (config.head_dim, config.queries(), if config.head_dim == PART { 2 } else { 3 });
         let pair = |stages, rows| [(); 2].map(|()| Stages::new(stages, [rows, head_dim]));
         let ring = |stages| Pipeline::new(stages, Scope::Warp, 8);
         Self {
@@ -273,42 +275,47 @@ impl<T: Half> Common<'_, T> {
     /// Adds a tile of queries to the gradients of the keys and the values, and hands on a part of its own. `steps` have gone before.
     fn step(self, own: Rows, column: i32, of_queries: &Consumer, steps: u32, sums: [Tile<f32>; 2]) -> [Tile<f32>; 2] {
         let (rule, config, memory, group) = (self.rule, self.config, self.memory, warpgroup::index());
-        let (shape, at, stage) = (warpgroup::tile([ROWS, config.queries()]), own.at(column), of_queries.wait());
-        let [keys, values] = memory.keys.0.map(|tiles| tiles.stage(0));
-        let [queries, d_outputs] = memory.queries.0.map(|tiles| tiles.stage(stage));
-        let [products, d_weights] = [(keys, queries), (values, d_outputs)].map(|(rows, columns)| {
-            Accumulator::zeros(shape).mma(rows.part([ROWS, config.head_dim], (group, 0)), columns.transposed())
-        });
-        let statistic = |#[comptime] kind: usize, #[comptime] count: usize| {
-            memory
-                .queries
-                .1
-                .part([KINDS, config.queries()], (stage, 0))
-                .part([1, count], (kind, 0))
-                .load(Scope::Warpgroup)
-        };
-        let needs_low = statistic(LOW, 1).to_scalar() != 0.0;
-        let is_special = needs_low | rule.crosses_edge(shape.sizes(), at);
-        let (logits, slope) = rule.logits::<T>(products.wait_leaving(1), at);
-        let exponents = if is_special {
-            let [high, low] = [HIGH, LOW].map(|kind| statistic(kind, config.queries()));
-            rule.in_reach(shape, at).select(logits * rule.factor() - high - low, f32::NEG_INFINITY)
-        } else {
-            logits.mul_add(rule.factor(), -statistic(HIGH, config.queries()))
-        };
-        let weights = Weights::new(rule, at, exponents, slope);
-        let (delta, of_values) = (statistic(DELTA, config.queries()), weights.of_values().cast::<T>());
-        let d_scores = weights.d_products(d_weights.wait(), delta).cast::<T>();
-
+        let (stage, [keys, values]) = (of_queries.wait(), memory.keys.0.map(|tiles| tiles.stage(0)));
         let (exchange, exchanged) = (memory.d_scores.0.stage(steps), memory.d_scores.1.at(steps));
-        exchange.part(shape.sizes(), (group, 0)).store(d_scores);
-        exchanged.arrive();
-        let d_values = Accumulator::new(sums[1]).mma(of_values, d_outputs);
+        let (shape, statistics) =
+            (warpgroup::tile([ROWS, config.width]), memory.queries.1.part([KINDS, config.queries()], (stage, 0)));
+        // The products of one piece of the queries, but for that which adds to the keys' gradient.
+        let start = |#[comptime] piece: usize, d_values: Accumulator<f32>| {
+            let [queries, d_outputs] =
+                memory.queries.0.map(|it| it.stage(stage).part([config.width, config.head_dim], (piece, 0)));
+            let [products, d_weights] = [(keys, queries), (values, d_outputs)].map(|(rows, columns)| {
+                Accumulator::zeros(shape).mma(rows.part([ROWS, config.head_dim], (group, 0)), columns.transposed())
+            });
+            let statistic =
+                |#[comptime] kind: usize| statistics.part([1, config.width], (kind, piece)).load(Scope::Warpgroup);
+            let needs_low = statistics.part([1, 1], (LOW, 0)).load(Scope::Warpgroup).to_scalar() != 0.0;
+            let at = own.at(column + (piece * config.width) as i32);
+            let (logits, slope) = rule.logits::<T>(products.wait_leaving(1), at);
+            let exponents = if needs_low {
+                logits * rule.factor() - statistic(HIGH) - statistic(LOW)
+            } else {
+                logits.mul_add(rule.factor(), -statistic(HIGH))
+            };
+            let weights = Weights::new(rule, at, rule.conceal(exponents, at, val(true)), slope);
+            let (delta, of_values) = (statistic(DELTA), weights.of_values().cast::<T>());
+            let d_scores = weights.d_products(d_weights.wait(), delta).cast::<T>();
+            exchange.part(shape.sizes(), (group, piece)).store(d_scores);
+            if (piece + 1) * config.width == config.queries() {
+                exchanged.arrive();
+            }
+            (d_values.mma(of_values, d_outputs), d_scores, queries)
+        };
+        let first = start(0, Accumulator::new(sums[1]));
+        let (d_keys, (d_values, d_scores, queries)) = match config.queries() / config.width {
+            1 => (Accumulator::new(sums[0]), first),
+            _ => (Accumulator::new(sums[0]).mma(first.1, first.2), start(1, first.0)),
+        };
+
         exchanged.wait(steps & 2 != 0);
         let (row, column) = config.position(group);
         let part = Accumulator::zeros(warpgroup::tile([PART; 2]));
         let part = part.mma(exchange.part([SLOT, PART], (0, row)).transposed(), keys.part([SLOT, PART], (0, column)));
-        let d_keys = Accumulator::new(sums[0]).mma(d_scores, queries);
+        let d_keys = d_keys.mma(d_scores, queries);
         self.hand_on(part.wait_leaving(1), steps);
         let sums = [d_keys.wait(), d_values.wait()];
         of_queries.release();

@@ -131,23 +131,19 @@ impl<'a, T: Element> Backward<'a, T> {
     }
 }
 
-fn tune(at: usize, default: usize) -> usize {
-    std::env::var("TUNE").ok().and_then(|it| it.split(',').nth(at)?.parse().ok()).unwrap_or(default)
-}
-
 pub(super) fn fused<'a, T: Element + Half>(call: &mut Backward<'a, T>) -> Result<Option<View<'a, f32, 3>>> {
     let (plan, variant, [head_dim, value_dim]) = (call.plan, &call.of_queries.params.variant, call.problem.head_dims);
     let head_dim = head_dim.max(value_dim).next_multiple_of(PART);
     if !plan.features().has(Feature::Wgmma)
-        || variant.is_heavy()
+        || variant.changes_scores() && head_dim > PART
         || variant.has_pattern()
         || head_dim > 2 * PART
         || !plan.has("d_q")?
-        || tune(5, 0) == 1
     {
         return Ok(None);
     }
-    let config = Config { head_dim, stages: tune(0, 2) };
+    let is_light = !variant.is_heavy() && !variant.has(Input::Softcap) && !variant.has(Input::Tiles);
+    let config = Config { head_dim, width: if head_dim == PART && is_light { 2 * PART } else { PART } };
     let (heads, parts) = (call.problem.heads[0], call.problem.slots(Side::Queries) * SLOT / config.queries() * 2);
     let (statistics, counters) = call.prepare(heads * parts + 1)?;
     let (turns, drawn) = counters.split_at(0, heads * parts)?;
@@ -155,8 +151,7 @@ pub(super) fn fused<'a, T: Element + Half>(call: &mut Backward<'a, T>) -> Result
         (turns.reshape([heads, parts])?, plan.scratch([heads, parts * STORED_PART[0], STORED_PART[1]])?);
     let (jobs, [mut d_q, mut d_k, mut d_v]) =
         (call.problem.jobs(Side::Keys)?, [call.gradient(0)?, call.gradient(1)?, call.gradient(2)?]);
-    let (mut sizes, count) = jobs.of(SLOT);
-    sizes.section = tune(4, sizes.section as usize) as u32;
+    let (sizes, count) = jobs.of(SLOT);
     jobs.params.kernel(plan, attention_backward::<T>, config)?.launch(
         plan.early(Grid::new(count.min(plan.multiprocessors()), 3 * warpgroup::SIZE)),
         (

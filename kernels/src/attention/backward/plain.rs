@@ -41,7 +41,7 @@ pub(super) fn attention_queries_backward<T: Element>(
 
 /// A block for each job of keys, which goes through all heads of queries that share them. It makes the gradients that are
 /// `wanted`: those of the keys, of the values, or both.
-#[kernel(threads = 2 * tiles.scores[0])]
+#[kernel(threads = 2 * tiles.scores[0], resident = 1)]
 pub(super) fn attention_keys_backward<T: Element>(
     #[comptime] (variant, (tiles, wanted)): (Variant, (Tiles, [bool; 2])),
     [q, k, v, d_out]: [&Heads<T>; 4],
