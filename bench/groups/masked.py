@@ -68,11 +68,12 @@ def measure() -> Results:
     def in_document(batch: Any, head: Any, query: Any, key: Any) -> Any:
         return (query >= key) & (document[batch, query] == document[batch, key])
 
-    for arguments in [
+    cases: list[tuple[Any, ...]] = [
         (f"a window of {WINDOW}", lambda data: kernels.attention(*data, causal=True, window=WINDOW), in_window),
         ("packed documents", partial(packed, starts), in_document),
         ("soft-capping", lambda data: kernels.attention(*data, causal=True, softcap=CAP), causal, capped),
-    ]:
+    ]
+    for arguments in cases:
         row = case(*arguments)
         yield row, [AtLeast("ours / flex", row.ours / row.peers["flex"], 1.3, 2.0)]
     closure = mosaic.flex.options(mask_mod=in_document)

@@ -61,14 +61,33 @@ class Term:
         raised = self if min is None else maximum(self, min)
         return raised if max is None else minimum(raised, max)
 
+    def to(self, dtype: Any) -> "Term":
+        name = str(dtype)
+        return Term("ne", self, 0) if "bool" in name else Term("int" if "int" in name else "float", self)
+
+    def sigmoid(self) -> "Term":
+        return Term("div", 1, Term("add", 1, Term("exp", -self)))
+
+    def relu(self) -> "Term":
+        return where(Term("gt", self, 0), self, 0)
+
+    # PyTorch's `and_masks`, `or_masks` and `noop_mask` start from these.
+    device = None
+
+    def new_ones(self, *_: Any, **__: Any) -> "Term":
+        return Term("eq", 0, 0)
+
+    def new_zeros(self, *_: Any, **__: Any) -> "Term":
+        return Term("ne", 0, 0)
+
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> "Term":
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _call(function.__name__.strip("_"), args, kwargs or {})
 
-    def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> "Term":
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         return _call(function.__name__, args, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> "Term":
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return _call(function.__name__, args, kwargs)
 
 
@@ -100,6 +119,8 @@ def _call(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         return _Part(args[0], ())[args[1]]
     if name in ("clamp", "clip"):
         return Term.clamp(*args, **kwargs)
+    if name in ("sigmoid", "relu"):
+        return getattr(args[0], name)()
     if name not in _NAMES or kwargs:
         raise invalid("flex", f"a closure cannot call `{name}`{' with keywords' if name in _NAMES else ''}")
     return Term(_NAMES[name], *args)

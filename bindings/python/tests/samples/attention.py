@@ -1,6 +1,7 @@
 import math
 
 import torch
+from torch.nn.attention.flex_attention import and_masks, noop_mask, or_masks
 
 from mosaic import flex
 
@@ -114,6 +115,11 @@ SAMPLES = {
             attention,
         ),
         Sample(inputs(dtype=torch.float32) | {"causal": True, "window": 9}, attention),
+        with_closures(
+            inputs(),
+            lambda s, b, h, q, k: torch.relu(s) + torch.sigmoid(s) * (q > 9).to(torch.float32),
+            and_masks(noop_mask, or_masks(lambda b, h, q, k: k < 4, lambda b, h, q, k: q >= k)),
+        ),
         with_closures(
             inputs() | {"causal": True, "window": 40}, lambda s, b, h, q, k: s * 0.5 + SLOPES[h] * torch.abs(q - k)
         ),
