@@ -353,14 +353,17 @@ pub(super) fn finish_attention_backward<T: Half>(
     let rows = rule.locate(sizes, number / sizes.per_line.max(1), number % sizes.per_line.max(1), config.queries());
     let index = (rule.first_slot(sizes, rows.sequence) + rows.row as usize) / config.queries() * 2 + group;
     let is_written = turns.load_tile_or(warpgroup::tile([1, 1]), (rows.head, index), 0) != 0;
-    let load = |#[comptime] at: usize| {
-        let origin = (masked(rows.head), (index * (PART / GROUP) + at) * PART, 0);
-        (sums.load_tile_or(warpgroup::tile([PART, GROUP]), origin, 0.0) * rule.given::<f32>(Input::Scale)).cast::<T>()
-    };
-    let pair = |one: Tile<T>, other: Tile<T>| one.concat(other, 1);
-    let four = |#[comptime] at: usize| pair(pair(load(at), load(at + 1)), pair(load(at + 2), load(at + 3)));
-    let part = is_written.select(pair(four(0), four(4)), T::lit(0.0));
-    let (row, column) = config.position(group);
-    let part = part.with_layout("lanes c8 c16 c32 r1 r2, warps r4 r8");
+    let groups = sums.load_tile_or(
+        warpgroup::tile([PART * PART / GROUP, GROUP]),
+        (masked(rows.head), index * (PART * PART / GROUP), 0),
+        0.0,
+    );
+    let groups = is_written.select(groups * rule.given::<f32>(Input::Scale), 0.0).cast::<T>();
+    let shared = Stages::<T>::new(2, [PART; 2]).stage(group);
+    for at in 0..PART / GROUP {
+        shared.part([PART, GROUP], (0, at)).store(groups.slice([PART, GROUP], [at * PART, 0]));
+    }
+    warpgroup::sync();
+    let ((row, column), part) = (config.position(group), shared.load(Scope::Warpgroup));
     rule.store(Rows { row: rows.row + (row * PART) as i32, ..rows }, column * PART, d_q, part);
 }

@@ -35,16 +35,17 @@ pub(super) fn prepare_attention_backward<T: Float>(
     grid::start_next();
     let rows = rule.locate(sizes, number / sizes.per_line.max(1), number % sizes.per_line.max(1), SLOT);
     let origin = |#[comptime] column: usize| rule.origin(Side::Queries, rows, column);
-    let mut products = Tile::<f32>::zeros([SLOT, 32]);
-    for piece in 0..head_dim / 32 {
-        let [one, other] = [out, d_out].map(|tensor| tensor.load_tile_or([SLOT, 32], origin(piece * 32), T::lit(0.0)));
-        products = (one as f32).mul_add(other as f32, products);
-    }
     let is_own = Tile::<i32>::iota(row, 1) < rows.sequence.queries - rows.row;
     let d_logarithm = d_natural.load_tile_or(row, rule.origin_of_numbers(rows, 0), 0.0);
-    let delta = is_own.select(products.row_sum().transpose() - d_logarithm, 0.0);
     let high = precise.load_tile_if_or(is_own, rule.origin_of_numbers(rows, 0), f32::INFINITY);
     let low = precise.load_tile_if_or(is_own, rule.origin_of_numbers(rows, 1), 0.0);
+    let width = 1usize << head_dim.trailing_zeros().min(7);
+    let mut sums = Tile::<f32>::zeros([SLOT, 1]);
+    for column in (0..head_dim).step_by(width) {
+        let [one, other] = [out, d_out].map(|tensor| tensor.load_tile_or([SLOT, width], origin(column), T::lit(0.0)));
+        sums += (one as f32 * other as f32).row_sum();
+    }
+    let delta = is_own.select(sums.transpose() - d_logarithm, 0.0);
     let needs_low = (high.is_finite() & (high.abs() > SMALL_HIGH)).select(1u32, 0).row_max() != 0;
     let low = needs_low.select((low == 0.0).select(f32::MIN_POSITIVE, low), 0.0);
     let first = rule.first_slot(sizes, rows.sequence) + rows.row as usize;
