@@ -65,6 +65,9 @@ class Term:
         name = str(dtype)
         return Term("ne", self, 0) if "bool" in name else Term("int" if "int" in name else "float", self)
 
+    def masked_fill(self, condition: Any, value: Any) -> "Term":
+        return where(condition, value, self)
+
     def sigmoid(self) -> "Term":
         return Term("div", 1, Term("add", 1, Term("exp", -self)))
 
@@ -73,6 +76,11 @@ class Term:
 
     # PyTorch's `and_masks`, `or_masks` and `noop_mask` start from these.
     device = None
+    # What `.to(score.dtype)` asks for.
+    dtype = "float32"
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"an argument of a closure for attention has no `{name}`; the manual lists what it has")
 
     def new_ones(self, *_: Any, **__: Any) -> "Term":
         return Term("eq", 0, 0)
@@ -119,6 +127,8 @@ def _call(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         return _Part(args[0], ())[args[1]]
     if name in ("clamp", "clip"):
         return Term.clamp(*args, **kwargs)
+    if name == "div" and kwargs == {"rounding_mode": "floor"}:
+        return Term("floordiv", *args)
     if name in ("sigmoid", "relu"):
         return getattr(args[0], name)()
     if name not in _NAMES or kwargs:
