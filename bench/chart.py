@@ -17,7 +17,7 @@ COLOURS = {
     "torch": "#e16f24",
     "triton": "#2da44e",
 }
-UNDRAWN = ("extra", "ports", "views")
+UNDRAWN = ("untuned", "extra", "ports", "views")
 OTHER_COLOUR = "#a475f9"
 LABELS, BARS, WIDTH = 290, 440, 860
 BAR, GAP, HEADING = 11, 9, 34

@@ -31,6 +31,7 @@ GROUPS = [
     "training",
     "decode",
     "extra",
+    "untuned",
     "ports",
     "graphs",
     "graph-compile",

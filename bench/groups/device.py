@@ -69,6 +69,27 @@ def _replayer(call: Callable[[Data], object], sets: Sequence[Data], laps: int) -
     return replay
 
 
+def _alone(call: Callable[[Data], object], data: Data, flush: Any) -> Callable[[], float]:
+    """What it gives times one call on an idle GPU whose L2 cache holds neither its data nor anything to write back."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin(capture_error_mode="thread_local")
+        call(data)
+        graph.capture_end()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def replay() -> float:
+        # This also keeps the GPU busy until the host has submitted the call.
+        flush.zero_().max()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3
+
+    return replay
+
+
 def race(
     contestants: Mapping[str, Callable[[Data], Any]],
     sets: Sequence[Data],
@@ -93,6 +114,16 @@ def race(
     laps = math.ceil(REPLAY_SECONDS / (_replayer(next(iter(contestants.values())), sets, 1)() * len(sets)))
     turns = [(name, _replayer(call, sets, laps)) for name, call in contestants.items()]
     turns.extend((name, partial(replay, laps)) for name, replay in (self_timed or {}).items())
+    return _take_turns(turns, rounds)
+
+
+def race_alone(contestants: Mapping[str, Callable[[Data], Any]], data: Data) -> dict[str, float]:
+    """The same for single calls, each after the L2 cache has been flushed. It checks no result."""
+    flush = torch.empty(2 * torch.cuda.get_device_properties().L2_cache_size, dtype=torch.int32, device="cuda")
+    return _take_turns([(name, _alone(call, data, flush)) for name, call in contestants.items()], 2 * ROUNDS)
+
+
+def _take_turns(turns: list[tuple[str, Callable[[], float]]], rounds: int) -> dict[str, float]:
     samples: dict[str, list[float]] = {name: [] for name, _ in turns}
     order = random.Random(0)
     for _ in range(WARM_UP_ROUNDS + rounds):

@@ -1,0 +1,157 @@
+"""GEMM, attention and rows in bf16, on shapes that are drawn from a seed and from real models' sizes.
+
+Each case is timed back to back in a graph, and alone after a flush of the L2 cache. Its row has the way in which Mosaic does worse
+against its best peer. `MOSAIC_BENCH_SEED` draws other shapes: tune on those, and never on the default's.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from random import Random
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+import torch
+from fa3_fwd_interface import flash_attn_func
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from mosaic import kernels
+
+from . import AtLeast, Results, Row
+from .device import data_sets, normal, race, race_alone, rates
+from .gemm import through
+
+
+class Model(NamedTuple):
+    width: int
+    hidden: int
+    heads: int
+    key_heads: int
+    head_dim: int
+    vocabulary: int
+
+
+# GPT-2, Llama 3.2 1B, Phi-3 mini, Qwen2.5 7B, Llama 3.1 8B, Gemma 2 9B, Qwen3 32B and Llama 3.1 70B.
+MODELS = [
+    Model(768, 3072, 12, 12, 64, 50257),
+    Model(2048, 8192, 32, 8, 64, 128256),
+    Model(3072, 8192, 32, 32, 96, 32064),
+    Model(3584, 18944, 28, 4, 128, 152064),
+    Model(4096, 14336, 32, 8, 128, 128256),
+    Model(3584, 14336, 16, 8, 256, 256000),
+    Model(5120, 25600, 64, 8, 128, 151936),
+    Model(8192, 28672, 64, 8, 128, 128256),
+]
+Contestants = Mapping[str, Callable[[Any], Any]]
+
+
+def between(draw: Random, least: int, most: int) -> int:
+    """Each octave is as likely as any other."""
+    return round(float(least * (most / least) ** draw.random()))
+
+
+def ratio(row: Row) -> float:
+    return row.ours / max(row.peers.values())
+
+
+def worse_way(case: str, unit: str, work: float, contestants: Contestants, sets: list[Any], reference: Any) -> Row:
+    ways = {"in a graph": race(contestants, sets, reference, 1e-2), "alone": race_alone(contestants, sets[0])}
+    return min((rates("untuned", f"{case}, {way}", unit, work, seconds) for way, seconds in ways.items()), key=ratio)
+
+
+def product(kind: str, m: int, n: int, k: int, layouts: str) -> Row:
+    """`layouts` has an N for an operand that is row-major, and a T for one that is transposed."""
+
+    def make() -> list[Any]:
+        return [
+            normal(*shape) if it == "N" else normal(*shape[::-1]).T
+            for it, shape in zip(layouts, [(m, k), (k, n)], strict=True)
+        ]
+
+    sets = data_sets(make, 2 * (m * k + k * n + m * n))
+    contestants = {f"cublas/{name}": through(name, lambda data: torch.mm(*data)) for name in ("cublas", "cublaslt")}
+    contestants = {"ours": lambda data: kernels.gemm(*data)} | contestants
+    case, reference = f"{kind} {m}x{n}x{k} {layouts}", sets[0][0].float() @ sets[0][1].float()
+    return worse_way(case, "TFLOP/s", 2e-12 * m * n * k, contestants, sets, reference)
+
+
+def products(draw: Random) -> Iterator[Row]:
+    for width, hidden, heads, key_heads, head_dim, _ in MODELS:
+        layers = [
+            ((heads + 2 * key_heads) * head_dim, width),
+            (width, heads * head_dim),
+            (hidden, width),
+            (width, hidden),
+        ]
+        yield product("linear", between(draw, 1, 3072), *draw.choice(layers), "NT")
+        yield product("weight gradient", *draw.choice(layers), 8 * between(draw, 64, 1024), "TN")
+        m, n, k = (8 * between(draw, 16, 1024) for _ in range(3))
+        yield product("random", m, n, k, draw.choice(["NN", "NT", "TN", "TT"]))
+
+
+def through_pytorch(backend: Any, is_causal: bool, data: Any) -> Any:
+    with sdpa_kernel(backend):
+        return functional.scaled_dot_product_attention(*data, is_causal=is_causal, enable_gqa=True)
+
+
+def attention(model: Model, batch: int, length: int, is_causal: bool) -> Row:
+    counts = model.heads, model.key_heads, model.key_heads
+    sets = data_sets(
+        lambda: [normal(batch, length, count, model.head_dim).transpose(1, 2) for count in counts],
+        2 * batch * length * model.head_dim * (model.heads + sum(counts)),
+    )
+    contestants: Contestants = {
+        "ours": lambda data: kernels.attention(*data, causal=is_causal),
+        "cudnn": partial(through_pytorch, SDPBackend.CUDNN_ATTENTION, is_causal),
+        "fa3": lambda data: flash_attn_func(*(x.transpose(1, 2) for x in data), causal=is_causal).transpose(1, 2),
+    }
+    wide = [x.float().repeat_interleave(model.heads // x.shape[1], 1) for x in sets[0]]
+    case = f"attention {batch}x{model.heads}/{model.key_heads}x{length}x{model.head_dim} {'causal' if is_causal else 'full'}"
+    work = (2e-12 if is_causal else 4e-12) * batch * model.heads * length**2 * model.head_dim
+    return worse_way(
+        case, "TFLOP/s", work, contestants, sets, through_pytorch(SDPBackend.EFFICIENT_ATTENTION, is_causal, wide)
+    )
+
+
+def attentions(draw: Random) -> Iterator[Row]:
+    for model in MODELS:
+        for length in (between(draw, 128, 2048), between(draw, 2048, 32768)):
+            yield attention(model, max(between(draw, 2048, 16384) // length, 1), length, draw.random() < 0.6)
+
+
+def row_operation(name: str, count: int, width: int) -> Row:
+    scales = [] if name == "softmax" else list(normal(2 if name == "layer_norm" else 1, width))
+    sets = data_sets(lambda: (normal(count, width), normal(count, width)), 4 * count * width)
+    contestants: Contestants = {
+        "ours": lambda data: getattr(kernels, name)(data[0], *scales, out=data[1]),
+        "copy/driver": lambda data: data[1].copy_(data[0]),
+        "copy/kernel": lambda data: torch.mul(data[0], 1, out=data[1]),
+    }
+    x, wide = sets[0][0].float(), [it.float() for it in scales]
+    reference = getattr(functional, name)(x, [width], *wide, eps=1e-5) if scales else x.softmax(-1)
+    return worse_way(f"{name} {count}x{width}", "GB/s", 4e-9 * count * width, contestants, sets, reference)
+
+
+def rows(draw: Random) -> Iterator[Row]:
+    for model in MODELS:
+        odd = draw.choice(["softmax", "rms_norm", "layer_norm"]), between(draw, 100, 30000)
+        for name, width in [("softmax", model.vocabulary), (draw.choice(["rms_norm", "layer_norm"]), model.width), odd]:
+            yield row_operation(name, between(draw, 1 << 24, 1 << 27) // width, width)
+
+
+def measure() -> Results:
+    seed = int(os.environ.get("MOSAIC_BENCH_SEED", "0"))
+    # The floor and the aim of the geometric mean, and then of the worst case.
+    for family, of_mean, of_worst in [
+        (products, (1.02, 1.08), (0.92, 0.97)),
+        (attentions, (1.02, 1.08), (0.95, 0.95)),
+        (rows, (0.94, 0.98), (0.85, 0.85)),
+    ]:
+        *first, last = found = list(family(Random(seed)))
+        yield from ((row, []) for row in first)
+        ratios = list(map(ratio, found))
+        mean = AtLeast(
+            f"{family.__name__}: the geometric mean of ours / the best peer", geometric_mean(ratios), *of_mean
+        )
+        yield last, [mean, AtLeast(f"{family.__name__}: the worst", min(ratios), *of_worst)]
