@@ -69,7 +69,8 @@ impl<'a, T: Float, I: Int, L: Layout> Rows<'a, T, I, L> {
 
     /// `Σ w` and `Σ w (max - row)`, which only smoothing needs. The rows are still in the cache.
     fn smoothed(&self, max: Tile<f32>) -> [Tile<f32>; 2] {
-        let (first, mut totals) = (Part::first(self.config, self.logits), [Tile::zeros(max.shape()); 2]);
+        let unskewed = comptime!(Config { is_skewed: false, ..self.config });
+        let (first, mut totals) = (Part::first(unskewed, self.logits), [Tile::zeros(max.shape()); 2]);
         if self.options.is_smoothed {
             for index in 0..first.remaining(self.logits.dim(1)) {
                 let part = first.next(index);
@@ -146,11 +147,10 @@ pub(super) fn gradients<T: Float, I: Int, L: Layout>(
         let [own_max, powers] = kept();
         let gradient = powers * (exp(own_max - max) * all);
         let gradient = if options.is_smoothed { gradient - each * rows.weights_of(part) } else { gradient };
-        let column = (rows.labels() - part.column as i64).clamp(-1, config.tile[1] as i64) as i32;
+        let column = (rows.labels() - part.column as i64).clamp(-1, part.width() as i64) as i32;
         // Of a long row's parts, only one has the label.
-        let has_label =
-            if config.tile[0] > 1 { val(true) } else { (column.to_scalar() as u32) < config.tile[1] as u32 };
-        let is_label = || Tile::<i32>::iota(warp::tile([1, config.tile[1]]), 1) == column;
+        let has_label = if config.tile[0] > 1 { val(true) } else { (column.to_scalar() as u32) < part.width() as u32 };
+        let is_label = || Tile::<i32>::iota(warp::tile([1, part.width()]), 1) == column;
         part.store(gradients, if has_label { is_label().select(gradient - own, gradient) } else { gradient });
     });
     let [max, .., sum, weight, distance] = made;

@@ -3,7 +3,7 @@
 //! Speed comes from the bytes that a multiprocessor has under way, so each kernel gets as few registers as it can do
 //! with. A large cluster also waits long for its slowest block, so its warps hold more: some parts wait in shared memory.
 
-use mosaic::operator::{Access, VECTOR_BYTES};
+use mosaic::operator::Access;
 use mosaic::prelude::*;
 
 /// A configuration of the row kernels. It depends only on the class of a row's length.
@@ -26,7 +26,7 @@ pub(crate) struct Config {
     pub holder: Holder,
     /// What all the tensors allow.
     pub access: Access,
-    /// Whether parts start a little early, so that rows that are not aligned get 16-byte accesses too.
+    /// Whether parts start at a row's first multiple of 16 bytes, so that rows that are not aligned get such accesses too.
     pub is_skewed: bool,
     /// How many matrices are added up to give the rows.
     pub terms: usize,
@@ -84,7 +84,7 @@ impl Problem {
     pub fn config(self) -> Config {
         let Self { operation, length, access, .. } = self;
         let is_skewed = access == Access::Adjacent && self.can_skew && length > 8 * SPAN;
-        let count = (length + if is_skewed { VECTOR_BYTES / self.element_bytes - 1 } else { 0 }).div_ceil(SPAN);
+        let count = length.div_ceil(SPAN);
         let (holder, [parts, warps, blocks]) = self.share_out(count);
         let columns = class_of(length.div_ceil(256)) * length.next_power_of_two().clamp(32, 256);
         let tile = if holder == Holder::Warp { [(SPAN / columns).min(8), columns] } else { [1, SPAN] };

@@ -1,6 +1,6 @@
 //! A warp's part of some rows.
 
-use mosaic::operator::Access;
+use mosaic::operator::{Access, VECTOR_BYTES};
 use mosaic::prelude::*;
 
 use super::config::{Config, Holder};
@@ -10,8 +10,10 @@ use super::config::{Config, Holder};
 pub(crate) struct Part {
     config: Config,
     pub row: Val<usize>,
-    /// In a skewed configuration, a row's first part starts before the row does.
     pub column: Val<isize>,
+    /// In a skewed configuration, the first of the columns that it may access, and their count. For most parts those are
+    /// the row's whole vectors.
+    bounds: Option<[Val<usize>; 2]>,
 }
 
 #[device]
@@ -24,11 +26,31 @@ impl Part {
         } else {
             (block::index() / config.blocks, (cluster::rank() * config.warps + warp::index()) * columns)
         };
-        Self {
-            config,
-            row,
-            column: (if config.is_skewed { column - x.misalignment((row, 0)) } else { column }) as isize,
-        }
+        let bounds = config.is_skewed.then(|| {
+            let each = VECTOR_BYTES / size_of::<T>();
+            let start = ((each - x.misalignment((row, 0))) % each).min(x.dim(1));
+            [start, (x.dim(1) - start) / each * each]
+        });
+        Self { config, row, column: bounds.map_or(column, |[start, _]| column + start) as isize, bounds }
+    }
+
+    /// In a skewed configuration, the cluster's first warp also has the elements before the row's vectors, and its second
+    /// warp those after them. A part that held both kinds would access all its elements one at a time.
+    pub fn edge<T: Float, L: Layout>(self, x: &Tensor<T, 2, L>) -> Self {
+        let ([start, count], index) = (self.bounds.unwrap_or([val(0); 2]), self.column as usize / self.config.tile[1]);
+        let (start, end) = ((index == 0).select(0, start + count), (index == 1).select(x.dim(1), start));
+        let config = comptime!(Config { tile: [1, warp::SIZE], ..self.config });
+        Self { config, row: self.row, column: start as isize, bounds: Some([start, end.saturating_sub(start)]) }
+    }
+
+    /// Whether it is the first part of a warp that has an [`edge`](Self::edge).
+    pub fn has_edge(self) -> bool {
+        self.column < 2 * self.config.tile[1] as isize
+    }
+
+    #[comptime]
+    pub fn width(self) -> usize {
+        self.config.tile[1]
     }
 
     /// The warp's next part. Those of the cluster's other warps lie between.
@@ -47,7 +69,7 @@ impl Part {
 
     /// Whether it starts its rows.
     pub fn is_leader(self) -> bool {
-        self.column <= 0
+        self.column < self.config.tile[1] as isize
     }
 
     /// How many of its columns lie before the end of a row of this length.
@@ -78,10 +100,13 @@ impl Part {
 
     /// Outside the tensor it has the `padding`, or else it is masked.
     pub fn load<T: Float, L: Layout>(self, x: &Tensor<T, 2, L>, #[comptime] padding: Option<f32>) -> Tile<T> {
-        let (shape, origin) = (warp::tile(self.config.tile), (self.row, self.column));
-        self.arranged(match padding {
-            Some(fill) => x.load_tile_padded(shape, origin, T::lit(fill)),
-            None => x.load_tile(shape, origin),
+        let load = |x: &Tensor<T, 2, L>, column: isize| match padding {
+            Some(fill) => x.load_tile_padded(warp::tile(self.config.tile), (self.row, column), T::lit(fill)),
+            None => x.load_tile(warp::tile(self.config.tile), (self.row, column)),
+        };
+        self.arranged(match self.bounds {
+            Some([start, count]) => load(&x.narrow(1, start, count), self.column - start as isize),
+            None => load(x, self.column),
         })
     }
 
@@ -91,6 +116,11 @@ impl Part {
     }
 
     pub fn store<T: Float, L: Layout>(self, y: &mut Tensor<T, 2, L>, values: Tile<f32>) {
-        y.store_tile((self.row, self.column), values as T);
+        match self.bounds {
+            Some([start, count]) => {
+                y.narrow_mut(1, start, count).store_tile((self.row, self.column - start as isize), values as T)
+            }
+            None => y.store_tile((self.row, self.column), values as T),
+        }
     }
 }

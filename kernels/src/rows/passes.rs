@@ -15,7 +15,7 @@ pub(crate) type Terms<'a, T, L> = &'a [&'a Tensor<T, 2, L>];
 pub(crate) struct Passes<T, const N: usize, Kept> {
     /// An element that changes no summary, if there is one.
     pub padding: Option<f32>,
-    /// Takes a part, and the number of its columns.
+    /// Takes a part, and the number of its columns unless the configuration is skewed.
     pub summarise: fn(Tile<T>, Val<f32>) -> (Summary<N>, Kept),
     /// Gives the summary of whole rows from those of their parts.
     pub merge: fn(Summary<N>) -> Summary<N>,
@@ -58,8 +58,14 @@ impl<T: Float, const N: usize, Kept: Copy> Passes<T, N, Kept> {
         grid::wait_for_previous();
         grid::start_next();
         let first = Part::first(config, x[0]);
+        let edge = config.is_skewed.then(|| self.load(first.edge(x[0]), x));
         let (of_first, kept) = self.read(config, first, x, places);
         let mut own = of_first;
+        if let Some(values) = edge {
+            if first.has_edge() {
+                own = (self.merge)(side_by_side(own, (self.summarise)(values, val(0.0)).0));
+            }
+        }
         if config.holder == Holder::Nobody {
             for index in (config.parts..first.remaining(x[0].dim(1))).step_by(config.parts) {
                 own = (self.merge)(side_by_side(own, self.read(config, first.next(index), x, &[]).0));
@@ -91,6 +97,10 @@ impl<T: Float, const N: usize, Kept: Copy> Passes<T, N, Kept> {
         }
         for (index, place) in places.iter().enumerate() {
             write(first.next(val(index)), &|| (self.recall)(first.arranged(place.load(Scope::Warp)), whole), made);
+        }
+        if config.is_skewed && first.has_edge() {
+            let values = self.load(first.edge(x[0]), x);
+            write(first.edge(x[0]), &|| (self.recall)(values, whole), made);
         }
         made
     }

@@ -88,7 +88,7 @@ fn check_cross_entropy<T: Real>(rig: &Rig, shape: [usize; 2], smoothing: f64) {
     let ([rows, n], what) = (shape, format!("{}{shape:?} with the smoothing {smoothing}", T::DTYPE));
     let ((logits, values), weights) =
         (rig.normal::<T, 2>(shape, 1), Vec::from_iter((0..n).map(|i| 0.5 + (i % 4) as f64)));
-    let labels = Vec::from_iter((0..rows).map(|row| if row == 1 { 3 } else { (n - 1 + row * 7919) % n } as i64));
+    let labels = Vec::from_iter((0..rows).map(|row| [n - 1, 3, 0].get(row).map_or(row * 7919 % n, |&it| it) as i64));
     let (on_device, weight, slope) =
         (rig.stream.upload(&labels).unwrap(), rig.upload::<f32, 1>([n], &weights), rig.upload::<f32, 0>([], &[2.0]));
     let (mut loss, mut gradient) = (rig.poisoned::<f32, 0>([]), rig.poisoned::<T, 2>(shape));
