@@ -15,8 +15,6 @@ pub(super) struct Config {
     pub access: Access,
     /// The heads of a warp.
     pub heads: usize,
-    /// Blocks on a multiprocessor.
-    pub resident: usize,
     /// The pairs that are rotated, and the elements after those, which are copied.
     pub pairs: usize,
     pub rest: usize,
@@ -107,7 +105,7 @@ fn checked(position: i64, rows: usize) -> usize {
 }
 
 /// `tables` are the cosines and the sines. They and the positions have the whole batch, if only by a stride of zero.
-#[kernel(threads = WARPS * warp::SIZE, resident = config.resident)]
+#[kernel(threads = WARPS * warp::SIZE, resident = 4)]
 pub(super) fn rope<T: Float, C: Float, I: Int, L: Layout>(
     #[comptime] config: Config,
     (x, (tables, positions)): (&Tokens<T, L>, ([&Tensor<C, 3, L>; 2], &Tensor<I, 2>)),
@@ -129,7 +127,7 @@ pub(super) fn rope<T: Float, C: Float, I: Int, L: Layout>(
 }
 
 /// The first two axes of a cache are the pages and their slots, or with no `pages` the batch and the positions.
-#[kernel(threads = WARPS * warp::SIZE, resident = config.resident)]
+#[kernel(threads = WARPS * warp::SIZE, resident = 4)]
 pub(super) fn rope_append<T: Float, C: Float, I: Int, L: Layout>(
     #[comptime] (config, is_paged): (Config, bool),
     ([q, k, v], (tables, positions), pages): (

@@ -49,16 +49,7 @@ pub(super) fn launches(plan: &Plan<'_>, form: Form, is_inverse: bool) -> Result<
         return Err(check.bad_value(input, format_args!("may have {} heads in all its tokens", i32::MAX)));
     }
     let (is_interleaved, rest) = (plan.get("interleaved")?, head_dim - 2 * pairs);
-    let config = Config {
-        access: Access::Vectors,
-        heads: 0,
-        resident: 4,
-        pairs,
-        rest,
-        is_interleaved,
-        is_inverse,
-        has_positions,
-    };
+    let config = Config { access: Access::Vectors, heads: 0, pairs, rest, is_interleaved, is_inverse, has_positions };
     let (table, index) = (plan.dtype("C")?, if has_positions { plan.dtype("I")? } else { DType::I64 });
     for_type!(plan.dtype("T")?, T in [bf16, f16, f32] => for_type!(index, I in [i64, i32] => {
         match table {

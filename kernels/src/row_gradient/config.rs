@@ -48,10 +48,11 @@ impl Config {
         vectors: usize,
     ) -> Self {
         // The widest accesses that a thread makes to each tensor for a tile, and the threads of a multiprocessor. Sums for
-        // the vectors take registers, and so do the addresses of single elements.
-        let (accesses, all) = match (access, vectors) {
-            (Access::Vectors, 0) => (2, 512),
-            (Access::Vectors, _) => (4, 256),
+        // the vectors take registers, and so do the addresses of single elements and of short rows.
+        let is_light = vectors == 0 || kind == Kind::RmsNorm && length > if has_d_sum { 1024 } else { 512 };
+        let (accesses, all) = match access {
+            Access::Vectors if is_light => (2, 512),
+            Access::Vectors => (4, 256),
             _ => (2, 256),
         };
         let per_thread = accesses * VECTOR_BYTES / element_bytes;
@@ -61,8 +62,12 @@ impl Config {
         let columns =
             if rows > BLOCK / warp::SIZE { length.next_power_of_two() } else { length.next_multiple_of(span) };
         let (tile, threads) = ([rows, columns], rows * columns / per_thread);
-        let loads_early = accesses == 4 && !(kind == Kind::LayerNorm && has_d_sum);
-        let ahead = usize::from(vectors > 0) + usize::from(loads_early);
+        let loads_early = access == Access::Vectors && vectors > 0 && !(kind == Kind::LayerNorm && has_d_sum);
+        let ahead = match loads_early {
+            true if has_d_sum || columns * element_bytes <= 4096 => 0,
+            true => 2,
+            false => usize::from(vectors > 0),
+        };
         let (resident, is_narrow) = (all / threads, element_bytes == 2);
         Self { kind, access, tile, threads, resident, ahead, holds_rows, loads_early, is_narrow, has_d_sum, vectors }
     }

@@ -109,8 +109,12 @@ impl Problem {
     fn share_out(self, count: usize) -> (Holder, [usize; 3]) {
         let most_blocks = 1 << self.max_cluster_blocks.ilog2();
         // Short-lived blocks overlap best, but large clusters wait long. Cross-entropy only reads, so its waits
-        // cost twice as much.
-        let small_cluster = if self.operation == Operation::CrossEntropy { 1 } else { most_blocks.min(4) };
+        // cost twice as much, and its gradient has work for each warp that two parts can share.
+        let small_cluster = if matches!(self.operation, Operation::CrossEntropy | Operation::CrossEntropyGradient) {
+            1
+        } else {
+            most_blocks.min(4)
+        };
         let parts = if count <= MOST_WARPS * small_cluster { 1 } else { 2 };
         let blocks = count.div_ceil(parts * MOST_WARPS).next_power_of_two();
         match count {
@@ -133,7 +137,7 @@ impl Problem {
             Operation::RmsNorm if is_held && has_vectors => 32,
             Operation::LayerNorm if is_held && has_vectors && parts == 1 => 32,
             Operation::LayerNorm if is_held && has_vectors => 24,
-            Operation::CrossEntropyGradient if is_held && self.access == Access::Adjacent => 24,
+            Operation::CrossEntropyGradient if is_held && self.access == Access::Adjacent => 28,
             Operation::LayerNorm | Operation::CrossEntropyGradient => 16,
             _ if self.access == Access::Strided => 16,
             _ => 24,
