@@ -154,7 +154,11 @@ def _custom_call(operator: Operator, values: Sequence[Any], save: int) -> list[A
     for at, result in enumerate(native.results(tuple(described), save)):
         if result is not None:
             if jax.dtypes.canonicalize_dtype(result[0]) != result[0]:
-                raise invalid(operator.name, f"`{schema.names[at]}` holds {result[0]}, which needs `jax_enable_x64`")
+                variable = getattr(schema.form(at, values), "variable", None)
+                others = "".join(
+                    f" or another `{it.name}`" for it in schema.parameters if variable and it.variable == variable
+                )
+                raise invalid(operator.name, f"a result holds {result[0]}, which needs `jax_enable_x64`{others}")
             described[at] = (result[0], result[1], ())
     outputs = [at for at in schema.results + schema.updated if described[at] is not None]
     buffers = list(values)

@@ -40,7 +40,9 @@ def call_with_gradient(operator: Operator, values: Sequence[Any]) -> Any:
 def _is_watched(tensors: Sequence[Any]) -> bool:
     if rules.count_modes() or rules.is_traced() or rules.is_transforming():
         return True
-    return any(type(tensor) not in rules.plain_types or tensor.is_meta for tensor in tensors)
+    return any(
+        type(tensor) not in rules.plain_types or tensor.is_meta or rules.is_vectorized(tensor) for tensor in tensors
+    )
 
 
 def _through_operator(operator: Operator, values: list[Any], save: int) -> list[Any]:

@@ -22,6 +22,8 @@ increment_version = torch._C._increment_version
 is_autocasting = torch._C._is_any_autocast_enabled
 is_transforming = torch._C._are_functorch_transforms_active
 is_mapped = torch._C._functorch.is_batchedtensor
+# The older `vmap`, which `is_grads_batched` and a vectorized Jacobian use.
+is_vectorized = torch._C._functorch.is_legacy_batchedtensor
 # A build for the CPU lacks it.
 current_gpu = getattr(torch._C, "_cuda_getDevice", None)
 # Inductor's way to allocate, which costs half of what `torch.empty` does.
@@ -50,6 +52,7 @@ def is_virtual(tensor: Any) -> bool:
         tensor.is_meta
         or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
         or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or is_vectorized(tensor)
     )
 
 

@@ -99,6 +99,7 @@ def test_scratch_memory_is_a_result_that_xla_plans():
             "`epsilon` decides the kernel",
         ),
         (lambda: jax.grad(lambda x: kernels.softmax_backward(x, x).sum())(normal(8)), "has no gradient"),
+        (lambda: kernels.sample(normal(2, 8), temperature=0), "`jax_enable_x64` or another `out_dtype`"),
     ],
 )
 def test_a_mistake_is_found_while_tracing(call, message):

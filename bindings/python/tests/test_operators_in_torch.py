@@ -133,6 +133,12 @@ def test_gradients_for_each_row_with_torch_func():
     torch.testing.assert_close(for_each_row(block, *inputs), for_each_row(reference, *inputs))
 
 
+def test_a_vectorized_jacobian():
+    inputs = tuple(variables((2, 8), 8))
+    got, expected = (torch.autograd.functional.jacobian(it, inputs, vectorize=True) for it in (block, reference))
+    torch.testing.assert_close(got, expected)
+
+
 def test_vmap_makes_one_launch_where_the_schema_allows():
     (x,) = variables((5, 3, 8))
     with mosaic.profile.Profiler() as profiler:

@@ -171,7 +171,7 @@ impl<'a, 'py> Call<'a, 'py> {
     #[inline]
     fn prepare(&self, save: u32) -> Result<Prepared> {
         let (operator, values, wanted) = (self.operator, &self.values, Wanted::Returned(save));
-        let (runner, named) = (runner(self.placement.place)?, |error: Error| as_out(operator, error.into()));
+        let (runner, named) = (runner(operator, self.placement.place)?, |error: Error| as_out(operator, error.into()));
         let prepared = match runner.find(operator, values, wanted) {
             Some(known) => known,
             None => self.objects.py().detach(|| runner.prepare(operator, values, wanted)).map_err(named)?,

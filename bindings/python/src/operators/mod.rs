@@ -22,14 +22,19 @@ use crate::kernel::numpy_name;
 
 const LIBRARY: &str = "mosaic";
 
-/// They stay for good, since a framework's graphs may hold their kernels.
-static RUNNERS: PerPlace<Runner> = PerPlace::new();
+/// For users' operators, and for the library's. They stay for good, since a framework's graphs may hold their kernels.
+static RUNNERS: [PerPlace<Runner>; 2] = [const { PerPlace::new() }; 2];
 /// The operators of each of the users' namespaces.
 static LOADED: Mutex<BTreeMap<String, &'static [operator::Operator]>> = Mutex::new(BTreeMap::new());
 
 #[inline]
-fn runner(place: Place) -> Result<&'static Runner> {
-    RUNNERS.get_or_make(place, || Ok(Runner::new(&Engine::new(&Queues::at(place)?.device))))
+fn runner(operator: &operator::Operator, place: Place) -> Result<&'static Runner> {
+    let is_library = mosaic_kernels::operators().as_ptr_range().contains(&std::ptr::from_ref(operator));
+    RUNNERS[usize::from(is_library)].get_or_make(place, || {
+        let engine = Engine::new(&Queues::at(place)?.device);
+        // Only a kernel's author can act on a warning, such as of a spill. The library's own tests look for those.
+        Ok(Runner::new(&if is_library { engine.on_warning(|_| {}) } else { engine }))
+    })
 }
 
 fn operators_of(namespace: &str) -> Result<&'static [operator::Operator]> {
@@ -143,6 +148,8 @@ impl Operator {
 
     fn scratch_bytes(&self, values: &Bound<'_, PyTuple>, gpu: Option<usize>) -> Result<usize> {
         let (operator, operands) = (self.operator, values::row_major_operands(self.operator, values)?);
-        values.py().detach(|| Ok(runner(gpu.map_or(Place::Host, Place::Gpu))?.scratch_bytes(operator, &operands)?))
+        values
+            .py()
+            .detach(|| Ok(runner(operator, gpu.map_or(Place::Host, Place::Gpu))?.scratch_bytes(operator, &operands)?))
     }
 }

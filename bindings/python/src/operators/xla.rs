@@ -77,7 +77,7 @@ impl Call {
             let operand = operand.transpose()?;
             values[operator.schema().position(name)?] = value.with_tensor(|_| operand);
         }
-        let prepared = runner(place)?.prepare(operator, &values, Wanted::Given)?;
+        let prepared = runner(operator, place)?.prepare(operator, &values, Wanted::Given)?;
         let Some(stream) = stream else { return Ok(()) };
         operator.check_tensors(stream.device(), &values)?;
         // XLA was asked for what the tracing process's GPU needs for aligned buffers of known sizes.
