@@ -35,7 +35,7 @@ _NAMES |= {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "
 
 
 class Term:
-    """A number or a truth value inside a closure. Integers have 32 bits, and floats are float32."""
+    """A number or a truth value inside a closure."""
 
     def __init__(self, word: str, *operands: Any):
         self.text: str = " ".join([word, *map(_spell, operands)])

@@ -91,6 +91,18 @@ def test_a_sequence_does_not_depend_on_its_batch():
     assert all(torch.equal(got[1:], wanted) for got, wanted in zip(batch, expected, strict=True))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_what_follows_a_sequence_reaches_none_of_its_gradients(dtype):
+    (q, k, v), starts = normal(3, 1, 1, 40, 32, dtype=dtype), ints(0, 15, 40)
+    expected = with_gradients(sdpa, *(x[:, :, :15].double() for x in (q, k, v)))
+    q[:, :, 15:] = k[:, :, 15:] = v[:, :, 15:] = math.nan
+    packed = with_gradients(lambda *x: kernels.attention(*x, query_starts=starts, key_starts=starts), q, k, v)
+    assert_close([x[:, :, :15] for x in packed], expected)
+    padded = with_gradients(lambda *x: kernels.attention(*x, key_lengths=ints(15)), q[:, :, :15], k, v)
+    assert_close([x[:, :, :15] for x in padded], expected)
+    assert not any(x[:, :, 15:].any() for x in padded)
+
+
 def test_invariant_decoding_does_not_depend_on_its_batch():
     q, (k, v), lengths = normal(3, 2, 32), normal(2, 3, 1, 1500, 32), ints(1500, 700, 9)
     alone = kernels.decode_attention(q[1:2], k[1:2, :, :700], v[1:2, :, :700], batch_invariant=True)

@@ -143,7 +143,7 @@ impl Formula {
             &Self::Integer(value) => Dual(DynVal::constant(DType::I32, value), None),
             &Self::Real(bits) => Dual(real(f32::from_bits(bits)), None),
             Self::Lookup(table, indices) => {
-                let indices: Vec<DynVal> = all(indices).iter().map(|index| index.0.cast(DType::I32)).collect();
+                let indices: Vec<DynVal> = all(indices).iter().map(|index| index.index()).collect();
                 let table = rule.tensor(Input::Table(*table));
                 Dual(table.map_or(score, |table| widened(arguments.look_up(table, &indices))), None)
             }
@@ -209,15 +209,16 @@ impl Arguments {
             _ if rows == 1 => row,
             DType::F32 => row.to_tile::<f32>().transpose().into(),
             DType::I32 => row.to_tile::<i32>().transpose().into(),
+            DType::I64 => row.to_tile::<i64>().transpose().into(),
             _ => row.to_tile::<bool>().transpose().into(),
         }
     }
 }
 
-/// Integers become `i32`, and floats `f32`.
+/// Narrow integers become `i32`, and floats `f32`.
 fn widened(element: DynVal) -> DynVal {
     element.cast(match element.dtype() {
-        DType::Bool => DType::Bool,
+        same @ (DType::Bool | DType::I64) => same,
         DType::F16 | DType::BF16 | DType::F32 | DType::F64 => DType::F32,
         _ => DType::I32,
     })
@@ -227,14 +228,25 @@ fn real(value: f32) -> DynVal {
     DynVal::constant(DType::F32, value)
 }
 
-/// A value of `bool`, `i32` or `f32`, and its derivative by the score unless that is zero.
+/// A value of `bool`, `i32`, `i64` or `f32`, and its derivative by the score unless that is zero.
 #[derive(Clone, Copy)]
 struct Dual(DynVal, Option<DynVal>);
 
 impl Dual {
     /// The type that arithmetic on both has.
     fn common(self, other: Self) -> DType {
-        if [self, other].iter().any(|it| it.0.dtype() == DType::F32) { DType::F32 } else { DType::I32 }
+        let is_among = |dtype: &DType| [self, other].iter().any(|it| it.0.dtype() == *dtype);
+        [DType::F32, DType::I64].into_iter().find(is_among).unwrap_or(DType::I32)
+    }
+
+    fn is_integer(self) -> bool {
+        [DType::I32, DType::I64].contains(&self.0.dtype())
+    }
+
+    /// It as an index. One that 32 bits cannot hold stays out of range.
+    fn index(self) -> DynVal {
+        let [least, most] = [-i32::MAX, i32::MAX].map(|limit| DynVal::constant(DType::I64, limit));
+        if self.0.dtype() == DType::I64 { self.0.max(least).min(most) } else { self.0 }.cast(DType::I32)
     }
 
     /// It where `condition` holds, and `other` elsewhere.
@@ -248,9 +260,9 @@ impl Dual {
     fn unary(self, name: &str) -> Self {
         let (number, x) = (self.0.cast(self.common(self)), self.0.cast(DType::F32));
         let (value, derivative) = match name {
-            "not" if self.0.dtype() == DType::I32 => (!self.0, None),
+            "not" if self.is_integer() => (!self.0, None),
             "not" => (!self.0.cast(DType::Bool), None),
-            "int" => (self.0.cast(DType::I32), None),
+            "int" => (if self.is_integer() { self.0 } else { self.0.cast(DType::I32) }, None),
             "floor" => (x.floor().cast(number.dtype()), None),
             "neg" => (-number, Some(real(-1.0))),
             "abs" => (number.abs(), Some(x.eq(real(0.0)).select(x, x.signum()))),
@@ -270,7 +282,8 @@ impl Dual {
     fn binary(self, name: &str, other: Self) -> Self {
         let [a, b] = [self, other].map(|it| it.0.cast(self.common(other)));
         let [x, y] = [self, other].map(|it| it.0.cast(DType::F32));
-        let bits = if [self, other].iter().any(|it| it.0.dtype() == DType::I32) { DType::I32 } else { DType::Bool };
+        let bits =
+            if (self.is_integer() || other.is_integer()) && a.dtype() != DType::F32 { a.dtype() } else { DType::Bool };
         let [p, q] = [self, other].map(|it| it.0.cast(bits));
         // As in Python, the remainder has the sign of the divisor.
         let remainder = || {

@@ -133,6 +133,8 @@ impl<'a> Problem<'a> {
         }
         let mut this = Self { plan, sequences, heads, lengths, head_dims: head_dims(plan)?, params, states: None };
         this.params.variant.is_packed = is_packed;
+        this.params.variant.is_ragged =
+            BOUNDS.into_iter().try_fold(false, |any, name| plan.has(name).map(|has| any || has))?;
         this.read_band()?;
         this.read_dropout()?;
         this.read_formulas()?;
@@ -183,10 +185,6 @@ impl<'a> Problem<'a> {
         Ok(())
     }
 
-    fn is_ragged(&self) -> Result<bool> {
-        BOUNDS.into_iter().try_fold(false, |any, name| Ok(any || self.plan.has(name)?))
-    }
-
     /// How many slots the sequences of a side have in all.
     pub fn slots(&self, side: Side) -> usize {
         let length = self.lengths[side as usize];
@@ -211,7 +209,7 @@ impl<'a> Problem<'a> {
 
     /// Ends a plan.
     pub fn check_sequences(&self) -> Result<()> {
-        if !self.is_ragged()? {
+        if !self.params.variant.is_ragged {
             return Ok(());
         }
         let (params, grid) = (self.with_bounds(self.params.only(|_| false))?, Grid::covering(self.sequences, LISTED));
@@ -239,7 +237,7 @@ impl<'a> Problem<'a> {
         let (plan, mut params, own) = (self.plan, self.params(side)?, side as usize);
         let (mut lines, mut rows) = (self.sequences * self.heads[own], self.lengths[own]);
         let mut columns = self.lengths[1 - own];
-        if !self.is_ragged()? && params.variant.has_pattern() && !self.lengths.contains(&0) {
+        if !self.params.variant.is_ragged && params.variant.has_pattern() && !self.lengths.contains(&0) {
             let states = self.survey()?.permute(if side == Side::Keys { [0, 1, 3, 2] } else { [0, 1, 2, 3] })?;
             let [batch, heads, rows, columns] = states.shape();
             let mut lists = plan.scratch::<i32, 4>([batch, heads, rows, 1 + columns])?;
@@ -247,7 +245,7 @@ impl<'a> Problem<'a> {
             params.add_tensor(Input::Blocks, lists.into_shared());
             params.variant.granule = self.granule();
         }
-        if self.is_ragged()? || params.variant.has(Input::Blocks) && side == Side::Queries {
+        if self.params.variant.is_ragged || params.variant.has(Input::Blocks) && side == Side::Queries {
             let mut tiles = plan.scratch::<i32, 2>([self.slots(side).max(1), RECORD])?;
             let mut few =
                 self.with_bounds(params.only(|it| matches!(it, Input::Left | Input::Right | Input::Blocks)))?;

@@ -1,5 +1,6 @@
 //! The options of a call as its kernels get them. A kernel has parameters and code only for those that are used.
 
+use mosaic::DType;
 use mosaic::dsl::{DynParams, DynTensor, DynType, Scalar};
 use mosaic::prelude::*;
 
@@ -55,6 +56,8 @@ pub(super) struct Variant {
     pub is_top_left: bool,
     /// Whether the sequences of queries, and of keys, lie end to end in a batch of one.
     pub is_packed: [bool; 2],
+    /// Whether what follows a sequence in its tensors may be anything but their end.
+    pub is_ragged: bool,
     /// Whether the scale is no positive, normal number, so that it cannot be applied after the greatest score is found.
     pub has_odd_scale: bool,
     /// The side of a block of [`Input::Blocks`].
@@ -81,7 +84,12 @@ impl Variant {
     /// Whether each score costs many registers.
     pub fn is_heavy(&self) -> bool {
         let gathers = self.mask_mod.as_ref().is_some_and(Formula::gathers);
-        self.changes_scores() || gathers || self.has(Input::Mask) || self.has(Input::Dropped)
+        let has_wide_table = self
+            .inputs
+            .iter()
+            .zip(&self.types)
+            .any(|it| matches!(it, (Input::Table(_), DynType::Tensor(DType::I64, _))));
+        self.changes_scores() || gathers || has_wide_table || self.has(Input::Mask) || self.has(Input::Dropped)
     }
 }
 

@@ -153,6 +153,18 @@ impl Rule<'_> {
         (masked(batch), masked(rows.head), kind, position)
     }
 
+    /// A tile of one side's tensors, with zeros past the end of the sequence.
+    pub fn load<T: Storable>(self, side: Side, rows: Rows, from: &Heads<T>, [count, width]: [usize; 2]) -> Tile<T> {
+        if !self.variant.is_ragged {
+            return from.load_tile([count, width], self.origin(side, rows, 0));
+        }
+        let (Rows { sequence, head, row }, (batch, _)) = (rows, self.place(side, rows.sequence, rows.row));
+        let (positions, length) =
+            (Tile::<i32>::iota([count, 1], 0) + row, [sequence.queries, sequence.keys][side as usize]);
+        let own = (positions + sequence.starts[side as usize]).only_where(positions.lt(length));
+        from.load_rows(own, width, (masked(batch), masked(head), 0))
+    }
+
     /// Stores the rows of a tile that are the sequence's own.
     pub fn store<T: Storable, L: Layout>(
         self,

@@ -96,7 +96,7 @@ def ints(*values, dtype=torch.int32):
     return torch.tensor(values, dtype=dtype)
 
 
-SLOPES, DISTANCES, DOCUMENT = normal(2) / 8, normal(2, 40), (torch.arange(300) >= 140).long()
+SLOPES, DISTANCES, DOCUMENT = normal(2) / 8, normal(2, 40), (torch.arange(300) >= 140) * 2**32
 PADDING = torch.zeros(2, 1, 40, 70).masked_fill(torch.arange(40)[:, None] < 3, torch.finfo(torch.float32).min)
 
 SAMPLES = {

@@ -244,6 +244,9 @@ impl<T: Half> Common<'_, T> {
             let job = self.job(read(announced));
             let mut sums = [Tile::<f32>::zeros(warpgroup::tile([ROWS, config.head_dim])); 2];
             of_keys.wait();
+            if rule.variant.is_ragged {
+                clear_from(job.keys.sequence.keys - job.keys.row, memory.keys.0.map(|tiles| tiles.stage(0)));
+            }
             tma::wait_for_stores(Scope::Warpgroup, 0);
             self.for_each_step(job, &mut |rows| {
                 sums = self.step(Rows { head: rows.head, ..own_rows(job) }, rows.row, &of_queries, steps, sums);
@@ -276,6 +279,9 @@ impl<T: Half> Common<'_, T> {
     fn step(self, own: Rows, column: i32, of_queries: &Consumer, steps: u32, sums: [Tile<f32>; 2]) -> [Tile<f32>; 2] {
         let (rule, config, memory, group) = (self.rule, self.config, self.memory, warpgroup::index());
         let (stage, [keys, values]) = (of_queries.wait(), memory.keys.0.map(|tiles| tiles.stage(0)));
+        if rule.variant.is_packed[0] {
+            clear_from(own.sequence.queries - column, memory.queries.0.map(|tiles| tiles.stage(stage)));
+        }
         let (exchange, exchanged) = (memory.d_scores.0.stage(steps), memory.d_scores.1.at(steps));
         let (shape, statistics) =
             (warpgroup::tile([ROWS, config.width]), memory.queries.1.part([KINDS, config.queries()], (stage, 0)));
@@ -333,6 +339,25 @@ impl<T: Half> Common<'_, T> {
                 .store(part.slice([PART, GROUP], [0, index * GROUP]).reshape(sizes));
         }
         full.at(group).arrive();
+    }
+}
+
+/// Both consumers put zeros in the rows of two tiles from `end` on. Those are another sequence's, or padding, and a weight of zero
+/// would not hide what is not finite there.
+#[device]
+fn clear_from<T: Half>(end: i32, tiles: [SharedTile<T>; 2]) {
+    let [rows, columns] = tiles[0].sizes();
+    if end < rows as i32 {
+        for band in (end.max(0) as usize / 8 + warpgroup::index()..rows / 8).step_by(2) {
+            let shape = warpgroup::tile([8, columns]);
+            // To name the columns too tells the compiler that their padding is meant to count.
+            let is_own =
+                (Tile::<i32>::iota(shape, 0) < end - 8 * band as i32) & (Tile::<i32>::iota(shape, 1) < columns as i32);
+            for part in tiles.map(|tile| tile.part(shape.sizes(), (band, 0))) {
+                part.store(is_own.select(part.load(Scope::Warpgroup), T::lit(0.0)));
+            }
+        }
+        NamedBarrier::new(0, 8).sync();
     }
 }
 

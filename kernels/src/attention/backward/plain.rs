@@ -23,14 +23,13 @@ pub(super) fn attention_queries_backward<T: Element>(
     let rows = rule.locate(sizes, line, rank, m);
     let (walk, head) = (rule.walk(rows, [m, n]), rows.head / sizes.group.max(1));
     let [queries, d_outputs] =
-        [(q, d), (d_out, e)].map(|(from, width)| from.load_tile([m, width], rule.origin(Side::Queries, rows, 0)));
+        [(q, d), (d_out, e)].map(|(from, width)| rule.load(Side::Queries, rows, from, [m, width]));
     let [high, low, delta] = load_statistics(rule, statistics, sizes, rows, m).map(Tile::transpose);
     let mut sums = Tile::zeros([m, d]);
     for step in 0..walk.steps {
         let (row, is_mixed) = rule.step(rows, walk, step, n);
         let theirs = Rows { head, row, ..rows };
-        let [keys, values] =
-            [(k, d), (v, e)].map(|(from, width)| from.load_tile([n, width], rule.origin(Side::Keys, theirs, 0)));
+        let [keys, values] = [(k, d), (v, e)].map(|(from, width)| rule.load(Side::Keys, theirs, from, [n, width]));
         let products = dot(queries, keys.transpose(), Tile::zeros([m, n]));
         let d_weights = dot(d_outputs, values.transpose(), Tile::zeros([m, n]));
         let weights = Weights::of::<T>(rule, rows.at(row), is_mixed, products, [high, low]);
@@ -52,8 +51,7 @@ pub(super) fn attention_keys_backward<T: Element>(
     let (rule, Tiles { scores: [m, n], head_dims: [d, e] }) = (Rule::new(&variant, params), tiles);
     let (line, rank) = sizes.deal(block::index() as u32);
     let rows = rule.locate(sizes, line, rank, m);
-    let [keys, values] =
-        [(k, d), (v, e)].map(|(from, width)| from.load_tile([m, width], rule.origin(Side::Keys, rows, 0)));
+    let [keys, values] = [(k, d), (v, e)].map(|(from, width)| rule.load(Side::Keys, rows, from, [m, width]));
     let (mut d_keys, mut d_values) = (Tile::zeros([m, d]), Tile::zeros([m, e]));
     for head in rows.head * sizes.group..(rows.head + 1) * sizes.group {
         let own = Rows { head, ..rows };
@@ -61,9 +59,7 @@ pub(super) fn attention_keys_backward<T: Element>(
         for step in 0..walk.steps {
             let (row, is_mixed) = rule.step(own, walk, step, n);
             let theirs = Rows { row, ..own };
-            let load = |from: &Heads<T>, #[comptime] width: usize| {
-                from.load_tile([n, width], rule.origin(Side::Queries, theirs, 0))
-            };
+            let load = |from: &Heads<T>, #[comptime] width: usize| rule.load(Side::Queries, theirs, from, [n, width]);
             let (queries, d_outputs) = (load(q, d), load(d_out, e));
             let [high, low, delta] = load_statistics(rule, statistics, sizes, theirs, n);
             let products = dot(keys, queries.transpose(), Tile::zeros([m, n]));
@@ -115,8 +111,8 @@ pub(super) fn attention_bias_backward<T: Element, B: Float>(
                     let own = Rows { sequence, head, row: row as i32 * m as i32 };
                     let theirs = Rows { sequence, head: head / sizes.group.max(1), row: column as i32 * n as i32 };
                     let [products, d_weights] = [(q, k, d), (d_out, v, e)].map(|(left, right, width)| {
-                        let left = left.load_tile([m, width], rule.origin(Side::Queries, own, 0));
-                        let right = right.load_tile([n, width], rule.origin(Side::Keys, theirs, 0));
+                        let left = rule.load(Side::Queries, own, left, [m, width]);
+                        let right = rule.load(Side::Keys, theirs, right, [n, width]);
                         dot(left, right.transpose(), Tile::zeros([m, n]))
                     });
                     let [high, low, delta] = load_statistics(rule, statistics, sizes, own, m).map(Tile::transpose);
