@@ -242,7 +242,7 @@ ops! {
         .with(&[SCOPE, optional("reduce", Text(&["add", "min", "max", "and", "or", "xor"])), FALLBACK])
         .does(&[reads(Shared, Async), writes(Memref, Async)]).synchronising().run_by(Named).checked_by(rules::window);
     /// Waits until at most `pending` (0) of the scope's stores still read shared memory. With `landed`, or if the kernel
-    /// uses their memref in another way too, it waits until they have landed.
+    /// uses the memref of one of these threads' stores in another way too, it waits until they have landed.
     TmaStoreWait "tma_store_wait" = op(Tma, &[]).with(&[SCOPE, PENDING, optional("landed", Unit)]).synchronising().run_by(Named);
 
     /// Accumulator + left·right, of register tiles. The compiler picks the memory of each, and [pipelines](#pipelining) the

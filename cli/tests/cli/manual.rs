@@ -53,6 +53,7 @@ fn every_command_works() {
 
 #[test]
 fn every_page_with_code_is_named_by_a_test_that_runs_it() {
+    const OWN_OPERATORS: &str = "bindings/python/tests/test_own_operators.py";
     let runners = |language: &str| match language {
         "rust" => Some(
             [
@@ -60,13 +61,17 @@ fn every_page_with_code_is_named_by_a_test_that_runs_it() {
                 "kernels/src/lib.rs",
                 "tests/suite/dsl/tiles/examples.rs",
                 "tests/suite/blackwell/samples.rs",
+                OWN_OPERATORS,
             ]
             .map(read)
             .concat(),
         ),
-        "python" => {
-            Some(["bindings/python/tests/test_manual.py", "bindings/python/tests/test_profile.py"].map(read).concat())
-        }
+        "python" => Some(
+            ["bindings/python/tests/test_manual.py", "bindings/python/tests/test_profile.py", OWN_OPERATORS]
+                .map(read)
+                .concat(),
+        ),
+        "toml" => Some(read(OWN_OPERATORS)),
         "sh" | "text" | "json" => None,
         other => panic!("nothing runs a sample in `{other}`"),
     };

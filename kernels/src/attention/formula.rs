@@ -177,7 +177,7 @@ impl Arguments {
         let extent =
             |axis: usize| indices.iter().filter_map(|index| index.shape()).any(|shape| shape.sizes()[axis] > 1);
         if extent(0) && extent(1) {
-            is_used = is_used & self.counts;
+            is_used &= self.counts;
         }
         let position = |(axis, &index): (usize, &DynVal)| {
             let index = (DynVal::from(Tile::<i32>::zeros(one)) + index).to_tile::<i32>();

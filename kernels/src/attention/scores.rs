@@ -64,7 +64,7 @@ impl Rule<'_> {
             (scores, slope) = (changed, derivative.into_iter().chain(slope).reduce(|outer, inner| outer * inner));
         }
         if let Some(bias) = self.element_of(Input::Bias, shape, at) {
-            scores = scores + bias.cast(DType::F32).to_tile::<f32>();
+            scores += bias.cast(DType::F32).to_tile::<f32>();
         }
         ((scores.lt(LEAST) & scores.gt(f32::NEG_INFINITY)).select(LEAST, scores) * LOG2_E, slope)
     }

@@ -63,8 +63,10 @@ impl Proxies {
             let is_reread = |store: &&Access| store.writes && memory.iter().any(|other| kind(other) != kind(store));
             for store in copies.iter().filter(is_reread) {
                 this.awaiting_writes.extend(waits.iter().filter(|&&wait| meet(wait, store.op)));
-                // Another block may have made the earlier access, and told of it through the generic proxy.
-                this.after_threads.insert(store.op);
+                // Another block may have made the other kind of store, and told of it through the generic proxy.
+                if copies.iter().any(|other| other.writes && kind(other) != kind(store)) {
+                    this.after_threads.insert(store.op);
+                }
             }
         }
         this

@@ -63,7 +63,7 @@ impl Config {
         let keys = if variant.is_heavy() { 64 } else { 128 };
         match widest {
             ..=64 => Self { consumers, keys, stages: 3, query_stages: 2, takes_turns: consumers == 3, ..least },
-            ..=128 => Self { consumers, keys, query_stages: 2, buffers: 2, ..least },
+            65..=128 => Self { consumers, keys, query_stages: 2, buffers: 2, ..least },
             _ => Self { consumers, keys: keys / 2, buffers: 2, takes_turns: consumers == 2, ..least },
         }
     }
