@@ -2,6 +2,8 @@
 
 import copy
 import os
+import re
+from pathlib import Path
 
 import pytest
 from conftest import ON_GPU, needs_gpu
@@ -131,6 +133,18 @@ def test_a_patched_model_saves_a_stock_checkpoint(tmp_path):
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(DEVICE)
     assert type(loaded) is type(stock) and loaded.config.architectures == ["LlamaForCausalLM"]
     assert torch.equal(loaded(tokens(1, 4)).logits, stock.eval()(tokens(1, 4)).logits)
+
+
+def test_the_manuals_sample_runs(monkeypatch):
+    """With a tiny model and made-up tokens in place of the download."""
+    page = (Path(__file__).parents[3] / "docs/transformers.md").read_text()
+    (sample,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    batch = transformers.BatchEncoding({"input_ids": tokens(1, 3)})
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", lambda *_, **__: in_bf16(make("llama")))
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda _: lambda *_, **__: batch)
+    names = {}
+    exec(sample.replace(".cuda()", "").replace('"cuda"', repr(DEVICE)).replace("tokens=20", "tokens=2"), names)
+    assert all(weight.grad.any() for weight in names["model"].parameters())
 
 
 def test_another_model_is_refused():

@@ -67,9 +67,14 @@ fn every_page_with_code_is_named_by_a_test_that_runs_it() {
             .concat(),
         ),
         "python" => Some(
-            ["bindings/python/tests/test_manual.py", "bindings/python/tests/test_profile.py", OWN_OPERATORS]
-                .map(read)
-                .concat(),
+            [
+                "bindings/python/tests/test_manual.py",
+                "bindings/python/tests/test_profile.py",
+                "bindings/python/tests/test_transformers.py",
+                OWN_OPERATORS,
+            ]
+            .map(read)
+            .concat(),
         ),
         "toml" => Some(read(OWN_OPERATORS)),
         "sh" | "text" | "json" => None,

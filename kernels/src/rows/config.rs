@@ -117,8 +117,13 @@ impl Problem {
         };
         let parts = if count <= MOST_WARPS * small_cluster { 1 } else { 2 };
         let blocks = count.div_ceil(parts * MOST_WARPS).next_power_of_two();
+        let is_uneven_gradient = self.operation == Operation::CrossEntropyGradient && self.access == Access::Adjacent;
         match count {
             0 | 1 => (Holder::Warp, [1, 4, 1]),
+            // The warps that have a row's ends are late, and two large blocks wait less for them than four.
+            33..=54 if is_uneven_gradient && self.element_bytes == 2 && most_blocks >= 2 => {
+                (Holder::Cluster, [3, count.div_ceil(6), 2])
+            }
             _ if blocks <= most_blocks => (Holder::Cluster, [parts, count.div_ceil(parts * blocks), blocks]),
             _ => (Holder::Nobody, [1, MOST_WARPS, most_blocks.min(8)]),
         }

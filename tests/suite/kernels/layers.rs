@@ -44,7 +44,8 @@ fn check_fusion(multiprocessors: usize, shape: [usize; 3], activation: &str) {
         let tolerance = if at < 6 {
             Tolerance { relative: 0.0, absolute: 0.0 }
         } else {
-            Tolerance { relative: 1e-2, absolute: 1e-3 }
+            // Where a sum cancels, its error follows the size of the others.
+            Tolerance { relative: 1e-2, absolute: 1e-4 * plain.iter().fold(10.0, |most, value| value.abs().max(most)) }
         };
         tolerance.check(format_args!("result {at} of {shape:?}"), fused, plain);
     }

@@ -119,7 +119,9 @@ fn check_cross_entropy<T: Real>(rig: &Rig, shape: [usize; 2], smoothing: f64) {
 #[test]
 fn cross_entropy_has_pytorchs_options_and_a_gradient() {
     let rig = Rig::new();
-    for (shape, smoothing) in [([11, 50], 0.25), ([3, 9001], 0.25), ([2, 40_000], 0.0)] {
+    for (shape, smoothing) in
+        [([11, 50], 0.25), ([3, 9001], 0.25), ([2, 40_000], 0.0), ([2, 50_257], 0.0), ([2, 33_001], 0.1)]
+    {
         check_cross_entropy::<bf16>(&rig, shape, smoothing);
     }
     check_cross_entropy::<f32>(&Rig::portable(), [3, 17_000], 0.25);
