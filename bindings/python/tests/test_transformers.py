@@ -127,6 +127,32 @@ def test_a_layer_with_a_hook_is_not_fused_away():
     assert all(error(it, expected[name]) < 0.05 for name, it in hooked(patch(in_bf16(wide))).items())
 
 
+def test_a_replaced_or_hooked_activation_counts():
+    def changed(model):
+        first, second = (layer.mlp for layer in model.model.layers)
+        first.act_fn = torch.nn.ReLU()
+        second.act_fn.register_forward_hook(lambda module, inputs, output: -output)
+        return step(model)
+
+    wide = make("llama")
+    expected = changed(copy.deepcopy(wide))
+    assert all(error(it, expected[name]) < 0.15 for name, it in changed(patch(in_bf16(wide))).items())
+
+
+def test_a_functional_gradient_is_the_usual_one():
+    model, ids = patch(in_bf16(make("llama"))), tokens(2, 9)
+    weights = dict(model.named_parameters())
+    found = torch.func.grad(lambda it: torch.func.functional_call(model, it, (ids,), {"labels": ids}).loss)(weights)
+    model(ids, labels=ids).loss.backward()
+    assert all(error(found[name], weight.grad.float()) < 0.02 for name, weight in weights.items())
+
+
+def test_a_model_with_the_same_configuration_stays_stock():
+    stock = make("llama")
+    patch(type(stock)(stock.config))
+    assert stock.config._attn_implementation == "sdpa"
+
+
 def test_a_patched_model_saves_a_stock_checkpoint(tmp_path):
     stock = make("llama")
     patch(copy.deepcopy(stock)).save_pretrained(tmp_path)

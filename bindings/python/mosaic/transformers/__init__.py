@@ -1,5 +1,6 @@
 """Makes a model of Hugging Face's `transformers` run on Mosaic's operators."""
 
+import copy
 from functools import cache, wraps
 from typing import Any
 
@@ -43,6 +44,11 @@ def patch(model: Any, *, fused_loss: bool = True, batch_invariant: bool = False)
     else:
         raise invalid("patch", f"`model` is a {kind}, and must be a transformers model of {', '.join(_LLAMAS)} or gpt2")
 
+    # Other models may have been made from the same configuration.
+    shared, config = model.config, copy.deepcopy(model.config)
+    for module in model.modules():
+        if getattr(module, "config", None) is shared:
+            module.config = config
     model.set_attn_implementation(_attention.NAME)
     for module in model.modules():
         own: Any = type(module)

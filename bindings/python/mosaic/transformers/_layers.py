@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.nn.modules.module import _has_any_global_hook
+from transformers.activations import ACT2FN
 
 from .. import kernels
 
@@ -12,7 +14,7 @@ else:
     _Stock = object
 
 # The library's name for each of the activations of `transformers` that it has.
-ACTIVATIONS = {
+_NAMES = {
     "relu": "relu",
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
@@ -20,6 +22,7 @@ ACTIVATIONS = {
     "silu": "silu",
     "swish": "silu",
 }
+ACTIVATIONS = {type(ACT2FN[theirs]): ours for theirs, ours in _NAMES.items()}
 
 
 class Patched(_Stock):  # type: ignore[misc]
@@ -28,7 +31,7 @@ class Patched(_Stock):  # type: ignore[misc]
 
 def is_bare(kind: Any, *modules: Any) -> bool:
     """Whether these can be fused with their neighbours: nothing, such as an adapter or a hook, expects a call of its own."""
-    return all(
+    return not _has_any_global_hook() and all(
         isinstance(it, kind)
         and not (it._forward_hooks or it._forward_pre_hooks or it._backward_hooks or it._backward_pre_hooks)
         and "forward" not in vars(it)

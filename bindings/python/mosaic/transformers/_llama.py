@@ -17,11 +17,11 @@ class MLP(Patched):
     def can_fuse(self, x: Any) -> bool:
         layers = (self.gate_proj, self.up_proj, self.down_proj)
         is_plain = is_bare(Linear, *layers) and all(layer.bias is None for layer in layers)
-        return is_plain and has_16_bits(x) and self.config.hidden_act in ACTIVATIONS
+        return is_plain and has_16_bits(x) and type(self.act_fn) in ACTIVATIONS and is_bare(object, self.act_fn)
 
     def fused(self, x: Any, residual: Any) -> Any:
         weights = (self.gate_proj.weight, self.up_proj.weight, self.down_proj.weight)
-        options = {"activation": ACTIVATIONS[self.config.hidden_act], "batch_invariant": self.batch_invariant}
+        options = {"activation": ACTIVATIONS[type(self.act_fn)], "batch_invariant": self.batch_invariant}
         return kernels.gated_mlp(x, *weights, residual=residual, **options)
 
 
@@ -95,7 +95,9 @@ class DecoderLayer(Patched):
             or {first.weight.dtype, second.weight.dtype} != {hidden_states.dtype}
         ):
             return super().forward(hidden_states, *args, **options)
-        if hidden_states.requires_grad and not torch.compiler.is_compiling():
+        if hidden_states.requires_grad and not (
+            torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+        ):
             x, residual = _Branch.apply(hidden_states, first.weight, first.variance_epsilon)
         else:
             x, residual = first(hidden_states), hidden_states
