@@ -7,13 +7,15 @@
 use std::ffi::{CString, OsStr, OsString, c_void};
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use object::{Object, ObjectSymbol};
+use object::read::elf::{FileHeader, Sym};
+use object::{LittleEndian, ReadCache, elf};
 
 use super::entry::{self, LinkMap};
 use super::library::{Library, identity, keep_library};
@@ -70,6 +72,14 @@ fn program_file() -> io::Result<PathBuf> {
     fs::read_link(mapping.ok_or(io::ErrorKind::NotFound)?.path())
 }
 
+/// The names of the symbols that a shared object cannot load without.
+fn needed_symbols(file: &ReadCache<File>) -> object::Result<Vec<&[u8]>> {
+    let sections = elf::FileHeader64::<LittleEndian>::parse(file)?.sections(LittleEndian, file)?;
+    let symbols = sections.symbols(LittleEndian, file, elf::SHT_DYNSYM)?;
+    let needed = symbols.iter().skip(1).filter(|symbol| symbol.is_undefined(LittleEndian) && !symbol.is_weak());
+    needed.map(|symbol| symbols.symbol_name(LittleEndian, symbol)).collect()
+}
+
 impl Library {
     fn is_in_place(&self) -> bool {
         identity(fs::metadata(&self.path)).is_ok_and(|found| found == self.identity)
@@ -98,9 +108,9 @@ impl Library {
     /// The shared objects that define symbols for the library though it does not name them. A Python extension does not
     /// name libpython, which a program that embeds Python may have opened by itself.
     fn providers(&self, own: &LinkMap) -> io::Result<Vec<OsString>> {
-        // SAFETY: the file is mapped as code already, so nothing may change it.
-        let bytes = unsafe { memmap2::Mmap::map(&self.open()?)? };
-        let file = object::File::parse(&*bytes).map_err(io::Error::other)?;
+        // Opened anew, it has an offset that no other thread moves. A mapping would take 300 MB of address space.
+        let file = ReadCache::new(File::open(format!("/proc/self/fd/{}", self.open()?.as_raw_fd()))?);
+        let needed = needed_symbols(&file).map_err(io::Error::other)?;
         // SAFETY: this loads nothing, and only gives a handle that searches the library and those that it names.
         let handle = unsafe { libc::dlopen(own.name().as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
         if handle.is_null() {
@@ -113,9 +123,7 @@ impl Library {
             let object = (!is_named).then(|| LinkMap::at(find(libc::RTLD_DEFAULT))).flatten()?;
             (!object.is_executable()).then(|| OsStr::from_bytes(object.name().to_bytes()).to_owned())
         };
-        let needed = file.dynamic_symbols().filter(|symbol| symbol.is_undefined() && !symbol.is_weak());
-        let mut providers: Vec<_> =
-            needed.filter_map(|symbol| provider(CString::new(symbol.name_bytes().ok()?).ok()?)).collect();
+        let mut providers: Vec<_> = needed.into_iter().filter_map(|name| provider(CString::new(name).ok()?)).collect();
         // SAFETY: it was opened above.
         unsafe { libc::dlclose(handle) };
         providers.sort();
