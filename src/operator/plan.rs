@@ -21,6 +21,9 @@ pub(super) trait Target {
     /// How many the plan may use, and whether the GPU has more.
     fn multiprocessors(&self) -> (usize, bool);
     fn max_cluster_blocks(&self) -> Result<usize>;
+    fn is_precompiled(&self) -> bool {
+        false
+    }
     fn kernels(&self) -> &Kernels;
     fn make(&self, name: &str, mlir: &str) -> crate::Result<Code>;
 }
@@ -294,6 +297,12 @@ impl<'a> Plan<'a> {
     /// Whether kernels may use clusters and TMA.
     pub fn has_clusters(&self) -> bool {
         self.features().has(Feature::Clusters)
+    }
+
+    /// Whether its kernels must have been compiled ahead of time. An operator then chooses among a few configurations
+    /// that serve every shape, and takes unusual layouts through [`aligned`](Self::aligned).
+    pub fn is_precompiled(&self) -> bool {
+        self.target.is_precompiled()
     }
 
     /// How many SMs the call may use.
