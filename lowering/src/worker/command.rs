@@ -109,7 +109,8 @@ impl Library {
     /// name libpython, which a program that embeds Python may have opened by itself.
     fn providers(&self, own: &LinkMap) -> io::Result<Vec<OsString>> {
         // Opened anew, it has an offset that no other thread moves. A mapping would take 300 MB of address space.
-        let file = ReadCache::new(File::open(format!("/proc/self/fd/{}", self.open()?.as_raw_fd()))?);
+        let shared = self.open()?;
+        let file = ReadCache::new(File::open(format!("/proc/self/fd/{}", shared.as_raw_fd()))?);
         let needed = needed_symbols(&file).map_err(io::Error::other)?;
         // SAFETY: this loads nothing, and only gives a handle that searches the library and those that it names.
         let handle = unsafe { libc::dlopen(own.name().as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
