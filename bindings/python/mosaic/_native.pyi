@@ -191,9 +191,9 @@ class Operator:
         """As JSON: null, or the backward operator, the sources of its values, and those of the gradients."""
     def run(self, values: tuple[Any, ...], save: int, stream: object) -> list[Any]:
         """Each result in its parameter's place."""
-    def quick(self, values: tuple[Any, ...], stream: object) -> Any:
-        """What the function returns, if the tensors are PyTorch's and it need not hear of this. If only autograd must,
-        and the call writes only new results, `...`. Otherwise `NotImplemented`."""
+    def quick(self, values: tuple[Any, ...], stream: object, owner: object) -> Any:
+        """What the function returns, if the tensors are PyTorch's and at most autograd must hear of this. Otherwise
+        `NotImplemented`."""
     def xla_call(self, values: tuple[Any, ...]) -> str:
         """The custom call's attribute. A tensor is its buffer, the one that it starts as, and whether it is a seed."""
     # In the rest, a tensor is its type's name, its shape and its strides, which may be symbolic.

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from . import _native
@@ -24,9 +24,7 @@ def make(_operator, _quick, _modules, _defaults):
             _values = _operator.with_out(_values, out)
         _torch = _modules.get("torch")
         if _torch is not None and not _torch.compiler.is_dynamo_compiling() and _operator.tuner is None:
-            _result = _quick(_values, stream)
-            if _result is Ellipsis:
-                return _operator.call_with_gradient(_values)
+            _result = _quick(_values, stream, _operator)
             if _result is not NotImplemented:
                 return _result
         return _operator.dispatch(_values, stream)
@@ -112,10 +110,10 @@ class Operator:
         return tuple(placed)
 
     @cached_property
-    def call_with_gradient(self) -> Callable[[Sequence[Any]], Any]:
-        from . import _torch_calls
+    def find_node(self) -> Callable[..., Any]:
+        from . import _torch_autograd, _torch_calls
 
-        return partial(_torch_calls.call_with_gradient, self)
+        return _torch_autograd.node_finder(self, _torch_calls.call)
 
     def dispatch(self, given: Sequence[Any], stream: object) -> Any:
         schema, values = self.schema, self.schema.with_defaults(given)

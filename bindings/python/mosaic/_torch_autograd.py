@@ -13,32 +13,33 @@ from ._operator import Operator
 # These give each result in its parameter's place. The first takes the values and `save`.
 Run = Callable[[list[Any], int], Sequence[Any]]
 RunBackward = Callable[[Operator, list[Any]], Sequence[Any]]
-# What stands for a tensor in a kind of call, by whether it needs a gradient.
-_TENSOR = {False: object(), True: object()}
 
 
 class _Recipe:
     """What is the same for all calls with the same scalars, and tensors in the same places that need the same gradients.
 
-    `asked` has the saved tensors that the caller wants. Tensors are counted inputs first, and then outputs.
+    `asked` has the saved tensors that the caller wants. In `kinds`, a tensor is whether it needs a gradient.
     """
 
     def __init__(self, operator: Operator, asked: int, *kinds: Any):
         schema, gradient = operator.schema, operator.gradient
-        values, needs = schema.with_defaults(kinds), [it is _TENSOR[True] for it in kinds]
+        needs, tensor = [at in schema.tensors and it is True for at, it in enumerate(kinds)], object()
+        values = schema.with_defaults(
+            [tensor if at in schema.tensors and it is not None else it for at, it in enumerate(kinds)]
+        )
         self.operator, self.save = operator, asked | schema.saves_for(needs)
         self.inputs = [at for at in schema.tensors if values[at] is not None]
-        self.outputs = [at for at in schema.results if schema.is_made(at, values, self.save)]
+        made = [at for at in schema.results if schema.is_made(at, values, self.save)]
+        self.outputs = [at for at in made if schema.is_made(at, values, asked)]
+        # These are only saved, and are no outputs of the node.
+        self.hidden = [at for at in made if at not in self.outputs]
         self.scalars = [None if at in schema.tensors else it for at, it in enumerate(values)]
-        self.returned = [index for index, at in enumerate(self.outputs) if schema.is_returned(at, values)]
-        self.hidden = [index for index, at in enumerate(self.outputs) if not schema.is_made(at, values, asked)]
-        self.positions = self.inputs + self.outputs
-        values = [_TENSOR[False] if at in self.outputs else it for at, it in enumerate(values)]
-        self.kept = [self.positions.index(at) for at in gradient.kept(values, needs)] if gradient else []
+        values = [tensor if at in made else it for at, it in enumerate(values)]
+        self.kept = sorted(set(gradient.kept(values, needs))) if gradient else []
         # Only a cotangent that is missing, or a gradient that does not exist, takes a tensor's shape.
         self.needs_shapes = (
             gradient is None
-            or len(self.outputs) - len(self.hidden) > 1
+            or len(self.outputs) > 1
             or any(needs[at] and gradient.gradients[at][0] == "Nothing" for at in self.inputs)
         )
 
@@ -61,9 +62,8 @@ def is_needed(operator: Operator, values: Sequence[Any]) -> bool:
     return any(getattr(values[at], "requires_grad", False) for at in schema.tensors if at not in schema.results)
 
 
-def _apply(
-    operator: Operator, values: Sequence[Any], save: int, run: Run, run_backward: RunBackward
-) -> tuple[_Recipe, Sequence[Any]]:
+def apply(operator: Operator, values: Sequence[Any], save: int, run: Run, run_backward: RunBackward) -> list[Any]:
+    """What `run` gives, but in autograd's graph. No result is given."""
     # Under `torch.func`, an outer transform may need a gradient that the tensor does not show.
     kinds, tensors, needs_all = list(values), [], rules.is_transforming()
     for at in operator.schema.tensors:
@@ -71,27 +71,31 @@ def _apply(
             if not isinstance(tensor, torch.Tensor):
                 name, kind = operator.schema.names[at], type(tensor).__name__
                 raise invalid(operator.name, f"`{name}` is a `{kind}`, and a gradient needs tensors of PyTorch")
-            kinds[at] = _TENSOR[tensor.requires_grad or needs_all]
+            kinds[at] = tensor.requires_grad or needs_all
             tensors.append(tensor)
     try:
         recipe = _recipe(operator, save, *kinds)
     except TypeError:
         # A scalar that cannot be hashed, which the extension will name.
         recipe = _Recipe(operator, save, *kinds)
-    return recipe, (_Transformable.apply if needs_all else _apply_plain)(*tensors, _Call(recipe, run, run_backward))
-
-
-def apply(operator: Operator, values: Sequence[Any], save: int, run: Run, run_backward: RunBackward) -> list[Any]:
-    """What `run` gives, but in autograd's graph. No result is given."""
-    recipe, outputs = _apply(operator, values, save, run, run_backward)
+    call = _Call(recipe, run, run_backward)
+    if needs_all:
+        outputs = _Transformable.apply(*tensors, call)
+    else:
+        with torch.no_grad():
+            made = _forward(*tensors, call)
+        outputs = _add_node(*tensors, (call, _kept(recipe, tensors, made), made[: len(recipe.outputs)]))
     return _placed([None] * len(values), recipe.outputs, outputs)
 
 
-def returned(operator: Operator, values: Sequence[Any], run: Run, run_backward: RunBackward) -> Any:
-    """The same, as the operator's function gives it. `values` may lack their defaults."""
-    recipe, outputs = _apply(operator, values, 0, run, run_backward)
-    chosen = recipe.returned
-    return outputs[chosen[0]] if len(chosen) == 1 else tuple(outputs[index] for index in chosen) or None
+def node_finder(operator: Operator, run_backward: RunBackward) -> Callable[..., Any]:
+    """What `src/operators/autograd.rs` asks about a kind of call, to do the work of `apply` itself."""
+
+    def find(*kinds: Any) -> Any:
+        recipe = _Recipe(operator, 0, *kinds)
+        return recipe.save, sum(1 << at for at in recipe.kept), _Call(recipe, operator.run, run_backward), _add_node
+
+    return lru_cache(1024)(find)
 
 
 def _placed(values: Sequence[Any], positions: Sequence[int], tensors: Sequence[Any]) -> list[Any]:
@@ -104,25 +108,36 @@ def _placed(values: Sequence[Any], positions: Sequence[int], tensors: Sequence[A
 def _forward(*args: Any) -> tuple[Any, ...]:
     call, recipe = args[-1], args[-1].recipe
     results = call.run(_placed(recipe.scalars, recipe.inputs, args), recipe.save)
-    return tuple([results[at] for at in recipe.outputs])
+    return tuple([results[at] for at in recipe.outputs + recipe.hidden])
 
 
-def _remember(context: Any, args: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
-    call, tensors = args[-1], args[:-1] + outputs
-    recipe = call.recipe
-    context.call = call
-    context.save_for_backward(*[tensors[index] for index in recipe.kept])
-    context.set_materialize_grads(False)
-    if recipe.hidden:
-        context.mark_non_differentiable(*[outputs[index] for index in recipe.hidden])
-    if recipe.needs_shapes:
-        context.kinds = {at: (it.shape, it.dtype) for at, it in zip(recipe.positions, tensors, strict=True)}
+def _kept(recipe: _Recipe, inputs: Sequence[Any], made: Sequence[Any]) -> tuple[Any, ...]:
+    tensors = _placed(recipe.scalars, recipe.inputs + recipe.outputs + recipe.hidden, [*inputs, *made])
+    return tuple([tensors[at] for at in recipe.kept])
+
+
+def _remember(context: Any, *args: Any) -> Any:
+    """The last argument has the call, the tensors to keep, and the outputs."""
+    call, context.to_save, outputs = args[-1]
+    context.call, context.materialize_grads = call, False
+    if call.recipe.needs_shapes:
+        tensors = zip(call.recipe.inputs + call.recipe.outputs, args[:-1] + outputs, strict=True)
+        context.kinds = {at: (it.shape, it.dtype) for at, it in tensors}
+    return outputs
+
+
+def _set_up(context: Any, args: tuple[Any, ...], made: tuple[Any, ...]) -> None:
+    *inputs, call = args
+    count = len(call.recipe.outputs)
+    _remember(context, *inputs, (call, (), made[:count]))
+    context.save_for_backward(*_kept(call.recipe, inputs, made))
+    context.mark_non_differentiable(*made[count:])
 
 
 def _backward(context: Any, *outputs: Any) -> tuple[Any, ...]:
     recipe = context.call.recipe
     operator, gradient = recipe.operator, recipe.operator.gradient
-    cotangents = {at: it for at, it in zip(recipe.outputs, outputs, strict=True) if it is not None}
+    cotangents = {at: it for at, it in zip(recipe.outputs, outputs, strict=False) if it is not None}
     gradients: list[Any] = [None] * (len(recipe.inputs) + 1)
     if not cotangents:
         return tuple(gradients)
@@ -140,7 +155,7 @@ def _backward(context: Any, *outputs: Any) -> tuple[Any, ...]:
             continue
         kind, source = gradient.gradients[at] if is_complete else ("Nothing", 0)
         if kind == "Backward" and results is None:
-            forward = _placed(recipe.scalars, [recipe.positions[it] for it in recipe.kept], context.saved_tensors)
+            forward = _placed(recipe.scalars, recipe.kept, context.saved_tensors)
             results = context.call.run_backward(gradient.backward, gradient.values(forward, needs, cotangent))
         if kind == "Cotangent":
             gradients[index] = cotangents.get(source)
@@ -160,22 +175,18 @@ def _refuse_tangent(context: Any, *tangents: Any) -> Any:
 
 
 class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(context: Any, *args: Any) -> Any:
-        outputs = _forward(*args)
-        _remember(context, args, outputs)
-        return outputs
+    """The node of a call that has been made."""
 
-    backward, jvp = staticmethod(_backward), staticmethod(_refuse_tangent)
+    forward, backward, jvp = staticmethod(_remember), staticmethod(_backward), staticmethod(_refuse_tangent)
 
 
 class _Transformable(torch.autograd.Function):  # type: ignore[misc]
     """The form that `torch.func` needs, which costs more."""
 
     generate_vmap_rule = True
-    forward, setup_context = staticmethod(_forward), staticmethod(_remember)
+    forward, setup_context = staticmethod(_forward), staticmethod(_set_up)
     backward, jvp = staticmethod(_backward), staticmethod(_refuse_tangent)
 
 
 # `Function.apply` adds only what `torch.func` needs to this.
-_apply_plain: Any = super(torch.autograd.Function, _Differentiable).apply
+_add_node: Any = super(torch.autograd.Function, _Differentiable).apply

@@ -32,11 +32,6 @@ def call(operator: Operator, values: list[Any], stream: object = None) -> list[A
     return operator.run(values, 0, stream)
 
 
-def call_with_gradient(operator: Operator, values: Sequence[Any]) -> Any:
-    """What the operator's function returns, where the extension has found that only autograd must hear of the call."""
-    return autograd.returned(operator, values, operator.run, call)
-
-
 def _is_watched(tensors: Sequence[Any]) -> bool:
     if rules.count_modes() or rules.is_traced() or rules.is_transforming():
         return True

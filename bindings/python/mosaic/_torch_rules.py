@@ -1,7 +1,6 @@
 """What autograd and PyTorch's tracers must know when a kernel uses tensors directly. `src/torch.rs` calls these."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -13,7 +12,6 @@ from ._schema import DTYPES
 
 # The quick questions that each launch asks.
 plain_types = (torch.Tensor, torch.nn.Parameter)
-requires_grad = attrgetter("requires_grad")
 is_neg = torch.Tensor.is_neg
 is_grad_enabled = torch.is_grad_enabled
 is_tracing = torch._C._is_tracing
@@ -24,8 +22,8 @@ is_transforming = torch._C._are_functorch_transforms_active
 is_mapped = torch._C._functorch.is_batchedtensor
 # The older `vmap`, which `is_grads_batched` and a vectorized Jacobian use.
 is_vectorized = torch._C._functorch.is_legacy_batchedtensor
-# A build for the CPU lacks it.
-current_gpu = getattr(torch._C, "_cuda_getDevice", None)
+# A build for the CPU lacks these.
+current_gpu, count_gpus = (getattr(torch._C, name, None) for name in ("_cuda_getDevice", "_cuda_getDeviceCount"))
 # Inductor's way to allocate, which costs half of what `torch.empty` does.
 empty_strided = (torch._C._dynamo.guards._empty_strided_cpu, torch._C._dynamo.guards._empty_strided_cuda)
 dtypes = [getattr(torch, name) for name in DTYPES.values()]
@@ -145,7 +143,7 @@ def sources(operation: str, values: Sequence[Any], written: Sequence[Any]) -> li
         raise invalid(operation, f"an argument {NO_TANGENT}")
     if any(map(is_neg, tensors_of(written))):
         raise invalid(operation, "it cannot write a negated view; use `resolve_neg()`")
-    return list(filter(requires_grad, tensors)) if is_grad_enabled() else []
+    return [it for it in tensors if it.requires_grad] if is_grad_enabled() else []
 
 
 def without_gradient(operation: str, sources: Sequence[Any], written: Sequence[Any], run: Callable[[], Any]) -> Any:

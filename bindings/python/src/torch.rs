@@ -23,11 +23,15 @@ pub fn has_storage(object: &Bound<'_, PyAny>, tensor: &Tensor<'_>) -> bool {
         || offset().is_ok_and(|offset| tensor.address / tensor.dtype.size() as u64 > offset)
 }
 
+#[inline]
+pub fn requires_grad(tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
+    tensor.getattr(intern!(tensor.py(), "requires_grad"))?.is_truthy()
+}
+
 /// The attributes of `mosaic._torch_rules` with these names.
 #[derive(FromPyObject)]
 struct Names {
     plain_types: [Py<PyAny>; 2],
-    requires_grad: Py<PyAny>,
     is_neg: Py<PyAny>,
     is_grad_enabled: Py<PyAny>,
     is_tracing: Py<PyAny>,
@@ -40,6 +44,7 @@ struct Names {
     is_autocasting: Py<PyAny>,
     is_transforming: Py<PyAny>,
     current_gpu: Py<PyAny>,
+    count_gpus: Py<PyAny>,
     /// For the CPU and for the current GPU.
     empty_strided: [Py<PyAny>; 2],
     dtypes: Vec<Py<PyAny>>,
@@ -98,14 +103,14 @@ pub fn screen<'a, 'py: 'a>(
     if torch.may_be_watched(py)? || ask(&names.is_autocasting)? || ask(&names.is_transforming)? {
         return Ok(None);
     }
-    let (is_grad_enabled, mut needs_gradient) = (ask(&names.is_grad_enabled)?, false);
+    let mut needs_gradient = false;
     for tensor in tensors {
-        let has = |property: &Py<PyAny>| property.bind(py).call1((tensor,))?.is_truthy();
-        if !torch.is_plain(&tensor) || has(&names.is_neg)? {
+        if !torch.is_plain(&tensor) || names.is_neg.bind(py).call1((tensor,))?.is_truthy()? {
             return Ok(None);
         }
-        needs_gradient = needs_gradient || is_grad_enabled && has(&names.requires_grad)?;
+        needs_gradient = needs_gradient || requires_grad(&tensor)?;
     }
+    let needs_gradient = needs_gradient && ask(&names.is_grad_enabled)?;
     Ok(Some(Unwatched { names, exchange, needs_gradient }))
 }
 
@@ -114,7 +119,9 @@ impl Unwatched {
     #[inline]
     pub fn is_current(self, py: Python<'_>, place: Place) -> PyResult<bool> {
         let Place::Gpu(ordinal) = place else { return Ok(true) };
-        Ok(self.names.current_gpu.bind(py).call0()?.extract::<usize>()? == ordinal)
+        static GPUS: PyOnceLock<usize> = PyOnceLock::new();
+        let ask = |question: &Py<PyAny>| question.bind(py).call0()?.extract::<usize>();
+        Ok(*GPUS.get_or_try_init(py, || ask(&self.names.count_gpus))? == 1 || ask(&self.names.current_gpu)? == ordinal)
     }
 
     /// A new tensor, and its address.
@@ -182,7 +189,7 @@ impl<'py> Tensors<'py> {
             tensor = object.call_method0("resolve_neg")?;
             self.copies.push(tensor.clone());
         }
-        if torch.names.requires_grad.bind(py).call1((object,))?.is_truthy()? {
+        if requires_grad(object)? {
             self.requiring_grad.push(object.clone());
         }
         if is_written {

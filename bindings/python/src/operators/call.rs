@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 
+use super::autograd::Node;
 use super::runner;
 use super::values::{self, Values};
 use crate::dlpack::{self, Tensor};
@@ -36,7 +37,7 @@ struct Call<'a, 'py> {
 
 /// Each tensor that is given, with its parameter.
 #[inline]
-fn tensors<'a, 'py>(
+pub fn tensors<'a, 'py>(
     operator: &'a Operator,
     objects: &'a Bound<'py, PyTuple>,
 ) -> impl Iterator<Item = (&'a Parameter, Borrowed<'a, 'py, PyAny>)> {
@@ -44,46 +45,42 @@ fn tensors<'a, 'py>(
     all.filter(|(parameter, object)| parameter.is_tensor() && !object.is_none())
 }
 
-/// How far [`screened`] gets.
-pub enum Screened<'py> {
-    Done(Outputs<'py>),
-    /// Only autograd stands in the way, of a call on the current stream that writes only new results.
-    NeedsGradient,
-    Declined,
-}
-
 /// Makes the call if its tensors are PyTorch's, PyTorch need not hear of it, and nothing is amiss with them. This is the
-/// way whose time counts.
+/// way whose time counts. With `owner`, the operator in Python, it also adds a node to autograd's graph where one is due.
 #[inline]
 pub fn screened<'py>(
-    operator: &Operator,
+    (operator, owner): (&Operator, Option<&Bound<'py, PyAny>>),
     objects: &Bound<'py, PyTuple>,
     save: u32,
     stream: &Bound<'py, PyAny>,
-) -> PyResult<Screened<'py>> {
+) -> PyResult<Option<Outputs<'py>>> {
     let (py, schema) = (objects.py(), operator.schema());
     let Some(torch) = torch::screen(py, tensors(operator, objects).map(|(_, object)| object))? else {
-        return Ok(Screened::Declined);
+        return Ok(None);
     };
     let read = Call::read(operator, objects, stream, false, |placement, at, object| {
         placement.read_screened(object, (at, torch.exchange), |_| String::new())
     });
-    let Ok(call) = read else { return Ok(Screened::Declined) };
+    let Ok(call) = read else { return Ok(None) };
     let lacks_seed = |(at, parameter): (usize, &Parameter)| {
         parameter.role == Role::Seed && !call.values[at].is_given() && schema.has_tensor(at, &call.values)
     };
     let place = call.placement.place;
     if schema.parameters().iter().enumerate().any(lacks_seed) || !torch.is_current(py, place)? {
-        return Ok(Screened::Declined);
+        return Ok(None);
     }
+    let mut node = None;
     if torch.needs_gradient {
         let is_simple = stream.is_none() && !tensors(operator, objects).any(|(parameter, _)| parameter.is_written());
-        return Ok(if is_simple { Screened::NeedsGradient } else { Screened::Declined });
+        node = owner.filter(|_| is_simple).and_then(|owner| Node::find((operator, owner), objects).ok());
+        if node.is_none() {
+            return Ok(None);
+        }
     }
-    let prepared = call.prepare(save)?;
+    let prepared = call.prepare(node.as_ref().map_or(save, |node| node.save))?;
     // Another stream may be in a capture that PyTorch's allocator knows nothing of.
     if prepared.scratch_bytes() > 0 && !stream.is_none() {
-        return Ok(Screened::Declined);
+        return Ok(None);
     }
     for (_, written) in tensors(operator, objects).filter(|(parameter, _)| parameter.is_written()) {
         torch.increment_version(&written)?;
@@ -96,7 +93,8 @@ pub fn screened<'py>(
     let make = |it: &NewTensor<i64>| torch.empty(py, (place, it.dtype), &it.shape, &it.strides);
     let (outputs, addresses) = call.make_results(&prepared, make)?;
     call.submit(&prepared, &addresses, scratch.as_ref().map(|scratch| scratch.1))?;
-    Ok(Screened::Done(outputs))
+    node.map_or(Ok(()), |node| node.attach(operator, objects, &outputs))?;
+    Ok(Some(outputs))
 }
 
 /// The call on tensors of any library.

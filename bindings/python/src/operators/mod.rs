@@ -1,5 +1,6 @@
 //! Operators, of the library and of users' crates. `mosaic/_operator.py` makes a function of each.
 
+mod autograd;
 mod call;
 mod values;
 mod xla;
@@ -14,7 +15,6 @@ use mosaic_interop::{PerPlace, Place, Queues, lock};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
-use self::call::Screened;
 use self::values::{Dim, described};
 pub use self::xla::xla_operator_handler;
 use crate::error::{Failure, Result};
@@ -110,12 +110,15 @@ impl Operator {
         Ok(batching.map(|it| (it.axes, it.merges)))
     }
 
-    fn quick<'py>(&self, values: &Bound<'py, PyTuple>, stream: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    fn quick<'py>(
+        &self,
+        values: &Bound<'py, PyTuple>,
+        stream: &Bound<'py, PyAny>,
+        owner: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let py = values.py();
-        let results = match call::screened(self.operator, values, 0, stream)? {
-            Screened::Done(results) => results,
-            Screened::NeedsGradient => return Ok(py.Ellipsis().into_bound(py)),
-            Screened::Declined => return Ok(py.NotImplemented().into_bound(py)),
+        let Some(results) = call::screened((self.operator, Some(owner)), values, 0, stream)? else {
+            return Ok(py.NotImplemented().into_bound(py));
         };
         let mut returned = results.into_iter().filter(|result| result.is_returned).map(|result| result.tensor);
         match (returned.next(), returned.next()) {
@@ -133,9 +136,9 @@ impl Operator {
         save: u32,
         stream: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyList>> {
-        let results = match call::screened(self.operator, values, save, stream)? {
-            Screened::Done(results) => results,
-            _ => call::general(self.operator, values, save, stream)?,
+        let results = match call::screened((self.operator, None), values, save, stream)? {
+            Some(results) => results,
+            None => call::general(self.operator, values, save, stream)?,
         };
         let all = PyList::new(values.py(), values.iter().map(|_| values.py().None()))?;
         results.into_iter().try_for_each(|result| all.set_item(result.position, result.tensor))?;

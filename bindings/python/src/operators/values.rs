@@ -25,7 +25,7 @@ fn dtype_named(name: &str) -> Result<DType> {
 }
 
 fn requires_grad(object: &Bound<'_, PyAny>) -> bool {
-    !object.is_instance_of::<PyInt>() && object.getattr("requires_grad").and_then(|it| it.is_truthy()).unwrap_or(false)
+    !object.is_instance_of::<PyInt>() && crate::torch::requires_grad(object).unwrap_or(false)
 }
 
 fn scalar<T>(parameter: &Parameter, object: &Bound<'_, PyAny>) -> Result<Value<T>> {
