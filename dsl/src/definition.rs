@@ -208,6 +208,26 @@ pub mod require {
         }
     }
 
+    /// [`Sizes`], or an `Option` of them. With `None`, each launch chooses.
+    pub trait ClusterSizes {
+        /// All three, if the kernel fixes them.
+        fn declared(self) -> Option<[usize; 3]>;
+    }
+
+    impl<S: Sizes> ClusterSizes for S {
+        fn declared(self) -> Option<[usize; 3]> {
+            Some(self.xyz())
+        }
+    }
+
+    impl<S: Sizes> ClusterSizes for Option<S> {
+        fn declared(self) -> Option<[usize; 3]> {
+            self.map(Sizes::xyz)
+        }
+    }
+
+    const ANY_CLUSTER: &str = "mosaic.any_cluster";
+
     #[track_caller]
     fn sizes(attribute: &str, what: &str, [x, y, z]: [usize; 3], most: usize) {
         if !(1..=most).contains(&x.saturating_mul(y).saturating_mul(z)) {
@@ -250,9 +270,18 @@ pub mod require {
         unsafe { ir::kernel_attribute("mosaic.stages", format!("{count} : i64")) };
     }
 
-    /// The size of a cluster, which a launch then need not give. Needs sm_90.
+    /// The size of a cluster, which a launch then need not give, or [`ANY`](crate::cluster::ANY). Needs sm_90.
     #[track_caller]
-    pub fn cluster(blocks: impl Sizes) {
-        sizes("known_cluster_size", "a cluster has 1 to 16 blocks", blocks.xyz(), 16);
+    pub fn cluster(blocks: impl ClusterSizes) {
+        match blocks.declared() {
+            Some(blocks) => sizes("known_cluster_size", "a cluster has 1 to 16 blocks", blocks, 16),
+            // SAFETY: the compiler refuses what would need the size.
+            None => unsafe { ir::kernel_attribute(ANY_CLUSTER, "true") },
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn has_any_cluster() -> bool {
+        ir::with(|trace| trace.attributes.contains_key(ANY_CLUSTER))
     }
 }

@@ -241,9 +241,17 @@ pub mod cluster {
         Z,
     }
 
+    /// With `#[kernel(cluster = cluster::ANY)]`, each launch chooses the size. What needs [`size`] is then refused.
+    pub const ANY: Option<usize> = None;
+
     /// The number of blocks along x, y and z.
     #[track_caller]
     pub fn size_xyz() -> [usize; 3] {
+        if crate::require::has_any_cluster() {
+            crate::ir::error(
+                "this must know the cluster's size, and the launch chooses that; `cluster::blocks` gives it at run time",
+            );
+        }
         crate::require::declared("known_cluster_size").unwrap_or([1; 3]).map(|size| size.max(1))
     }
 
@@ -253,10 +261,19 @@ pub mod cluster {
         size_xyz().into_iter().fold(1, usize::saturating_mul)
     }
 
+    /// The number of blocks, as a run-time value.
+    #[track_caller]
+    pub fn blocks() -> Val<usize> {
+        match crate::require::has_any_cluster() {
+            true => Val::<u32>::of(Op::trusted("nvvm.read.ptx.sreg.cluster.nctarank")).cast(),
+            false => Val::constant(size()),
+        }
+    }
+
     /// The block's number in its cluster, in which x counts fastest.
     #[track_caller]
     pub fn rank() -> Val<usize> {
-        if size() == 1 {
+        if !crate::require::has_any_cluster() && size() == 1 {
             return Val::constant(0);
         }
         Val::<u32>::of(Op::trusted("nvvm.read.ptx.sreg.cluster.ctarank")).cast()

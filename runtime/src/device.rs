@@ -3,14 +3,15 @@ use std::ffi::c_void;
 use std::fmt;
 use std::io::Write;
 use std::str::FromStr;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Mutex, Once};
 
 use mosaic_abi::{Status, Target};
 use mosaic_dialect::Feature;
+use mosaic_process::lock;
 
 use crate::backend::Backend;
 use crate::cuda::Cuda;
+use crate::limits::Clusters;
 use crate::names::DeviceNames;
 use crate::sim::Simulator;
 use crate::unreported::Inboxes;
@@ -93,7 +94,7 @@ struct Inner {
     names: DeviceNames,
     inboxes: Inboxes,
     /// Zero until the driver has been asked.
-    max_cluster_blocks: AtomicUsize,
+    clusters: Mutex<Option<Clusters>>,
 }
 
 impl Device {
@@ -136,8 +137,8 @@ impl Device {
     }
 
     fn new(info: DeviceInfo, names: DeviceNames, backend: Box<dyn Backend>) -> Self {
-        let (inboxes, max_cluster_blocks) = Default::default();
-        Self(Arc::new(Inner { identity: backend.identity(), backend, info, names, inboxes, max_cluster_blocks }))
+        let (inboxes, clusters) = Default::default();
+        Self(Arc::new(Inner { identity: backend.identity(), backend, info, names, inboxes, clusters }))
     }
 
     /// What errors, profiles and NVIDIA's tools call it, such as `mosaic cuda:0 (NVIDIA H100)`.
@@ -173,14 +174,25 @@ impl Device {
     /// The most blocks that a cluster of any kernel can have: 1 before sm_90, and from 8 on it differs between GPUs of
     /// one architecture. The first call asks the driver.
     pub fn max_cluster_blocks(&self) -> Result<usize> {
-        let blocks = match (self.0.max_cluster_blocks.load(Relaxed), self.as_cuda()) {
-            (known @ 1.., _) => return Ok(known),
-            _ if !self.info().has(Feature::Clusters) => 1,
-            (_, Some(cuda)) => cuda.max_cluster_blocks()?,
-            (_, None) => mosaic_simulator::MAX_CLUSTER_BLOCKS,
+        Ok(self.clusters()?.most_blocks)
+    }
+
+    /// How many clusters of 1 to 8 blocks run at once, if each block takes a whole multiprocessor. A cluster lies within
+    /// one group of those, so larger ones leave some idle.
+    pub fn resident_clusters(&self) -> Result<[usize; 8]> {
+        Ok(self.clusters()?.resident)
+    }
+
+    fn clusters(&self) -> Result<Clusters> {
+        if let Some(known) = *lock(&self.0.clusters) {
+            return Ok(known);
+        }
+        let clusters = match self.as_cuda() {
+            _ if !self.info().has(Feature::Clusters) => Clusters::estimated(1, self.info().multiprocessors),
+            Some(cuda) => cuda.clusters()?,
+            None => Clusters::estimated(mosaic_simulator::MAX_CLUSTER_BLOCKS, self.info().multiprocessors),
         };
-        self.0.max_cluster_blocks.store(blocks, Relaxed);
-        Ok(blocks)
+        Ok(*lock(&self.0.clusters).insert(clusters))
     }
 
     /// What to compile for, so that the result runs here.

@@ -12,6 +12,22 @@ const MAX_BLOCK: [usize; 3] = [1024, 1024, 64];
 const MAX_GRID: [usize; 3] = [i32::MAX as usize, 65_535, 65_535];
 /// What every GPU with clusters runs.
 pub(crate) const PORTABLE_CLUSTER_BLOCKS: usize = 8;
+
+/// What a GPU can do with clusters whose blocks each take a whole multiprocessor.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Clusters {
+    pub most_blocks: usize,
+    /// How many it runs at once, for each size from 1 on.
+    pub resident: [usize; PORTABLE_CLUSTER_BLOCKS],
+}
+
+impl Clusters {
+    /// As if its multiprocessors were in groups of 16.
+    pub fn estimated(most_blocks: usize, multiprocessors: usize) -> Self {
+        let resident = |blocks: usize| multiprocessors / 16 * (16 / blocks) + multiprocessors % 16 / blocks;
+        Self { most_blocks, resident: std::array::from_fn(|at| if at < most_blocks { resident(at + 1) } else { 0 }) }
+    }
+}
 const AXES: [char; 3] = ['x', 'y', 'z'];
 
 fn over_limit(status: Status, message: String) -> Error {

@@ -136,6 +136,12 @@ impl<T: Storable> Stages<T> {
         Self::made_by(allocation(Some(swizzle)), count, sizes)
     }
 
+    /// The same as [`new`](Self::new), but all with this `number`, from 1 to 1023, start at one address. Nothing orders their uses.
+    #[track_caller]
+    pub fn overlaid(count: usize, sizes: [usize; 2], number: usize) -> Self {
+        Self::made_by(allocation(None).attribute("overlay", number), count, sizes)
+    }
+
     /// How many there are.
     pub fn count(self) -> usize {
         self.count

@@ -32,6 +32,7 @@ use crate::ir::{Attr, Op, Value};
 use crate::unit::Unit;
 
 /// A kernel's attribute: how many warps each block gets after those that a launch asks for. They are no part of the scope `block`.
+const ANY_CLUSTER: &str = "mosaic.any_cluster";
 const PRODUCER_WARPS: &str = "mosaic.producer_warps";
 
 /// A kernel's attribute: it shares its work out among however many blocks it has along x.
@@ -56,6 +57,8 @@ struct Launch {
     /// How many blocks an SM must hold.
     resident: usize,
     cluster: [usize; 3],
+    /// Whether each launch chooses the cluster instead.
+    has_any_cluster: bool,
 }
 
 impl Launch {
@@ -76,6 +79,10 @@ impl Launch {
             )));
         }
         let cluster = sizes("known_cluster_size").unwrap_or_default();
+        let has_any_cluster = kernel.has_attr(ANY_CLUSTER);
+        if has_any_cluster {
+            check_any_cluster(kernel, !cluster.is_empty())?;
+        }
         let producers = int_attr(kernel, PRODUCER_WARPS);
         if producers > 0
             && (block[0] as usize != threads || producers > (threads / 32).min(32 - threads.min(1024) / 32))
@@ -91,11 +98,32 @@ impl Launch {
             all_warps: threads / 32 + producers,
             resident: int_attr(kernel, "nvvm.minctasm").max(1),
             cluster: [0, 1, 2].map(|axis| cluster.get(axis).map_or(1, |&size| size as usize)),
+            has_any_cluster,
         })
+    }
+
+    fn may_have_peers(&self) -> bool {
+        self.has_any_cluster || self.cluster_blocks() > 1
     }
 
     fn cluster_blocks(&self) -> usize {
         self.cluster.iter().product()
+    }
+}
+
+/// Whether the op involves every block of the cluster, or its pair.
+fn is_cluster_wide(op: Op) -> bool {
+    ["cluster", "multicast", "pair"].iter().any(|name| op.has_attr(name))
+}
+
+fn check_any_cluster(kernel: Op, is_declared: bool) -> Result<()> {
+    let needs_size = |op: &Op| is_cluster_wide(*op) || op.is(Opcode::Gather) || op.is(Opcode::NextBlock);
+    match kernel.walk().into_iter().find(needs_size) {
+        Some(op) => {
+            Err(op.invalid(format!("`{}` must know the cluster's size, and the launch chooses that", op.name())))
+        }
+        None if is_declared => Err(kernel.invalid(format!("it has both `{ANY_CLUSTER}` and `known_cluster_size`"))),
+        None => Ok(()),
     }
 }
 

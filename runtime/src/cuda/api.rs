@@ -130,6 +130,7 @@ driver_api! {
     cuModuleGetFunction(function: *mut usize, module: usize, name: *const c_char);
     cuFuncGetAttribute(value: *mut c_int, attribute: CUfunction_attribute, function: usize);
     cuFuncSetAttribute(function: usize, attribute: CUfunction_attribute, value: c_int);
+    cuOccupancyMaxActiveClusters(count: *mut c_int, function: usize, config: *const CUlaunchConfig);
     cuOccupancyMaxPotentialClusterSize(blocks: *mut c_int, function: usize, config: *const CUlaunchConfig);
     cuLaunchKernelEx(config: *const CUlaunchConfig, function: usize, params: *mut *mut c_void, extra: *mut *mut c_void);
     cuTensorMapEncodeTiled(

@@ -43,14 +43,10 @@ pub(super) unsafe fn launch(
     grid: &Grid,
     params: *mut *mut c_void,
 ) -> Result<()> {
-    let value = CUlaunchAttributeValue { pad: [0; 64] };
-    let (mut attributes, mut count) =
-        ([CUlaunchAttribute { id: CU_LAUNCH_ATTRIBUTE_IGNORE, pad: [0; 4], value }; 3], 0);
+    let (mut attributes, mut count) = ([IGNORED; 3], 0);
     // Clusters of one block would only slow the start of each block, and older GPUs refuse them.
     if let Some(cluster) = grid.cluster.filter(|cluster| cluster.count() != 1) {
-        let CUlaunchAttribute { id, value, .. } = &mut attributes[count];
-        *id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        [value.clusterDim.x, value.clusterDim.y, value.clusterDim.z] = cluster.0.map(narrow);
+        attributes[count] = cluster_attribute(cluster);
         count += 1;
     }
     if grid.cooperative {
@@ -66,4 +62,14 @@ pub(super) unsafe fn launch(
     let config = config(stream, grid, &mut attributes[..count]);
     // SAFETY: `config` and its attributes outlive the call, and the rest is the caller's promise.
     unsafe { api.cuLaunchKernelEx(&config, function.handle.0, params, std::ptr::null_mut()) }
+}
+
+const IGNORED: CUlaunchAttribute =
+    CUlaunchAttribute { id: CU_LAUNCH_ATTRIBUTE_IGNORE, pad: [0; 4], value: CUlaunchAttributeValue { pad: [0; 64] } };
+
+#[inline]
+pub(super) fn cluster_attribute(blocks: mosaic_abi::Dim3) -> CUlaunchAttribute {
+    let mut value = IGNORED.value;
+    [value.clusterDim.x, value.clusterDim.y, value.clusterDim.z] = blocks.0.map(narrow);
+    CUlaunchAttribute { id: CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, value, ..IGNORED }
 }

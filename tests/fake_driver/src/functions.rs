@@ -151,6 +151,10 @@ functions! { s;
     // Attribute 0 is the most threads in a block.
     true cuFuncGetAttribute(value: &mut c_int, attribute: c_uint) { *value = if attribute == 0 { 1024 } else { 0 }; }
     true cuFuncSetAttribute(function: usize) { s.check(Kind::Module, function)?; }
+    true cuOccupancyMaxActiveClusters(count: &mut c_int, function: usize, config: &LaunchConfig) {
+        s.check(Kind::Module, function)?;
+        *count = 120 * 1024 / config.sizes[0].cast_signed();
+    }
     true cuOccupancyMaxPotentialClusterSize(blocks: &mut c_int, function: usize) {
         s.check(Kind::Module, function)?;
         *blocks = s.max_cluster_blocks;

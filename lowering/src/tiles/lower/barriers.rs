@@ -7,6 +7,7 @@ use super::shared::wrapped;
 use crate::Result;
 use crate::dialect::{ASSERT, Scope};
 use crate::ir::{Attr, Builder, Op, Value};
+use crate::tiles::is_cluster_wide;
 use crate::tiles::ptx::PREDICATED;
 use crate::tiles::{int_attr, memory_of, scope_of};
 
@@ -40,11 +41,23 @@ fn arrives_at_rank(op: Op) -> bool {
 impl<'c> Lowerer<'_, 'c> {
     pub(super) fn require_cluster(&self, op: Op) -> Result<()> {
         self.unit.require(op, Feature::Clusters, || format!("`{}` across a cluster", op.name()))?;
-        if self.kernel.has_attr("known_cluster_size") || self.kernel.has_attr("gpu.known_cluster_size") {
+        if self.launch.has_any_cluster
+            || ["known_cluster_size", "gpu.known_cluster_size"].iter().any(|it| self.kernel.has_attr(it))
+        {
             return Ok(());
         }
         let error = op.invalid(format!("`{}` reaches across a cluster, and the kernel declares none", op.name()));
         Err(error.with_help("give the kernel `known_cluster_size = array<i32: 2, 1, 1>`"))
+    }
+
+    /// An `index` modulo the blocks of the cluster, as an `i32`.
+    pub(super) fn rank(&self, b: Builder<'_>, index: Value) -> Value {
+        if !self.launch.has_any_cluster {
+            return wrapped(b, index, self.launch.cluster_blocks());
+        }
+        // It is a multiple of every size.
+        const PERIOD: usize = 720_720;
+        b.binary("llvm.urem", wrapped(b, index, PERIOD), b.register("cluster.nctarank"))
     }
 
     pub(super) fn barrier_alloc(&mut self, op: Op) -> Result<()> {
@@ -108,7 +121,7 @@ impl<'c> Lowerer<'_, 'c> {
         b.when(b.compare("ult", lane, b.i32(if to_all { blocks as i64 } else { 1 })), |b| {
             let arrive = b.op("nvvm.mbarrier.arrive");
             let arrive = match op.operands().get(2) {
-                Some(&rank) => return self.arrive_in_block(b, barrier, wrapped(b, rank, blocks)),
+                Some(&rank) => return self.arrive_in_block(b, barrier, self.rank(b, rank)),
                 // A release at cluster scope would wait for all the warp's stores, and giving a buffer back needs none.
                 None if to_all => {
                     arrive.operands(&[self.in_block(b, barrier, b.rem(lane, blocks))]).attr_text(PREDICATED, "unit")
@@ -164,7 +177,7 @@ impl<'c> Lowerer<'_, 'c> {
         match op.opcode() {
             Some(Opcode::Sync)
                 if op.attr("scope").and_then(Attr::string).as_deref() == Some("cluster")
-                    && self.launch.cluster_blocks() > 1 =>
+                    && self.launch.may_have_peers() =>
             {
                 self.require_cluster(op)?;
                 cluster_sync(b, true);
@@ -210,14 +223,13 @@ impl<'c> Lowerer<'_, 'c> {
     /// No thread may use a barrier before it is set up, nor may a block's shared memory go while something needs it.
     pub(super) fn finish_synchronisation(&self) {
         let is_remote = |op: Op| {
-            let is_shared = ["cluster", "multicast", "pair"].iter().any(|name| op.has_attr(name));
             op.is(Opcode::SharedRemote)
                 || arrives_at_rank(op)
-                || is_shared
+                || is_cluster_wide(op)
                 || op.is(Opcode::NextBlock) && self.answers.is_some()
         };
         let (has_tma, reaches_peers) =
-            (self.unit.has(Feature::Tma), self.launch.cluster_blocks() > 1 && self.has(is_remote));
+            (self.unit.has(Feature::Tma), self.launch.may_have_peers() && self.has(is_remote));
         let has_barriers = !self.barriers.is_empty()
             || self.meetings.is_some()
             || self.tensor_memory.is_some()
@@ -225,8 +237,16 @@ impl<'c> Lowerer<'_, 'c> {
         if has_tma && has_barriers {
             self.prologue.op("nvvm.fence.mbarrier.init").build();
         }
+        // A block that is alone saves the time of the cluster's barrier.
+        let meet_peers = |b: Builder<'_>, publishes: bool| match self.launch.has_any_cluster {
+            true => b.when(b.compare("ugt", b.register("cluster.nctarank"), b.i32(1)), |b| cluster_sync(b, publishes)),
+            false => cluster_sync(b, publishes),
+        };
         if reaches_peers {
-            cluster_sync(self.prologue, false);
+            if self.launch.has_any_cluster {
+                self.prologue.op("nvvm.barrier0").build();
+            }
+            meet_peers(self.prologue, false);
         } else if self.launch.all_warps > self.launch.warps {
             self.prologue.op("nvvm.barrier0").build();
         } else if has_barriers {
@@ -244,7 +264,7 @@ impl<'c> Lowerer<'_, 'c> {
         }
         self.finish_pair(b);
         if reaches_peers {
-            cluster_sync(b, self.has(|op| op.is(Opcode::SharedRemote)));
+            meet_peers(b, self.has(|op| op.is(Opcode::SharedRemote)));
         }
         self.free_tensor_memory(b);
     }

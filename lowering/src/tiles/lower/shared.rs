@@ -129,7 +129,7 @@ impl<'c> Lowerer<'_, 'c> {
                 if parent.is_remote {
                     return Err(op.invalid("this tile is in another block already"));
                 }
-                let base = self.in_block(b, parent.base, wrapped(b, op.operand(1), self.launch.cluster_blocks()));
+                let base = self.in_block(b, parent.base, self.rank(b, op.operand(1)));
                 View { base, is_remote: true, ..parent }
             }
             (_, Some(parent)) => slice(b, op, parent, ty)?,

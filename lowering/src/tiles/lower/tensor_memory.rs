@@ -160,7 +160,7 @@ impl<'c> Lowerer<'_, 'c> {
     /// A block waits for its columns while others on its multiprocessor hold them. Blocks that also wait for each other could
     /// deadlock so, and they take enough shared memory that no more of them fit than have columns.
     pub(super) fn limit_residents(&mut self) {
-        let waits_for_others = self.launch.cluster_blocks() > 1 || self.kernel.has_attr(COOPERATIVE);
+        let waits_for_others = self.launch.may_have_peers() || self.kernel.has_attr(COOPERATIVE);
         let Some(memory) = self.tensor_memory.filter(|_| waits_for_others) else { return };
         let (cx, most) = (self.unit.cx, COLUMNS / self.plan.tensor_memory.columns);
         let least = (self.unit.features().shared_bytes() + RESERVED_BYTES) / (most + 1);

@@ -85,3 +85,31 @@ fn blocks_pass_tiles_round_a_cluster() {
     let expected = |row, column| 2 * label((row + 24) % 32, column) + label((row + 8) % 32, column);
     check([4, 32], [[32, 8]; 2], body, expected);
 }
+
+#[kernel(threads = 32, cluster = cluster::ANY)]
+fn pass_on(#[comptime] asks_for_size: bool, x: &Matrix<i32>, y: &mut Matrix<i32>) {
+    let (wide, tall) = (Stages::overlaid(1, [1, 32], 1).stage(0), Stages::overlaid(2, [1, 16], 1));
+    let (sent, row) = (Barrier::new(1), block::index());
+    wide.in_block(cluster::rank() + 1).store(x.load_tile(warp::tile([1, 32]), (row, 0)));
+    sent.arrive_in_block(cluster::rank() + 1);
+    sent.wait(false);
+    let blocks = if asks_for_size { val(cluster::size()) } else { cluster::blocks() };
+    y.store_tile((row, 0), tall.stage(0).load(Scope::Warp) * blocks as i32);
+}
+
+#[test]
+fn a_launch_may_choose_the_cluster() {
+    let device = Device::from_env().unwrap();
+    let (engine, stream) = (Engine::new(&device), device.stream().unwrap());
+    let kernel = engine.load(pass_on(false)).unwrap();
+    let x = stream.upload(&super::table([15, 32], label)).unwrap().reshape([15, 32]).unwrap();
+    for blocks in [1, 3, 5] {
+        let mut y = stream.zeros([15, 16]).unwrap();
+        kernel.launch(&stream, Grid::new(15, 32).cluster(blocks), (&x, &mut y)).unwrap();
+        let sender = |row: usize| row / blocks * blocks + (row + blocks - 1) % blocks;
+        let expected = super::table([15, 16], |row, column| label(sender(row), column) * blocks as i32);
+        assert_eq!(stream.download(&y).unwrap(), expected, "{blocks} blocks");
+    }
+    let error = engine.load(pass_on(true)).unwrap_err().to_string();
+    assert!(error.contains("the launch chooses that"), "{error}");
+}
