@@ -46,7 +46,7 @@ impl<T: Storable> EpilogueBuffers<T> {
         to: &mut Tensor<T, N, L>,
         origin: impl Origin<N> + Copy,
     ) where
-        T: Float,
+        T: Number,
     {
         let Some(pieces) = self.pieces else {
             return to.store_tile(origin, piece.with_layout(BY_ELEMENT) + to.load_tile(piece.shape(), origin));

@@ -28,6 +28,7 @@ pub(super) struct Card {
     arch: Arch,
     multiprocessors: (usize, bool),
     max_cluster_blocks: usize,
+    resident_clusters: [usize; 8],
 }
 
 /// A tensor: its type, shape and strides, and its address modulo 16.
@@ -79,7 +80,12 @@ pub(super) struct Tracer<'a> {
 impl Card {
     pub fn of(target: &dyn Target) -> Result<Self> {
         let (arch, multiprocessors) = (target.arch(), target.multiprocessors());
-        Ok(Self { arch, multiprocessors, max_cluster_blocks: target.max_cluster_blocks()? })
+        Ok(Self {
+            arch,
+            multiprocessors,
+            max_cluster_blocks: target.max_cluster_blocks()?,
+            resident_clusters: target.resident_clusters()?,
+        })
     }
 }
 
@@ -94,6 +100,10 @@ impl Target for Tracer<'_> {
 
     fn max_cluster_blocks(&self) -> Result<usize> {
         Ok(self.card.max_cluster_blocks)
+    }
+
+    fn resident_clusters(&self) -> Result<[usize; 8]> {
+        Ok(self.card.resident_clusters)
     }
 
     fn kernels(&self) -> &Kernels {

@@ -21,7 +21,11 @@ pub(super) trait Target {
     /// How many the plan may use, and whether the GPU has more.
     fn multiprocessors(&self) -> (usize, bool);
     fn max_cluster_blocks(&self) -> Result<usize>;
+    fn resident_clusters(&self) -> Result<[usize; 8]>;
     fn is_precompiled(&self) -> bool {
+        false
+    }
+    fn is_warming_up(&self) -> bool {
         false
     }
     fn kernels(&self) -> &Kernels;
@@ -305,6 +309,12 @@ impl<'a> Plan<'a> {
         self.target.is_precompiled()
     }
 
+    /// Whether the call is planned only to make its kernels ready. An operator then also asks for those of calls with other
+    /// sizes, if they are few.
+    pub fn is_warming_up(&self) -> bool {
+        self.target.is_warming_up()
+    }
+
     /// How many SMs the call may use.
     pub fn multiprocessors(&self) -> usize {
         self.target.multiprocessors().0
@@ -313,6 +323,12 @@ impl<'a> Plan<'a> {
     /// The most blocks that a cluster can have.
     pub fn max_cluster_blocks(&self) -> Result<usize> {
         self.target.max_cluster_blocks()
+    }
+
+    /// How many clusters of 1 to 8 blocks run at once on the SMs that the call may use, if each block takes a whole one.
+    pub fn resident_clusters(&self) -> Result<[usize; 8]> {
+        let all = self.target.resident_clusters()?;
+        Ok(std::array::from_fn(|at| all[at].min(self.multiprocessors() / (at + 1))))
     }
 
     /// Lets a kernel that calls `grid::wait_for_previous` start early, where the GPU can do that.

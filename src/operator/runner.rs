@@ -256,6 +256,10 @@ impl Target for Runner {
         Ok(self.engine().device().max_cluster_blocks()?)
     }
 
+    fn resident_clusters(&self) -> Result<[usize; 8]> {
+        Ok(self.engine().device().resident_clusters()?)
+    }
+
     fn kernels(&self) -> &Kernels {
         &self.shared.kernels
     }

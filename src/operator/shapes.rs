@@ -290,7 +290,10 @@ impl<'a, S: Size> Bound<'a, S> {
     pub fn dtype(&self, name: &str) -> Result<DType> {
         let known = |name: &str| self.types.iter().find(|known| known.0 == name).map(|known| known.1);
         let variable = self.variable(name)?;
-        let followed = variable.follows.as_deref().and_then(known).filter(|dtype| variable.allowed.contains(dtype));
+        let followed = variable.follows.as_deref().and_then(known).and_then(|own| {
+            let alike = || variable.allowed.iter().copied().find(|it| it.is_float() == own.is_float());
+            if variable.allowed.contains(&own) { Some(own) } else { alike() }
+        });
         known(name).or(followed).or(variable.allowed.first().copied()).ok_or_else(|| self.schema.mistake("no types"))
     }
 

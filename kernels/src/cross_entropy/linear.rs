@@ -120,7 +120,7 @@ fn in_chunks<T: Half, I: Int, O: Real>(
         )?;
         let d_logits = d_logits.into_shared();
         matmul(plan, Extras::none(mode)?, [d_logits, weight], part(d_x.as_view_mut(), &range)?)?;
-        let adding = Extras::none(Mode { adds: start > 0, is_batch_invariant: false })?;
+        let adding = Extras::none(Mode { adds: start > 0, ..Mode::default() })?;
         matmul(plan, adding, [d_logits.transpose(), x], d_weight.as_view_mut())?;
     }
     Ok(())

@@ -4,7 +4,7 @@ use mosaic::DType;
 use mosaic::dsl::{DynTensor, Param, ir};
 use mosaic::prelude::*;
 
-use super::config::Config;
+use super::config::{Config, WIDTH_STEP};
 use crate::epilogue::{EpilogueBuffers, natural};
 
 /// The user's closure.
@@ -62,20 +62,27 @@ impl Place {
     }
 }
 
+/// An `i32` result has come as its bits.
+pub(super) fn rounded<O: Number + Storable>(sums: Tile<f32>) -> Tile<O> {
+    if O::DTYPE == DType::I32 { sums.to_bits().cast() } else { sums.cast() }
+}
+
 /// A warpgroup's epilogue. Its rows of a tile leave in pieces, each a line of memory wide.
 #[derive(Clone, Copy)]
 pub(super) struct Epilogue<O> {
     config: Config,
     /// The accumulator's columns in a piece.
     width: usize,
+    /// Those in the tile.
+    tile_width: Val<usize>,
     buffers: EpilogueBuffers<O>,
 }
 
-impl<O: Float> Epilogue<O> {
-    pub fn new(config: Config) -> Self {
+impl<O: Number + Storable> Epilogue<O> {
+    pub fn new(config: Config, tile_width: Val<usize>) -> Self {
         let width = config.piece_width(size_of::<O>());
         let buffers = EpilogueBuffers::new(config.buffers, config.consumers(), config.oriented([config.rows, width]));
-        Self { config, width, buffers }
+        Self { config, width, tile_width, buffers }
     }
 
     pub fn pieces(&self) -> usize {
@@ -100,16 +107,48 @@ impl<O: Float> Epilogue<O> {
     /// A piece of the result.
     pub fn apply(&self, function: &Function<'_>, sums: Tile<f32>, corner: Place, index: usize) -> Tile<O> {
         let sums = sums.slice([self.config.rows, self.width], [0, index * self.width]);
-        function(if self.config.is_swapped { sums.transpose() } else { sums }, self.place(corner, index)).cast()
+        rounded(function(if self.config.is_swapped { sums.transpose() } else { sums }, self.place(corner, index)))
+    }
+
+    pub fn store_all(&self, function: &Function<'_>, sums: Tile<f32>, c: &mut Tensor<O, 3>, corner: Place) {
+        (0..self.pieces()).for_each(|index| self.store(self.apply(function, sums, corner, index), c, corner, index));
     }
 
     pub fn store(&self, piece: Tile<O>, c: &mut Tensor<O, 3>, corner: Place, index: usize) {
         let Place { batch, row, column } = self.place(corner, index);
         let origin = (masked(batch), natural(row), natural(column));
-        if self.config.adds {
+        let narrowest = self.config.all_widths().last().unwrap_or(0);
+        if (index + 1) * self.width > narrowest {
+            self.store_within_tile(piece, c, Place::new(batch, row, column), index, narrowest);
+        } else if self.config.adds {
             self.buffers.add(index, piece, c, origin);
         } else {
             self.buffers.store(index, piece, c, origin);
+        }
+    }
+}
+
+#[device]
+impl<O: Number + Storable> Epilogue<O> {
+    /// Stores those of the piece's rows that the tile has. Only a swapped one has several widths, and it has buffers.
+    fn store_within_tile(
+        &self,
+        piece: Tile<O>,
+        c: &mut Tensor<O, 3>,
+        at: Place,
+        #[comptime] index: usize,
+        #[comptime] narrowest: usize,
+    ) {
+        let start = index * self.width;
+        if self.tile_width.max(narrowest) > start {
+            if let Some(buffer) = self.buffers.hold(index, piece) {
+                for part in 0..self.width / WIDTH_STEP {
+                    if self.tile_width.max(narrowest) > start + part * WIDTH_STEP {
+                        let origin = (masked(at.batch), natural(at.row + part * WIDTH_STEP), natural(at.column));
+                        tma::store(Scope::Warpgroup, buffer.part([WIDTH_STEP, self.config.rows], (part, 0)), c, origin);
+                    }
+                }
+            }
         }
     }
 }

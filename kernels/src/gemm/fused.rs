@@ -13,6 +13,7 @@ use mosaic::runtime::{AsView, AsViewMut};
 use super::batched;
 use super::config::Mode;
 use super::epilogue::{Finish, Place};
+use super::family::Variety;
 use super::product::Product;
 use crate::{GemmElement, Library, Real, Result};
 
@@ -57,8 +58,8 @@ impl Library {
 impl<P: Param + 'static> Fused<P> {
     /// `c = epilogue(a · b)`, where `extras` has an argument for each of `P`. The rest is as for [`Library::gemm`].
     pub fn gemm<
-        A: GemmElement + Multiplies<B, Sum = f32>,
-        B: GemmElement + Multiplies<A, Sum = f32>,
+        A: GemmElement + Multiplies<B, Sum: Number>,
+        B: GemmElement + Multiplies<A, Sum: Number>,
         O: Real,
         const I: usize,
         const J: usize,
@@ -74,7 +75,8 @@ impl<P: Param + 'static> Fused<P> {
         let (Inner { runner, finish, types }, a, b) = (&*self.0, batched(a.as_view())?, batched(b.as_view())?);
         let c = batched(c.as_view_mut())?;
         runner.submit(stream, "gemm", |plan| {
-            Product { plan, key: (), finish, types, mode: Mode::default() }.multiply(a, b, c, extras)
+            Product { plan, key: (), finish, types, mode: Mode::default(), variety: Variety::Any }
+                .multiply(a, b, c, extras)
         })
     }
 }

@@ -11,11 +11,11 @@ use super::{Extras, Mode};
 use crate::activation::Activation;
 use crate::column_sums::tall_column_sums;
 use crate::elementwise::{activate_backward, scale};
-use crate::{Half, Real, Result};
+use crate::{Real, Result};
 
 pub(super) static GEMM_BACKWARD: LazyLock<Operator> = LazyLock::new(|| {
-    let schema = Schema::new("gemm_backward", "The gradients of `gemm`, if it has 16-bit operands and no scales.")
-        .types("T", "bf16|f16")
+    let schema = Schema::new("gemm_backward", "The gradients of `gemm`, if it has neither 8-bit operands nor scales.")
+        .types("T", "bf16|f16|f32")
         .types("O", "bf16|f16|f32")
         .input("a", "T[*a_batch, m, k]")
         .input("b", "T[*b_batch, k, n]")
@@ -30,6 +30,7 @@ pub(super) static GEMM_BACKWARD: LazyLock<Operator> = LazyLock::new(|| {
         .choice("activation", &Activation::NAMES, None)
         .optional()
         .flag("batch_invariant", false)
+        .flag("tf32", false)
         .gradient_of("a", "T[*a_batch, m, k]")
         .gradient_of("b", "T[*b_batch, k, n]")
         .gradient_of("bias", "O[n]")
@@ -37,7 +38,7 @@ pub(super) static GEMM_BACKWARD: LazyLock<Operator> = LazyLock::new(|| {
         .parallel("n")
         .parallel_if("k", "!needs_bias");
     Operator::new(schema, |plan| {
-        for_type!(plan.dtype("T")?, T in [bf16, f16] => {
+        for_type!(plan.dtype("T")?, T in [bf16, f16, f32] => {
             for_type!(plan.dtype("O")?, O in [bf16, f16, f32] => gradients::<T, O>(plan))
         })
     })
@@ -71,7 +72,7 @@ fn rows_of<'a, T: Real>(dense: &Operand<'a>) -> Result<ViewMut<'a, T, 2>> {
     dense.with_rank(2).unwrap_or_else(|| dense.clone()).view_mut()
 }
 
-fn gradients<T: Half, O: Real>(plan: &Plan<'_>) -> Result<()> {
+fn gradients<T: Real, O: Real>(plan: &Plan<'_>) -> Result<()> {
     for name in ["a_scale", "b_scale"] {
         if plan.has(name)? {
             return Err(plan.check().bad_value(name, "is given, and a product with scales has no gradient"));
@@ -90,13 +91,13 @@ fn gradients<T: Half, O: Real>(plan: &Plan<'_>) -> Result<()> {
     };
     let (a, b, swap) =
         (whole("a")?, whole("b")?, Vec::from_iter((0..batch.len()).chain([batch.len() + 1, batch.len()])));
-    let mode = Mode::of(plan)?;
+    let mode = Mode::for_type::<T>(plan)?;
     summed::<T>(plan, mode, [slopes.permute(&swap)?, b.permute(&swap)?], "d_a")?;
-    summed::<T>(plan, Mode::default(), [a, slopes.clone()], "d_b")
+    summed::<T>(plan, Mode { is_batch_invariant: false, ..mode }, [a, slopes.clone()], "d_b")
 }
 
 /// The result, if it is wanted, becomes `leftᵀ · right`. The axes of the batch that it lacks become part of K.
-fn summed<T: Half>(plan: &Plan<'_>, mode: Mode, left_and_right: [Operand<'_>; 2], result: &str) -> Result<()> {
+fn summed<T: Real>(plan: &Plan<'_>, mode: Mode, left_and_right: [Operand<'_>; 2], result: &str) -> Result<()> {
     let Some(own) = plan.tensor(result)? else { return Ok(()) };
     let (shape, mut c) = (left_and_right[0].shape(), plan.output::<T, 3>(result)?);
     let (rank, count) = (shape.len(), c.shape()[0]);
@@ -113,7 +114,7 @@ fn summed<T: Half>(plan: &Plan<'_>, mode: Mode, left_and_right: [Operand<'_>; 2]
 }
 
 /// The rows of a tensor as `count` matrices, which may be its own.
-fn stacked<'a, T: Half>(
+fn stacked<'a, T: Real>(
     plan: &'a Plan<'_>,
     tensor: &Operand<'a>,
     count: usize,

@@ -3,7 +3,7 @@
 use mosaic::dsl::Param;
 use mosaic::prelude::*;
 
-use super::epilogue::{Finish, Place};
+use super::epilogue::{Finish, Place, rounded};
 use super::main_loop::Matrices;
 use crate::epilogue::BY_ELEMENT;
 
@@ -14,7 +14,7 @@ pub(super) const COPIED: [usize; 2] = [32, 64];
 
 /// Each matrix of `c` becomes `finish` of the sum of its `splits` matrices of `parts`, which are added in order.
 #[kernel(threads = warpgroup::SIZE, resident = 4)]
-pub(super) fn add_splits<O: Storable, P: Param + 'static>(
+pub(super) fn add_splits<O: Number + Storable, P: Param + 'static>(
     #[comptime] finish: &Finish<P>,
     parts: &Matrices<f32>,
     c: &mut Tensor<O, 3>,
@@ -38,7 +38,7 @@ pub(super) fn add_splits<O: Storable, P: Param + 'static>(
         }
         c.store_tile(
             (masked(batch), row, column),
-            finish(sums, Place::new(batch as usize, row, column), &extras).cast(),
+            rounded(finish(sums, Place::new(batch as usize, row, column), &extras)),
         );
     }
 }

@@ -7,24 +7,27 @@ use mosaic::prelude::*;
 use super::config::{Config, Rounds};
 use super::epilogue::{Epilogue, Finish, Function, Place};
 use super::main_loop::{MainLoop, Matrices};
+use super::reduction::Reduction;
 use super::schedule::Schedule;
 
 /// `c` becomes `finish` of the operands' product, or of its transpose if they are swapped. Errors give their names, and
 /// either may be the caller's `a`. If K is split, each GEMM has `splits` matrices of `c`, one for each part of K.
 ///
 /// One warp loads, and each warpgroup before it multiplies 64 or 128 of a tile's rows.
-#[kernel(threads = config.threads(), cluster = config.cluster)]
-pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Float, P: Param + 'static>(
+#[kernel(threads = config.threads(), cluster = config.fixed_cluster())]
+pub(super) fn gemm<A: Storable + Multiplies<B, Sum: Number>, B: Storable, O: Number + Storable, P: Param + 'static>(
     #[comptime] config: Config,
     #[comptime] finish: &Finish<P>,
     one_operand: &Matrices<A>,
     other_operand: &Matrices<B>,
     c: &mut Tensor<O, 3>,
-    splits: u32,
+    splits_and_width: [u32; 2],
     extras: P,
 ) {
     let main_loop = MainLoop::<A, B>::new(config);
-    let schedule = Schedule::new(config, c.shape(), main_loop.steps(one_operand), splits);
+    let schedule = Schedule::new(config, c.shape(), main_loop.steps(one_operand), splits_and_width);
+    let reduction = comptime!(config.rounds == Rounds::Shared).then(|| Reduction::new(config));
+    let function = |sums: Tile<f32>, place: Place| finish(sums, place, &extras);
     grid::start_next();
 
     if warpgroup::index() == config.consumers() {
@@ -34,23 +37,27 @@ pub(super) fn gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Float
         }
     } else {
         config.registers().into_iter().for_each(|[_, consumer]| warpgroup::set_registers(consumer));
-        let function = |sums: Tile<f32>, place: Place| finish(sums, place, &extras);
-        let epilogue = Epilogue::<O>::new(config);
+        let epilogue = Epilogue::<O>::new(config, schedule.width);
         grid::wait_for_previous();
         if comptime!(config.rounds == Rounds::Overlapped) {
-            overlapped_consumer(main_loop, schedule, epilogue, &function, c);
+            overlapped_consumer(&main_loop, schedule, epilogue, &function, c);
         } else {
-            consumer(main_loop, schedule, epilogue, &function, c);
+            consumer(&main_loop, schedule, (epilogue, reduction), &function, c);
+        }
+    }
+    if let Some(reduction) = reduction {
+        if schedule.peers() > 1 {
+            reduction.finish(schedule, &function, c);
         }
     }
 }
 
 /// For each tile, the main loop and then the epilogue.
 #[device]
-fn consumer<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Float>(
-    main_loop: MainLoop<A, B>,
+fn consumer<A: Storable + Multiplies<B, Sum: Number>, B: Storable, O: Number + Storable>(
+    main_loop: &MainLoop<A, B>,
     schedule: Schedule,
-    epilogue: Epilogue<O>,
+    (epilogue, reduction): (Epilogue<O>, Option<Reduction>),
     function: &Function<'_>,
     c: &mut Tensor<O, 3>,
 ) {
@@ -58,17 +65,23 @@ fn consumer<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Float>(
     for round in 0..schedule.rounds {
         let corner = schedule.corner(round);
         let (_, first, end) = schedule.share(corner);
-        let sums = main_loop.consume(&stages, end - first, &mut |_| {});
-        for index in 0..epilogue.pieces() {
-            epilogue.store(epilogue.apply(function, sums, corner, index), c, corner, index);
+        let sums = main_loop.consume(&stages, (end - first, schedule.width), &mut |_| {});
+        if let Some(reduction) = reduction {
+            if schedule.peers() > 1 {
+                reduction.hold(sums);
+            } else {
+                epilogue.store_all(function, sums, c, corner);
+            }
+        } else {
+            epilogue.store_all(function, sums, c, corner);
         }
     }
 }
 
 /// A finished tile waits in registers, and leaves piece by piece in the first steps of the next one's main loop.
 #[device]
-fn overlapped_consumer<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: Float>(
-    main_loop: MainLoop<A, B>,
+fn overlapped_consumer<A: Storable + Multiplies<B, Sum: Number>, B: Storable, O: Number + Storable>(
+    main_loop: &MainLoop<A, B>,
     schedule: Schedule,
     epilogue: Epilogue<O>,
     function: &Function<'_>,
@@ -78,7 +91,7 @@ fn overlapped_consumer<A: Storable + Multiplies<B, Sum = f32>, B: Storable, O: F
     let held = Vec::from_iter((0..epilogue.pieces()).map(|_| Var::new(Tile::<O>::zeros(epilogue.piece()))));
     let (at, count) = (Var::new(schedule.corner(val(0))), epilogue.pieces() as u32);
     for round in 0..schedule.rounds {
-        let sums = main_loop.consume(&stages, schedule.steps, &mut |step| {
+        let sums = main_loop.consume(&stages, (schedule.steps, schedule.width), &mut |step| {
             if (round > 0) & (step <= count) {
                 for (index, piece) in held.iter().enumerate() {
                     if step == index as u32 {

@@ -1,7 +1,9 @@
 //! Matrix products.
 
 mod config;
+mod cycles;
 mod epilogue;
+mod family;
 mod fused;
 pub(crate) mod gated;
 mod gradient;
@@ -13,6 +15,7 @@ mod named;
 mod operator;
 mod plan;
 mod product;
+mod reduction;
 mod schedule;
 
 use mosaic::dsl::mma::Multiplies;
@@ -33,11 +36,11 @@ impl Library {
     /// matrix that the whole batch uses.
     ///
     /// Any strides will do, so pass a transposed view for a transposed operand. An operand is read in place if one of its
-    /// last two strides is 1 and its lines start at multiples of 16 bytes; an 8-bit one, if that stride is K's. Others
+    /// last two strides is 1 and its lines start at multiples of 16 bytes; one whose elements have 8 or 32 bits, if that stride is K's. Others
     /// are first copied to the stream's scratch memory.
     pub fn gemm<
-        A: GemmElement + Multiplies<B, Sum = f32>,
-        B: GemmElement + Multiplies<A, Sum = f32>,
+        A: GemmElement + Multiplies<B, Sum: Number>,
+        B: GemmElement + Multiplies<A, Sum: Number>,
         O: Real,
         const I: usize,
         const J: usize,
@@ -52,11 +55,22 @@ impl Library {
         self.runner().call(stream, &GEMM, matrices(a.as_view(), b.as_view(), c.as_view_mut())?)
     }
 
+    /// `c = a · b`, exactly, unless a sum leaves the range of `i32` and wraps around. The rest is as for [`Library::gemm`].
+    pub fn gemm_i8<const I: usize, const J: usize, const N: usize>(
+        &self,
+        stream: &Stream,
+        a: &impl AsView<i8, I>,
+        b: &impl AsView<i8, J>,
+        c: &mut impl AsViewMut<i32, N>,
+    ) -> Result<()> {
+        self.runner().call(stream, &GEMM, matrices(a.as_view(), b.as_view(), c.as_view_mut())?)
+    }
+
     /// `c[i, j] = a_scales[i] · b_scales[j] · (a · b)[i, j]`, as 8-bit operands need it. Scales with one element hold for
     /// every row or column. The rest is as for [`Library::gemm`].
     pub fn gemm_scaled<
-        A: GemmElement + Multiplies<B, Sum = f32>,
-        B: GemmElement + Multiplies<A, Sum = f32>,
+        A: GemmElement + Multiplies<B, Sum: Number>,
+        B: GemmElement + Multiplies<A, Sum: Number>,
         O: Real,
         const I: usize,
         const J: usize,

@@ -1,16 +1,18 @@
 //! Products with the epilogues that operators take by name.
 
+use mosaic::DType;
 use mosaic::dsl::mma::Multiplies;
 use mosaic::operator::{Operand, Plan, absent};
 use mosaic::prelude::*;
 use mosaic::runtime::{AsViewMut, View, ViewMut};
 
-use super::config::Mode;
+use super::config::{Arithmetic, Mode};
 use super::epilogue::Finish;
+use super::family::Variety;
 use super::product::Product;
 use crate::activation::Activation;
 use crate::elementwise::activate;
-use crate::{GemmElement, Half, Real, Result};
+use crate::{GemmElement, Real, Result};
 
 /// `activation(scales · sums + bias) + residual`. A tensor that is not given is empty.
 #[derive(Clone, Copy)]
@@ -41,7 +43,7 @@ impl Parts {
             let sums = if self.scales[1] { sums * at.per_column(sums, b_scale) } else { sums };
             let sums = if self.bias { sums + at.per_column(sums, bias) } else { sums };
             let sums = self.activation.map_or(sums, |activation| activation.apply(sums));
-            let origin = (at.batch, at.row, at.column);
+            let origin = (masked(at.batch), at.row, at.column);
             if self.residual { sums + residual.load_tile(sums.shape(), origin).cast::<f32>() } else { sums }
         })
     }
@@ -53,7 +55,7 @@ impl<O: Real> Extras<'_, O> {
     }
 
     /// `c` becomes this function of `a · b`, each of which has one matrix or as many as `c`.
-    pub fn multiply<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multiplies<A, Sum = f32>>(
+    pub fn multiply<A: GemmElement + Multiplies<B, Sum: Number>, B: GemmElement + Multiplies<A, Sum: Number>>(
         self,
         plan: &Plan<'_>,
         a: View<'_, A, 3>,
@@ -70,12 +72,20 @@ impl<O: Real> Extras<'_, O> {
         if key == Parts::default() {
             return Product { mode, ..Product::plain(plan) }.multiply(a, b, c, ());
         }
-        let product = Product::<_, Parameters<O>> { plan, key, finish: &*key.epilogue(), types: &[], mode };
+        // A pack has one epilogue in its main kernels. What is not given adds zeros there.
+        let (key, variety) = match plan.is_precompiled() {
+            true if key.scales == [false; 2] && activation.is_none() => {
+                (Parts { bias: true, residual: true, ..key }, Variety::Precompiled)
+            }
+            true => (Parts { bias: true, residual: true, ..key }, Variety::Staged),
+            false => (key, Variety::Few),
+        };
+        let product = Product::<_, Parameters<O>> { plan, key, finish: &*key.epilogue(), types: &[], mode, variety };
         product.multiply(a, b, c, (scales, bias, residual))
     }
 
     /// The same, and `saved` gets what the activation is applied to. A second kernel applies it.
-    pub fn multiply_saving<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multiplies<A, Sum = f32>>(
+    pub fn multiply_saving<A: GemmElement + Multiplies<B, Sum: Number>, B: GemmElement + Multiplies<A, Sum: Number>>(
         self,
         plan: &Plan<'_>,
         a: View<'_, A, 3>,
@@ -97,7 +107,7 @@ impl<O: Real> Extras<'_, O> {
 }
 
 /// `c = a · b`, for single matrices. An empty `c` is not wanted.
-pub(crate) fn matmul<T: Half, O: Real>(
+pub(crate) fn matmul<T: Real, O: Real>(
     plan: &Plan<'_>,
     extras: Extras<'_, O>,
     [a, b]: [View<'_, T, 2>; 2],
@@ -109,6 +119,12 @@ pub(crate) fn matmul<T: Half, O: Real>(
 impl Mode {
     /// That of a call which has the argument `batch_invariant`.
     pub fn of(plan: &Plan<'_>) -> Result<Self> {
-        Ok(Self { is_batch_invariant: plan.get("batch_invariant")?, adds: false })
+        Ok(Self { is_batch_invariant: plan.get("batch_invariant")?, ..Self::default() })
+    }
+
+    /// That of a call on operands of `T`, which also has the argument `tf32`.
+    pub fn for_type<T: GemmElement>(plan: &Plan<'_>) -> Result<Self> {
+        let is_rounded = plan.get("tf32")? && T::DTYPE == DType::F32;
+        Ok(Self { arithmetic: if is_rounded { Arithmetic::Tf32 } else { Arithmetic::Full }, ..Self::of(plan)? })
     }
 }

@@ -8,7 +8,9 @@ use mosaic::operator::{Autocast, Operator, Plan, Schema, absent, for_type};
 use mosaic::prelude::*;
 use mosaic::runtime::View;
 
+use super::config::Arithmetic;
 use super::gradient::GEMM_BACKWARD;
+use super::product::Product;
 use super::{Extras, Mode};
 use crate::activation::Activation;
 use crate::{GemmElement, Real, Result};
@@ -20,13 +22,15 @@ const DOC: &str = "`activation(a_scale * b_scale * (a @ b) + bias) + residual`, 
 The matrices have any strides, and their leading axes are a batch that broadcasts. A scale is float32, with one element,
 or one for each row of `a` or column of `b`, and serves the whole batch. `bias` has an element for each column, and
 `residual` the result's shape. Both have the result's type: `out_dtype` or that of `out`, or else that of `a`, or bfloat16
-for 8-bit operands.";
+for 8-bit floats, or int32 for int8. An int32 result is exact, and has no epilogue.
+
+Operands in float32 keep all their bits, unless `tf32` sends them to the tensor cores, which keep 10 of each fraction.";
 
 pub(crate) static GEMM: LazyLock<Operator> = LazyLock::new(|| {
     let schema = Schema::new("gemm", DOC)
-        .types("A", "bf16|f16|f8e4m3|f8e5m2")
-        .types("B", "bf16|f16|f8e4m3|f8e5m2")
-        .types("O", "bf16|f16|f32")
+        .types("A", "bf16|f16|f32|f8e4m3|f8e5m2|i8")
+        .types("B", "bf16|f16|f32|f8e4m3|f8e5m2|i8")
+        .types("O", "bf16|f16|f32|i32")
         .following("A")
         .input("a", "A[#..., m, k]")
         .input("b", "B[#..., k, n]")
@@ -44,6 +48,7 @@ pub(crate) static GEMM: LazyLock<Operator> = LazyLock::new(|| {
         .gradient_is("d_c")
         .dtype("out_dtype", "O")
         .flag("batch_invariant", false)
+        .flag("tf32", false)
         .result("c", "O[..., m, n]")
         .saved("before_activation", "O[..., m, n]")
         .when("activation")
@@ -54,10 +59,15 @@ pub(crate) static GEMM: LazyLock<Operator> = LazyLock::new(|| {
         .parallel_if("n", "!b_scale")
         .parallel_if("k", "!bias & !activation & !residual");
     Operator::new(schema, |plan| {
+        if plan.dtype("O")? == DType::I32 {
+            return multiply_integers(plan);
+        }
         for_type!(plan.dtype("O")?, O in [bf16, f16, f32] => match (plan.dtype("A")?, plan.dtype("B")?) {
             (DType::BF16, DType::BF16) => multiply::<bf16, bf16, O>(plan),
             (DType::F16, DType::F16) => multiply::<f16, f16, O>(plan),
-            (a, b) if a.size() == 1 && b.size() == 1 => for_type!(a, A in [f8e4m3, f8e5m2] => {
+            (DType::F32, DType::F32) => multiply::<f32, f32, O>(plan),
+            (DType::I8, DType::I8) => multiply::<i8, i8, O>(plan),
+            (a, b) if [a, b].iter().all(|it| it.size() == 1 && it.is_float()) => for_type!(a, A in [f8e4m3, f8e5m2] => {
                 for_type!(b, B in [f8e4m3, f8e5m2] => multiply::<A, B, O>(plan))
             }),
             (a, b) => Err(plan.check().bad_value("b", format_args!("holds {b}, and must hold {a} like `a`"))),
@@ -65,7 +75,7 @@ pub(crate) static GEMM: LazyLock<Operator> = LazyLock::new(|| {
     })
 });
 
-fn multiply<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multiplies<A, Sum = f32>, O: Real>(
+fn multiply<A: GemmElement + Multiplies<B, Sum: Number>, B: GemmElement + Multiplies<A, Sum: Number>, O: Real>(
     plan: &Plan<'_>,
 ) -> Result<()> {
     let (a, b, c) = (operand::<A>(plan, "a")?, operand::<B>(plan, "b")?, plan.output::<O, 3>("c")?);
@@ -75,12 +85,29 @@ fn multiply<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multipli
         bias: plan.input("bias")?,
         activation: Activation::of(plan)?,
         residual: plan.input("residual")?,
-        mode: Mode::of(plan)?,
+        mode: Mode::for_type::<A>(plan)?,
     };
     if !plan.has("before_activation")? {
         return extras.multiply(plan, a, b, c);
     }
     extras.multiply_saving(plan, a, b, plan.output("before_activation")?, c)
+}
+
+fn multiply_integers(plan: &Plan<'_>) -> Result<()> {
+    for (name, variable) in [("a", "A"), ("b", "B")] {
+        if plan.dtype(variable)? != DType::I8 {
+            return Err(plan.check().bad_value(name, "must hold i8, since the result holds i32"));
+        }
+    }
+    for name in ["a_scale", "b_scale", "bias", "activation", "residual"] {
+        if plan.has(name)? {
+            return Err(plan
+                .check()
+                .bad_value(name, "is given, so the result cannot hold i32; give `out_dtype` a float type"));
+        }
+    }
+    let product = Product { mode: Mode { arithmetic: Arithmetic::Integer, ..Mode::default() }, ..Product::plain(plan) };
+    product.multiply(operand::<i8>(plan, "a")?, operand::<i8>(plan, "b")?, plan.output::<i32, 3>("c")?, ())
 }
 
 /// One matrix, or one for each of the result's.

@@ -1,44 +1,27 @@
-//! Chooses a product's configuration, by a model that counts the cycles of a Hopper multiprocessor.
+//! Chooses a product's kernel and its grid.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-use mosaic::Arch;
 use mosaic::prelude::Grid;
-use mosaic::{Feature, Features};
+use mosaic::{Arch, Feature, Features};
 
-use super::config::{Config, LINE_BYTES, Mode, Rounds};
+use super::config::{Arithmetic, Config, LINE_BYTES, MOST_PEERS, Mode, Rounds};
+use super::family::{Kind, Variety};
 use crate::epilogue::ROWS;
 
-/// What a tile may take of the second operand. It can be no multiple of 64 only where that has K as its last axis.
-const WIDTHS: [usize; 17] = [256, 192, 128, 64, 240, 224, 200, 168, 160, 144, 120, 112, 96, 80, 48, 32, 16];
 const MOST_PIECES: usize = 8;
 const MOST_STAGES: usize = 16;
 /// Barriers, alignment, and the scratch memory of a reduction in the epilogue.
 const SLACK_BYTES: usize = 2048;
-
-/// The bytes that reach a multiprocessor in a cycle.
-const FROM_L2: f64 = 58.0;
-const FROM_MEMORY: f64 = 17.0;
-/// The same, if others leave memory to it.
-const FROM_IDLE_MEMORY: f64 = 30.0;
-/// The cycles that TMA takes to fill a line outside the tensor with zeros.
-const EMPTY_LINE: f64 = 7.0;
-/// Loading a line costs power, and on a busy GPU that is worth this many cycles.
-const POWER_OF_LINE: f64 = 0.4;
-/// The cycles between one tile and the next.
-const NEW_TILE: f64 = 1000.0;
-/// The sums that a multiprocessor writes out in a cycle, when nothing overlaps that.
-const SUMS_OUT: f64 = 16.0;
-/// The cycles that a cluster adds to a launch, and those of a second launch.
-const CLUSTER: f64 = 1200.0;
-const LAUNCH: f64 = 7000.0;
 
 /// What the choice depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Problem {
     pub arch: Arch,
     pub multiprocessors: usize,
+    /// For clusters of 1 to 8 blocks.
+    pub resident_clusters: [usize; MOST_PEERS],
     /// The shape of C, which is not empty.
     pub shape: [usize; 3],
     pub depth: usize,
@@ -53,12 +36,21 @@ pub(super) struct Problem {
     /// The shared memory to leave to the epilogue.
     pub spare_bytes: usize,
     pub mode: Mode,
+    pub variety: Variety,
+}
+
+/// A kernel, and what its launch decides.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Choice {
+    pub config: Config,
+    pub width: usize,
+    /// The parts of K, which a cluster or a second kernel adds up.
+    pub splits: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Plan {
-    pub config: Config,
-    pub splits: usize,
+    pub choice: Choice,
     pub grid: Grid,
 }
 
@@ -82,152 +74,147 @@ impl Problem {
     }
 
     fn search(&self) -> Plan {
-        let first = self.outline(false, [ROWS; 2], [1, 1]);
-        let mut best = (self.cycles(first, 1), first, 1);
-        for config in self.outlines() {
-            let fitting = (self.multiprocessors / self.blocks(config)).min(self.steps() / 4);
-            let split = (fitting > 1 && self.mode == Mode::default())
-                .then(|| self.steps().div_ceil(self.steps().div_ceil(fitting)));
-            for splits in [1].into_iter().chain(split).filter(|&splits| self.is_possible(config, splits)) {
-                let cycles = self.cycles(config, splits);
-                if cycles < best.0 {
-                    best = (cycles, config, splits);
+        let mut best: Option<(f64, Choice)> = None;
+        for config in self.kinds().into_iter().map(|kind| self.outline(kind)).filter(|&it| self.is_possible(it)) {
+            for whole in config.all_widths().map(|width| Choice { config, width, splits: 1 }) {
+                for choice in self.splits(whole).map(|splits| Choice { splits, ..whole }).filter(|&it| self.fits(it)) {
+                    let cycles = self.cycles(choice);
+                    if best.is_none_or(|(least, _)| cycles < least) {
+                        best = Some((cycles, choice));
+                    }
                 }
             }
         }
-        self.complete(best.1, best.2)
+        self.complete(best.map_or(Choice { config: self.outline(Kind::LEAST), width: ROWS, splits: 1 }, |it| it.1))
     }
 
-    /// The same plan, with no more stages than leave the spare bytes.
-    pub fn fitted(&self, plan: Plan) -> Plan {
-        self.complete(plan.config, plan.splits)
+    /// Every kernel that a product may get which differs from this one only in its number of rows, if they are few.
+    pub fn family(&self) -> Vec<Config> {
+        let kinds = if self.has_family() { self.kinds() } else { Vec::new() };
+        let is_rare = |kind: &Kind| kind.is_split && self.has_wgmma() && self.variety == Variety::Few;
+        let outlines = kinds.into_iter().filter(|kind| !is_rare(kind)).map(|kind| self.outline(kind));
+        outlines.filter(|&it| self.is_possible(it)).map(|it| self.fitted(it)).collect()
     }
 
     /// A configuration with only the fields that the model looks at.
-    fn outline(&self, is_swapped: bool, tile: [usize; 2], cluster: [usize; 2]) -> Config {
-        let (is_k_major, rounds) = (self.is_k_major, Rounds::One);
-        let rows = tile[0].min(self.most_rows());
+    fn outline(&self, Kind { is_swapped, tile, widths, cluster, rounds, is_split }: Kind) -> Config {
+        let (is_k_major, Mode { adds, arithmetic, .. }) = (self.is_k_major, self.mode);
+        let (rows, stages, buffers) = (tile[0].min(self.most_rows()), 0, 0);
         let config = Config {
             is_swapped,
             tile,
+            widths,
             rows,
             is_k_major,
             cluster,
-            stages: 0,
-            buffers: 0,
+            stages,
+            buffers,
             rounds,
-            is_split: false,
-            adds: self.mode.adds,
+            is_split,
+            adds,
+            arithmetic,
         };
         Config { is_k_major: config.oriented(is_k_major), ..config }
     }
 
+    pub(super) fn has_tensor_cores(&self) -> bool {
+        self.sizes[0] < size_of::<f32>() || self.mode.arithmetic == Arithmetic::Tf32
+    }
+
     /// Whether the products are `wgmma` or `tcgen05.mma`.
-    fn is_async(&self) -> bool {
-        Features::of(self.arch).has_async_mma()
+    pub(super) fn is_async(&self) -> bool {
+        Features::of(self.arch).has_async_mma() && self.has_tensor_cores()
+    }
+
+    pub(super) fn has_wgmma(&self) -> bool {
+        self.is_async() && Features::of(self.arch).has(Feature::Wgmma)
     }
 
     /// The rows of one instruction. `tcgen05.mma` leaves half of its lanes idle with 64.
-    fn most_rows(&self) -> usize {
-        if Features::of(self.arch).has(Feature::TensorMemory) { 2 * ROWS } else { ROWS }
+    pub(super) fn most_rows(&self) -> usize {
+        if self.is_async() && !self.has_wgmma() { 2 * ROWS } else { ROWS }
     }
 
-    fn outlines(&self) -> impl Iterator<Item = Config> {
-        let clusters: &[[usize; 2]] =
-            if self.is_async() && self.multiprocessors > 1 { &[[1, 1], [2, 1], [1, 2]] } else { &[[1, 1]] };
-        let most = 2 * self.most_rows();
-        let heights = [4 * ROWS, 2 * ROWS, ROWS].into_iter().filter(move |&height| height <= most);
-        let tiles = heights.flat_map(|height| WIDTHS.map(|width| [height, width]));
-        let forms = tiles.flat_map(|tile| [(false, tile), (true, tile)]);
-        forms.flat_map(move |(is_swapped, tile)| {
-            clusters.iter().map(move |&cluster| self.outline(is_swapped, tile, cluster))
-        })
-    }
-
-    fn is_possible(&self, config: Config, splits: usize) -> bool {
+    /// Whatever the number of rows.
+    fn is_possible(&self, config: Config) -> bool {
         let (is_async, [height, width], held) = (self.is_async(), config.tile, config.held());
         // `mma.sync` needs registers for its operands, and an 8-bit product for a second accumulator.
         let fits_registers = held <= 128
             || is_async && height > ROWS && (held <= 256 && self.sizes[0] > 1 || held <= 192 && self.stores_lines);
-        // Swapping gains nothing for a width that works unswapped.
-        let suits_order =
-            config.is_swapped != width.is_multiple_of(ROWS) && (!config.is_swapped || is_async && config.is_k_major[1]);
-        let has_few_pieces = width <= MOST_PIECES * config.piece_width(self.stored_size(splits));
-        let can_share = |side: usize| config.cluster[side] == 1 || self.lengths(config)[side] > config.tile[side];
+        let is_too_short = config.rounds == Rounds::Overlapped && self.steps() <= self.pieces(config);
         fits_registers
-            && suits_order
-            && has_few_pieces
-            && (0..2).all(can_share)
+            && (!config.is_swapped || is_async && config.is_k_major[1])
+            && self.pieces(config) <= MOST_PIECES
             && width.is_multiple_of(8 * config.cluster[0])
+            && !(is_too_short && self.variety == Variety::Precompiled)
     }
 
-    fn stored_size(&self, splits: usize) -> usize {
-        if splits > 1 { size_of::<f32>() } else { self.sizes[1] }
+    /// Into how many parts it is worth trying to split K.
+    fn splits(&self, whole: Choice) -> impl Iterator<Item = usize> {
+        let (steps, fitting) = (self.steps(), self.multiprocessors / self.blocks(whole));
+        let most = |least_steps: usize| if self.mode.can_split() { fitting.min(steps / least_steps).max(1) } else { 1 };
+        match whole.config {
+            Config { rounds: Rounds::Shared, .. } => 2 - usize::from(self.has_family())..=most(2).min(MOST_PEERS),
+            Config { is_split: true, .. } => {
+                let count = steps.div_ceil(steps.div_ceil(most(4)).max(1)).max(1);
+                count.max(2 - usize::from(self.variety == Variety::Staged))..=count
+            }
+            _ => 1..=1,
+        }
     }
 
-    fn steps(&self) -> usize {
+    fn fits(&self, choice: Choice) -> bool {
+        let Choice { config, width, splits } = choice;
+        let (lengths, tile) = (self.lengths(config), [config.tile[0], width]);
+        let can_share =
+            |side: usize| config.cluster[side] == 1 || self.multiprocessors > 1 && lengths[side] > tile[side];
+        (0..2).all(can_share)
+            && (config.rounds != Rounds::Shared || self.blocks(choice) <= self.resident_clusters[splits - 1])
+    }
+
+    fn stored_size(&self, config: Config) -> usize {
+        if config.is_split { size_of::<f32>() } else { self.sizes[1] }
+    }
+
+    fn pieces(&self, config: Config) -> usize {
+        config.tile[1].div_ceil(config.piece_width(self.stored_size(config)))
+    }
+
+    pub(super) fn steps(&self) -> usize {
         (self.depth * self.sizes[0]).div_ceil(LINE_BYTES)
     }
 
-    fn lengths(&self, config: Config) -> [usize; 2] {
+    pub(super) fn lengths(&self, config: Config) -> [usize; 2] {
         config.oriented([self.shape[1], self.shape[2]])
     }
 
     /// How many tiles there are along each operand, once those are whole clusters.
-    fn counts(&self, config: Config) -> [usize; 2] {
-        let lengths = self.lengths(config);
-        [0, 1].map(|side| lengths[side].div_ceil(config.tile[side]).next_multiple_of(config.cluster[side]))
+    pub(super) fn counts(&self, Choice { config, width, .. }: Choice) -> [usize; 2] {
+        let (lengths, tile) = (self.lengths(config), [config.tile[0], width]);
+        [0, 1].map(|side| lengths[side].div_ceil(tile[side]).next_multiple_of(config.cluster[side]))
     }
 
-    fn blocks(&self, config: Config) -> usize {
-        let [down, across] = self.counts(config);
+    pub(super) fn blocks(&self, choice: Choice) -> usize {
+        let [down, across] = self.counts(choice);
         self.shape[0] * down * across
     }
 
-    fn resident_clusters(&self, config: Config) -> usize {
-        (self.multiprocessors / (config.cluster[0] * config.cluster[1])).max(1)
+    /// How many blocks run at once.
+    fn resident(&self, config: Config) -> usize {
+        let blocks = config.cluster[0] * config.cluster[1];
+        (self.multiprocessors / blocks).max(1) * blocks
     }
 
-    fn rounds(&self, config: Config, splits: usize) -> usize {
-        (self.blocks(config) * splits).div_ceil(self.resident_clusters(config) * config.cluster[0] * config.cluster[1])
+    pub(super) fn rounds(&self, choice: Choice) -> usize {
+        (self.blocks(choice) * choice.splits).div_ceil(self.resident(choice.config))
     }
 
-    fn cycles(&self, config: Config, splits: usize) -> f64 {
-        let (Config { tile, cluster, .. }, lengths, counts) = (config, self.lengths(config), self.counts(config));
-        let per_byte = (FROM_MEMORY * self.multiprocessors as f64)
-            .min(FROM_IDLE_MEMORY * (self.blocks(config) * splits) as f64)
-            .recip();
-        let (mut loading, mut power, mut reading) = (0.0, 0.0, 0.0);
-        for side in 0..2 {
-            let (lines, sharers) = ((lengths[side] as f64 / counts[side] as f64), cluster[1 - side] as f64);
-            loading +=
-                lines * LINE_BYTES as f64 / FROM_L2 * (0.8 + 0.2 / sharers) + (tile[side] as f64 - lines) * EMPTY_LINE;
-            power += lines * POWER_OF_LINE * (1.0 + 1.0 / sharers);
-            // A line that two clusters wait for comes from memory more slowly, and so does a lone line of a row.
-            let is_repeated = counts[1 - side] > cluster[1 - side];
-            let is_narrow = !config.is_k_major[side] && tile[side] == ROWS;
-            let slowness = 1.0 + 0.2 * f64::from(u8::from(is_repeated)) + 0.05 * f64::from(u8::from(is_narrow));
-            reading +=
-                (self.shape[0] * lengths[side]) as f64 * (self.depth * self.sizes[0]) as f64 * per_byte * slowness;
-        }
-        // Below 128 columns, the tensor cores wait for shared memory.
-        let multiplying = (tile[0] * (tile[1] + ROWS).div_ceil(2).max(tile[1])) as f64 / 32.0;
-        let tile_cycles = self.steps().div_ceil(splits) as f64 * (multiplying.max(loading) + power / 2.0) + NEW_TILE;
-        let work = self.rounds(config, splits) as f64 * tile_cycles;
-        let sums = self.shape.iter().map(|&size| size as f64).product::<f64>() * splits as f64;
-        let adding = if splits > 1 { LAUNCH + sums * 2.0 * size_of::<f32>() as f64 * per_byte } else { 0.0 };
-        let starting = if cluster == [1, 1] { 0.0 } else { CLUSTER };
-        // Work and reading overlap, but not perfectly.
-        starting + work.max(reading) + work.min(reading) / 8.0 + (tile[0] * tile[1]) as f64 / SUMS_OUT + adding
-    }
-
-    fn complete(&self, config: Config, splits: usize) -> Plan {
-        let (has_wgmma, is_split) = (Features::of(self.arch).has(Feature::Wgmma), splits > 1);
-        let size = self.stored_size(splits);
-        let (width, [down, across]) = (config.piece_width(size), self.counts(config));
-        let pieces = config.tile[1] / width;
-        let buffers = if self.stores_lines || is_split { pieces.min(if self.is_async() { 2 } else { 1 }) } else { 0 };
-        let taken = buffers.max(1) * config.tile[0] * width * size + SLACK_BYTES + self.spare_bytes;
+    /// With its buffers and stages. It overlaps only if it can.
+    fn fitted(&self, config: Config) -> Config {
+        let (size, pieces) = (self.stored_size(config), self.pieces(config));
+        let buffers =
+            if self.stores_lines || config.is_split { pieces.min(if self.is_async() { 2 } else { 1 }) } else { 0 };
+        let taken = buffers.max(1) * config.tile[0] * config.piece_width(size) * size + SLACK_BYTES + self.spare_bytes;
         let stages = Features::of(self.arch).shared_bytes().saturating_sub(taken)
             / ((config.tile[0] + config.tile[1]) * LINE_BYTES);
 
@@ -239,16 +226,28 @@ impl Problem {
         } else {
             256
         };
-        let can_overlap = has_wgmma && config.tile[1] <= widest && size == 2 && buffers > 0 && self.steps() > pieces;
+        let can_overlap =
+            self.has_wgmma() && config.tile[1] <= widest && size == 2 && buffers > 0 && self.steps() > pieces;
+        let rounds = if config.rounds == Rounds::Overlapped && !can_overlap { Rounds::Many } else { config.rounds };
+        Config { stages: stages.clamp(2, MOST_STAGES), buffers, rounds, ..config }
+    }
+
+    fn complete(&self, choice: Choice) -> Plan {
+        let (mut config, [down, across], splits) = (self.fitted(choice.config), self.counts(choice), choice.splits);
         // Outside a loop over tiles, these spill.
-        let needs_loop = buffers == 0 && config.held() > 128;
-        let clusters = self.blocks(config) * splits / (config.cluster[0] * config.cluster[1]);
-        let resident = [clusters.min(self.resident_clusters(config)) * config.cluster[0], config.cluster[1], 1];
-        let (rounds, blocks) = match self.rounds(config, splits) {
-            ..=1 if !needs_loop => (Rounds::One, [down, across, self.shape[0] * splits]),
-            _ => (if can_overlap { Rounds::Overlapped } else { Rounds::Many }, resident),
+        let needs_loop = config.buffers == 0 && config.held() > 128;
+        if config.rounds == Rounds::One && (self.rounds(choice) > 1 || needs_loop) {
+            config = self.fitted(Config { rounds: Rounds::Overlapped, ..config });
+        }
+        let grid = |blocks: [usize; 3]| Grid::new(blocks, config.threads());
+        let grid = match config.rounds {
+            Rounds::One => grid([down, across, self.shape[0] * splits]),
+            Rounds::Shared => grid([down * splits, across, self.shape[0]]).cluster(splits),
+            Rounds::Many | Rounds::Overlapped => {
+                let blocks = (self.blocks(choice) * splits).min(self.resident(config));
+                grid([blocks / config.cluster[1], config.cluster[1], 1])
+            }
         };
-        let config = Config { stages: stages.clamp(2, MOST_STAGES), buffers, rounds, is_split, ..config };
-        Plan { config, splits, grid: Grid::new(blocks, config.threads()) }
+        Plan { choice: Choice { config, ..choice }, grid }
     }
 }

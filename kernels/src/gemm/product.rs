@@ -9,14 +9,15 @@ use mosaic::prelude::*;
 use mosaic::runtime::{AsViewMut, View, ViewMut};
 use mosaic::{Argument, ErrorKind};
 
-use super::config::{LINE_BYTES, Mode};
+use super::config::{Config, LINE_BYTES, Mode};
 use super::epilogue::{Finish, Place};
+use super::family::Variety;
 use super::helpers::{SUMMED, add_splits};
 use super::input::Input;
 use super::kernel::gemm;
 use super::main_loop::Matrices;
-use super::plan::{Plan as Choice, Problem};
-use crate::{GemmElement, Real, Result};
+use super::plan::{Choice, Plan as Launch, Problem};
+use crate::{GemmElement, Result};
 
 /// The most that M, N, K or the batch may be. TMA's coordinates have 32 bits.
 pub(super) const MOST: usize = 1 << 30;
@@ -42,6 +43,7 @@ pub(super) struct Product<'a, K, P: Param + 'static> {
     /// What [`DynParams`] among `P` stand for.
     pub types: &'a [DynType],
     pub mode: Mode,
+    pub variety: Variety,
 }
 
 /// The key of a product that has no epilogue.
@@ -50,13 +52,18 @@ pub(super) struct Plain;
 
 impl<'a> Product<'a, Plain, ()> {
     pub fn plain(plan: &'a Plan<'a>) -> Self {
-        Self { plan, key: Plain, finish: &unchanged, types: &[], mode: Mode::default() }
+        let variety = if plan.is_precompiled() { Variety::Precompiled } else { Variety::Few };
+        Self { plan, key: Plain, finish: &unchanged, types: &[], mode: Mode::default(), variety }
     }
 }
 
 impl<'a, K: Copy + Eq + Hash + Send + Sync + 'static, P: Param + 'static> Product<'a, K, P> {
     /// `a` and `b` each have one matrix, or as many as `c`.
-    pub fn multiply<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multiplies<A, Sum = f32>, O: Real>(
+    pub fn multiply<
+        A: GemmElement + Multiplies<B, Sum: Number>,
+        B: GemmElement + Multiplies<A, Sum: Number>,
+        O: Number + Storable,
+    >(
         &self,
         a: View<'_, A, 3>,
         b: View<'_, B, 3>,
@@ -72,6 +79,7 @@ impl<'a, K: Copy + Eq + Hash + Send + Sync + 'static, P: Param + 'static> Produc
         let mut problem = Problem {
             arch: plan.arch(),
             multiprocessors: plan.multiprocessors(),
+            resident_clusters: plan.resident_clusters()?,
             shape,
             depth,
             sizes: [size_of::<A>(), size_of::<O>()],
@@ -80,43 +88,63 @@ impl<'a, K: Copy + Eq + Hash + Send + Sync + 'static, P: Param + 'static> Produc
             has_extras: size_of::<P>() > 0,
             spare_bytes: 0,
             mode: self.mode,
+            variety: self.variety,
         };
-
-        let choice = problem.plan();
+        if problem.variety == Variety::Precompiled && !(problem.stores_lines && size_of::<O>() == 2) {
+            problem.variety = Variety::Staged;
+        }
         let (a, b) = (a.prepare(plan)?, b.prepare(plan)?);
-        if choice.splits > 1 {
-            let [batch, m, n] = shape;
-            let add = plan.kernel_by_key(self.key, || self.traced(|| add_splits::<O, P>(self.finish)))?;
-            let scratch = plan.scratch([batch * choice.splits, m, n.next_multiple_of(LINE_BYTES / 4)])?;
-            let mut parts = scratch.slice(2, ..n.next_multiple_of(VECTOR_BYTES / 4))?;
-            Product::plain(plan).load::<A, B, f32>(choice)?.launch((a, b), parts.as_view_mut(), ())?;
-            let grid = grid_for_tiles(plan, batch * m.div_ceil(SUMMED[0]) * n.div_ceil(SUMMED[1]));
-            return add.launch(grid, (&parts, c, choice.splits as u32, extras));
+        if plan.is_warming_up() {
+            for config in problem.family() {
+                match config.is_split {
+                    true => self.adder::<O>().and(Product::plain(plan).load::<A, B, f32>(config)).map(drop)?,
+                    false => self.load::<A, B, O>(config).map(drop)?,
+                }
+            }
         }
         loop {
-            match self.load::<A, B, O>(problem.fitted(choice)) {
+            let Launch { choice: choice @ Choice { config, splits, .. }, grid } = problem.plan();
+            if config.is_split {
+                let [batch, m, n] = shape;
+                let scratch = plan.scratch([batch * splits, m, n.next_multiple_of(LINE_BYTES / 4)])?;
+                let mut parts = scratch.slice(2, ..n.next_multiple_of(VECTOR_BYTES / 4))?;
+                let (add, main) = (self.adder()?, Product::plain(plan).load::<A, B, f32>(config)?);
+                main.launch((plan.early(grid), choice), (a, b), parts.as_view_mut(), ())?;
+                let grid = grid_for_tiles(plan, batch * m.div_ceil(SUMMED[0]) * n.div_ceil(SUMMED[1]));
+                return add.launch(grid, (&parts, c, splits as u32, extras));
+            }
+            match self.load::<A, B, O>(config) {
                 Err(error)
                     if error.kind() == ErrorKind::Limit && problem.spare_bytes < MOST_SPARE_STEPS * SPARE_BYTES =>
                 {
                     problem.spare_bytes += SPARE_BYTES;
                 }
-                loaded => return loaded?.launch((a, b), c, extras),
+                loaded => return loaded?.launch((plan.early(grid), choice), (a, b), c, extras),
             }
         }
     }
 
-    fn load<A: GemmElement + Multiplies<B, Sum = f32>, B: GemmElement + Multiplies<A, Sum = f32>, O: Real>(
+    fn adder<O: Number + Storable>(&self) -> Result<Adder<'a, O, P>> {
+        self.plan.kernel_by_key(self.key, || self.traced(|| add_splits::<O, P>(self.finish)))
+    }
+
+    fn load<
+        A: GemmElement + Multiplies<B, Sum: Number>,
+        B: GemmElement + Multiplies<A, Sum: Number>,
+        O: Number + Storable,
+    >(
         &self,
-        Choice { config, splits, grid }: Choice,
+        config: Config,
     ) -> Result<Loaded<'a, A, B, O, P>> {
         let (plan, key) = (self.plan, (self.key, config));
-        let kernel = match config.is_swapped {
-            false => Order::Given(plan.kernel_by_key(key, || self.traced(|| gemm::<A, B, O, P>(config, self.finish)))?),
-            true => {
-                Order::Swapped(plan.kernel_by_key(key, || self.traced(|| gemm::<B, A, O, P>(config, self.finish)))?)
+        Ok(match config.is_swapped {
+            false => {
+                Loaded::Given(plan.kernel_by_key(key, || self.traced(|| gemm::<A, B, O, P>(config, self.finish)))?)
             }
-        };
-        Ok(Loaded { kernel, grid: plan.early(grid), splits: splits as u32 })
+            true => {
+                Loaded::Swapped(plan.kernel_by_key(key, || self.traced(|| gemm::<B, A, O, P>(config, self.finish)))?)
+            }
+        })
     }
 
     fn traced<D>(&self, trace: impl FnOnce() -> D) -> D {
@@ -145,30 +173,27 @@ fn check_shapes(plan: &Plan<'_>, [a, b, c]: [[usize; 3]; 3]) -> Result<usize> {
 }
 
 type Gemm<'a, A, B, O, P> =
-    PlannedKernel<'a, (&'static Matrices<A>, &'static Matrices<B>, &'static mut Tensor<O, 3>, u32, P)>;
+    PlannedKernel<'a, (&'static Matrices<A>, &'static Matrices<B>, &'static mut Tensor<O, 3>, [u32; 2], P)>;
+type Adder<'a, O, P> = PlannedKernel<'a, (&'static Matrices<f32>, &'static mut Tensor<O, 3>, u32, P)>;
 
-enum Order<'a, A: 'static, B: 'static, O: 'static, P> {
+/// The main kernel of a product.
+enum Loaded<'a, A: 'static, B: 'static, O: 'static, P> {
     Given(Gemm<'a, A, B, O, P>),
     Swapped(Gemm<'a, B, A, O, P>),
 }
 
-/// The main kernel of a product.
-struct Loaded<'a, A: 'static, B: 'static, O: 'static, P> {
-    kernel: Order<'a, A, B, O, P>,
-    grid: Grid,
-    splits: u32,
-}
-
-impl<A: GemmElement, B: GemmElement, O: Real, P> Loaded<'_, A, B, O, P> {
+impl<A: GemmElement, B: GemmElement, O: Storable, P> Loaded<'_, A, B, O, P> {
     fn launch(
         &self,
+        (grid, choice): (Grid, Choice),
         (a, b): (View<'_, A, 3>, View<'_, B, 3>),
         c: ViewMut<'_, O, 3>,
         extras: impl Argument<P>,
     ) -> Result<()> {
-        match &self.kernel {
-            Order::Given(kernel) => kernel.launch(self.grid, (a, b, c, self.splits, extras)),
-            Order::Swapped(kernel) => kernel.launch(self.grid, (b, a, c, self.splits, extras)),
+        let sizes = [choice.splits as u32, choice.width as u32];
+        match self {
+            Self::Given(kernel) => kernel.launch(grid, (a, b, c, sizes, extras)),
+            Self::Swapped(kernel) => kernel.launch(grid, (b, a, c, sizes, extras)),
         }
     }
 }

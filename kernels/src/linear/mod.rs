@@ -7,14 +7,17 @@ use mosaic::prelude::*;
 
 use crate::activation::Activation;
 use crate::gemm::{Extras, Mode, before_epilogue, matmul};
-use crate::{Half, Result};
+use crate::{Real, Result};
 
 pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&LINEAR, &LINEAR_BACKWARD];
 
 static LINEAR: LazyLock<Operator> = LazyLock::new(|| {
-    let schema = inputs("linear", "`activation(x @ weight.T + bias) + residual`, which sums in float32.")
-        .input("bias", "T[n]")
-        .optional();
+    let schema = inputs(
+        "linear",
+        "`activation(x @ weight.T + bias) + residual`, which sums in float32. `tf32` is as for `gemm`.",
+    )
+    .input("bias", "T[n]")
+    .optional();
     let schema = with_options(schema)
         .input("residual", "T[..., n]")
         .optional()
@@ -25,7 +28,7 @@ static LINEAR: LazyLock<Operator> = LazyLock::new(|| {
         .autocast(Autocast::Lower)
         .parallel_if("k", "!bias & !activation & !residual")
         .backward("linear_backward");
-    Operator::new(schema, |plan| for_type!(plan.dtype("T")?, T in [bf16, f16] => forward::<T>(plan)))
+    Operator::new(schema, |plan| for_type!(plan.dtype("T")?, T in [bf16, f16, f32] => forward::<T>(plan)))
 });
 
 static LINEAR_BACKWARD: LazyLock<Operator> = LazyLock::new(|| {
@@ -38,22 +41,28 @@ static LINEAR_BACKWARD: LazyLock<Operator> = LazyLock::new(|| {
         .gradient_of("weight", "T[n, k]")
         .gradient_of("bias", "T[n]")
         .parallel_if("k", "!needs_bias");
-    Operator::new(schema, |plan| for_type!(plan.dtype("T")?, T in [bf16, f16] => backward::<T>(plan)))
+    Operator::new(schema, |plan| for_type!(plan.dtype("T")?, T in [bf16, f16, f32] => backward::<T>(plan)))
 });
 
 fn inputs(name: &str, doc: &str) -> Schema {
-    let schema = Schema::new(name, doc).types("T", "bf16|f16").input("x", "T[..., k]").input("weight", "T[n, k]");
+    let schema = Schema::new(name, doc).types("T", "bf16|f16|f32").input("x", "T[..., k]").input("weight", "T[n, k]");
     schema.parallel("...").parallel("n")
 }
 
 fn with_options(schema: Schema) -> Schema {
-    schema.keywords().choice("activation", &Activation::NAMES, None).optional().flag("batch_invariant", false)
+    schema
+        .keywords()
+        .choice("activation", &Activation::NAMES, None)
+        .optional()
+        .flag("batch_invariant", false)
+        .flag("tf32", false)
 }
 
-fn forward<T: Half>(plan: &Plan<'_>) -> Result<()> {
+fn forward<T: Real>(plan: &Plan<'_>) -> Result<()> {
     let (x, weight) = (plan.input::<T, 2>("x")?.with_rank()?, plan.input::<T, 2>("weight")?.transpose().with_rank()?);
     let (bias, residual) = (plan.input("bias")?, plan.input::<T, 2>("residual")?.with_rank()?);
-    let extras = Extras { bias, activation: Activation::of(plan)?, residual, ..Extras::none(Mode::of(plan)?)? };
+    let extras =
+        Extras { bias, activation: Activation::of(plan)?, residual, ..Extras::none(Mode::for_type::<T>(plan)?)? };
     let y = plan.output::<T, 2>("y")?.with_rank()?;
     if !plan.has("before_activation")? {
         return extras.multiply(plan, x, weight, y);
@@ -61,12 +70,13 @@ fn forward<T: Half>(plan: &Plan<'_>) -> Result<()> {
     extras.multiply_saving(plan, x, weight, plan.output::<T, 2>("before_activation")?.with_rank()?, y)
 }
 
-fn backward<T: Half>(plan: &Plan<'_>) -> Result<()> {
+fn backward<T: Real>(plan: &Plan<'_>) -> Result<()> {
     let slopes = plan.merged::<T, 2>(&before_epilogue::<T>(plan, "d_y")?)?;
-    matmul::<T, T>(plan, Extras::none(Mode::of(plan)?)?, [slopes, plan.input("weight")?], plan.output("d_x")?)?;
+    let mode = Mode::for_type::<T>(plan)?;
+    matmul::<T, T>(plan, Extras::none(mode)?, [slopes, plan.input("weight")?], plan.output("d_x")?)?;
     matmul::<T, T>(
         plan,
-        Extras::none(Mode::default())?,
+        Extras::none(Mode { is_batch_invariant: false, ..mode })?,
         [slopes.transpose(), plan.input("x")?],
         plan.output("d_weight")?,
     )

@@ -7,7 +7,7 @@ use mosaic::prelude::*;
 use mosaic::profile::{Activity, Profiler, Work};
 use mosaic::runtime::Arg;
 use mosaic::runtime::{AsView, AsViewMut, View};
-use mosaic_kernels::{GemmElement, Half, Real};
+use mosaic_kernels::{Args, GemmElement, Real};
 
 use super::{Rig, Tolerance, normal, rounded};
 
@@ -83,14 +83,14 @@ fn cut<T: Storable, A>(whole: View<'_, T, 3, A>, [_, rows, columns]: [usize; 3],
     whole.unwrap().slice(1, ..rows).unwrap().slice(2, ..columns).unwrap()
 }
 
-fn halves<T: Half>(rig: &Rig, shape: [usize; 3], form: Form, seed: u64) -> (Padded<T>, Vec<f64>) {
+fn halves<T: Real>(rig: &Rig, shape: [usize; 3], form: Form, seed: u64) -> (Padded<T>, Vec<f64>) {
     let values = rounded::<T>(&normal(shape.iter().product(), seed));
     let narrow = |value: f64| mosaic::__private::Cast::<T>::cast(value);
     let elements: Vec<T> = values.iter().copied().map(narrow).collect();
     (Padded::new(rig, shape, form, narrow(f64::NAN), Some(&elements)), values)
 }
 
-fn check<T: Half, O: Real>(rig: &Rig, multiprocessors: usize, sizes: Sizes, forms: [Form; 3]) {
+fn check<T: Real, O: Real>(rig: &Rig, multiprocessors: usize, sizes: Sizes, forms: [Form; 3]) {
     let ([batch, m, n, k], what) = (sizes, format!("{sizes:?} as {forms:?} on {multiprocessors}"));
     let ((a, left), (b, right)) =
         (halves::<T>(rig, [batch, m, k], forms[0], 1), halves::<T>(rig, [batch, k, n], forms[1], 2));
@@ -125,6 +125,81 @@ fn each_tile_and_schedule_is_right() {
     check::<f16, f32>(&rig, 1, [1, 130, 252, 200], ROWS);
     check::<f16, f32>(&rig, 1, [1, 128, 252, 512], ROWS);
     check::<f16, f16>(&rig, 1, [1, 128, 253, 512], ROWS);
+}
+
+/// That of a linear layer, whose weights are outputs by inputs.
+const LINEAR: [Form; 3] = [Form::Rows, Form::Columns, Form::Rows];
+
+#[test]
+fn a_linear_layers_kernels_are_right_at_each_of_their_widths() {
+    let rig = Rig::new();
+    for (multiprocessors, sizes) in [
+        (8, [1, 1, 64, 4104]),
+        (6, [1, 30, 120, 2500]),
+        (1, [1, 41, 56, 72]),
+        (2, [2, 60, 64, 200]),
+        (5, [1, 70, 64, 2500]),
+        (2, [1, 90, 128, 136]),
+        (3, [1, 100, 128, 2500]),
+        (1, [1, 120, 120, 136]),
+        (1, [1, 20, 376, 328]),
+        (1, [2, 45, 256, 328]),
+        (2, [1, 280, 248, 1544]),
+        (2, [1, 340, 256, 1544]),
+        (2, [1, 410, 256, 1544]),
+        (2, [1, 470, 256, 1544]),
+        (1, [1, 128, 376, 328]),
+        (1, [1, 128, 504, 328]),
+    ] {
+        check::<bf16, bf16>(&rig, multiprocessors, sizes, LINEAR);
+    }
+    check::<f16, f32>(&rig, 1, [2, 75, 256, 72], LINEAR);
+    check::<f16, f32>(&rig, 4, [1, 20, 61, 3000], LINEAR);
+}
+
+#[test]
+fn f32_products_keep_all_bits() {
+    let rig = Rig::new();
+    check::<f32, f32>(&rig, 1, [1, 130, 120, 70], ROWS);
+    check::<f32, f32>(&rig, 132, [2, 9, 33, 700], [Form::Columns, Form::Columns, Form::ShiftedRows]);
+}
+
+#[test]
+fn tf32_products_keep_ten_bits_of_each_operand() {
+    for (rig, multiprocessors, sizes @ [_, m, n, k]) in
+        [(Rig::new(), 1, [1, 128, 248, 200]), (Rig::new(), 4, [1, 20, 64, 1500]), (Rig::portable(), 1, [1, 70, 60, 50])]
+    {
+        let ((a, left), (b, right)) = (rig.normal::<f32, 2>([m, k], 1), rig.normal::<f32, 2>([k, n], 2));
+        let mut c = rig.poisoned::<f32, 2>([m, n]);
+        let args = Args::new().input("a", &a).input("b", &b).set("tf32", true).output("c", &mut c);
+        rig.library.limited_to(multiprocessors).call(&rig.stream, "gemm", args).unwrap();
+        let (got, exact) = (rig.download(&c), product(sizes, &left, &right));
+        Tolerance::rounding_to::<f32>(5e-3 * (k as f64).sqrt()).check(format!("{sizes:?}"), &got, &exact);
+        assert!(got.iter().zip(exact).any(|(got, exact)| (got - exact).abs() > 2e-3), "{sizes:?} was not rounded");
+    }
+}
+
+#[test]
+fn i8_products_are_exact_beyond_what_f32_holds() {
+    for (rig, multiprocessors, sizes @ [_, m, n, k]) in [
+        (Rig::new(), 1, [1, 128, 184, 300]),
+        (Rig::new(), 8, [1, 20, 64, 2100]),
+        (Rig::portable(), 1, [1, 9, 61, 2100]),
+    ] {
+        // Most products are near 127², and the first row's are negative.
+        let near = |count: usize, seed| normal(count, seed).into_iter().map(|it| 127.0 - (4.0 * it).abs().floor());
+        let left = Vec::from_iter(near(m * k, 1).enumerate().map(|(at, it)| if at < k { -it - 1.0 } else { it }));
+        let right = Vec::from_iter(near(k * n, 2));
+        let (a, b) = (rig.upload::<i8, 2>([m, k], &left), rig.upload::<i8, 2>([k, n], &right));
+        let (library, exact) = (rig.library.limited_to(multiprocessors), product(sizes, &left, &right));
+        let mut c = rig.stream.zeros::<i32, 2>([m, n]).unwrap();
+        library.gemm_i8(&rig.stream, &a, &b, &mut c).unwrap();
+        assert!(rig.download(&c) == exact, "{sizes:?}");
+        let (scale, mut c) = (rig.upload::<f32, 1>([1], &[1.0 / 64.0]), rig.poisoned::<bf16, 2>([m, n]));
+        library.gemm_scaled(&rig.stream, (&a, &scale), (&b, &scale), &mut c).unwrap();
+        let scaled = Vec::from_iter(exact.iter().map(|sum| sum / 4096.0));
+        Tolerance::rounding_to::<bf16>(0.0).check(format!("{sizes:?}"), &rig.download(&c), &scaled);
+    }
 }
 
 #[test]

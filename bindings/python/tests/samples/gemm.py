@@ -51,10 +51,12 @@ SAMPLES = {
         # Each operand is repeated along an axis of the batch, so its gradient is a sum over that.
         Sample({"a": half(2, 1, 8, 16), "b": half(3, 16, 8), "activation": "relu", "out_dtype": torch.float32}, gemm),
         Sample({"a": half(8, 16), "b": half(2, 16, 8)}, gemm),
+        Sample({"a": normal(9, 13), "b": normal(13, 7)}, gemm),
     ],
     "linear": [
         Sample({"x": half(2, 4, 16), "weight": half(24, 16), "bias": half(24), "activation": "gelu_tanh"}, linear),
         Sample({"x": half(3, 2, 13).transpose(0, 1), "weight": half(13, 7).T, "residual": half(2, 3, 7)}, linear),
+        Sample({"x": normal(9, 16), "weight": normal(8, 16), "bias": normal(8), "activation": "silu"}, linear),
         Sample({"x": half(0, 16), "weight": half(24, 16), "bias": half(24)}, linear),
     ],
     "gated_mlp": [

@@ -6,7 +6,7 @@ use mosaic::prelude::*;
 use crate::Half;
 use crate::activation::Activation;
 use crate::epilogue::{ROWS, natural};
-use crate::gemm::config::{Config, Rounds};
+use crate::gemm::config::{Arithmetic, Config, Rounds};
 use crate::gemm::epilogue::Place;
 use crate::gemm::main_loop::{MainLoop, Matrices};
 use crate::gemm::schedule::Schedule;
@@ -70,6 +70,7 @@ fn pipeline<T: Half>(
     let config = comptime!(Config {
         is_swapped: false,
         tile: TILE,
+        widths: 1,
         rows: ROWS,
         is_k_major: [true, is_k_major],
         cluster: [CLUSTER, 1],
@@ -78,9 +79,10 @@ fn pipeline<T: Half>(
         rounds: Rounds::Overlapped,
         is_split: false,
         adds: false,
+        arithmetic: Arithmetic::Full,
     });
     let (main_loop, each) = (MainLoop::<T, T>::new(config), MOST_STEPS / fusion.steps);
-    let schedule = Schedule::new(config, [val(1), a.dim(1), columns], main_loop.steps(a), val(1));
+    let schedule = Schedule::new(config, [val(1), a.dim(1), columns], main_loop.steps(a), [val(1); 2]);
     grid::start_next();
     if warpgroup::index() == config.consumers() {
         config.registers().into_iter().for_each(|[producer, _]| warpgroup::set_registers(producer));
@@ -97,7 +99,7 @@ fn pipeline<T: Half>(
         };
         grid::wait_for_previous();
         for round in 0..schedule.rounds {
-            let sums = main_loop.consume(&stages, schedule.steps, &mut |step| {
+            let sums = main_loop.consume(&stages, (schedule.steps, schedule.width), &mut |step| {
                 if (round > 0) & (step < fusion.steps as u32) {
                     for own in 0..fusion.steps {
                         if step == own as u32 {
