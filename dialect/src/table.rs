@@ -157,8 +157,9 @@ ops! {
     Gather "gather" = op(Registers, &[Tile]).gives(Kind::Tile)
         .run_by(AtLeast(Scope::Block)).laid_out(Fixed).checked_by(rules::gather);
     /// Eight `f16` or `bf16` columns for each word of a tile of `i32`. Column `32q + 8s + 2w + h` is the four bits from bit
-    /// `16h + 4s` of word `4q + w`, less 8.
-    UnpackInt4 "unpack_int4" = op(Registers, &[Tile]).gives(Kind::Tile).laid_out(Fixed).checked_by(rules::unpack_int4);
+    /// `16h + 4s` of word `4q + w`, less 8. If `raised`, it is those bits plus 128 as a `bf16`, or plus 1024 as an `f16`.
+    UnpackInt4 "unpack_int4" = op(Registers, &[Tile]).gives(Kind::Tile).with(&[optional("raised", Unit)]).laid_out(Fixed)
+        .checked_by(rules::unpack_int4);
     /// The element of a 1×1 tile, in every thread of the scope.
     ToScalar "to_scalar" = op(Registers, &[Tile]).gives(Kind::Scalar).checked_by(rules::to_scalar);
     /// The index, which may lie outside one of the axes before a tile's own.

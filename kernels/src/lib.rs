@@ -6,14 +6,17 @@
 mod activation;
 mod attention;
 mod column_sums;
+mod counting_sort;
 mod cross_entropy;
 mod element;
 mod elementwise;
 mod embedding;
 mod epilogue;
+mod finish;
 mod gated_mlp;
 mod gemm;
 mod gemv;
+mod int4;
 mod library;
 mod linear;
 mod norms;
@@ -23,6 +26,7 @@ mod row_gradient;
 mod rows;
 mod sampling;
 mod softmax;
+mod split_k;
 
 pub use attention::{AttentionOptions, DecodeOptions, Term};
 pub use element::{GemmElement, Half, Real};

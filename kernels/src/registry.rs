@@ -14,6 +14,7 @@ static FOLDERS: &[&[&LazyLock<Operator>]] = &[
     crate::gated_mlp::OPERATORS,
     crate::gemm::OPERATORS,
     crate::gemv::OPERATORS,
+    crate::int4::OPERATORS,
     crate::linear::OPERATORS,
     crate::norms::OPERATORS,
     crate::rope::OPERATORS,

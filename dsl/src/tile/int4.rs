@@ -1,5 +1,6 @@
 //! Packed 4-bit weights as an operand of the tensor cores.
 
+use mosaic_abi::DType;
 use mosaic_dialect::Opcode;
 
 use super::Tile;
@@ -14,7 +15,19 @@ impl Tile<u32> {
     /// `mma` with three instructions for two elements, and with no exchange between threads.
     #[track_caller]
     pub fn unpack_int4<T: Float>(self) -> Tile<T> {
+        self.unpacked(Op::trusted(Opcode::UnpackInt4))
+    }
+
+    /// The same with these zero points in the place of 8, for no more instructions. They are whole numbers from 0 to 127.
+    #[track_caller]
+    pub fn unpack_int4_less<T: Float>(self, zero_points: Tile<T>) -> Tile<T> {
+        let base = T::lit(if T::KIND == DType::BF16 { 128.0 } else { 1024.0 });
+        self.unpacked::<T>(Op::trusted(Opcode::UnpackInt4).attribute("raised", "")) - (zero_points + base)
+    }
+
+    #[track_caller]
+    fn unpacked<T: Float>(self, op: Op) -> Tile<T> {
         let sizes = [self.shape().rows, self.shape().columns.saturating_mul(8)];
-        Tile::made_by(Op::trusted(Opcode::UnpackInt4).operand(self), self.shape().scope.tile(sizes))
+        Tile::made_by(op.operand(self), self.shape().scope.tile(sizes))
     }
 }

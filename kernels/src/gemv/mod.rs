@@ -1,7 +1,5 @@
 //! A matrix times a vector.
 
-mod int4;
-
 use std::sync::LazyLock;
 
 use mosaic::operator::{Access, Args, Autocast, Operator, Plan, Schema, for_access, for_type};
@@ -10,7 +8,7 @@ use mosaic::runtime::{AsView, AsViewMut};
 
 use crate::{Library, Real, Result};
 
-pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&GEMV, &int4::GEMV_INT4, &int4::QUANTIZE_INT4];
+pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&GEMV];
 
 static GEMV: LazyLock<Operator> = LazyLock::new(|| {
     let schema = Schema::new("gemv", "`weights @ x`, for a matrix and a vector.")
@@ -99,7 +97,7 @@ fn multiply<T: Real>(plan: &Plan<'_>) -> Result<()> {
 
 /// The warps in a block and the blocks in a cluster that share out `steps`, for each of `bands` of rows. Few bands
 /// get more, to fill the GPU.
-fn split(plan: &Plan<'_>, bands: usize, steps: usize) -> (usize, usize) {
+pub(crate) fn split(plan: &Plan<'_>, bands: usize, steps: usize) -> (usize, usize) {
     let for_each_band = |count: usize| (count * plan.multiprocessors() / bands.max(1)).next_power_of_two();
     let warps = for_each_band(16).clamp(4, 8).min(steps.next_power_of_two());
     let most_blocks = if plan.has_clusters() { steps.div_ceil(warps).next_power_of_two().min(8) } else { 1 };

@@ -5,6 +5,7 @@ mod attention_gradients;
 mod decode_attention;
 mod gemm;
 mod gemv;
+mod int4;
 mod layers;
 mod operators;
 mod row_gradients;

@@ -229,9 +229,9 @@ impl<'c> Lowerer<'_, 'c> {
             Convert => self.give(b, op, |this, _| this.operand(b, op, 0)),
             OnlyWhere => self.give(b, op, |this, _| this.only_where(b, op)),
             Gather => self.give(b, op, |this, layout| this.gather(b, op, layout)),
-            UnpackInt4 => self.give(b, op, |this, layout| {
-                Ok(int4::unpack_words(b, &this.operand(b, op, 0)?, layout, op.result(0).ty().element()))
-            }),
+            UnpackInt4 => {
+                self.give(b, op, |this, layout| Ok(int4::unpack_words(b, &this.operand(b, op, 0)?, layout, op)))
+            }
             ToScalar => self.operand(b, op, 0).map(|tile| {
                 op.result(0).replace_uses_with(tile::to_element(b, tile.registers[0], op.result(0).ty()));
             }),
@@ -335,23 +335,25 @@ impl<'c> Lowerer<'_, 'c> {
     }
 
     /// Where several threads hold an element, all load it and one stores it. So an update in place is a race unless the
-    /// scope meets on both sides of the load, and the program has no way to know that.
+    /// scope meets on both sides of the load, and the program has no way to know that. A store that stands between two
+    /// barriers needs no more.
     fn apart_from_stores(
         &mut self,
         b: Builder<'c>,
         op: Op,
         load: impl FnOnce(&mut Self) -> Result<Tile>,
     ) -> Result<Tile> {
+        let scope = tile_type(op.result(0)).scope;
         let stores_there = |other: Op| {
             let effects = other.definition().map_or(&[][..], |it| it.effects).iter();
             effects
                 .filter(|effect| effect.writes && effect.proxy == Proxy::Generic)
                 .any(|effect| memory_of(other.the(effect.operand)) == memory_of(op.operand(0)))
+                && !is_between_barriers(other, scope)
         };
         if self.plan.made_in[&op.result(0)].copy_mask() == 0 || !self.has(stores_there) {
             return load(self);
         }
-        let scope = tile_type(op.result(0)).scope;
         self.sync(b, scope);
         let tile = load(self);
         self.sync(b, scope);
@@ -423,4 +425,17 @@ fn check_size(op: Op, value: Value, layout: &Layout) -> Result<()> {
     Err(op
         .error(ErrorKind::Limit, message)
         .with_help("use a smaller tile in a loop, more warps, or sizes with more factors of two"))
+}
+
+/// Whether `scope` meets before `store` and after it, with no load of a tile in between.
+fn is_between_barriers(store: Op, scope: Scope) -> bool {
+    let may_load = |op: &Op| {
+        !op.regions().is_empty() || op.definition().is_some_and(|it| it.effects.iter().any(|effect| !effect.writes))
+    };
+    let meets = |op: &Op| op.is(Opcode::Sync) && op.named_scope() >= scope;
+    let ops = store.block().ops();
+    let (before, after) = ops.split_at(ops.iter().position(|&op| op == store).unwrap_or(0));
+    let first =
+        [before.iter().rfind(|op| meets(op) || may_load(op)), after.iter().find(|op| meets(op) || may_load(op))];
+    first.iter().all(|op| op.is_some_and(meets))
 }

@@ -36,12 +36,14 @@ impl<'a> Descriptor<'a> {
         if !operand.is_k_major && element != 2 {
             return refuse("only 16-bit elements can be transposed", "store it with K as its last axis");
         }
-        let address = b.value("llvm.ptrtoint", &[b.advance(view.start(b, [0, 0]), skipped)], b.cx.ty("i32"));
+        // The parts of one stage then have all but an addition in common.
+        let (offset, steps) = without_steps(view.offset);
+        let address = b.value("llvm.ptrtoint", &[b.advance(b.advance(view.base, offset), skipped)], b.cx.ty("i32"));
         // The leading offset leads from one panel to the next, where M or N crosses them. The other leads 8 rows down.
         let leading = if operand.is_k_major { 1 } else { panel >> 4 & 0x3fff };
         let low = b.binary("llvm.or", b.div(b.rem(address, 1 << 18), 16), b.i32((leading << 16) as i64));
         // Else LLVM would keep every step's descriptor outside a loop, in two registers each.
-        let low = pin(b, &[low])[0];
+        let low = pin(b, &[if steps > 0 { b.add(low, steps) } else { low }])[0];
         let mode = i64::from(8 - span.ilog2());
         Ok(Self { operand, low, high: b.int("i64", (8 * span as i64) >> 4 << 32 | mode << 62) })
     }
@@ -55,6 +57,16 @@ impl<'a> Descriptor<'a> {
         let low = b.add(self.low, self.operand.view.swizzle.unpermuted(self.operand.position(outer, k)) >> 4);
         b.binary("llvm.or", self.high, b.to_word(low))
     }
+}
+
+/// An offset in bytes as what varies of it, and a constant number of steps of 16 bytes.
+fn without_steps(offset: Value) -> (Value, usize) {
+    let Some(sum) = offset.definer().filter(|op| op.name() == "llvm.add") else { return (offset, 0) };
+    let Some(bytes) = sum.operand(1).constant().filter(|bytes| *bytes >= 0 && bytes % 16 == 0) else {
+        return (offset, 0);
+    };
+    let (rest, steps) = without_steps(sum.operand(0));
+    (rest, steps + bytes as usize / 16)
 }
 
 /// The width of the widest instructions that cover `columns` evenly, each starting at a multiple of `align`.

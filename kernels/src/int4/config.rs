@@ -1,0 +1,114 @@
+//! What `linear_int4` is compiled for, and how a call's shape chooses that.
+
+use mosaic::prelude::*;
+use mosaic::{Feature, Features};
+
+use crate::epilogue::ROWS;
+use crate::finish::Finish;
+use crate::split_k::reachable;
+
+/// The warpgroups that multiply, and the output features that they have together.
+pub(super) const CONSUMERS: usize = 2;
+pub(super) const FEATURES: usize = CONSUMERS * ROWS;
+
+/// The tiles: how many rows of `x` each has, the K of a stage, and how many blocks share an SM.
+const TILES: [[usize; 3]; 7] =
+    [[8, 256, 2], [16, 256, 2], [32, 256, 2], [64, 256, 1], [128, 128, 1], [192, 64, 1], [256, 64, 1]];
+const MOST_STAGES: usize = 8;
+/// The most columns of sums, for all slices of a stage, that are scaled in place of the weights.
+const MOST_SUMS: usize = 32;
+/// Scales, zero points, barriers, alignment and the epilogue's transposes.
+const OTHER_BYTES: usize = 15 << 10;
+
+/// The cycles that an SM takes to dequantise a block's weights for 64 of K, and the fewest that their MMAs take.
+const DEQUANTIZING: f64 = 170.0;
+const SHORTEST_MMAS: f64 = 128.0;
+/// How much slower that is in a narrow block that has the SM to itself, with too few warps to hide latency.
+const ALONE: f64 = 1.4;
+/// The bytes that reach an SM from memory in a cycle.
+const FROM_MEMORY: f64 = 17.0;
+/// The cycles that a tile takes to start and to end, that a cluster adds, and that either adds for each row of `x`.
+const NEW_TILE: f64 = 1500.0;
+const CLUSTER: f64 = 1200.0;
+const PER_TOKEN: f64 = 8.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Config {
+    pub tile: TileConfig,
+    /// The columns of a slice, which have one scale.
+    pub width: usize,
+    /// Whether a group has several slices.
+    pub has_long_groups: bool,
+    pub has_zeros: bool,
+    /// Whether each slice's sums are scaled, and not its weights. With few rows they are fewer.
+    pub scales_sums: bool,
+    pub finish: Finish,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct TileConfig {
+    /// The rows of `x`, which are the columns of the MMAs.
+    pub tokens: usize,
+    /// The K of a stage.
+    pub depth: usize,
+    pub stages: usize,
+    pub resident: usize,
+    /// The blocks of a cluster, which share K. With one, blocks are persistent.
+    pub splits: usize,
+}
+
+impl TileConfig {
+    /// The one that a model of Hopper's cycles expects to be the fastest, for `m` rows of `x` and `n`×`k` weights.
+    pub fn choose(features: Features, multiprocessors: usize, [m, n, k]: [usize; 3], may_split: bool) -> Self {
+        let has_wgmma = features.has(Feature::Wgmma);
+        let widest = if has_wgmma { m.next_power_of_two().clamp(8, 256) } else { m.next_power_of_two().clamp(8, 64) };
+        let most_splits = if may_split && features.has(Feature::Clusters) { multiprocessors.min(8) } else { 1 };
+        let fitted = |[tokens, depth, resident]: [usize; 3], splits| {
+            let (depth, resident) = if has_wgmma { (depth, resident) } else { (128, 1) };
+            let stage = depth * (2 * tokens + FEATURES / 2);
+            let stages = ((features.shared_bytes() / resident - OTHER_BYTES) / stage).min(MOST_STAGES);
+            Self { tokens, depth, stages, resident, splits }
+        };
+        let cycles = |own: &Self| {
+            let blocks = n.div_ceil(FEATURES) * m.div_ceil(own.tokens) * own.splits;
+            let busiest = blocks.div_ceil(reachable(multiprocessors, own.splits, own.resident));
+            let multiplying = (4.0 * own.tokens as f64).max(SHORTEST_MMAS);
+            let each = multiplying.max(DEQUANTIZING) + multiplying.min(DEQUANTIZING) / 4.0;
+            let each = if busiest < own.resident { each * ALONE } else { each };
+            let work = (busiest * k.div_ceil(own.depth).div_ceil(own.splits) * own.depth / 64) as f64 * each;
+            let reading = n as f64 * k as f64 / 2.0 / FROM_MEMORY / multiprocessors as f64;
+            let ending = PER_TOKEN * own.tokens as f64;
+            let overhead = NEW_TILE + ending + if own.splits > 1 { CLUSTER + ending } else { 0.0 };
+            work.max(reading) + work.min(reading) / 8.0 + busiest.div_ceil(own.resident) as f64 * overhead
+        };
+        let tiles = TILES.into_iter().filter(|tile| (widest.min(64)..=widest).contains(&tile[0]));
+        let all = tiles.flat_map(|tile| (0..=most_splits.max(1).ilog2()).map(move |power| fitted(tile, 1 << power)));
+        all.min_by(|one, other| cycles(one).total_cmp(&cycles(other))).unwrap_or(fitted(TILES[0], 1))
+    }
+
+    /// The columns of weights that a consumer dequantises at a time. Two such pieces are in its registers.
+    pub fn piece(self) -> usize {
+        if self.resident > 1 { 32 } else { (self.depth / 2).min(64) }
+    }
+
+    /// Whether a stage's slices of this width have so few sums that those fit beside the totals.
+    pub fn can_scale_sums(self, width: usize) -> bool {
+        self.resident > 1 && self.depth / width * self.tokens <= MOST_SUMS
+    }
+
+    /// Whether the consumers need the registers of a whole producer warpgroup.
+    pub fn is_wide(self) -> bool {
+        self.tokens > 128
+    }
+
+    pub fn threads(self) -> usize {
+        CONSUMERS * warpgroup::SIZE + if self.is_wide() { warpgroup::SIZE } else { warp::SIZE }
+    }
+
+    /// For a result of this shape.
+    pub fn grid(self, [m, n]: [usize; 2], multiprocessors: usize) -> Grid {
+        let [across, down] = [n.div_ceil(FEATURES), m.div_ceil(self.tokens)];
+        let persistent = [(across * down).min(self.resident * multiprocessors), 1, 1];
+        Grid::new(if self.splits > 1 { [self.splits, across, down] } else { persistent }, self.threads())
+    }
+}
