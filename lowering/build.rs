@@ -7,6 +7,10 @@ use std::process::{Command, ExitCode};
 use sha2::{Digest, Sha256};
 
 const VERSION: &str = "13.0.88";
+/// In a packaged crate only the first is there, and the release decides the others.
+const SOURCES: [&str; 5] = ["src", "layout/src", "ptx/src", "../abi/src", "../dialect/src"];
+/// The messages between a caller and its worker.
+const WIRE: [&str; 2] = ["src/worker/wire.rs", "src/worker/forms.rs"];
 
 fn variable(name: &str) -> Option<PathBuf> {
     println!("cargo:rerun-if-env-changed={name}");
@@ -16,10 +20,11 @@ fn variable(name: &str) -> Option<PathBuf> {
 /// The first of `candidates` that exists under `folder`.
 fn find(folder: &Path, candidates: &[&str]) -> Result<PathBuf, String> {
     let path = candidates.iter().map(|name| folder.join(name)).find(|path| path.is_file()).ok_or_else(|| {
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("scripts/setup.sh");
         format!(
             "{} is missing. Set MOSAIC_NVIDIA_DIR to a CUDA 13 toolkit, or get it with:\n\n    '{}'",
             folder.join(candidates[0]).display(),
-            Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("scripts/setup.sh").display()
+            if script.exists() { &script } else { Path::new("<Mosaic's repository>/scripts/setup.sh") }.display()
         )
     })?;
     println!("cargo:rerun-if-changed={}", path.display());
@@ -37,14 +42,9 @@ fn hash_files(path: &Path, hash: &mut Sha256) {
 }
 
 /// Tells this build of the compiler from every other, for cache keys. A version number does not, between releases.
-fn fingerprint(libdevice: &Path) -> String {
+fn fingerprint(paths: &[&str], libdevice: Option<&Path>) -> String {
     let mut hash = Sha256::new();
-    for path in ["src", "layout/src", "ptx/src", "../abi/src"]
-        .map(Path::new)
-        .into_iter()
-        .chain([libdevice])
-        .filter(|path| path.exists())
-    {
+    for path in paths.iter().map(Path::new).chain(libdevice).filter(|path| path.exists()) {
         println!("cargo:rerun-if-changed={}", path.display());
         hash_files(path, &mut hash);
     }
@@ -52,6 +52,10 @@ fn fingerprint(libdevice: &Path) -> String {
 }
 
 fn run() -> Result<(), String> {
+    println!("cargo:rustc-env=MOSAIC_WIRE={}", &fingerprint(&WIRE, None)[..8]);
+    if env::var_os("CARGO_FEATURE_LLVM").is_none() {
+        return Ok(());
+    }
     let data = variable("XDG_DATA_HOME").or_else(|| Some(variable("HOME")?.join(".local/share")));
     let nvidia = variable("MOSAIC_NVIDIA_DIR")
         .or_else(|| Some(data?.join(format!("mosaic/nvidia-{VERSION}"))))
@@ -72,7 +76,7 @@ fn run() -> Result<(), String> {
     println!("cargo:rustc-link-search=native={}", out.display());
     println!("cargo:rustc-link-lib=static:-bundle=mosaic_nvptxcompiler");
     println!("cargo:rustc-env=MOSAIC_LIBDEVICE={}", libdevice.display());
-    println!("cargo:rustc-env=MOSAIC_FINGERPRINT={}", fingerprint(&libdevice));
+    println!("cargo:rustc-env=MOSAIC_FINGERPRINT={}", fingerprint(&SOURCES, Some(&libdevice)));
     Ok(())
 }
 

@@ -51,6 +51,10 @@ enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+    /// Compile for a program that links no LLVM, which starts this by itself
+    #[cfg(feature = "jit")]
+    #[command(hide = true)]
+    Worker { build: Option<String> },
 }
 
 fn main() -> ExitCode {
@@ -64,6 +68,11 @@ fn main() -> ExitCode {
         Command::Inspect(args) => inspect::main(&args),
         Command::Cache(args) => cache::main(&args),
         Command::Doctor => doctor::main(),
+        #[cfg(feature = "jit")]
+        Command::Worker { build } => {
+            // SAFETY: no other thread has been started.
+            unsafe { compiler::act_as_worker(build.as_deref()) }.map_err(Into::into).and_then(files::print)
+        }
         Command::Completions { shell } => {
             // The generator panics if it cannot write, as into a closed pipe.
             let mut script = Vec::new();

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use mosaic_abi::artifact::{HostCode, Tool};
+use mosaic_abi::artifact::HostCode;
 use mosaic_abi::{Artifact, rt};
-use mosaic_ranges::{RangeKind, range};
 
 use crate::batches::{self, Code, Lowered};
 use crate::compiled::{Answer, Compiled};
@@ -14,35 +13,10 @@ use crate::trace::Trace;
 use crate::unit::{Unit, stable_hash};
 use crate::worker::{self, Job};
 use crate::{
-    Assembler, Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, pipeline, ptx, spare,
-    variants,
+    Diagnostic, Listing, Options, Result, Severity, Source, describe, host, limits, pipeline, ptx, spare, variants,
 };
 
-/// The tools that are built in: LLVM, whose version is also MLIR's, and the assembler.
-pub fn toolchain() -> Result<Vec<Tool>> {
-    Ok(vec![llvm::version(), Assembler::BuiltIn.tool()?])
-}
-
-/// Compiles a whole program, or kernels alone, in a worker process. It needs no GPU, driver, toolkit or temporary file.
-pub fn compile(source: &Source, options: &Options) -> Result<Compiled> {
-    let _range = range(RangeKind::Compile, format_args!("compile {}", source.name()));
-    match worker::call(source, options, None)? {
-        Answer::Compiled(compiled) => Ok(*compiled),
-        Answer::Text(_) => Err(worker::internal("the compile worker gave no program")),
-    }
-}
-
-/// Runs passes on a program and gives its text. `passes` names Mosaic's own and upstream's, separated by commas.
-///
-/// Mosaic's own passes are there for debugging: their names and what they give follow the compiler.
-pub fn run_passes(source: &Source, passes: &str, options: &Options) -> Result<String> {
-    match worker::call(source, options, Some(passes))? {
-        Answer::Text(text) => Ok(text),
-        Answer::Compiled(_) => Err(worker::internal("the compile worker gave no text")),
-    }
-}
-
-/// What a worker does for [`compile`], or with `passes` for [`run_passes`].
+/// What a worker does for [`compile`](crate::compile()), or with `passes` for [`run_passes`](crate::run_passes).
 pub(crate) fn answer(source: &Source, options: &Options, passes: Option<&str>) -> Result<Answer> {
     let Some(passes) = passes else { return compile_here(source, options).map(|it| Answer::Compiled(it.into())) };
     let (trace, cx) = (Trace::new(options), spare::take()?);

@@ -7,25 +7,33 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+#[cfg(feature = "llvm")]
 pub use melior;
-use melior::Context;
-use melior::ir::Module;
+#[cfg(feature = "llvm")]
+use melior::{Context, ir::Module};
 
+#[cfg(feature = "llvm")]
 use crate::{Result, Source, ir};
 
 /// A context in which to build modules, with all of upstream's dialects and the `mosaic` dialect loaded. Keep it: making
 /// one takes milliseconds.
+#[cfg(feature = "llvm")]
 pub fn context() -> Result<Context> {
     ir::callers_context(&mosaic_dialect::irdl())
 }
 
 /// A module as the compiler's input. It is verified here and goes on as bytecode, so it is neither printed nor parsed
 /// from text. It may be from any context, and messages name its ops by their own locations.
+#[cfg(feature = "llvm")]
 pub fn source(name: &str, module: &Module<'_>) -> Result<Source> {
     Ok(Source::new(name, ir::verified_bytecode(module)?))
 }
 
+#[cfg(feature = "llvm")]
 pub(crate) type Body = dyn for<'c> Fn(&'c Context, &mut Module<'c>) -> Result<(), String> + Send + Sync;
+/// A pass in Rust needs MLIR in the caller.
+#[cfg(not(feature = "llvm"))]
+pub(crate) enum Body {}
 
 /// A rewrite of the program as it was parsed, for [`Options::pass`](crate::Options::pass).
 #[derive(Clone)]
@@ -40,6 +48,7 @@ impl Pass {
     /// changes. Its error becomes the compile's, and so does a panic.
     ///
     /// It runs in this process, on a thread with a large stack, and owns the module: it may put another in its place.
+    #[cfg(feature = "llvm")]
     pub fn new(
         name: impl Into<String>,
         body: impl for<'c> Fn(&'c Context, &mut Module<'c>) -> Result<(), String> + Send + Sync + 'static,
@@ -71,6 +80,9 @@ impl Pass {
 
     /// What a worker has in place of a pass in Rust, which it asks its caller to run.
     pub(crate) fn of_the_caller(name: String) -> Self {
+        #[cfg(not(feature = "llvm"))]
+        return Self::pipeline(name);
+        #[cfg(feature = "llvm")]
         Self::new(name, |_, _| Err("it is in another process".into()))
     }
 

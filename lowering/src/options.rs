@@ -7,7 +7,7 @@ use mosaic_abi::{Arch, Target};
 use sha2::{Digest, Sha256};
 
 use crate::mlir22::Pass;
-use crate::{Assembler, Result, Source, llvm};
+use crate::{Assembler, Result, Source, worker};
 
 /// A form that the program takes on its way, which a compile can keep as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +54,18 @@ impl Options {
     /// The architecture that they compile for.
     pub fn arch(&self) -> Arch {
         self.arch
+    }
+
+    /// The same for another architecture.
+    #[doc(hidden)]
+    pub fn retargeted(self, arch: Arch) -> Self {
+        Self { arch, ..self }
+    }
+
+    /// Whether they add the simulator's code.
+    #[doc(hidden)]
+    pub fn is_simulated(&self) -> bool {
+        self.simulated
     }
 
     /// Chooses what turns PTX into cubins.
@@ -136,7 +148,7 @@ impl Options {
         if self.dump_dir.is_some() || !self.listings.is_empty() || self.passes.iter().any(Pass::reads_files) {
             return Ok(None);
         }
-        let tools = (env!("CARGO_PKG_VERSION"), env!("MOSAIC_FINGERPRINT"), llvm::version(), self.assembler.tool()?);
+        let tools = (worker::identity()?, self.assembler.tool()?);
         let options = Self { allowance: Allowance::default(), ..self.clone() };
         Ok(Some(
             Sha256::new_with_prefix(format!("{:?}", (tools, options, source.name())))

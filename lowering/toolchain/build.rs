@@ -34,10 +34,14 @@ fn main() -> ExitCode {
     };
     let script =
         Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap_or(Path::new(".")).join("scripts/setup.sh");
+    // A packaged crate has no scripts beside it.
+    let script = if script.exists() { script } else { "<Mosaic's repository>/scripts/setup.sh".into() };
     eprintln!(
         "Mosaic's compiler needs MLIR 22, and {cause}.\n\n\
          This installs what is missing, and tells cargo where it is:\n\n    '{}' --global\n\n\
-         For an MLIR 22 of your own, set {} to its prefix.",
+         For an MLIR 22 of your own, set {} to its prefix.\n\
+         With `default-features = false`, Mosaic needs no MLIR: it runs precompiled kernels, or with the feature `worker`\n\
+         uses a prebuilt compiler.",
         script.display(),
         PREFIXES.join(", ")
     );

@@ -33,6 +33,14 @@ mod _native {
         xla::{XlaPromise, xla_artifact, xla_call, xla_counts, xla_handler, xla_launch, xla_platform},
     };
 
+    /// The command `mosaic-worker`, which calls this first of all.
+    #[pyo3::pyfunction]
+    fn act_as_worker(build: Option<&str>) -> pyo3::PyResult<String> {
+        // SAFETY: that command has started no thread.
+        unsafe { mosaic::compiler::act_as_worker(build) }
+            .map_err(|error| pyo3::exceptions::PySystemExit::new_err(error.to_string()))
+    }
+
     #[pymodule_init]
     fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
         crate::interrupt::install(module.py())

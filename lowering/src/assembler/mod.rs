@@ -1,8 +1,10 @@
 //! From PTX to a cubin.
 
+#[cfg(feature = "llvm")]
 mod built_in;
 mod fatbin;
 mod ptxas;
+#[cfg(feature = "llvm")]
 mod report;
 
 use std::convert::Infallible;
@@ -13,6 +15,7 @@ pub use fatbin::fat_binary;
 use mosaic_abi::artifact::{GpuModule, Location, Tool};
 use mosaic_abi::{Arch, ErrorKind};
 
+#[cfg(feature = "llvm")]
 use crate::trace::Trace;
 use crate::{Error, Result, Stage};
 
@@ -56,7 +59,10 @@ impl Assembler {
     pub fn tool(&self) -> Result<Tool> {
         let mut tool = Tool::default();
         (tool.name, tool.version) = match self {
+            #[cfg(feature = "llvm")]
             Self::BuiltIn => ("nvPTXCompiler".into(), built_in::version()?),
+            #[cfg(not(feature = "llvm"))]
+            Self::BuiltIn => return Ok(crate::worker::identity()?.assembler.clone()),
             Self::Ptxas(program) => ("ptxas".into(), ptxas::version(program)?),
             Self::Driver => ("driver".into(), String::new()),
         };
@@ -64,6 +70,7 @@ impl Assembler {
     }
 
     /// Fills in the module's cubin, its log and its kernels' resources.
+    #[cfg(feature = "llvm")]
     pub(crate) fn assemble(
         &self,
         module: &mut GpuModule,

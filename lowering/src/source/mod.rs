@@ -1,10 +1,15 @@
 //! The compiler's input.
 
 mod encoding;
+#[cfg(feature = "llvm")]
 mod foreign;
+#[cfg(feature = "llvm")]
 mod mistakes;
+#[cfg(feature = "llvm")]
 mod nesting;
+#[cfg(feature = "llvm")]
 mod older;
+#[cfg(feature = "llvm")]
 mod tensor_maps;
 
 use std::cell::LazyCell;
@@ -64,6 +69,7 @@ impl Source {
     }
 
     /// The text, if that is PTX.
+    #[cfg(feature = "llvm")]
     pub(crate) fn ptx(&self) -> Option<&str> {
         self.text().filter(|text| mosaic_ptx::is_ptx(text))
     }

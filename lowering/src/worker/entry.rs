@@ -2,6 +2,9 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
+use super::identity::{GREETING, INTERFACE, Identity, identity};
+use crate::Result;
+
 /// Holds the [`summons`].
 pub(super) const VARIABLE: &str = "MOSAIC_COMPILE_WORKER";
 /// A process may hold several builds of Mosaic, and only the caller's may answer.
@@ -92,10 +95,7 @@ unsafe extern "C" fn enter(count: c_int, arguments: *const *const c_char, variab
         if is_privileged() {
             libc::_exit(1);
         }
-        super::last_words::end_with(parent);
-        // It must not keep the caller's sockets open, or its files locked.
-        libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
-        libc::dup2(2, 1);
+        detach(parent);
         std::env::remove_var(VARIABLE);
         std::env::remove_var("LD_PRELOAD");
         for constructor in object.later_constructors().unwrap_or_default() {
@@ -103,4 +103,33 @@ unsafe extern "C" fn enter(count: c_int, arguments: *const *const c_char, variab
         }
     }
     super::serve::run()
+}
+
+/// # Safety
+/// Nothing in this process uses a descriptor above 2 again.
+unsafe fn detach(parent: libc::pid_t) {
+    super::last_words::end_with(parent);
+    // SAFETY: the caller's promise. A worker must not keep its caller's sockets open, or its files locked.
+    unsafe {
+        libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
+        libc::dup2(2, 1);
+    }
+}
+
+/// The command `worker` of a prebuilt compiler. Without `wanted`, it gives the text that describes this compiler. With
+/// that build, it serves the process that started this one, and never returns.
+///
+/// # Safety
+/// This is the process's only thread.
+pub unsafe fn act_as_worker(wanted: Option<&str>) -> Result<String> {
+    let Identity { build, llvm, assembler } = identity()?;
+    match wanted {
+        None => Ok(format!("{GREETING}{INTERFACE}\n{build}\n{llvm}\n{assembler}\n")),
+        Some(wanted) if wanted != build => Err(super::unavailable("it was replaced; restart the program that uses it")),
+        Some(_) => {
+            // SAFETY: no other thread has a descriptor, and this one does not return.
+            unsafe { detach(libc::getppid()) };
+            super::serve::run()
+        }
+    }
 }

@@ -5,17 +5,26 @@
 //! its own, and an idle one serves the next.
 //!
 //! In the caller, [`call`] takes a [`Process`] from the [`pool`], which [`command`] has started. In the worker, [`entry`]
-//! leads to [`serve`]. [`wire`] is what the two say to each other.
+//! leads to [`serve`]. [`wire`] is what the two say to each other. A caller that links no LLVM starts a `prebuilt` worker.
 
+#[cfg(feature = "llvm")]
 mod command;
+#[cfg(feature = "llvm")]
 mod entry;
 mod forms;
+mod identity;
+#[cfg(feature = "llvm")]
 mod jobs;
+#[cfg(feature = "llvm")]
 mod last_words;
+#[cfg(feature = "llvm")]
 mod library;
 mod pool;
+#[cfg(not(feature = "llvm"))]
+mod prebuilt;
 mod process;
 mod relay;
+#[cfg(feature = "llvm")]
 mod serve;
 mod wire;
 
@@ -24,9 +33,17 @@ use std::time::{Duration, Instant};
 use mosaic_abi::ErrorKind;
 use mosaic_process::interrupt;
 
+#[cfg(feature = "llvm")]
+pub use self::entry::act_as_worker;
+pub(crate) use self::identity::{Identity, identity};
+#[cfg(feature = "llvm")]
 pub(crate) use self::jobs::{Job, big_thread, panic_message, run_all};
+#[cfg(feature = "llvm")]
 pub(crate) use self::last_words::{abandon, note_step};
+#[cfg(not(feature = "llvm"))]
+use self::prebuilt as command;
 use self::process::{Heard, Process};
+#[cfg(feature = "llvm")]
 pub(crate) use self::serve::{ask_caller, range};
 pub(crate) use self::wire::Rewritten;
 use self::wire::{Report, Request};
@@ -105,6 +122,9 @@ fn converse(process: &mut Process, request: &Request, has_begun: &mut bool) -> R
                 Report::Begun { private_bytes } => (*has_begun, start) = (true, Some((Instant::now(), private_bytes))),
                 Report::Opened { thread, name } => process.relay.open(thread, name),
                 Report::Closed { thread } => process.relay.close(thread),
+                #[cfg(not(feature = "llvm"))]
+                Report::RunPass { .. } => return Err(internal("there is no such pass")),
+                #[cfg(feature = "llvm")]
                 Report::RunPass { index, bytecode } => {
                     let pass = request.options.passes.get(index).ok_or_else(|| internal("there is no such pass"))?;
                     process.send(&pass.run(&bytecode))?;

@@ -1,4 +1,5 @@
-//! What a caller and its worker say to each other. Both are one build, so the form needs no version.
+//! What a caller and its worker say to each other. Both have this file and `forms.rs` alike, which
+//! [`identity`](super::identity) ensures, so the form needs no version.
 //!
 //! A message is its length and then CBOR. The caller sends a [`Request`], and gets [`Report`]s up to `Done` or `Lost`.
 //! It answers each `RunPass` with a [`Rewritten`].
