@@ -25,23 +25,22 @@
 extern crate self as mosaic;
 
 mod argument;
-#[cfg(feature = "jit")]
+#[cfg(feature = "worker")]
 mod cache;
-#[cfg(feature = "jit")]
 mod engine;
 mod error;
 mod kernel;
 #[cfg(all(doctest, feature = "jit"))]
 mod manual;
 pub mod operator;
+mod pack;
 mod struct_buffer;
-#[cfg(feature = "jit")]
+#[cfg(feature = "worker")]
 pub mod tune;
 
 pub use argument::{ArgList, Argument};
-#[cfg(feature = "jit")]
+#[cfg(feature = "worker")]
 pub use cache::{Cache, CacheStats, DiskCache, DiskUsage};
-#[cfg(feature = "jit")]
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use kernel::Kernel;
@@ -53,10 +52,13 @@ pub use mosaic_dialect::{Feature, Features, MmaKind};
 pub use mosaic_dsl as dsl;
 #[doc(hidden)]
 pub use mosaic_dsl::__private;
-#[cfg(feature = "jit")]
+#[cfg(feature = "worker")]
 pub use mosaic_lowering as compiler;
 pub use mosaic_profiler as profile;
 pub use mosaic_runtime as runtime;
+pub use pack::Pack;
+#[cfg(feature = "worker")]
+pub use pack::Recorder;
 pub use struct_buffer::StructBuffer;
 
 /// What is needed to write a kernel and to launch it.
@@ -64,7 +66,7 @@ pub mod prelude {
     pub use mosaic_dsl::prelude::*;
     pub use mosaic_runtime::{Buffer, Device, Grid, Stream};
 
-    pub use crate::StructBuffer;
-    #[cfg(feature = "jit")]
-    pub use crate::{Engine, tune::Autotuner};
+    #[cfg(feature = "worker")]
+    pub use crate::tune::Autotuner;
+    pub use crate::{Engine, StructBuffer};
 }

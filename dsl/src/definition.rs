@@ -110,6 +110,7 @@ crate::__for_each_tuple!(tuple);
 pub struct KernelDef<S> {
     name: String,
     mlir: Result<String, TraceError>,
+    is_traced: bool,
     signature: PhantomData<fn(S)>,
 }
 
@@ -128,7 +129,22 @@ impl<S> KernelDef<S> {
     #[track_caller]
     pub fn __trace(name: &str, body: impl FnOnce()) -> Self {
         let mlir = trace::record(body).map(|trace| print::module(&trace, name));
-        Self { name: name.to_owned(), mlir, signature: PhantomData }
+        Self { name: name.to_owned(), mlir, is_traced: true, signature: PhantomData }
+    }
+
+    /// A kernel whose body was left out of the build.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn __untraced(name: &str) -> Self {
+        let message = format!("the source of `{name}` was left out; turn on the feature `trace` of mosaic-kernels");
+        let mlir = Err(TraceError::new(message, std::panic::Location::caller()));
+        Self { name: name.to_owned(), mlir, is_traced: false, signature: PhantomData }
+    }
+
+    /// Whether its body was built.
+    #[doc(hidden)]
+    pub fn __is_traced(&self) -> bool {
+        self.is_traced
     }
 
     /// Its name.
@@ -145,7 +161,7 @@ impl<S> KernelDef<S> {
 
 impl<S> Clone for KernelDef<S> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), mlir: self.mlir.clone(), signature: PhantomData }
+        Self { name: self.name.clone(), mlir: self.mlir.clone(), ..*self }
     }
 }
 

@@ -3,6 +3,9 @@
 //! Each operation is one of the [`operators`], which a [`Library`] calls by name or through a typed method. A call chooses
 //! a configuration from the shapes, compiles that on first use, and submits it to a stream.
 
+// Without their bodies, the kernels use little of what was written for them.
+#![cfg_attr(not(feature = "trace"), allow(unused))]
+
 mod activation;
 mod attention;
 mod column_sums;
@@ -20,6 +23,8 @@ mod int4;
 mod library;
 mod linear;
 mod norms;
+#[doc(hidden)]
+pub mod precompiled;
 mod registry;
 mod rope;
 mod row_gradient;

@@ -5,17 +5,28 @@ use mosaic::operator::{Args, Operator, Runner};
 use mosaic::runtime::Stream;
 
 use crate::Result;
+use crate::precompiled::SOURCE;
+
+static PACK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.pack"));
 
 /// The kernels of one device. Clones share them, and any thread may use it.
 ///
-/// The first call that needs a configuration compiles it, through the engine's cache. Later calls only launch.
+/// The first call that needs a configuration compiles it, or loads it from a pack. Later calls only launch.
 #[derive(Clone)]
 pub struct Library(Runner);
 
 impl Library {
-    /// A library that compiles with `engine`, and runs on its device. This compiles nothing yet.
+    /// A library that runs on the engine's device. This compiles and loads nothing yet.
+    ///
+    /// It compiles with `engine` if it can. Otherwise its kernels come from the engine's packs, and from this crate's own.
     pub fn new(engine: &Engine) -> Self {
-        Self(Runner::new(engine))
+        let can_compile = cfg!(feature = "trace") && engine.has_compiler();
+        Self::without_pack(&engine.clone().built_in_pack(if can_compile { &[] } else { PACK }))
+    }
+
+    /// The same without this crate's own pack. A program that makes no other library is then linked without it.
+    pub fn without_pack(engine: &Engine) -> Self {
+        Self(Runner::for_library(engine, Some(SOURCE)))
     }
 
     /// The same library, but it plans for at most this many multiprocessors. Matrix products and attention then leave
@@ -24,7 +35,7 @@ impl Library {
         Self(self.0.limited_to(multiprocessors))
     }
 
-    /// The engine that it compiles with.
+    /// The engine that it gets its kernels from.
     pub fn engine(&self) -> &Engine {
         self.0.engine()
     }

@@ -1,4 +1,4 @@
-#[cfg(feature = "jit")]
+#[cfg(feature = "worker")]
 pub(crate) mod tune;
 
 use mosaic_abi::ErrorKind;
@@ -15,14 +15,14 @@ pub enum Error {
     #[error(transparent)]
     Trace(#[from] mosaic_dsl::TraceError),
     /// The kernel did not compile.
-    #[cfg(feature = "jit")]
+    #[cfg(feature = "worker")]
     #[error(transparent)]
     Compile(#[from] mosaic_lowering::Error),
     /// A device refused something, or a kernel failed.
     #[error(transparent)]
     Runtime(#[from] mosaic_runtime::Error),
     /// An autotuner's candidates disagree, or none of them works.
-    #[cfg(feature = "jit")]
+    #[cfg(feature = "worker")]
     #[error(transparent)]
     Tune(#[from] tune::TuneError),
 }
@@ -32,10 +32,10 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Trace(_) => ErrorKind::InvalidInput,
-            #[cfg(feature = "jit")]
+            #[cfg(feature = "worker")]
             Self::Compile(error) => error.kind(),
             Self::Runtime(error) => error.kind(),
-            #[cfg(feature = "jit")]
+            #[cfg(feature = "worker")]
             Self::Tune(error) => error.kind(),
         }
     }
@@ -44,10 +44,10 @@ impl Error {
     pub fn location(&self) -> Option<&Location> {
         match self {
             Self::Trace(error) => Some(error.location()),
-            #[cfg(feature = "jit")]
+            #[cfg(feature = "worker")]
             Self::Compile(error) => error.location(),
             Self::Runtime(error) => error.location(),
-            #[cfg(feature = "jit")]
+            #[cfg(feature = "worker")]
             Self::Tune(error) => error.location(),
         }
     }

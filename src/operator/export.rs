@@ -11,25 +11,16 @@ use mosaic_runtime::Grid;
 use serde::{Deserialize, Serialize};
 
 use super::kernels::{Code, Kernels};
-use super::plan::Target;
 use super::recording::{Recorded, Recording};
+use super::target::{Card, Clusters, Tracer};
 use super::{Error, Operand, Operator, Result, Schema, Value};
-use crate::{Arch, DType};
+use crate::DType;
 
 /// It changes with any type that crosses the boundary.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 /// Takes the caller's context and the answer, which lasts only during the call.
 pub type Reply = unsafe extern "C" fn(*mut c_void, *const u8, usize);
-
-/// All that a plan may ask of a GPU.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Card {
-    arch: Arch,
-    multiprocessors: (usize, bool),
-    max_cluster_blocks: usize,
-    resident_clusters: [usize; 8],
-}
 
 /// A tensor: its type, shape and strides, and its address modulo 16.
 pub(super) type Described = (DType, Vec<usize>, Vec<isize>, u64);
@@ -39,7 +30,7 @@ pub(super) enum Request {
     /// The answer is a namespace and the schemas.
     List,
     /// The answer is a [`Planned`].
-    Plan { operator: String, card: Card, values: Vec<Value<Described>> },
+    Plan { operator: String, card: Card, clusters: Clusters, values: Vec<Value<Described>> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,51 +59,6 @@ pub(super) enum Refusal {
     Layout(String, String),
     Value(String, String),
     Other(String),
-}
-
-/// A target whose kernels stay text.
-pub(super) struct Tracer<'a> {
-    pub card: Card,
-    pub kernels: &'a Kernels,
-}
-
-#[cfg(feature = "jit")]
-impl Card {
-    pub fn of(target: &dyn Target) -> Result<Self> {
-        let (arch, multiprocessors) = (target.arch(), target.multiprocessors());
-        Ok(Self {
-            arch,
-            multiprocessors,
-            max_cluster_blocks: target.max_cluster_blocks()?,
-            resident_clusters: target.resident_clusters()?,
-        })
-    }
-}
-
-impl Target for Tracer<'_> {
-    fn arch(&self) -> Arch {
-        self.card.arch
-    }
-
-    fn multiprocessors(&self) -> (usize, bool) {
-        self.card.multiprocessors
-    }
-
-    fn max_cluster_blocks(&self) -> Result<usize> {
-        Ok(self.card.max_cluster_blocks)
-    }
-
-    fn resident_clusters(&self) -> Result<[usize; 8]> {
-        Ok(self.card.resident_clusters)
-    }
-
-    fn kernels(&self) -> &Kernels {
-        self.kernels
-    }
-
-    fn make(&self, name: &str, mlir: &str) -> crate::Result<Code> {
-        Ok(Code::Text { name: name.to_owned(), mlir: mlir.to_owned() })
-    }
 }
 
 impl From<Error> for Refusal {
@@ -174,22 +120,21 @@ impl Exported {
             Request::List => {
                 serde_json::to_value((self.namespace, operators.iter().map(Operator::schema).collect::<Vec<&Schema>>()))
             }
-            Request::Plan { operator, card, values } => {
-                serde_json::to_value(self.plan(Operator::find(operators, &operator)?, card, &values)?)
+            Request::Plan { operator, card, clusters, values } => {
+                let target = Tracer { card, clusters, kernels: &self.kernels };
+                serde_json::to_value(Self::plan(&target, Operator::find(operators, &operator)?, &values)?)
             }
         }
         .map_err(garbled)
     }
 
-    fn plan(&self, operator: &Operator, card: Card, values: &[Value<Described>]) -> Result<Planned> {
+    fn plan(target: &Tracer<'_>, operator: &Operator, values: &[Value<Described>]) -> Result<Planned> {
         let operand =
             |(dtype, shape, strides, skew): &Described| Some(Operand::described(*dtype, shape, strides, *skew));
         let values: Vec<_> = values.iter().map(|value| value.with_tensor(operand)).collect();
-        let Recording { launches, scratch_bytes } =
-            Recording::new(&Tracer { card, kernels: &self.kernels }, operator, &values)?;
+        let Recording { launches, scratch_bytes } = Recording::new(target, operator, &values)?;
         let launches = launches.into_iter().filter_map(|launch| {
-            #[cfg_attr(not(feature = "jit"), allow(irrefutable_let_patterns))]
-            let Code::Text { name, mlir } = &*launch.code else { return None };
+            let Code::Text { name, mlir, .. } = &*launch.code else { return None };
             let Grid { blocks, threads, cluster, shared_bytes, cooperative, programmatic, .. } = launch.grid;
             let grid = ([blocks.0, threads.0], cluster.map(|it| it.0), shared_bytes, [cooperative, programmatic]);
             let kernel = Arc::as_ptr(&launch.code).addr();

@@ -8,9 +8,10 @@ use mosaic_runtime::{Dim3, Grid};
 use serde::de::DeserializeOwned;
 
 use super::error::{intern, invalid};
-use super::export::{Card, Planned, Refusal, Reply, Request, VERSION};
+use super::export::{Planned, Refusal, Reply, Request, VERSION};
 use super::pattern::is_name;
 use super::{Check, Operand, Operator, Plan, Result, Schema, VECTOR_BYTES};
+use crate::pack::Sought;
 
 type Entry = unsafe extern "C" fn(u32, *const u8, usize, Reply, *mut c_void) -> u32;
 
@@ -78,12 +79,14 @@ fn replay(entry: Entry, plan: &Plan<'_>) -> Result<()> {
     };
     let (given, check) = (plan.values()?, plan.check());
     let values = given.iter().map(|value| value.with_tensor(describe)).collect();
-    let request = Request::Plan { operator: check.0.to_owned(), card: Card::of(plan.target)?, values };
+    let (card, clusters) = (plan.target.card(), plan.target.clusters()?);
+    let request = Request::Plan { operator: check.0.to_owned(), card, clusters, values };
     let Planned { launches, scratch_bytes } = ask(entry, check, &request)?;
     let scratch = plan.sink.scratch(scratch_bytes)?;
     for launch in launches {
         let key = (entry as usize, launch.kernel);
-        let code = plan.target.kernels().get_or_make(key, || plan.target.make(&launch.name, &launch.mlir))?;
+        let code =
+            plan.target.kernels().get_or_make(key, || plan.target.make(Sought::of_mlir(&launch.name, &launch.mlir)))?;
         let ([blocks, threads], cluster, shared_bytes, [cooperative, programmatic]) = launch.grid;
         let mut grid = Grid::new(blocks, threads).shared_bytes(shared_bytes);
         (grid.cluster, grid.cooperative, grid.programmatic) = (cluster.map(Dim3), cooperative, programmatic);

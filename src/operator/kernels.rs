@@ -11,11 +11,17 @@ use crate::{Error, ErrorKind};
 
 /// A kernel of a plan.
 #[derive(Debug)]
-pub(super) enum Code {
+pub(crate) enum Code {
     /// As a crate with no compiler has it.
-    Text { name: String, mlir: String },
-    #[cfg(feature = "jit")]
+    Text {
+        name: String,
+        mlir: String,
+        label: Option<String>,
+    },
     Loaded(mosaic_runtime::Kernel),
+    /// It has gone into a pack.
+    #[cfg(feature = "worker")]
+    Packed,
 }
 
 /// A kernel, or why it is more than the GPU allows. A plan may try a smaller one then, and the next plan need not compile.
@@ -23,7 +29,7 @@ type Outcome = crate::Result<Arc<Code>>;
 
 /// For each type of key, a `HashMap` from that to a kernel.
 #[derive(Default)]
-pub(super) struct Kernels(RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>);
+pub(crate) struct Kernels(RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>);
 
 impl Kernels {
     /// The kernel that `make` gives, which is called only for a new `key`.

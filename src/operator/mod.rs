@@ -1,25 +1,25 @@
 //! Operators: operations on tensors that state once their schema, their launches and their gradient.
 //!
 //! A [`Schema`] is data, from which come the checks of arguments, the results' shapes, and the rules of PyTorch and
-//! JAX. A function fills in a [`Plan`] with launches, and touches no device. None of this needs the feature `jit`.
+//! JAX. A function fills in a [`Plan`] with launches, and touches no device. None of this needs a compiler.
 
 mod copy;
 mod error;
 mod export;
 mod gradient;
-#[cfg(feature = "jit")]
 mod import;
 mod kernels;
 mod layout;
+mod listing;
 mod operand;
 mod pattern;
 mod plan;
 mod recording;
-#[cfg(feature = "jit")]
 mod runner;
 mod schema;
 mod shapes;
 mod splits;
+mod target;
 mod value;
 
 use std::fmt;
@@ -31,17 +31,23 @@ pub use error::{Check, Error, Result};
 #[doc(hidden)]
 pub use export::{Exported, Reply};
 pub use gradient::{Gradient, Source};
-#[cfg(feature = "jit")]
 pub use import::load;
 pub use layout::{Access, VECTOR_BYTES, absent, has_unit_stride, is_aligned, is_copyable};
+#[doc(hidden)]
+pub use listing::Lister;
 pub use operand::Operand;
 pub use plan::{Plan, PlannedKernel};
-#[cfg(feature = "jit")]
 pub use runner::{Prepared, Runner, Wanted};
 pub use schema::{Autocast, Parameter, Role, Schema};
 pub use shapes::{Arithmetic, Meta, NewTensor, Size};
 pub use splits::Batching;
 pub use value::{Args, FromValue, Value};
+#[cfg(feature = "worker")]
+pub(crate) use {
+    kernels::{Code, Kernels},
+    recording::Recording,
+    target::{Card, Target},
+};
 
 #[doc(inline)]
 pub use crate::{__export as export, __for_access as for_access, __for_type as for_type};

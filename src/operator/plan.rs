@@ -2,6 +2,7 @@
 
 use std::any::TypeId;
 use std::cell::RefCell;
+use std::fmt::Debug;
 use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -10,27 +11,12 @@ use mosaic_dsl::KernelDef;
 use mosaic_runtime::{Arg, Grid, View, ViewMut};
 
 use super::error::invalid;
-use super::kernels::{Code, Kernels};
+use super::kernels::Code;
 use super::shapes::Bound;
+use super::target::Target;
 use super::{Args, Check, FromValue, Operand, Operator, Result, Role, VECTOR_BYTES, Value, absent, is_copyable};
+use crate::pack::Sought;
 use crate::{Arch, ArgList, Argument, DType, Element, Feature, Features};
-
-/// The GPU that a plan is for, and whoever makes its kernels.
-pub(super) trait Target {
-    fn arch(&self) -> Arch;
-    /// How many the plan may use, and whether the GPU has more.
-    fn multiprocessors(&self) -> (usize, bool);
-    fn max_cluster_blocks(&self) -> Result<usize>;
-    fn resident_clusters(&self) -> Result<[usize; 8]>;
-    fn is_precompiled(&self) -> bool {
-        false
-    }
-    fn is_warming_up(&self) -> bool {
-        false
-    }
-    fn kernels(&self) -> &Kernels;
-    fn make(&self, name: &str, mlir: &str) -> crate::Result<Code>;
-}
 
 /// Where launches go: into a recording, or straight to a stream.
 pub(super) trait Sink {
@@ -80,7 +66,6 @@ impl<S> PlannedKernel<'_, S> {
 
 impl<'a> Plan<'a> {
     /// Runs `body` on a plan that has no named arguments.
-    #[cfg(feature = "jit")]
     pub(super) fn bare(
         (target, sink): (&'a dyn Target, &'a dyn Sink),
         check: Check,
@@ -123,7 +108,6 @@ impl<'a> Plan<'a> {
     }
 
     /// A value for each of the schema's parameters.
-    #[cfg(feature = "jit")]
     pub(super) fn values(&self) -> Result<&'a [Value<Operand<'a>>]> {
         Ok(self.called()?.values)
     }
@@ -241,7 +225,7 @@ impl<'a> Plan<'a> {
     pub fn launch<F, C, S>(&self, define: F, config: C, grid: Grid, arguments: impl Argument<S>) -> Result<()>
     where
         F: FnOnce(C) -> KernelDef<S> + 'static,
-        C: Clone + Eq + Hash + Send + Sync + 'static,
+        C: Clone + Debug + Eq + Hash + Send + Sync + 'static,
     {
         self.kernel(define, config)?.launch(grid, arguments)
     }
@@ -251,28 +235,35 @@ impl<'a> Plan<'a> {
     pub fn kernel<F, C, S>(&self, define: F, config: C) -> Result<PlannedKernel<'_, S>>
     where
         F: FnOnce(C) -> KernelDef<S> + 'static,
-        C: Clone + Eq + Hash + Send + Sync + 'static,
+        C: Clone + Debug + Eq + Hash + Send + Sync + 'static,
     {
         const { assert!(size_of::<F>() == 0, "what decides a kernel must be in its configuration") };
-        self.find_kernel((TypeId::of::<F>(), config.clone()), || define(config))
+        self.find_kernel((TypeId::of::<F>(), config.clone()), Some(&config.clone()), || define(config))
     }
 
     /// The kernel that `define` gives, which is called only for a `key` and parameters that are new to this operator.
     pub fn kernel_by_key<K, S>(&self, key: K, define: impl FnOnce() -> KernelDef<S>) -> Result<PlannedKernel<'_, S>>
     where
-        K: Eq + Hash + Send + Sync + 'static,
+        K: Clone + Debug + Eq + Hash + Send + Sync + 'static,
         S: 'static,
     {
-        self.find_kernel((self.call.map(|call| call.operator.id), TypeId::of::<S>(), key), define)
+        // Outside an operator, the key says nothing of the closures that `define` may hold.
+        let label = self.call.map(|_| &key as &dyn Debug);
+        self.find_kernel((self.call.map(|call| call.operator.id), TypeId::of::<S>(), key.clone()), label, define)
     }
 
-    fn find_kernel<K, S>(&self, key: K, define: impl FnOnce() -> KernelDef<S>) -> Result<PlannedKernel<'_, S>>
+    fn find_kernel<K, S>(
+        &self,
+        key: K,
+        label: Option<&dyn Debug>,
+        define: impl FnOnce() -> KernelDef<S>,
+    ) -> Result<PlannedKernel<'_, S>>
     where
         K: Eq + Hash + Send + Sync + 'static,
     {
         let code = self.target.kernels().get_or_make(key, || {
             let definition = define();
-            self.target.make(definition.name(), definition.mlir()?)
+            self.target.make(label.into_iter().fold(Sought::of(&definition)?, Sought::labelled::<S>))
         })?;
         Ok(PlannedKernel { sink: self.sink, code, signature: PhantomData })
     }
@@ -290,7 +281,7 @@ impl<'a> Plan<'a> {
 
     /// The architecture that kernels are compiled for.
     pub fn arch(&self) -> Arch {
-        self.target.arch()
+        self.target.card().arch
     }
 
     /// What that can do.
@@ -306,34 +297,34 @@ impl<'a> Plan<'a> {
     /// Whether its kernels must have been compiled ahead of time. An operator then chooses among a few configurations
     /// that serve every shape, and takes unusual layouts through [`aligned`](Self::aligned).
     pub fn is_precompiled(&self) -> bool {
-        self.target.is_precompiled()
+        self.target.card().is_precompiled
     }
 
     /// Whether the call is planned only to make its kernels ready. An operator then also asks for those of calls with other
     /// sizes, if they are few.
     pub fn is_warming_up(&self) -> bool {
-        self.target.is_warming_up()
+        self.target.card().is_warming_up
     }
 
     /// How many SMs the call may use.
     pub fn multiprocessors(&self) -> usize {
-        self.target.multiprocessors().0
+        self.target.card().multiprocessors
     }
 
     /// The most blocks that a cluster can have.
     pub fn max_cluster_blocks(&self) -> Result<usize> {
-        self.target.max_cluster_blocks()
+        Ok(self.target.clusters()?.most_blocks)
     }
 
     /// How many clusters of 1 to 8 blocks run at once on the SMs that the call may use, if each block takes a whole one.
     pub fn resident_clusters(&self) -> Result<[usize; 8]> {
-        let all = self.target.resident_clusters()?;
+        let all = self.target.clusters()?.resident;
         Ok(std::array::from_fn(|at| all[at].min(self.multiprocessors() / (at + 1))))
     }
 
     /// Lets a kernel that calls `grid::wait_for_previous` start early, where the GPU can do that.
     pub fn early(&self, grid: Grid) -> Grid {
         // Its blocks would wait on the very multiprocessors that a limit leaves free.
-        if self.has_clusters() && !self.target.multiprocessors().1 { grid.programmatic() } else { grid }
+        if self.has_clusters() && !self.target.card().is_limited { grid.programmatic() } else { grid }
     }
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::error::invalid;
 use super::kernels::Code;
-use super::plan::{Sink, Target};
+use super::plan::Sink;
+use super::target::Target;
 use super::{Operand, Operator, Plan, Result, VECTOR_BYTES, Value};
 use crate::DType;
 
@@ -41,8 +42,8 @@ pub(super) struct Launch {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Recording {
-    pub launches: Vec<Launch>,
+pub(crate) struct Recording {
+    pub(super) launches: Vec<Launch>,
     pub scratch_bytes: usize,
 }
 
@@ -81,7 +82,6 @@ impl Recorded {
     /// # Safety
     /// Those have the types, shapes and strides that it was recorded with.
     #[inline]
-    #[cfg(feature = "jit")]
     pub unsafe fn relocated<'a>(&'a self, base: impl Fn(Option<usize>) -> RawView<'a>) -> Arg<'a> {
         match self {
             &Self::Scalar(dtype, bits) => Arg::Scalar(mosaic_runtime::Scalar::from_bits(dtype, bits)),

@@ -5,17 +5,17 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, RwLock};
 
-use mosaic_lowering::Source;
 use mosaic_runtime::{Arg, Device, Grid, RawView, Scratch, Stream, process};
 use smallvec::SmallVec;
 
 use super::error::invalid;
-use super::export::{Card, Tracer};
 use super::kernels::{Code, Kernels};
-use super::plan::{Sink, Target};
+use super::plan::Sink;
 use super::recording::Recording;
-use super::{Args, Check, NewTensor, Operand, Operator, Plan, Result, VECTOR_BYTES, Value};
-use crate::{Arch, DType, Engine};
+use super::target::{Card, Clusters, Target, Tracer};
+use super::{Args, Check, Error, NewTensor, Operand, Operator, Plan, Result, VECTOR_BYTES, Value};
+use crate::pack::Sought;
+use crate::{Arch, DType, Engine, Status};
 
 /// Past this many plans, all are forgotten. Their kernels stay, so planning again takes microseconds.
 const MOST_PLANS: usize = 4096;
@@ -32,6 +32,10 @@ pub struct Runner {
 
 struct Shared {
     engine: Engine,
+    /// See [`Runner::for_library`].
+    library: Option<&'static str>,
+    /// What its packs were planned for, the best first.
+    packed_archs: Vec<Arch>,
     kernels: Kernels,
     /// Those of the plans that were only described.
     texts: Kernels,
@@ -58,10 +62,19 @@ pub enum Wanted {
 }
 
 impl Runner {
-    /// A runner that compiles with `engine`, and runs on its device. This compiles nothing yet.
+    /// A runner that gets its kernels from `engine`, and runs on its device. This compiles nothing yet.
     pub fn new(engine: &Engine) -> Self {
+        Self::for_library(engine, None)
+    }
+
+    /// The same for a library whose kernels a build may leave untraced. A pack then knows each by its name, its
+    /// parameters, its configuration and `library`, which must change with any of the library's source.
+    #[doc(hidden)]
+    pub fn for_library(engine: &Engine, library: Option<&'static str>) -> Self {
         let shared = Shared {
             engine: engine.clone(),
+            library,
+            packed_archs: engine.planned_archs(),
             kernels: Kernels::default(),
             texts: Kernels::default(),
             plans: RwLock::default(),
@@ -76,10 +89,10 @@ impl Runner {
 
     /// A runner like this one that shares no kernels with it, so that they are unloaded with its last clone.
     pub fn apart(&self) -> Self {
-        Self::new(self.engine()).limited_to(self.most_multiprocessors)
+        Self::for_library(self.engine(), self.shared.library).limited_to(self.most_multiprocessors)
     }
 
-    /// The engine that it compiles with.
+    /// The engine that it gets its kernels from.
     pub fn engine(&self) -> &Engine {
         &self.shared.engine
     }
@@ -119,18 +132,12 @@ impl Runner {
         if let Some(known) = self.find(operator, values, wanted) {
             return Ok(known);
         }
-        let (mut all, mut results) = (values.to_vec(), Vec::new());
-        if let Wanted::Returned(saved) = wanted {
-            let metas: Vec<_> = values.iter().map(|value| value.with_tensor(|tensor| Some(tensor.meta()))).collect();
-            let made = operator.schema().wanted_results(&metas, saved)?;
-            results.extend(made.into_iter().enumerate().filter_map(|(at, result)| Some((at, result?))));
+        let (all, results) = operator.with_results(values, wanted)?;
+        let prepared = Prepared(Arc::new(Ready { recording: self.plan(operator, &all)?, results }));
+        #[cfg(feature = "worker")]
+        if let Some(recorder) = &self.engine().recorder {
+            recorder.plan(self.shared.library, operator, &all, Some(self.loader().card().multiprocessors))?;
         }
-        for (at, result) in results.iter().filter(|(at, _)| !values[*at].is_given()) {
-            let shape: Vec<_> = result.shape.iter().map(|&size| size as usize).collect();
-            let strides: Vec<_> = result.strides.iter().map(|&stride| stride as isize).collect();
-            all[*at] = Operand::described(result.dtype, &shape, &strides, 0).into();
-        }
-        let prepared = Prepared(Arc::new(Ready { recording: Recording::new(self, operator, &all)?, results }));
         let mut plans = process::write(&self.shared.plans);
         if plans.len() >= MOST_PLANS {
             plans.clear();
@@ -139,9 +146,29 @@ impl Runner {
         Ok(prepared)
     }
 
-    /// How much scratch memory a call needs. This traces its kernels, and compiles none.
+    fn loader(&self) -> Loader<'_> {
+        let arch = self.shared.packed_archs.first().copied().unwrap_or_else(|| self.engine().arch());
+        Loader { runner: self, arch, is_direct: false }
+    }
+
+    /// Packs may be for different architectures, and the one that has this call's kernels decides.
+    fn plan(&self, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<Recording> {
+        let is_missing = |error: &Error| matches!(error, Error::Mosaic(crate::Error::Runtime(it)) if it.status() == Status::NO_BINARY_FOR_GPU);
+        Recording::new(&self.loader(), operator, values).or_else(|error| {
+            let mut others = self.shared.packed_archs.iter().skip(1).filter(|_| is_missing(&error));
+            others
+                .find_map(|&arch| Recording::new(&Loader { arch, ..self.loader() }, operator, values).ok())
+                .ok_or(error)
+        })
+    }
+
+    /// How much scratch memory a call needs. Unless the engine has a pack or a recorder, this only traces its kernels.
     pub fn scratch_bytes(&self, operator: &Operator, values: &[Value<Operand<'_>>]) -> Result<usize> {
-        let target = Tracer { card: Card::of(self)?, kernels: &self.shared.texts };
+        if self.engine().is_precompiled() {
+            return Ok(self.prepare(operator, values, Wanted::Given)?.scratch_bytes());
+        }
+        let (card, clusters) = (self.loader().card(), self.loader().clusters()?);
+        let target = Tracer { card, clusters, kernels: &self.shared.texts };
         Ok(Recording::new(&target, operator, values)?.scratch_bytes)
     }
 
@@ -153,7 +180,8 @@ impl Runner {
         name: &'static str,
         body: impl FnOnce(&Plan<'_>) -> Result<()>,
     ) -> Result<()> {
-        Plan::bare((self, &Direct { stream, scratch: RefCell::default() }), Check(name), body)
+        let target = Loader { is_direct: true, ..self.loader() };
+        Plan::bare((&target, &Direct { stream, scratch: RefCell::default() }), Check(name), body)
     }
 }
 
@@ -181,7 +209,31 @@ fn describe(value: &Value<Operand<'_>>, key: &mut Key) {
     }
 }
 
+/// A value for each of a schema's parameters, and the results among them that are to be made.
+type WithResults<'a> = (Vec<Value<Operand<'a>>>, Vec<(usize, NewTensor<i64>)>);
+
 impl Operator {
+    /// Describes the wanted results that the call was not given.
+    fn with_results<'a>(&self, values: &[Value<Operand<'a>>], wanted: Wanted) -> Result<WithResults<'a>> {
+        let (mut all, mut results) = (values.to_vec(), Vec::new());
+        if let Wanted::Returned(saved) = wanted {
+            let metas: Vec<_> = values.iter().map(|value| value.with_tensor(|tensor| Some(tensor.meta()))).collect();
+            let made = self.schema().wanted_results(&metas, saved)?;
+            results.extend(made.into_iter().enumerate().filter_map(|(at, result)| Some((at, result?))));
+        }
+        for (at, result) in results.iter().filter(|(at, _)| !values[*at].is_given()) {
+            let shape: Vec<_> = result.shape.iter().map(|&size| size as usize).collect();
+            let strides: Vec<_> = result.strides.iter().map(|&stride| stride as isize).collect();
+            all[*at] = Operand::described(result.dtype, &shape, &strides, 0).into();
+        }
+        Ok((all, results))
+    }
+
+    /// A value for each parameter, for a call that is only planned and so may lack its results.
+    pub(crate) fn complete<'a>(&self, args: Args<'a>) -> Result<Vec<Value<Operand<'a>>>> {
+        Ok(self.with_results(&args.in_order(self.schema())?, Wanted::Returned(0))?.0)
+    }
+
     /// Fails unless all the tensors are on this device, and those that are written overlap no other.
     #[inline]
     pub fn check_tensors(&self, device: &Device, values: &[Value<Operand<'_>>]) -> Result<()> {
@@ -238,34 +290,48 @@ fn launch_code(stream: &Stream, code: &Code, grid: Grid, args: &[Arg<'_>]) -> Re
     match code {
         // SAFETY: it was traced, so it checks its accesses, and the runtime checks the arguments against its parameters.
         Code::Loaded(kernel) => unsafe { kernel.launch(stream, grid, args) }.map_err(Into::into),
-        Code::Text { name, .. } => Err(invalid(format!("the kernel `{name}` has not been compiled"))),
+        _ => Err(invalid("a kernel of this plan has not been loaded")),
     }
 }
 
-impl Target for Runner {
-    fn arch(&self) -> Arch {
-        self.engine().arch()
-    }
+/// Plans for a runner's device, and loads the kernels there.
+struct Loader<'a> {
+    runner: &'a Runner,
+    arch: Arch,
+    /// Whether no operator stands for the plan, so that a recorder must be told of each kernel.
+    is_direct: bool,
+}
 
-    fn multiprocessors(&self) -> (usize, bool) {
-        let all = self.engine().device().info().multiprocessors;
-        (all.min(self.most_multiprocessors), self.most_multiprocessors < all)
-    }
-
-    fn max_cluster_blocks(&self) -> Result<usize> {
-        Ok(self.engine().device().max_cluster_blocks()?)
-    }
-
-    fn resident_clusters(&self) -> Result<[usize; 8]> {
-        Ok(self.engine().device().resident_clusters()?)
+impl Target for Loader<'_> {
+    fn card(&self) -> Card {
+        let (engine, most) = (self.runner.engine(), self.runner.most_multiprocessors);
+        let (all, is_precompiled) = (engine.device().info().multiprocessors, engine.is_precompiled());
+        Card {
+            arch: self.arch,
+            multiprocessors: all.min(most),
+            is_limited: most < all,
+            is_precompiled,
+            is_warming_up: false,
+        }
     }
 
     fn kernels(&self) -> &Kernels {
-        &self.shared.kernels
+        &self.runner.shared.kernels
     }
 
-    fn make(&self, name: &str, mlir: &str) -> crate::Result<Code> {
-        Ok(Code::Loaded(self.engine().load_source(&Source::new(format!("{name}.mlir"), mlir))?.kernel(name)?))
+    fn make(&self, mut sought: Sought<'_>) -> crate::Result<Code> {
+        sought.library = self.runner.shared.library;
+        let kernel = self.runner.engine().load_sought(&sought);
+        if self.is_direct {
+            self.runner.engine().note(&sought)?;
+        }
+        kernel.map(Code::Loaded)
+    }
+
+    fn clusters(&self) -> Result<Clusters> {
+        let (card, device) = (self.card(), self.runner.engine().device());
+        let most = if card.is_precompiled { card.portable_clusters().most_blocks } else { usize::MAX };
+        Ok(Clusters { most_blocks: device.max_cluster_blocks()?.min(most), resident: device.resident_clusters()? })
     }
 }
 

@@ -14,6 +14,7 @@ mod heap;
 mod kernels;
 mod linalg;
 mod lowering;
+mod packs;
 mod profile;
 mod programs;
 mod random;

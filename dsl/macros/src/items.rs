@@ -43,6 +43,12 @@ impl VisitMut for StaticLifetimes {
     }
 }
 
+/// Whether this crate's build script has asked for kernels without their bodies, as all of them come from a pack. The
+/// bodies, in all their types, are most of the kernel library's build.
+fn is_untraced() -> bool {
+    std::env::var_os("MOSAIC_UNTRACED_CRATE").is_some_and(|name| Some(name) == std::env::var_os("CARGO_CRATE_NAME"))
+}
+
 pub fn kernel(options: TokenStream, ItemFn { attrs, vis, mut sig, block }: ItemFn) -> syn::Result<TokenStream> {
     refuse_qualifiers(&sig)?;
     if let ReturnType::Type(_, ty) = &sig.output {
@@ -86,6 +92,9 @@ pub fn kernel(options: TokenStream, ItemFn { attrs, vis, mut sig, block }: ItemF
     let body = rewriter.function_body(&block_expr(&block), Some(&mut ReturnType::Default));
     let (name, lints, span) = (sig.ident.to_string().replace("r#", ""), quiet_lints(), sig.ident.span());
     sig.output = syn::parse2(code!(span, api => -> #api::KernelDef<(#(#types,)*)>))?;
+    if is_untraced() {
+        return Ok(code!(span, api => #(#attrs)* #lints #vis #sig { #api::KernelDef::__untraced(#name) }));
+    }
     Ok(code!(span, api =>
         #(#attrs)* #lints #vis #sig {
             #api::KernelDef::__trace(#name, || { #demands #setup #body })

@@ -1,5 +1,6 @@
 //! The host's side of [`Rule`](super::rule::Rule): a variant with the values of its parameters.
 
+use std::fmt::Debug;
 use std::hash::Hash;
 
 use mosaic::dsl::{DynParams, DynType, KernelDef};
@@ -66,7 +67,7 @@ impl<'a> Params<'a> {
         config: C,
     ) -> Result<PlannedKernel<'p, S>>
     where
-        C: Clone + Eq + Hash + Send + Sync + 'static,
+        C: Clone + Debug + Eq + Hash + Send + Sync + 'static,
     {
         let traced = move |key: (Variant, C)| DynParams::of_types(&key.0.types.clone(), || define(key));
         plan.kernel(traced, (self.variant.clone(), config))

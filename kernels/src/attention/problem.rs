@@ -146,6 +146,9 @@ impl<'a> Problem<'a> {
         params.variant.is_top_left = plan.get::<String>("alignment")? == "top_left";
         let (left, right) = (window(plan)?, plan.get::<Option<usize>>("lookahead")?);
         let right = if plan.get("causal")? { Some(0) } else { right.or(left) };
+        // A pack has these options only with a whole band, which may reach everywhere.
+        let has_options = params.variant.is_ragged || params.variant.has(Input::Softcap);
+        let [left, right] = [left, right].map(|it| it.or((plan.is_precompiled() && has_options).then_some(LONGEST)));
         for (input, reach) in [(Input::Left, left), (Input::Right, right)] {
             reach.into_iter().for_each(|reach| params.add_number(input, reach.min(LONGEST) as i32));
         }

@@ -11,6 +11,7 @@ use mosaic::runtime::{View, ViewMut};
 use self::kernels::Tiling;
 pub(crate) use self::kernels::arranged;
 use crate::activation::Activation;
+use crate::precompiled::coarse;
 
 pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&SWIGLU, &SWIGLU_BACKWARD, &GEGLU, &GEGLU_BACKWARD];
 
@@ -65,7 +66,9 @@ fn backward(unit: &'static str) -> Operator {
 /// For a kernel that reads `inputs` and writes matrices that allow `written`. The first input has their shape.
 fn tiled<T: Float>(plan: &Plan<'_>, inputs: &[View<'_, T, 2>], written: Access) -> (Tiling, Grid) {
     let (shape, access) = (inputs[0].shape(), inputs.iter().map(Access::of).fold(written, Access::min));
-    let tiling = Tiling::new(shape[1], size_of::<T>(), access);
+    // A pack has only the tiles of one width.
+    let columns = if plan.is_precompiled() { 256 } else { shape[1] };
+    let tiling = Tiling::new(columns, size_of::<T>(), coarse(plan, access));
     (tiling, plan.early(tiling.grid(shape)))
 }
 

@@ -9,6 +9,7 @@ use mosaic::prelude::*;
 use mosaic::runtime::AsViewMut;
 
 use self::kernels::{WARPS, add_tokens, look_up, sort_tokens};
+use crate::precompiled::coarse;
 
 const DOC: &str = "The row of `weight` for each of `ids`. The row `padding_idx` gets no gradient.";
 
@@ -63,7 +64,8 @@ fn shared_out<T>(plan: &Plan<'_>, [rows, length]: [usize; 2]) -> (usize, Grid) {
 fn forward<T: Float, I: Int>(plan: &Plan<'_>) -> Result<()> {
     padding(plan)?;
     let (ids, weight, y) = (plan.input::<I, 1>("ids")?, plan.input::<T, 2>("weight")?, plan.output::<T, 2>("y")?);
-    let ((width, grid), access) = (shared_out::<T>(plan, y.shape()), Access::of(&weight).min(Access::of(&y)));
+    let ((width, grid), access) =
+        (shared_out::<T>(plan, y.shape()), coarse(plan, Access::of(&weight).min(Access::of(&y))));
     for_access!(access, L => plan.launch(look_up::<T, I, L>, (width, access), grid, ((ids, weight), y)))
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct Extras<'a, O> {
 }
 
 /// Which parts an epilogue has.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct Parts {
     scales: [bool; 2],
     bias: bool,

@@ -47,7 +47,7 @@ pub(super) struct Product<'a, K, P: Param + 'static> {
 }
 
 /// The key of a product that has no epilogue.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Plain;
 
 impl<'a> Product<'a, Plain, ()> {
@@ -57,7 +57,7 @@ impl<'a> Product<'a, Plain, ()> {
     }
 }
 
-impl<'a, K: Copy + Eq + Hash + Send + Sync + 'static, P: Param + 'static> Product<'a, K, P> {
+impl<'a, K: Copy + std::fmt::Debug + Eq + Hash + Send + Sync + 'static, P: Param + 'static> Product<'a, K, P> {
     /// `a` and `b` each have one matrix, or as many as `c`.
     pub fn multiply<
         A: GemmElement + Multiplies<B, Sum: Number>,

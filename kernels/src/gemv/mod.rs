@@ -6,6 +6,7 @@ use mosaic::operator::{Access, Args, Autocast, Operator, Plan, Schema, for_acces
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
 
+use crate::precompiled::coarse;
 use crate::{Library, Real, Result};
 
 pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&GEMV];
@@ -79,7 +80,7 @@ impl Library {
 fn multiply<T: Real>(plan: &Plan<'_>) -> Result<()> {
     let (weights, x, y) = (plan.input::<T, 2>("weights")?, plan.input::<T, 1>("x")?, plan.output::<T, 1>("y")?);
     let [rows, length] = weights.shape();
-    let access = Access::of(&weights).min(Access::of(&x));
+    let access = coarse(plan, Access::of(&weights).min(Access::of(&x)));
     let columns = 2048 / size_of::<T>();
     // Many small warps keep the most loads under way. Short rows come several at a time, so that blocks have some work.
     let (tile, occupancy, lanes) = match (access, weights.strides()) {
@@ -87,7 +88,7 @@ fn multiply<T: Real>(plan: &Plan<'_>) -> Result<()> {
         (Access::Vectors, _) if length >= 2 * columns => ([2, columns / 2], 24, None),
         (Access::Vectors, _) => ([8, columns / 4], 8, None),
         (_, [1, across]) if across != 1 && rows > 1 => ([32, 32], 8, Some("lanes r1 r2 r4 r8 r16")),
-        _ => ([2, 512], 16, Some(Access::ELEMENTS)),
+        _ => ([2, 512], if plan.is_precompiled() { 8 } else { 16 }, Some(Access::ELEMENTS)),
     };
     let (warps, blocks) = split(plan, rows.div_ceil(tile[0]), length.div_ceil(tile[1]));
     let config = Config { tile, warps, blocks, occupancy, lanes };
@@ -98,6 +99,9 @@ fn multiply<T: Real>(plan: &Plan<'_>) -> Result<()> {
 /// The warps in a block and the blocks in a cluster that share out `steps`, for each of `bands` of rows. Few bands
 /// get more, to fill the GPU.
 pub(crate) fn split(plan: &Plan<'_>, bands: usize, steps: usize) -> (usize, usize) {
+    if plan.is_precompiled() {
+        return (4, 1);
+    }
     let for_each_band = |count: usize| (count * plan.multiprocessors() / bands.max(1)).next_power_of_two();
     let warps = for_each_band(16).clamp(4, 8).min(steps.next_power_of_two());
     let most_blocks = if plan.has_clusters() { steps.div_ceil(warps).next_power_of_two().min(8) } else { 1 };

@@ -110,7 +110,8 @@ impl<'a, C: Float, I: Int> Rotation<'a, C, I> {
         let mut all = accesses.iter().copied().chain(self.angles.0.iter().map(Access::of));
         let has_vectors = (pairs * size_of::<T>()).is_multiple_of(VECTOR_BYTES) && all.all(|it| it == Access::Vectors);
         let access = if has_vectors { Access::Vectors } else { Access::Strided };
-        let each = heads_of_warp(pairs.max(rest / 2) * size_of::<T>(), heads);
+        let each =
+            heads_of_warp(pairs.max(rest / 2) * size_of::<T>(), if self.plan.is_precompiled() { 1 } else { heads });
         let warps = batch * tokens * inputs.iter().map(|input| input.shape()[2].div_ceil(each)).sum::<usize>();
         (
             Config { access, heads: each, ..self.config },

@@ -105,6 +105,19 @@ impl Problem {
         Config { tile, parts, parked, ahead, warps, blocks, resident, holder, access, is_skewed, terms: 1 }
     }
 
+    /// One of the few that a pack has: that of the next longer class, in one block. Longer rows are read once for each
+    /// pass, as are all but short ones that have no vectors.
+    pub fn precompiled(self) -> Config {
+        let classes: &[usize] = match self.access {
+            Access::Vectors => &[128, SPAN, 2 * SPAN, 4 * SPAN, 8 * SPAN, 16 * SPAN],
+            _ => &[SPAN],
+        };
+        let length = classes.iter().copied().find(|&class| self.length <= class).unwrap_or(64 * SPAN);
+        let config = Self { length, can_skew: false, max_cluster_blocks: 1, ..self }.config();
+        // Any strides take registers for addresses.
+        if self.access == Access::Vectors { config } else { config.with_more_registers() }
+    }
+
     /// For a row of `count` parts: its holder, the parts of a warp, the warps of a block, and the blocks of a cluster.
     fn share_out(self, count: usize) -> (Holder, [usize; 3]) {
         let most_blocks = 1 << self.max_cluster_blocks.ilog2();

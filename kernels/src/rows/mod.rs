@@ -14,6 +14,7 @@ use self::config::{MOST_BLOCKS, PORTABLE_BLOCKS, Problem};
 pub(crate) use self::exponentials::{exp, exponentials};
 pub(crate) use self::part::Part;
 pub(crate) use self::passes::{Passes, gather};
+use crate::precompiled::coarse;
 
 /// How far the first row is from being aligned, and how that changes from row to row.
 pub(crate) fn skew<T: Float, A>(view: &View<'_, T, 2, A>) -> [usize; 2] {
@@ -32,6 +33,9 @@ pub(crate) fn configure<T: Float>(
     let (length, access) = (x.shape()[1], others.iter().copied().fold(Access::of(x), Access::min));
     let (element_bytes, max_cluster_blocks) = (size_of::<T>(), if plan.has_clusters() { MOST_BLOCKS } else { 1 });
     let problem = Problem { operation, length, element_bytes, access, can_skew, max_cluster_blocks };
+    if plan.is_precompiled() {
+        return Ok(Problem { access: coarse(plan, access), ..problem }.precompiled());
+    }
     let best = problem.config();
     if best.blocks <= PORTABLE_BLOCKS {
         return Ok(best);

@@ -9,6 +9,7 @@ use mosaic::operator::{Access, Operator, Plan, Result, Schema, absent, for_acces
 use mosaic::prelude::*;
 
 use self::kernel::{Config, EACH, sample};
+use crate::precompiled::coarse;
 
 /// Tokens are counted in `f32`.
 const MOST_TOKENS: usize = 1 << 24;
@@ -66,7 +67,8 @@ fn draw<T: Float, I: Int>(plan: &Plan<'_>) -> Result<()> {
     }
     let scale = ((LOG2_E / temperature) as f32).clamp(f32::MIN_POSITIVE, f32::MAX);
     let terms = [scale, if top_k < length as i64 { top_k as f32 } else { 0.0 }, top_p];
-    let threads = [32, 256].into_iter().find(|threads| length <= 2 * threads * EACH).unwrap_or(512);
+    let threads =
+        [32, 256].into_iter().find(|threads| length <= 2 * threads * EACH && !plan.is_precompiled()).unwrap_or(512);
     let config = Config {
         threads,
         bits: if T::DTYPE == mosaic::DType::BF16 {
@@ -79,5 +81,5 @@ fn draw<T: Float, I: Int>(plan: &Plan<'_>) -> Result<()> {
     };
     let arguments = ((logits, if is_greedy { absent()? } else { plan.input("uniform")? }), terms, plan.output("y")?);
     let grid = plan.early(Grid::new(rows, threads));
-    for_access!(Access::of(&logits), L => plan.launch(sample::<T, I, L>, config, grid, arguments))
+    for_access!(coarse(plan, Access::of(&logits)), L => plan.launch(sample::<T, I, L>, config, grid, arguments))
 }

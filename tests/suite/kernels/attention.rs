@@ -252,3 +252,17 @@ fn attention_reaches_past_two_to_the_31_elements() {
     let expected: Vec<f64> = values.chunks(128).flat_map(|query| attend(query, &values, &values, 0.02).0).collect();
     tolerance::<f16>().check("the last head", &rig.download(&out.as_view().slice(0, last).unwrap()), &expected);
 }
+
+#[test]
+fn the_precompiled_kernels_are_right() {
+    let rig = Rig::precompiled();
+    check::<bf16>(&rig, Case { heads: [2, 1], lengths: [3, 70], is_causal: true, ..SMALL });
+    // The band that a pack adds to other options hides no key.
+    let ([q, k, v], lengths) = ([1, 2, 3].map(|seed| rig.normal::<bf16, 4>([1, 1, 70, 64], seed)), [50]);
+    let (lengths, mut out) = (rig.stream.upload::<i32>(&lengths).unwrap(), rig.poisoned::<bf16, 4>([1, 1, 70, 64]));
+    let args = mosaic_kernels::Args::new().input("q", &q.0).input("k", &k.0).input("v", &v.0);
+    rig.library.call(&rig.stream, "attention", args.input("key_lengths", &lengths).output("output", &mut out)).unwrap();
+    let expected: Vec<_> =
+        q.1.chunks(64).flat_map(|query| attend(query, &k.1[..3200], &v.1[..3200], 0.125).0).collect();
+    tolerance::<bf16>().check("attention", &rig.download(&out), &expected);
+}

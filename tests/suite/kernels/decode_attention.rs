@@ -152,3 +152,8 @@ fn threads_can_share_a_library_and_a_stream() {
         }
     });
 }
+
+#[test]
+fn the_precompiled_kernels_are_right() {
+    check::<bf16>(&Rig::precompiled(), [8, 2, 300, 128], &[300, 0, 1, 33, 190]);
+}

@@ -125,3 +125,9 @@ fn more_than_two_to_the_31_weights() {
     let rounded = unpack(&words, &rig.download(&scales.view().slice(0, rows - 30..).unwrap()), 128);
     tolerance::<bf16>(length).check("packed", &rig.download(&y), &expected(&rounded));
 }
+
+#[test]
+fn the_precompiled_kernels_are_right() {
+    let rig = Rig::precompiled();
+    [[1, 1], [37, 200], [9, 1001], [5, 9000]].into_iter().for_each(|shape| check::<bf16>(&rig, shape, false));
+}

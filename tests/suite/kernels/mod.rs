@@ -8,6 +8,7 @@ mod gemv;
 mod int4;
 mod layers;
 mod operators;
+mod precompiled;
 mod row_gradients;
 mod rows;
 mod scratch;
@@ -41,6 +42,13 @@ impl Rig {
     /// On the device under test, with the kernels of a GPU that has no clusters, TMA or wgmma.
     pub fn portable() -> Self {
         Self::compiling_for(Some(Arch::SM_80))
+    }
+
+    /// On the device under test, with the configurations of the library's pack.
+    pub fn precompiled() -> Self {
+        let mut rig = Self::new();
+        rig.library = Library::new(&rig.library.engine().clone().record(&mosaic::Recorder::new([])));
+        rig
     }
 
     /// Runs `check` on the simulator with the kernels of sm_100a. Its product must be `tcgen05.mma`.

@@ -269,3 +269,13 @@ fn more_than_two_to_the_31_elements() {
         );
     }
 }
+
+#[test]
+fn the_precompiled_kernels_are_right() {
+    let rig = Rig::precompiled();
+    for op in ALL {
+        for shape in [[9, 8], [5, 136], [2, 4104], [3, 31], [2, 1025]] {
+            check::<bf16>(&rig, op, shape, 0);
+        }
+    }
+}

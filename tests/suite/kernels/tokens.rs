@@ -156,3 +156,10 @@ fn a_bad_logit_is_a_failed_check() {
     rig.library.call(&rig.stream, "sample", args).unwrap();
     fails_a_check(&rig, "the greatest logit of row 0 is");
 }
+
+#[test]
+fn the_precompiled_kernels_are_right() {
+    let rig = Rig::precompiled();
+    check_append::<bf16>(&rig, [128, 64], false);
+    check_sampling::<bf16>(&rig, 77, 60, 0.99);
+}

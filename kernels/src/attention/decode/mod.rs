@@ -105,7 +105,8 @@ fn decode<T: Element>(plan: &Plan<'_>) -> Result<()> {
     if capacity > 2 * LONGEST {
         return Err(plan.check().bad_value("k", format_args!("has {capacity} positions, and may have 2^30")));
     }
-    let before = window(plan)?;
+    // For pages, a pack has only the kernels with a window, which may hold all keys.
+    let before = window(plan)?.or((plan.is_precompiled() && is_paged && capacity <= LONGEST).then_some(LONGEST));
     before.into_iter().for_each(|before| params.add_number(Input::Left, before as i32));
     plan.tensor("lengths")?.into_iter().for_each(|lengths| params.add_tensor(Input::Bounds(2), lengths));
     let ([k, v], head_dims) = (keys_and_values::<T>(plan, &mut params)?, head_dims(plan)?);
@@ -130,7 +131,8 @@ fn decode<T: Element>(plan: &Plan<'_>) -> Result<()> {
         (q, [k, v], (heads as u32, capacity as i32), [&mut sums, &mut totals], &*params.args()),
     )?;
 
-    let (at_a_time, width) = (span.map_or(parts.next_power_of_two().min(32), |_| 16), head_dims[1].next_power_of_two());
+    let at_a_time = if span.is_some() || plan.is_precompiled() { 16 } else { parts.next_power_of_two().min(32) };
+    let width = head_dims[1].next_power_of_two();
     let warps = (at_a_time * width / 1024).clamp(1, 8);
     let params = params.only(|input| matches!(input, Input::Sinks | Input::Bounds(_)));
     let results = [sums.as_view().permute([0, 2, 1, 3])?, totals.as_view().permute([0, 2, 1, 3])?];

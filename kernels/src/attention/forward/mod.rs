@@ -75,7 +75,9 @@ pub(super) fn persistent<T: Half>(
     if params.variant.has(Input::Pages) {
         return Ok(None);
     }
-    let config = Config::choose(plan.features(), multiprocessors, jobs.extent(), head_dims, &params.variant);
+    // A pack has only the configuration for many long sequences.
+    let (assumed, extent) = if plan.is_precompiled() { (1, [1, 1 << 20]) } else { (multiprocessors, jobs.extent()) };
+    let config = Config::choose(plan.features(), assumed, extent, head_dims, &params.variant);
     let (sizes, count) = jobs.of(config.queries());
     params.kernel(plan, kernel::attention::<T>, config)?.launch(
         plan.early(Grid::new(count.min(multiprocessors), config.threads())),

@@ -36,6 +36,7 @@ fn fused<T: Half>(
     let is_possible = plan.features().has(Feature::Wgmma) && rows.max(depth).max(columns) <= MOST;
     // A short main loop hides little, and none hides an error function.
     let is_hidden = steps >= 4 && activation != Activation::Gelu;
+    let is_hidden = is_hidden && (!plan.is_precompiled() || steps >= MOST_STEPS && activation == Activation::Silu);
     (is_possible && fills_gpu && is_hidden && fits(&a) && others.iter().all(fits)).then(|| {
         let fusion = Fusion { activation, steps: 1 << steps.min(MOST_STEPS).ilog2() };
         (fusion, plan.early(Grid::new(clusters * CLUSTER, kernels::THREADS)))
