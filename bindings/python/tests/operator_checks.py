@@ -23,6 +23,11 @@ def listed(results):
     return [] if results is None else list(results) if isinstance(results, tuple) else [results]
 
 
+def flipped(tensor):
+    """PyTorch cannot flip fp8."""
+    return tensor[..., torch.arange(tensor.shape[-1] - 1, -1, -1)]
+
+
 def compiled(function, **options):
     return torch.compile(function, backend="inductor" if ON_GPU else "aot_eager", fullgraph=True, **options)
 
@@ -89,7 +94,11 @@ class Case:
                 for name, it in zip(names, args, strict=False)
             ]
             # A saved tensor that is asked for counts as a result, whose cotangent the gradient may not take.
-            torch.library.opcheck(overload, args[: len(self.operator.schema.arguments)] if index == 0 else args)
+            # PyTorch's test of the schema multiplies each argument, which it cannot do in fp8.
+            has_fp8 = any(isinstance(it, torch.Tensor) and it.dtype == torch.float8_e4m3fn for it in args)
+            tests = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+            own = args[: len(self.operator.schema.arguments)] if index == 0 else args
+            torch.library.opcheck(overload, own, test_utils=tests + ["test_schema"] * (not has_fp8))
 
     def check_splits(self):
         """Each way to split that the schemas declare, of both passes, gives the whole call's results."""
@@ -122,7 +131,7 @@ class Case:
         """A batch of two in the first tensor and in those that are updated, against a call for each."""
         arguments = {name: it.detach() if name in self.tensors else it for name, it in self.arguments().items()}
         names = list(dict.fromkeys([next(iter(self.tensors)), *self.updated]))
-        batches = [torch.stack([arguments[name], arguments[name].flip(-1)]) for name in names]
+        batches = [torch.stack([arguments[name], flipped(arguments[name])]) for name in names]
 
         def call(*row):
             return tuple(listed(self.function(**arguments | dict(zip(names, row, strict=True)))))

@@ -8,6 +8,7 @@ mod blocks;
 mod decode;
 mod formula;
 mod forward;
+mod fp8;
 mod pages;
 mod params;
 mod problem;
@@ -21,7 +22,6 @@ mod term;
 use std::sync::LazyLock;
 
 use mosaic::Feature;
-use mosaic::dsl::mma::Multiplies;
 use mosaic::operator::{Args, Operator, Plan};
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut, ViewMut};
@@ -29,16 +29,17 @@ use mosaic::runtime::{AsView, AsViewMut, ViewMut};
 use self::decode::DECODE_ATTENTION;
 pub use self::decode::DecodeOptions;
 use self::rule::Variant;
-use self::schema::{ATTENTION, ATTENTION_BACKWARD};
+use self::schema::{ATTENTION, ATTENTION_BACKWARD, ATTENTION_FP8};
 pub use self::term::Term;
 use crate::{Half, Library, Real, Result};
 
-pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&ATTENTION, &ATTENTION_BACKWARD, &DECODE_ATTENTION];
+pub(crate) static OPERATORS: &[&LazyLock<Operator>] =
+    &[&ATTENTION, &ATTENTION_BACKWARD, &ATTENTION_FP8, &DECODE_ATTENTION];
 
 /// What the plain kernels take.
-trait Element: Real + Default + Multiplies<Self, Sum = f32> {}
+trait Element: Real + Default {}
 
-impl<T: Real + Default + Multiplies<T, Sum = f32>> Element for T {}
+impl<T: Real + Default> Element for T {}
 
 /// The tiles of a plain kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -45,9 +45,13 @@ impl<'a> Params<'a> {
         let Variant { side, is_top_left, is_packed, .. } = self.variant;
         let mut fewer =
             Self { variant: Variant { side, is_top_left, is_packed, ..Variant::default() }, values: vec![] };
-        let all = self.variant.inputs.iter().zip(&self.values);
-        all.filter(|(input, _)| is_used(**input)).for_each(|(&input, value)| fewer.add(input, value.clone()));
+        fewer.take_from(self, is_used);
         fewer
+    }
+
+    pub fn take_from(&mut self, other: &Self, is_taken: impl Fn(Input) -> bool) {
+        let all = other.variant.inputs.iter().zip(&other.values);
+        all.filter(|(input, _)| is_taken(**input)).for_each(|(&input, value)| self.add(input, value.clone()));
     }
 
     /// A kernel's last argument.

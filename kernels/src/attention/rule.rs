@@ -22,7 +22,7 @@ pub(super) enum Input {
     /// These two have the axes batch, head, row and column, where the rows are those of the kernel's scores.
     Bias,
     Mask,
-    /// What a formula looks up, with four axes.
+    /// What a formula looks up.
     Table(usize),
     /// `query_starts`, `key_starts` and `key_lengths`.
     Bounds(usize),

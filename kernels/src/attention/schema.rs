@@ -1,15 +1,17 @@
-//! The operators `attention` and `attention_backward`.
+//! The operators `attention`, `attention_backward` and `attention_fp8`.
 
 use std::sync::LazyLock;
 
 use mosaic::DType;
-use mosaic::operator::{Autocast, Operator, Schema};
+use mosaic::operator::{Autocast, Operator, Schema, for_type};
 use mosaic::prelude::*;
 
 use super::backward::{backward, fused};
 use super::formula::TABLES;
 use super::forward::{forward, persistent};
+use super::fp8;
 
+const FLOATS: &str = "bf16|f16|f32";
 const QUERIES: &str = "T[batch, heads, queries, head_dim]";
 const RESULT: &str = "T[batch, heads, queries, value_dim]";
 const NUMBERS: &str = "f32[batch, heads, queries]";
@@ -26,16 +28,7 @@ fn keys(first: &str, last: &str) -> String {
 pub(super) static ATTENTION: LazyLock<Operator> = LazyLock::new(|| {
     let doc = "`softmax(q @ k.T * scale) @ v`. Each is [batch, heads, positions, head_dim], and `k` and `v` may have fewer \
                heads. With `causal`, the last query is at the position of the last key, unless `alignment` is \"top_left\".";
-    let schema = options(inputs(Schema::new("attention", doc)), "")
-        .seed("seed")
-        .when("dropout")
-        .input("bias", BIAS)
-        .optional()
-        .flag("return_log_sum_exp", false)
-        .result("output", RESULT)
-        .like("q")
-        .saved("log_sum_exp", NUMBERS)
-        .returned_if("return_log_sum_exp")
+    let schema = results(options(inputs(Schema::new("attention", doc), FLOATS), ""), RESULT)
         .saved("normalizers", NORMALIZERS)
         .autocast(Autocast::Lower)
         .backward("attention_backward");
@@ -46,8 +39,20 @@ pub(super) static ATTENTION: LazyLock<Operator> = LazyLock::new(|| {
     })
 });
 
+pub(super) static ATTENTION_FP8: LazyLock<Operator> = LazyLock::new(|| {
+    let doc = "`attention(q * q_scale, k * k_scale, v * v_scale)`, with both products in fp8. Each scale broadcasts to \
+               [sequences, its own heads].";
+    let schema = inputs(Schema::new("attention_fp8", doc), "f8e4m3").types("O", "bf16|f16");
+    let schema =
+        ["q", "k", "v"].into_iter().fold(options(schema, "& !q_scale & !k_scale & !v_scale"), |schema, name| {
+            schema.input(&format!("{name}_scale"), &format!("f32[*{name}_scales]")).optional()
+        });
+    let schema = results(schema.dtype("out_dtype", "O"), &RESULT.replace('T', "O"));
+    Operator::new(schema, |plan| for_type!(plan.dtype("O")?, O in [bf16, f16] => fp8::forward::<O>(plan)))
+});
+
 pub(super) static ATTENTION_BACKWARD: LazyLock<Operator> = LazyLock::new(|| {
-    let schema = inputs(Schema::new("attention_backward", "The gradients of `attention`."))
+    let schema = inputs(Schema::new("attention_backward", "The gradients of `attention`."), FLOATS)
         .input("output", RESULT)
         .input("normalizers", NORMALIZERS)
         .input("d_output", RESULT)
@@ -79,8 +84,20 @@ pub(super) static ATTENTION_BACKWARD: LazyLock<Operator> = LazyLock::new(|| {
     })
 });
 
-fn inputs(schema: Schema) -> Schema {
-    let schema = ["T", "B", "S"].into_iter().fold(schema, |schema, name| schema.types(name, "bf16|f16|f32"));
+/// The last arguments of a forward pass, and what it gives.
+fn results(schema: Schema, output: &str) -> Schema {
+    (schema.seed("seed").when("dropout"))
+        .input("bias", BIAS)
+        .optional()
+        .flag("return_log_sum_exp", false)
+        .result("output", output)
+        .like("q")
+        .saved("log_sum_exp", NUMBERS)
+        .returned_if("return_log_sum_exp")
+}
+
+fn inputs(schema: Schema, types: &str) -> Schema {
+    let schema = schema.types("T", types).types("B", FLOATS).types("S", FLOATS);
     KEYS.into_iter().fold(schema.input("q", QUERIES), |schema, (name, last)| {
         schema.input(name, &keys("kv_batch", last)).when(&RAGGED.join(" | ")).or(&keys("batch", last))
     })

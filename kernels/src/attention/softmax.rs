@@ -40,8 +40,18 @@ impl Softmax {
 
     /// Its state after more keys, their weights, and the factor for all earlier weights, which is seldom other than one.
     pub fn extend(self, scores: Tile<f32>, scale: f32) -> (Self, Tile<f32>, Tile<f32>) {
-        let greatest = scores.row_max() * scale;
-        let base = (greatest - self.base > HEADROOM).select(greatest, self.base);
+        self.extend_within(scores, scale, [0.0, HEADROOM])
+    }
+
+    /// The same, where the greatest weight starts as two to the power `least`, and may grow by two to the power `headroom`.
+    pub fn extend_within(
+        self,
+        scores: Tile<f32>,
+        scale: f32,
+        #[comptime] [least, headroom]: [f32; 2],
+    ) -> (Self, Tile<f32>, Tile<f32>) {
+        let greatest = scores.row_max() * scale - least;
+        let base = (greatest - self.base > headroom).select(greatest, self.base);
         let (weights, decay) = (scores.mul_add(scale, -base).exp2_approx(), (self.base - base).exp2_approx());
         (Self { base, total: self.total.mul_add(decay, weights.row_sum()) }, weights, decay)
     }

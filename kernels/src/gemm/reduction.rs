@@ -46,7 +46,7 @@ impl Reduction {
             (warpgroup::index() as u32 * peers + cluster::rank() as u32, peers * (config.consumers() as u32 + 1));
         grid::wait_for_previous();
         cluster::sync();
-        for round in 0..strips.saturating_sub(first).div_ceil(stride) {
+        for round in 0..strips.saturating_sub(first).div_ceil(stride.max(1)) {
             let strip = first + round * stride;
             let own = self.sums.part(sizes, (strip, 0));
             // All the loads are under way before the first is needed.

@@ -74,6 +74,23 @@ def decode_attention(q, k, v, lengths=None, **options):
     return attention(q[:, :, None], k, v, key_lengths=lengths, **options)[:, :, 0]
 
 
+def attention_fp8(q, k, v, **options):
+    scaled = []
+    for x, name, starts in [(q, "q", "query_starts"), (k, "k", "key_starts"), (v, "v", "key_starts")]:
+        scale = torch.atleast_2d(options.get(f"{name}_scale", torch.ones(1)))
+        if starts in options and len(scale) > 1:
+            scaled.append(x * scale.repeat_interleave(options[starts].diff(), 0).T[..., None])
+        else:
+            scaled.append(x * scale[..., None, None])
+    return attention(*scaled, **options)
+
+
+def in_fp8(arguments):
+    """Each weight keeps four bits."""
+    narrow = {name: arguments[name].to(torch.float8_e4m3fn) for name in "qkv"}
+    return Sample(arguments | narrow, attention_fp8, tolerance=4e-2)
+
+
 def with_closures(arguments, change=None, keep=None):
     closures = {name: closure for name, closure in {"change": change, "keep": keep}.items() if closure}
     options = flex.options(change, keep)
@@ -135,6 +152,23 @@ SAMPLES = {
             | paged([45, 77], 16),
             attention,
             constants=["q", "k", "v"],
+        ),
+    ],
+    "attention_fp8": [
+        in_fp8(inputs(20, 24, batch=2, counts=(2, 2)) | {"causal": True}),
+        in_fp8(
+            inputs(140, 300, (128, 128), counts=(4, 2))
+            | {"q_scale": normal(4), "k_scale": normal(), "v_scale": normal(1, 2), "out_dtype": HALF, "window": 200}
+        ),
+        in_fp8(inputs(9, 70, (200, 250)) | {"sinks": normal(2), "softcap": 1.5, "return_log_sum_exp": True}),
+        in_fp8(
+            inputs(150, 190, (64, 64))
+            | {"query_starts": ints(0, 9, 9, 150), "key_starts": ints(0, 30, 35, 190), "causal": True}
+            | {"k_scale": normal(3, 1), "v_scale": normal(3, 1)}
+        ),
+        in_fp8(
+            {"q": heads(1, 4, 50, 32), "query_starts": ints(0, 45, 50), "key_lengths": ints(45, 77), "causal": True}
+            | paged([45, 77], 16)
         ),
     ],
     "decode_attention": [
