@@ -35,6 +35,12 @@ impl Library {
         Self(self.0.limited_to(multiprocessors))
     }
 
+    /// The same library, but a call also compiles, in parallel, the kernels that a linear layer takes for any other number
+    /// of rows. One pass through a model with it keeps later calls from stalling.
+    pub fn warming_up(&self) -> Self {
+        Self(self.0.warming_up())
+    }
+
     /// The engine that it gets its kernels from.
     pub fn engine(&self) -> &Engine {
         self.0.engine()

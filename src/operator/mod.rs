@@ -21,6 +21,8 @@ mod shapes;
 mod splits;
 mod target;
 mod value;
+#[cfg(feature = "worker")]
+mod warm_up;
 
 use std::fmt;
 use std::sync::Arc;

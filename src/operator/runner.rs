@@ -28,6 +28,7 @@ type Key = SmallVec<[u64; 64]>;
 pub struct Runner {
     shared: Arc<Shared>,
     most_multiprocessors: usize,
+    is_warming_up: bool,
 }
 
 struct Shared {
@@ -79,12 +80,18 @@ impl Runner {
             texts: Kernels::default(),
             plans: RwLock::default(),
         };
-        Self { shared: Arc::new(shared), most_multiprocessors: usize::MAX }
+        Self { shared: Arc::new(shared), most_multiprocessors: usize::MAX, is_warming_up: false }
     }
 
     /// The same runner, but it plans for at most this many multiprocessors.
     pub fn limited_to(&self, multiprocessors: usize) -> Self {
-        Self { shared: self.shared.clone(), most_multiprocessors: multiprocessors.max(1) }
+        Self { most_multiprocessors: multiprocessors.max(1), ..self.clone() }
+    }
+
+    /// The same runner, but a call also makes ready the kernels of calls with other sizes, where an operator has few, and
+    /// compiles them all in parallel.
+    pub fn warming_up(&self) -> Self {
+        Self { is_warming_up: true, ..self.clone() }
     }
 
     /// A runner like this one that shares no kernels with it, so that they are unloaded with its last clone.
@@ -116,7 +123,8 @@ impl Runner {
     #[inline]
     fn key(&self, operator: &Operator, values: &[Value<Operand<'_>>], wanted: Wanted) -> Key {
         let wanted = if let Wanted::Returned(saved) = wanted { saved.into() } else { u64::MAX };
-        let mut key = Key::from_slice(&[operator.id, self.most_multiprocessors as u64, wanted]);
+        let mut key =
+            Key::from_slice(&[operator.id, self.most_multiprocessors as u64, wanted, self.is_warming_up.into()]);
         values.iter().for_each(|value| describe(value, &mut key));
         key
     }
@@ -133,6 +141,10 @@ impl Runner {
             return Ok(known);
         }
         let (all, results) = operator.with_results(values, wanted)?;
+        #[cfg(feature = "worker")]
+        if self.is_warming_up && !self.engine().is_precompiled() {
+            super::warm_up::compile_all(self.engine(), self.tracer()?, operator, &all)?;
+        }
         let prepared = Prepared(Arc::new(Ready { recording: self.plan(operator, &all)?, results }));
         #[cfg(feature = "worker")]
         if let Some(recorder) = &self.engine().recorder {
@@ -167,9 +179,11 @@ impl Runner {
         if self.engine().is_precompiled() {
             return Ok(self.prepare(operator, values, Wanted::Given)?.scratch_bytes());
         }
-        let (card, clusters) = (self.loader().card(), self.loader().clusters()?);
-        let target = Tracer { card, clusters, kernels: &self.shared.texts };
-        Ok(Recording::new(&target, operator, values)?.scratch_bytes)
+        Ok(Recording::new(&self.tracer()?, operator, values)?.scratch_bytes)
+    }
+
+    fn tracer(&self) -> Result<Tracer<'_>> {
+        Ok(Tracer { card: self.loader().card(), clusters: self.loader().clusters()?, kernels: &self.shared.texts })
     }
 
     /// Runs `body` on a plan with no named arguments, whose launches take real views and go straight to `stream`. This
@@ -311,7 +325,7 @@ impl Target for Loader<'_> {
             multiprocessors: all.min(most),
             is_limited: most < all,
             is_precompiled,
-            is_warming_up: false,
+            is_warming_up: self.runner.is_warming_up,
         }
     }
 

@@ -19,6 +19,7 @@ __all__ = [
     "load",
     "load_cupti",
     "load_operators",
+    "set_warming_up",
     "measure",
     "pop_range",
     "program_count",
@@ -168,6 +169,7 @@ def xla_launch(kernel: Kernel, grid: Grid, sources: Sequence[tuple[str, object]]
 def xla_operator_handler(platform: str) -> object: ...
 def library_operators() -> list[Operator]: ...
 def load_operators(path: str | PathLike[str]) -> list[Operator]: ...
+def set_warming_up(is_on: bool) -> bool: ...
 
 @final
 class XlaPromise:

@@ -13,4 +13,6 @@ def main() -> None:
         case ["worker", build]:
             act_as_worker(build)
         case _:
-            sys.exit("mosaic-worker compiles for a Rust program with Mosaic's feature `worker`, which starts it by itself")
+            sys.exit(
+                "mosaic-worker compiles for a Rust program with Mosaic's feature `worker`, which starts it by itself"
+            )

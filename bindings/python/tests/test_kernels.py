@@ -1,6 +1,9 @@
 """`mosaic.kernels`. The Rust tests go through the shapes; these check what Python adds."""
 
 import math
+import os
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -228,3 +231,18 @@ def test_scratch_memory_goes_with_its_graph():
         free.append(torch.cuda.mem_get_info()[0])
     # Each graph has 320 MiB.
     assert free[0] - free[-1] < 1 << 30
+
+
+def test_after_warming_up_a_layer_compiles_nothing_for_other_rows(tmp_path):
+    script = """
+import os, numpy as np
+from pathlib import Path
+from mosaic import kernels
+count = lambda: sum(it.is_file() for it in Path(os.environ["MOSAIC_CACHE_DIR"]).rglob("*"))
+layer = lambda rows: kernels.linear(np.ones((rows, 32), np.float32), np.ones((1024, 32), np.float32))
+with kernels.warming_up():
+    assert (layer(1) == 32).all()
+warm = count()
+assert warm > 2 and (layer(700) == 32).all() and count() == warm
+"""
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"MOSAIC_CACHE_DIR": str(tmp_path)}, check=True)

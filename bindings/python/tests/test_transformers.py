@@ -192,21 +192,33 @@ def test_real_weights(name):
     assert ours.max() <= 2 * stock.max() and ours.mean() <= 2 * stock.mean()
 
 
-def losses_of_training(model, steps):
-    """Each token is one of two that follow the one before, so the loss can fall from ln 4096 to ln 2."""
+def loss_with_gradient(model, ids):
+    model.train().zero_grad()
+    with torch.autocast(DEVICE, torch.bfloat16):
+        loss = model(ids, labels=ids).loss
+    loss.backward()
+    return loss.detach()
+
+
+def losses_of_training(model, steps, shadow=None):
+    """Each token is one of two that follow the one before, so the loss can fall from ln 4096 to ln 2.
+
+    In each step, `shadow` gets the model's weights, and must find the same loss and gradient.
+    """
     generator, losses = torch.Generator().manual_seed(2), []
     optimizer = torch.optim.AdamW(model.train().parameters(), 1e-3, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 0.05, total_iters=20)
     for _ in range(steps):
         jumps = torch.randint(2, (16, 512), generator=generator) * 48 + 5
         ids = ((jumps.cumsum(1) + torch.randint(4096, (16, 1), generator=generator)) % 4096).to(DEVICE)
-        with torch.autocast(DEVICE, torch.bfloat16):
-            loss = model(ids, labels=ids).loss
-        loss.backward()
+        losses.append(loss_with_gradient(model, ids))
+        if shadow is not None:
+            shadow.load_state_dict(model.state_dict())
+            assert abs(losses[-1] / loss_with_gradient(shadow, ids) - 1) < 5e-3, len(losses)
+            gradients = [torch.cat([it.grad.flatten() for it in own.parameters()]) for own in (model, shadow)]
+            assert error(*gradients) < 0.1, len(losses)
         optimizer.step()
-        optimizer.zero_grad()
         schedule.step()
-        losses.append(loss.detach())
     return torch.stack(losses)
 
 
@@ -216,9 +228,14 @@ def test_200_steps_follow_the_stock_models_loss_and_repeat_exactly(kind):
     sizes = {"vocab_size": 4096, "hidden_size": 512, "num_hidden_layers": 2, "num_attention_heads": 8}
     sizes |= {"intermediate_size": 2048, "num_key_value_heads": 2, "head_dim": 64} if kind == "llama" else {}
     model = make(kind, initializer_range=0.02, **sizes)
-    ours, again = (losses_of_training(patch(copy.deepcopy(model)), steps) for steps in (200, 20))
+    ours = losses_of_training(patch(copy.deepcopy(model)), 200, shadow=copy.deepcopy(model))
+    again = losses_of_training(patch(copy.deepcopy(model)), 20)
     stock = losses_of_training(model, 200)
     gap = (ours / stock - 1).abs().max()
     print(f"{kind}: from {stock[0]:.3f} to {stock[-1]:.3f}, ours to {ours[-1]:.3f}, and at most {gap:.2%} apart")
-    assert stock[-1] < stock[0] / 4 and gap < 0.02
+    # Rounding decides in which step GPT-2 leaves its plateau, and its loss then falls by several percent a step.
+    lag = 8 if kind == "gpt2" else 0
+    near = torch.nn.functional.pad(stock[None], (lag, lag), "replicate")[0].unfold(0, 2 * lag + 1, 1)
+    assert ((near.amin(1) * 0.98 < ours) & (ours < near.amax(1) * 1.02)).all()
+    assert stock[-1] < stock[0] / 4 and abs(ours[-1] / stock[-1] - 1) < 0.02
     assert torch.equal(ours[:20], again)

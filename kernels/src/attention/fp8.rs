@@ -36,8 +36,7 @@ pub(super) fn forward<O: Real>(plan: &Plan<'_>) -> Result<()> {
     let scores = match plan.features().has(Feature::Wgmma) {
         true if head_dims[1] <= 64 && !variant.is_heavy() => [128, 128],
         true if head_dims[1] <= 128 => [128, 64],
-        true => [128, 32],
-        false => [64, 32],
+        _ => [64, 32],
     };
     let tiles = Tiles { scores, head_dims };
 

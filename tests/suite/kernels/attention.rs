@@ -2,7 +2,7 @@
 
 use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut};
-use mosaic_kernels::{AttentionOptions, Half};
+use mosaic_kernels::{Args, AttentionOptions, Half};
 
 use super::{Rig, Tolerance, normal, rounded};
 
@@ -265,4 +265,26 @@ fn the_precompiled_kernels_are_right() {
     let expected: Vec<_> =
         q.1.chunks(64).flat_map(|query| attend(query, &k.1[..3200], &v.1[..3200], 0.125).0).collect();
     tolerance::<bf16>().check("attention", &rig.download(&out), &expected);
+}
+
+/// Most weights are a thousandth of the first key's, and together they are a quarter of the result.
+#[test]
+fn small_weights_count_in_fp8() {
+    let (rig, [queries, keys]) = (Rig::new(), [3, 300]);
+    for size in [64, 128, 256] {
+        let narrow = |values: Vec<f64>| {
+            let elements = Vec::from_iter(values.iter().map(|&value| f8e4m3::from_f32(value as f32)));
+            let exact = Vec::from_iter(elements.iter().map(|it| f64::from(it.to_f32())));
+            (rig.stream.upload(&elements).unwrap().reshape([1, 1, values.len() / size, size]).unwrap(), exact)
+        };
+        let (q, all_queries) = narrow(vec![1.0; queries * size]);
+        let (k, all_keys) = narrow([vec![7.0; size], normal((keys - 1) * size, 1)].concat());
+        let (v, values) =
+            narrow([vec![0.0; size], normal((keys - 1) * size, 2).iter().map(|it| it + 4.0).collect()].concat());
+        let (scale, mut out) = ((size as f64).recip(), rig.poisoned::<bf16, 4>([1, 1, queries, size]));
+        let args = Args::new().input("q", &q).input("k", &k).input("v", &v).set("scale", scale);
+        rig.library.call(&rig.stream, "attention_fp8", args.output("output", &mut out)).unwrap();
+        let expected = attend(&all_queries[..size], &all_keys, &values, scale).0.repeat(queries);
+        Tolerance { relative: 0.02, absolute: 0.0 }.check(size, &rig.download(&out), &expected);
+    }
 }

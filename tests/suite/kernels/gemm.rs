@@ -1,13 +1,14 @@
 //! Matrix products. Planning for few multiprocessors gives a small matrix the configuration of a large one.
 
-use mosaic::DType;
 use mosaic::dsl::DynType;
 use mosaic::dsl::mma::Multiplies;
+use mosaic::operator::{Operand, Operator, Wanted};
 use mosaic::prelude::*;
 use mosaic::profile::{Activity, Profiler, Work};
 use mosaic::runtime::Arg;
 use mosaic::runtime::{AsView, AsViewMut, View};
-use mosaic_kernels::{Args, GemmElement, Real};
+use mosaic::{Cache, DType};
+use mosaic_kernels::{Args, GemmElement, Library, Real};
 
 use super::{Rig, Tolerance, normal, rounded};
 
@@ -155,6 +156,28 @@ fn a_linear_layers_kernels_are_right_at_each_of_their_widths() {
     }
     check::<f16, f32>(&rig, 1, [2, 75, 256, 72], LINEAR);
     check::<f16, f32>(&rig, 4, [1, 20, 61, 3000], LINEAR);
+}
+
+/// The rig also fails if one of them spills.
+#[test]
+fn one_call_warms_up_the_eight_kernels_that_serve_a_models_layers() {
+    let (rig, cache) = (Rig::new(), std::sync::Arc::new(Cache::new(1 << 30, None)));
+    let library = Library::new(&rig.library.engine().clone().cache(cache.clone()));
+    let linear = Operator::find(mosaic_kernels::operators(), "linear").unwrap();
+    let plan = |library: &Library, m: usize, [n, k]: [usize; 2]| {
+        let matrix = |rows: usize| Operand::described(DType::BF16, &[rows, k], &[k as isize, 1], 0);
+        let mut values = Vec::from_iter(linear.schema().parameters().iter().map(|parameter| parameter.default()));
+        (values[0], values[1]) = (matrix(m).into(), matrix(n).into());
+        library.runner().prepare(linear, &values, Wanted::Returned(0)).unwrap();
+    };
+    plan(&library.warming_up(), 1, [4096, 4096]);
+    assert_eq!(cache.stats().compiles, 8);
+    for [width, hidden, heads] in [[896, 4864, 1152], [4096, 14336, 6144], [8192, 28672, 10240]] {
+        for layer in [[heads, width], [width, width], [hidden, width], [width, hidden], [128_256, width]] {
+            (1..300).step_by(3).chain((300..20_000).step_by(211)).for_each(|m| plan(&library, m, layer));
+        }
+    }
+    assert_eq!(cache.stats().compiles, 8);
 }
 
 #[test]

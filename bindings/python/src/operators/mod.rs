@@ -5,6 +5,7 @@ mod call;
 mod values;
 mod xla;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -26,6 +27,16 @@ const LIBRARY: &str = "mosaic";
 static RUNNERS: [PerPlace<Runner>; 2] = [const { PerPlace::new() }; 2];
 /// The operators of each of the users' namespaces.
 static LOADED: Mutex<BTreeMap<String, &'static [operator::Operator]>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    static IS_WARMING_UP: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Gives the thread's setting before.
+#[pyfunction]
+pub fn set_warming_up(is_on: bool) -> bool {
+    IS_WARMING_UP.replace(is_on)
+}
 
 #[inline]
 fn runner(operator: &operator::Operator, place: Place) -> Result<&'static Runner> {
