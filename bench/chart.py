@@ -17,7 +17,7 @@ COLOURS = {
     "torch": "#e16f24",
     "triton": "#2da44e",
 }
-UNDRAWN = ("untuned", "extra", "ports", "views")
+UNDRAWN = ("extra", "ports", "views")
 OTHER_COLOUR = "#a475f9"
 LABELS, BARS, WIDTH = 290, 440, 860
 BAR, GAP, HEADING = 11, 9, 34
@@ -41,6 +41,7 @@ def draw(rows: Sequence[Row]) -> str:
     """An SVG with a bar for each contestant, on a scale from zero for each group."""
     shapes, top = [], 0
     rates = [row for row in rows if row.unit.endswith("/s") and row.group not in UNDRAWN]
+    rates = [row for row in rates if not row.case.startswith("untuned")]
     for (group, unit), members in groupby(rates, lambda row: (row.group, row.unit)):
         cases = list(members)
         most = max(max([row.ours, *row.peers.values()]) for row in cases)

@@ -31,7 +31,6 @@ GROUPS = [
     "training",
     "decode",
     "extra",
-    "untuned",
     "ports",
     "graphs",
     "graph-compile",
@@ -44,6 +43,8 @@ def measure(group: str, selection: Selection) -> Results:
         yield from importlib.import_module(f"groups.graphs.{of_graphs[group]}").measure(selection)
     else:
         yield from importlib.import_module(f"groups.{group.replace('-', '_')}").measure()
+    if group in ("gemm", "attention", "rows"):
+        yield from importlib.import_module("groups.untuned").measure(group)
 
 
 def main() -> int:

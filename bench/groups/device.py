@@ -45,49 +45,35 @@ def check(name: str, got: Any, reference: Any, tolerance: float) -> None:
         raise AssertionError(f"{name} is off by {error:.2e}, and may be by {tolerance:.2e}")
 
 
-def _replayer(call: Callable[[Data], object], sets: Sequence[Data], laps: int) -> Callable[[], float]:
-    """Captures `laps` calls on each set. What it gives replays them, and returns the seconds of one call."""
+def _timer(work: Callable[[], object], calls: int, before: Callable[[], object] | None = None) -> Callable[[], float]:
+    """Captures `work`. What it gives replays that, and returns the seconds of one of its `calls`.
+
+    `before`, or else one more replay, keeps the device busy while the host submits the one that counts.
+    """
     graph = torch.cuda.CUDAGraph()
-    # While a result is held, the next call cannot write to the same memory.
-    results: deque[object] = deque(maxlen=len(sets) - 1)
     with torch.cuda.stream(torch.cuda.Stream()):
         # JAX polls its streams on a thread of its own, which would break a capture in the default mode.
         graph.capture_begin(capture_error_mode="thread_local")
-        results.extend(call(data) for _ in range(laps) for data in sets)
+        work()
         graph.capture_end()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     def replay() -> float:
-        # The device works on the first while the host submits the second.
-        graph.replay()
+        (before or graph.replay)()
         start.record()
         graph.replay()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3 / (laps * len(sets))
+        return float(start.elapsed_time(end)) / 1e3 / calls
 
     return replay
 
 
-def _alone(call: Callable[[Data], object], data: Data, flush: Any) -> Callable[[], float]:
-    """What it gives times one call on an idle GPU whose L2 cache holds neither its data nor anything to write back."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin(capture_error_mode="thread_local")
-        call(data)
-        graph.capture_end()
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-
-    def replay() -> float:
-        # This also keeps the GPU busy until the host has submitted the call.
-        flush.zero_().max()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3
-
-    return replay
+def _replayer(call: Callable[[Data], object], sets: Sequence[Data], laps: int) -> Callable[[], float]:
+    """The timer of `laps` calls on each set."""
+    # While a result is held, the next call cannot write to the same memory.
+    results: deque[object] = deque(maxlen=len(sets) - 1)
+    return _timer(lambda: results.extend(call(data) for _ in range(laps) for data in sets), laps * len(sets))
 
 
 def race(
@@ -120,7 +106,9 @@ def race(
 def race_alone(contestants: Mapping[str, Callable[[Data], Any]], data: Data) -> dict[str, float]:
     """The same for single calls, each after the L2 cache has been flushed. It checks no result."""
     flush = torch.empty(2 * torch.cuda.get_device_properties().L2_cache_size, dtype=torch.int32, device="cuda")
-    return _take_turns([(name, _alone(call, data, flush)) for name, call in contestants.items()], 2 * ROUNDS)
+    # Reading it after writing it leaves the cache nothing to write back.
+    turns = [(name, _timer(partial(call, data), 1, lambda: flush.zero_().max())) for name, call in contestants.items()]
+    return _take_turns(turns, 2 * ROUNDS)
 
 
 def _take_turns(turns: list[tuple[str, Callable[[], float]]], rounds: int) -> dict[str, float]:

@@ -6,13 +6,13 @@ against its best peer. `MOSAIC_BENCH_SEED` draws other shapes: tune on those, an
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from random import Random
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import torch
-from fa3_fwd_interface import flash_attn_func
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -96,6 +96,8 @@ def through_pytorch(backend: Any, is_causal: bool, data: Any) -> Any:
 
 
 def attention(model: Model, batch: int, length: int, is_causal: bool) -> Row:
+    from fa3_fwd_interface import flash_attn_func
+
     counts = model.heads, model.key_heads, model.key_heads
     sets = data_sets(
         lambda: [normal(batch, length, count, model.head_dim).transpose(1, 2) for count in counts],
@@ -140,18 +142,19 @@ def rows(draw: Random) -> Iterator[Row]:
             yield row_operation(name, between(draw, 1 << 24, 1 << 27) // width, width)
 
 
-def measure() -> Results:
+# A group's cases, and the floor and the aim of their geometric mean and then of the worst.
+FAMILIES = {
+    "gemm": (products, (1.02, 1.08), (0.92, 0.97)),
+    "attention": (attentions, (1.02, 1.08), (0.95, 0.95)),
+    "rows": (rows, (0.94, 0.98), (0.85, 0.85)),
+}
+
+
+def measure(group: str) -> Results:
+    family, of_mean, of_worst = FAMILIES[group]
     seed = int(os.environ.get("MOSAIC_BENCH_SEED", "0"))
-    # The floor and the aim of the geometric mean, and then of the worst case.
-    for family, of_mean, of_worst in [
-        (products, (1.02, 1.08), (0.92, 0.97)),
-        (attentions, (1.02, 1.08), (0.95, 0.95)),
-        (rows, (0.94, 0.98), (0.85, 0.85)),
-    ]:
-        *first, last = found = list(family(Random(seed)))
-        yield from ((row, []) for row in first)
-        ratios = list(map(ratio, found))
-        mean = AtLeast(
-            f"{family.__name__}: the geometric mean of ours / the best peer", geometric_mean(ratios), *of_mean
-        )
-        yield last, [mean, AtLeast(f"{family.__name__}: the worst", min(ratios), *of_worst)]
+    *first, last = found = [replace(row, group=group, case=f"untuned {row.case}") for row in family(Random(seed))]
+    yield from ((row, []) for row in first)
+    ratios = list(map(ratio, found))
+    mean = AtLeast("untuned: the geometric mean of ours / the best peer", geometric_mean(ratios), *of_mean)
+    yield last, [mean, AtLeast("untuned: the worst", min(ratios), *of_worst)]
