@@ -23,7 +23,7 @@ def test_a_long_row_of_an_odd_length_does_not_depend_on_its_place():
     x, parts = normal(3, 9001, dtype=torch.float32), [slice(1, 2), slice(1, 3)]
     check_rows(lambda x: kernels.softmax(x, batch_invariant=True), x, parts)
     check_rows(lambda x: kernels.cross_entropy(x, x.argmin(1), batch_invariant=True), x, parts)
-    check_rows(kernels.layer_norm, x, parts)
+    check_rows(lambda x: kernels.layer_norm(x, batch_invariant=True), normal(600, 2049, dtype=torch.float32), parts)
 
 
 def test_a_products_row_does_not_depend_on_how_many_there_are():

@@ -67,7 +67,7 @@ pub(super) fn rms_norm<T: Float, L: Layout>(
         let scale = squares.mul_add(per_element, epsilon).rsqrt_approx();
         let (weight, values) = (part.load_columns(weight, 1.0), values());
         if config.terms > 1 {
-            sum.store_tile((part.row, part.column), values);
+            part.store_rounded(sum, values);
         }
         part.store(y, values as f32 * scale * weight as f32);
     });
@@ -85,7 +85,7 @@ pub(super) fn layer_norm<T: Float, L: Layout>(
         let (mean, scale) = (rough + rest, spread.mul_add(per_element, epsilon).rsqrt_approx());
         let values = values();
         if config.terms > 1 {
-            sum.store_tile((part.row, part.column), values);
+            part.store_rounded(sum, values);
         }
         // The second term is what rounding has taken from `mean`. 16-bit elements have no register to spare for it.
         let centred = values as f32 - mean;

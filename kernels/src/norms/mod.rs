@@ -10,7 +10,7 @@ use mosaic::runtime::{AsView, AsViewMut, View};
 
 use self::kernels::{layer_norm, rms_norm};
 use crate::row_gradient::{Kind, row_gradient};
-use crate::rows::{Operation, configure};
+use crate::rows::{Operation, configure, shifted, skew};
 use crate::{Library, Real, Result};
 
 const ROWS: &str = "T[..., n]";
@@ -69,7 +69,7 @@ impl Norm {
         let schema = Schema::new(&self.name(), doc).types("T", "bf16|f16|f32").input("x", ROWS);
         let schema = if self.adds { schema.input("residual", ROWS).gradient_is("d_x") } else { schema };
         let schema = self.vectors().iter().fold(schema, |schema, vector| schema.input(vector, "T[n]").optional());
-        let schema = schema.keywords().float("epsilon", 1e-5).result("y", ROWS);
+        let schema = schema.keywords().float("epsilon", 1e-5).flag("batch_invariant", false).result("y", ROWS);
         let schema = if self.adds { schema.result("sum", ROWS) } else { schema };
         Operator::new(
             schema.parallel("...").backward(&(self.name() + "_backward")),
@@ -102,7 +102,12 @@ impl Norm {
         let others =
             [[&y, &sum].map(Access::of), vectors.each_ref().map(Access::of), [Access::of(&residual); 2]].concat();
         let operation = if self.is_centred { Operation::LayerNorm } else { Operation::RmsNorm };
-        let config = configure(plan, operation, &x, &others, false)?;
+        // A skewed row is summed in an order that depends on its address, and few rows do not repay the vectors' copies.
+        let are_alike = skew(&y) == skew(&x) && (!self.adds || [skew(&residual), skew(&sum)] == [skew(&x); 2]);
+        let can_skew =
+            are_alike && x.shape()[0] >= 4 * plan.multiprocessors() && !plan.get::<bool>("batch_invariant")?;
+        let config = configure(plan, operation, &x, &others, can_skew)?;
+        let vectors = if config.is_skewed { shifted(plan, vectors, skew(&x))? } else { vectors };
         let config = if self.adds { config.with_residual() } else { config };
         let (grid, arguments) =
             (plan.early(config.grid(x.shape()[0])), (([x, residual], vectors), terms(plan)?, (y, sum)));

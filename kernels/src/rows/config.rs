@@ -81,9 +81,15 @@ fn class_of(count: usize) -> usize {
 }
 
 impl Problem {
+    /// A norm has more accesses for each element, so it gains from shorter rows on.
+    fn is_skewed(self) -> bool {
+        let is_norm = matches!(self.operation, Operation::RmsNorm | Operation::LayerNorm);
+        self.access == Access::Adjacent && self.can_skew && self.length > if is_norm { 2 * SPAN } else { 8 * SPAN }
+    }
+
     pub fn config(self) -> Config {
         let Self { operation, length, access, .. } = self;
-        let is_skewed = access == Access::Adjacent && self.can_skew && length > 8 * SPAN;
+        let is_skewed = self.is_skewed();
         let count = length.div_ceil(SPAN);
         let (holder, [parts, warps, blocks]) = self.share_out(count);
         let columns = class_of(length.div_ceil(256)) * length.next_power_of_two().clamp(32, 256);
@@ -154,7 +160,7 @@ impl Problem {
             Operation::CrossEntropyGradient if is_held && has_vectors => 32,
             Operation::RmsNorm if is_held && has_vectors => 32,
             Operation::LayerNorm if is_held && has_vectors && parts == 1 => 32,
-            Operation::LayerNorm if is_held && has_vectors => 24,
+            Operation::LayerNorm if is_held && (has_vectors || self.is_skewed() && parts == 1) => 24,
             Operation::CrossEntropyGradient if is_held && self.access == Access::Adjacent => 28,
             Operation::LayerNorm | Operation::CrossEntropyGradient => 16,
             _ if self.access == Access::Strided => 16,

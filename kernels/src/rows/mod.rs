@@ -4,6 +4,7 @@ mod config;
 mod exponentials;
 mod part;
 mod passes;
+mod shifted;
 
 use mosaic::dsl::Float;
 use mosaic::operator::{Access, Plan, Result, VECTOR_BYTES};
@@ -14,6 +15,7 @@ use self::config::{MOST_BLOCKS, PORTABLE_BLOCKS, Problem};
 pub(crate) use self::exponentials::{exp, exponentials};
 pub(crate) use self::part::Part;
 pub(crate) use self::passes::{Passes, gather};
+pub(crate) use self::shifted::shifted;
 use crate::precompiled::coarse;
 
 /// How far the first row is from being aligned, and how that changes from row to row.

@@ -72,9 +72,10 @@ impl Part {
         self.column < self.config.tile[1] as isize
     }
 
-    /// How many of its columns lie before the end of a row of this length.
+    /// How many of its columns it accesses in a row of this length.
     pub fn count(self, length: usize) -> f32 {
-        (length as isize - self.column).max(0).min(self.config.tile[1] as isize) as i32 as f32
+        let end = self.bounds.map_or(length, |[start, count]| start + count);
+        (end as isize - self.column).max(0).min(self.config.tile[1] as isize) as i32 as f32
     }
 
     /// The tile in the layout that suits the configuration's accesses.
@@ -110,17 +111,25 @@ impl Part {
         })
     }
 
-    /// Its columns of a vector, which is all `fill` if it is empty.
+    /// Its columns of a vector, which is all `fill` if it is empty. A skewed configuration takes [`shifted`](super::shifted) copies.
     pub fn load_columns<T: Float, L: Layout>(self, vector: &Tensor<T, 1, L>, #[comptime] fill: f32) -> Tile<T> {
-        self.arranged(vector.load_tile_or(warp::tile([1, self.config.tile[1]]), self.column, T::lit(fill)))
+        let (copies, mut start) = (VECTOR_BYTES / size_of::<T>(), self.column);
+        if self.config.is_skewed {
+            start = (vector.len() > 0).select(start + (self.row % copies * (vector.len() / copies)) as isize, 0);
+        }
+        self.arranged(vector.load_tile_or(warp::tile([1, self.config.tile[1]]), start, T::lit(fill)))
     }
 
     pub fn store<T: Float, L: Layout>(self, y: &mut Tensor<T, 2, L>, values: Tile<f32>) {
+        self.store_rounded(y, values as T);
+    }
+
+    pub fn store_rounded<T: Float, L: Layout>(self, y: &mut Tensor<T, 2, L>, values: Tile<T>) {
         match self.bounds {
             Some([start, count]) => {
-                y.narrow_mut(1, start, count).store_tile((self.row, self.column - start as isize), values as T)
+                y.narrow_mut(1, start, count).store_tile((self.row, self.column - start as isize), values)
             }
-            None => y.store_tile((self.row, self.column), values as T),
+            None => y.store_tile((self.row, self.column), values),
         }
     }
 }

@@ -15,7 +15,7 @@ pub(crate) type Terms<'a, T, L> = &'a [&'a Tensor<T, 2, L>];
 pub(crate) struct Passes<T, const N: usize, Kept> {
     /// An element that changes no summary, if there is one.
     pub padding: Option<f32>,
-    /// Takes a part, and the number of its columns unless the configuration is skewed.
+    /// Takes a part, and the number of its columns.
     pub summarise: fn(Tile<T>, Val<f32>) -> (Summary<N>, Kept),
     /// Gives the summary of whole rows from those of their parts.
     pub merge: fn(Summary<N>) -> Summary<N>,
@@ -63,7 +63,7 @@ impl<T: Float, const N: usize, Kept: Copy> Passes<T, N, Kept> {
         let mut own = of_first;
         if let Some(values) = edge {
             if first.has_edge() {
-                own = (self.merge)(side_by_side(own, (self.summarise)(values, val(0.0)).0));
+                own = (self.merge)(side_by_side(own, (self.summarise)(values, first.edge(x[0]).count(x[0].dim(1))).0));
             }
         }
         if config.holder == Holder::Nobody {

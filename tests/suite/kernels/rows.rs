@@ -279,3 +279,24 @@ fn the_precompiled_kernels_are_right() {
         }
     }
 }
+
+#[test]
+fn a_norms_weights_follow_rows_that_start_anywhere() {
+    let mut rig = Rig::new();
+    rig.library = rig.library.limited_to(2);
+    check::<bf16>(&rig, Op::RmsNorm, [9, 3539], 0);
+    check::<bf16>(&rig, Op::RmsNorm, [8, 33_001], 2);
+    check::<bf16>(&rig, Op::LayerNorm, [9, 2051], 2);
+    check::<f16>(&rig, Op::LayerNorm, [8, 18_578], 0);
+    check::<bf16>(&rig, Op::LayerNorm, [8, 33_001], 0);
+    check::<f32>(&rig, Op::LayerNorm, [8, 2049], 1);
+
+    let ((x, values), (residual, added)) = (rig.normal::<f16, 2>([9, 2101], 1), rig.normal::<f16, 2>([9, 2101], 2));
+    let [mut y, mut sum] = [(); 2].map(|()| rig.poisoned::<f16, 2>([9, 2101]));
+    let args = mosaic_kernels::Args::new().input("x", &x).input("residual", &residual).set("epsilon", EPSILON);
+    rig.library.call(&rig.stream, "add_layer_norm", args.output("y", &mut y).output("sum", &mut sum)).unwrap();
+    let sums = rounded::<f16>(&Vec::from_iter(values.iter().zip(added).map(|(x, added)| x + added)));
+    assert!(rig.download(&sum) == sums);
+    let expected = Vec::from_iter(sums.chunks(2101).flat_map(|row| normalised(row, true)));
+    Tolerance::rounding_to::<f16>(1e-5).check("with a residual", &rig.download(&y), &expected);
+}

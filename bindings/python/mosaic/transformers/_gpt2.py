@@ -32,5 +32,6 @@ class Block(Patched):
         x, _ = self.attn(
             self.ln_1(hidden_states), past_key_values=past_key_values, attention_mask=attention_mask, **options
         )
-        x, residual = kernels.add_layer_norm(x, hidden_states, self.ln_2.weight, self.ln_2.bias, epsilon=self.ln_2.eps)
+        options = {"epsilon": self.ln_2.eps, "batch_invariant": self.batch_invariant}
+        x, residual = kernels.add_layer_norm(x, hidden_states, self.ln_2.weight, self.ln_2.bias, **options)
         return residual + self.mlp(x)

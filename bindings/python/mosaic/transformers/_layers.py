@@ -71,10 +71,11 @@ class LayerNorm(Patched):
     def forward(self, x: Any) -> Any:
         if len(self.normalized_shape) != 1:
             return super().forward(x)
-        return kernels.layer_norm(x, self.weight, self.bias, epsilon=self.eps)
+        return kernels.layer_norm(x, self.weight, self.bias, epsilon=self.eps, batch_invariant=self.batch_invariant)
 
 
 class RMSNorm(Patched):
     def forward(self, x: Any) -> Any:
         wider = torch.promote_types(x.dtype, self.weight.dtype)
-        return kernels.rms_norm(x.to(wider), self.weight.to(wider), epsilon=self.variance_epsilon)
+        options = {"epsilon": self.variance_epsilon, "batch_invariant": self.batch_invariant}
+        return kernels.rms_norm(x.to(wider), self.weight.to(wider), **options)

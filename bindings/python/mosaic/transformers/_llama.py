@@ -75,15 +75,15 @@ class _Branch(torch.autograd.Function):  # type: ignore[misc]
     """`rms_norm(x)` and `x` itself, whose two gradients one kernel then adds."""
 
     @staticmethod
-    def forward(context: Any, x: Any, weight: Any, epsilon: float) -> Any:
+    def forward(context: Any, x: Any, weight: Any, epsilon: float, batch_invariant: bool) -> Any:
         context.save_for_backward(x, weight)
         context.epsilon = epsilon
-        return kernels.rms_norm(x, weight, epsilon=epsilon), x.view_as(x)
+        return kernels.rms_norm(x, weight, epsilon=epsilon, batch_invariant=batch_invariant), x.view_as(x)
 
     @staticmethod
     def backward(context: Any, d_y: Any, d_x: Any) -> Any:
         x, weight = context.saved_tensors
-        return *kernels.add_rms_norm_backward(x, d_y, d_x, weight, epsilon=context.epsilon), None
+        return *kernels.add_rms_norm_backward(x, d_y, d_x, weight, epsilon=context.epsilon), None, None
 
 
 class DecoderLayer(Patched):
@@ -98,11 +98,13 @@ class DecoderLayer(Patched):
         if hidden_states.requires_grad and not (
             torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
         ):
-            x, residual = _Branch.apply(hidden_states, first.weight, first.variance_epsilon)
+            x, residual = _Branch.apply(hidden_states, first.weight, first.variance_epsilon, self.batch_invariant)
         else:
             x, residual = first(hidden_states), hidden_states
         x, _ = self.self_attn(hidden_states=x, **{"attention_mask": None} | options)
-        x, residual = kernels.add_rms_norm(x, residual, second.weight, epsilon=second.variance_epsilon)
+        x, residual = kernels.add_rms_norm(
+            x, residual, second.weight, epsilon=second.variance_epsilon, batch_invariant=self.batch_invariant
+        )
         # Under autocast the residual is float32, and must stay so.
         if is_bare(MLP, self.mlp) and self.mlp.can_fuse(x) and residual.element_size() == 2:
             return self.mlp.fused(x, residual)
