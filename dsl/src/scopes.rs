@@ -323,6 +323,17 @@ pub mod grid {
         dependency("wait");
     }
 
+    /// Lets a programmatic launch start early even though the kernel reads `tensor`, one of its parameters, before it waits.
+    /// Such a read races with the writes of earlier kernels that still run, so it is for what those leave alone, as weights.
+    #[track_caller]
+    pub fn allow_early_reads<T, const N: usize, L>(tensor: &crate::Tensor<T, N, L>) {
+        crate::ir::with(|trace| match trace.params.iter_mut().find(|(id, _)| *id == tensor.memref.id) {
+            Some((_, attributes)) if attributes.contains("mosaic.early_reads") => {}
+            Some((_, attributes)) => *attributes += ", mosaic.early_reads",
+            None => trace.fail("`allow_early_reads` takes a whole parameter of the kernel"),
+        });
+    }
+
     /// Lets the next kernel in the stream start, if its launch is programmatic, once every block has called this or
     /// ended. That kernel sets itself up, and then waits for the end of this one. Before sm_90 it does nothing.
     #[track_caller]

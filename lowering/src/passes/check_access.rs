@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::describe::{is_function, is_kernel, param_types};
-use crate::device::effects::{Callees, is_address, keeps_to_address};
+use crate::device::effects::{Callees, is_address, keeps_to_address, written_by};
 use crate::device::faults::OUTPUTS;
 use crate::device::params::split_count;
 use crate::ir::{Attr, Block, Op, Value};
@@ -67,11 +67,16 @@ fn written_params(function: Op, callees: &Callees) -> Result<Vec<usize>> {
     Ok(written)
 }
 
-/// Whether the kernel waits for the one ahead of it, and no thread can reach global memory before it has.
+/// Whether the kernel waits for the one ahead of it, and no thread can reach global memory before it has, but to read
+/// a parameter that allows that.
 fn waits_in_time(kernel: Op) -> bool {
+    let params = kernel.body().map(Block::arguments).unwrap_or_default();
+    let is_marked = |&at: &usize| kernel.param_attr(at, "mosaic.early_reads").is_some();
+    let early: Vec<Value> =
+        (0..param_types(kernel).len()).filter(is_marked).flat_map(|at| params.get(at).copied()).collect();
     let mut blocks = kernel.regions().into_iter().flat_map(|region| region.blocks());
-    let at_entry = blocks.next().and_then(|entry| has_waited(entry, false));
-    at_entry.is_some_and(|waited| blocks.all(|block| has_waited(block, waited).is_some()))
+    let at_entry = blocks.next().and_then(|entry| has_waited(entry, false, &early));
+    at_entry.is_some_and(|waited| blocks.all(|block| has_waited(block, waited, &early).is_some()))
         && kernel.walk().into_iter().any(is_wait)
 }
 
@@ -80,21 +85,28 @@ fn is_wait(op: Op) -> bool {
 }
 
 /// Whether every thread has waited at the end of `block`, or `None` if one may reach global memory too early.
-fn has_waited(block: Block, mut waited: bool) -> Option<bool> {
+fn has_waited(block: Block, mut waited: bool, early: &[Value]) -> Option<bool> {
     for op in block.ops() {
         if waited || is_wait(op) {
             return Some(true);
         }
-        if may_reach_global_memory(op) {
+        if may_reach_global_memory(op, early) {
             return None;
         }
-        let inside = op.regions().into_iter().flat_map(|region| region.blocks()).map(|inner| has_waited(inner, false));
+        let inside =
+            op.regions().into_iter().flat_map(|region| region.blocks()).map(|inner| has_waited(inner, false, early));
         waited = inside.collect::<Option<Vec<bool>>>()? == [true, true] && op.name() == "scf.if";
     }
     Some(waited)
 }
 
-fn may_reach_global_memory(op: Op) -> bool {
+fn may_reach_global_memory(op: Op, early: &[Value]) -> bool {
+    // An upstream op that is not known to write may still do so.
+    let is_load =
+        matches!(op.name(), "memref.load" | "vector.load") || op.definition().is_some() && written_by(op).is_none();
+    let whole = |part: &Value| part.definer().filter(|op| op.name() == "memref.subview").map(|op| op.operand(0));
+    let may_be_early =
+        |value: &Value| is_load && std::iter::successors(Some(*value), whole).any(|it| early.contains(&it));
     let is_global = |value: &Value| {
         let is_own = value.definer().is_some_and(|op| op.name().ends_with(".alloca"));
         is_address(*value) && !is_own && !matches!(value.ty().address_space(), Some(3 | 5 | 7))
@@ -102,6 +114,6 @@ fn may_reach_global_memory(op: Op) -> bool {
     match op.name() {
         "func.call" | "func.call_indirect" | "llvm.call" => op.is_opaque_call(),
         "llvm.inline_asm" | "nvvm.inline_ptx" | "nvgpu.tma.async.load" | "nvgpu.tma.async.store" => true,
-        _ => !keeps_to_address(op) && op.operands().iter().any(is_global),
+        _ => !keeps_to_address(op) && op.operands().iter().any(|it| is_global(it) && !may_be_early(it)),
     }
 }

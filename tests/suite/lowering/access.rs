@@ -101,6 +101,29 @@ fn only_a_kernel_that_waits_in_time_starts_early() {
 }
 
 #[test]
+fn a_marked_parameter_may_be_read_before_the_wait_and_not_written() {
+    for (access, starts_early) in [
+        ("%u = memref.load %x[%t] : MEMORY", true),
+        ("%u = memref.load %y[%t] : MEMORY", false),
+        ("memref.store %v, %x[%t] : MEMORY", false),
+        ("%u = memref.atomic_rmw addf %v, %x[%t] : (f32, MEMORY) -> f32", false),
+    ] {
+        let text = format!(
+            "gpu.module @m {{ gpu.func @k(%x: MEMORY {{mosaic.early_reads}}, %y: MEMORY, %v: f32) kernel {{
+               %t = gpu.thread_id x
+               {}
+               nvvm.griddepcontrol wait
+               memref.store %u, %y[%t] : MEMORY
+               gpu.return
+             }} }}",
+            if access.starts_with("%u") { access.into() } else { format!("{access}\n%u = arith.negf %v : f32") }
+        );
+        let artifact = compile(&Source::new("early.mlir", text.replace("MEMORY", "memref<?xf32>")), Arch::SM_90A);
+        assert_eq!(artifact.modules[0].kernels[0].waits_for_previous, starts_early, "{access}");
+    }
+}
+
+#[test]
 fn an_atomic_has_the_fences_that_its_ordering_asks_for() {
     for (ordering, fences) in [
         ("monotonic", [false, false]),
