@@ -27,6 +27,8 @@ extern crate self as mosaic;
 mod argument;
 #[cfg(feature = "worker")]
 mod cache;
+#[cfg(feature = "candle")]
+pub mod candle;
 mod engine;
 mod error;
 mod kernel;

@@ -94,6 +94,10 @@ pub(crate) trait Backend: Graphs + Any + Send + Sync {
     fn synchronize_device(&self) -> Result<()>;
 
     fn create_event(&self) -> Result<Handle>;
+    /// One for which the host waits asleep, and does not spin.
+    fn create_sleeping_event(&self) -> Result<Handle> {
+        self.create_event()
+    }
     fn destroy_event(&self, event: Handle) -> Result<()>;
     fn record_event(&self, event: Handle, stream: Handle) -> Result<()>;
     fn wait_for_event(&self, stream: Handle, event: Handle) -> Result<()>;

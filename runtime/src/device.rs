@@ -95,7 +95,12 @@ struct Inner {
     inboxes: Inboxes,
     /// Zero until the driver has been asked.
     clusters: Mutex<Option<Clusters>>,
+    /// It is dropped last.
+    _owner: Owner,
 }
+
+/// What keeps a borrowed context or stream alive, if the borrower does.
+pub(crate) type Owner = Option<Arc<dyn Send + Sync>>;
 
 impl Device {
     /// Opens the device that `MOSAIC_DEVICE` names, or else [`DeviceChoice::Auto`].
@@ -115,12 +120,12 @@ impl Device {
     /// A simulated H100, which runs kernels on the CPU and checks what they do.
     pub fn simulator(options: SimOptions) -> Self {
         let simulator = Simulator::new(options);
-        Self::new(simulator.info().clone(), DeviceNames::for_simulator(), Box::new(simulator))
+        Self::new(simulator.info().clone(), DeviceNames::for_simulator(), Box::new(simulator), None)
     }
 
     /// Opens a GPU in its primary context, the one that the CUDA runtime, PyTorch and JAX use too.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        Cuda::open(ordinal).map(Self::from_cuda)
+        Cuda::open(ordinal).map(|cuda| Self::from_cuda(cuda, None))
     }
 
     /// Works in a context that another library owns. Null stands for the calling thread's current context.
@@ -129,16 +134,16 @@ impl Device {
     /// `context` is null or a `CUcontext`, and that context outlives this device and all that is made from it.
     pub unsafe fn borrow_cuda(context: *mut c_void) -> Result<Self> {
         // SAFETY: the caller's promise.
-        unsafe { Cuda::borrow(context as usize) }.map(Self::from_cuda)
+        unsafe { Cuda::borrow(context as usize) }.map(|cuda| Self::from_cuda(cuda, None))
     }
 
-    fn from_cuda(cuda: Cuda) -> Self {
-        Self::new(cuda.info().clone(), DeviceNames::for_cuda(&cuda), Box::new(cuda))
+    pub(crate) fn from_cuda(cuda: Cuda, owner: Owner) -> Self {
+        Self::new(cuda.info().clone(), DeviceNames::for_cuda(&cuda), Box::new(cuda), owner)
     }
 
-    fn new(info: DeviceInfo, names: DeviceNames, backend: Box<dyn Backend>) -> Self {
+    fn new(info: DeviceInfo, names: DeviceNames, backend: Box<dyn Backend>, _owner: Owner) -> Self {
         let (inboxes, clusters) = Default::default();
-        Self(Arc::new(Inner { identity: backend.identity(), backend, info, names, inboxes, clusters }))
+        Self(Arc::new(Inner { identity: backend.identity(), backend, info, names, inboxes, clusters, _owner }))
     }
 
     /// What errors, profiles and NVIDIA's tools call it, such as `mosaic cuda:0 (NVIDIA H100)`.

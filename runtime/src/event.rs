@@ -1,7 +1,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::backend::Handle;
+use crate::backend::{Backend, Handle};
 use crate::release::give_back;
 use crate::stream::Sources;
 use crate::{Device, Result, Stream};
@@ -16,9 +16,13 @@ pub struct Event {
 impl Stream {
     /// Marks the point after all the work submitted so far.
     pub fn record(&self) -> Result<Event> {
-        let _pass = self.outside_recordings("record")?;
+        self.record_with("record", |backend| backend.create_event())
+    }
+
+    pub(crate) fn record_with(&self, call: &str, create: fn(&dyn Backend) -> Result<Handle>) -> Result<Event> {
+        let _pass = self.outside_recordings(call)?;
         let backend = self.device().backend();
-        let event = Event { device: self.device().clone(), handle: backend.create_event()?, sources: self.sources() };
+        let event = Event { device: self.device().clone(), handle: create(backend)?, sources: self.sources() };
         backend.record_event(event.handle, self.handle())?;
         Ok(event)
     }
@@ -43,6 +47,10 @@ impl Event {
     /// Blocks until the point is reached, and reports a check that has failed in its stream.
     pub fn synchronize(&self) -> Result<()> {
         self.wait()?;
+        self.take_faults()
+    }
+
+    pub(crate) fn take_faults(&self) -> Result<()> {
         self.sources.take()
     }
 

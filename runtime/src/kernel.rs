@@ -72,6 +72,7 @@ impl Kernel {
             // SAFETY: the caller's promise.
             return unsafe { self.launch_any(stream, grid, args) };
         };
+        stream.admit(args)?;
         if stream.is_recording() {
             stream.record_code(&self.program, Some(&kernel.info), &kernel.info.name, args)?;
         }
@@ -97,6 +98,7 @@ impl Kernel {
             .check_owns("kernel", self.program.device().identity())
             .and_then(|()| packed.pack(device, &kernel.info.params, args))
             .map_err(|error| error.with_kernel(&kernel.info.name))?;
+        stream.admit(args)?;
         if stream.is_recording() {
             stream.record_code(&self.program, Some(&kernel.info), &kernel.info.name, args)?;
         }

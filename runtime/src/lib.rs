@@ -12,6 +12,8 @@ mod declared_maps;
 mod device;
 mod event;
 mod fault;
+mod finished;
+mod foreign;
 #[doc(hidden)]
 pub mod hooks;
 mod host;
@@ -38,10 +40,13 @@ pub use commands::{CommandBuffer, CustomCall, CustomCalls, HandlerError, Split, 
 pub use cuda::DriverInfo;
 pub use device::{Device, DeviceChoice};
 pub use event::Event;
+pub use finished::Finished;
+#[cfg(feature = "cudarc")]
+pub use foreign::cudarc::{CudarcSlice, Slices};
 pub use host::{Entry, HostTensor, Value};
 pub use info::DeviceInfo;
 pub use kernel::Kernel;
-pub use memory::{AsView, AsViewMut, Buffer, Exclusive, Pinned, RawView, Scratch, Shared, View, ViewMut};
+pub use memory::{AsView, AsViewMut, Buffer, Exclusive, Pinned, RawBuffer, RawView, Scratch, Shared, View, ViewMut};
 pub use mosaic_abi::{Dim3, Error, Grid, Result, Scalar};
 #[doc(hidden)]
 pub use mosaic_process as process;

@@ -7,6 +7,7 @@ use mosaic_process::lock;
 
 use crate::backend::{Capture, Handle};
 use crate::commands::Recorder;
+use crate::device::Owner;
 use crate::fault::FaultSlot;
 use crate::memory::ScratchPool;
 use crate::names::Name;
@@ -54,13 +55,15 @@ struct Inner {
     /// The fault slots of other streams, whose command buffers or events it has met since the last synchronisation.
     watched: Mutex<Vec<Arc<Inbox>>>,
     scratch: ScratchPool,
+    /// It is dropped last.
+    _owner: Owner,
 }
 
 impl Device {
     /// Creates a stream. It does not synchronise with CUDA's default stream.
     pub fn stream(&self) -> Result<Stream> {
         let fault = FaultSlot::new(self)?;
-        Ok(Stream::new(self, self.backend().create_stream()?, true, fault))
+        Ok(Stream::new(self, self.backend().create_stream()?, true, fault, None))
     }
 
     /// Submits work to a stream that another library owns. Null is CUDA's default stream.
@@ -70,12 +73,16 @@ impl Device {
     /// # Safety
     /// `stream` is null or a `CUstream` of this device's context, and outlives the result and its clones.
     pub unsafe fn borrow_stream(&self, stream: *mut c_void) -> Result<Stream> {
-        Ok(Stream::new(self, Handle(stream as usize), false, FaultSlot::new(self)?))
+        Stream::borrowed(self, Handle(stream as usize), None)
     }
 }
 
 impl Stream {
-    fn new(device: &Device, handle: Handle, owned: bool, fault: FaultSlot) -> Self {
+    pub(crate) fn borrowed(device: &Device, handle: Handle, owner: Owner) -> Result<Self> {
+        Ok(Self::new(device, handle, false, FaultSlot::new(device)?, owner))
+    }
+
+    fn new(device: &Device, handle: Handle, owned: bool, fault: FaultSlot, _owner: Owner) -> Self {
         let (launched, history, recorder, watched, scratch) = Default::default();
         let name = Name::for_stream(device.identity(), !device.is_simulator(), handle, owned);
         Self(Arc::new(Inner {
@@ -90,6 +97,7 @@ impl Stream {
             recorder,
             watched,
             scratch,
+            _owner,
         }))
     }
 

@@ -159,8 +159,8 @@ impl<'a> Args<'a> {
         self
     }
 
-    /// A value for each of the schema's parameters, with its defaults.
-    pub(super) fn in_order(self, schema: &Schema) -> Result<SmallVec<[Value<Operand<'a>>; 8]>> {
+    /// A value for each of the schema's parameters, with its defaults, as `Runner::prepare` takes them.
+    pub fn in_order(self, schema: &Schema) -> Result<SmallVec<[Value<Operand<'a>>; 8]>> {
         let mut values: SmallVec<_> = schema.parameters().iter().map(Parameter::default).collect();
         for (name, value) in self.0 {
             let at = schema.position(name)?;

@@ -75,6 +75,7 @@ impl CustomCall {
                 "the custom call `{name}` is for {platform}, and cannot run on {device:?}"
             )));
         }
+        stream.admit(args)?;
         if stream.is_recording() {
             return stream.record_call(self, args);
         }

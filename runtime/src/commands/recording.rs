@@ -243,6 +243,7 @@ impl Stream {
 
     /// Notes that a copy or a fill of these tensors is about to be recorded, if there is a recording.
     pub(crate) fn record_transfer(&self, what: &str, tensors: &[&Strided<'_>]) -> Result<()> {
+        tensors.iter().try_for_each(|tensor| self.admit_tensor(tensor))?;
         let note = |recording: &mut Recording| {
             let holdings = recording.note(self, what)?;
             tensors.iter().for_each(|tensor| holdings.memory.keep(tensor.address));

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
+use cudarc::driver::sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
 use cudarc::driver::sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL;
 use cudarc::driver::sys::CUmemorytype::*;
 use cudarc::driver::sys::CUpointer_attribute::*;
@@ -145,6 +146,12 @@ impl Backend for Cuda {
         self.enter(|api| out(|event| unsafe { api.cuEventCreate(event, 0) })).map(Handle)
     }
 
+    fn create_sleeping_event(&self) -> Result<Handle> {
+        let flags = CU_EVENT_BLOCKING_SYNC as u32 | CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the call writes one handle.
+        self.enter(|api| out(|event| unsafe { api.cuEventCreate(event, flags) })).map(Handle)
+    }
+
     fn destroy_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the handle is alive.
         self.enter(|api| unsafe { api.cuEventDestroy_v2(event.0) })
@@ -162,7 +169,7 @@ impl Backend for Cuda {
 
     fn synchronize_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the handle is alive.
-        self.enter(|api| unsafe { api.cuEventSynchronize(event.0) })
+        self.enter_relaxed(|api| unsafe { api.cuEventSynchronize(event.0) })
     }
 
     fn is_event_done(&self, event: Handle) -> Result<bool> {

@@ -172,6 +172,7 @@ impl Entry {
             .and_then(|()| check_reach(device, &info.params, args))
             .map_err(|error| error.context(format!("`{}`", info.name)))?;
         let _pass = stream.submitting();
+        stream.admit(args)?;
         if stream.is_recording() {
             stream.record_code(&self.program, None, &info.name, args)?;
         }

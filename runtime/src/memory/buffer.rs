@@ -35,7 +35,11 @@ impl Stream {
 impl<T: Element, const N: usize> Buffer<T, N> {
     fn unfilled(device: &Device, shape: [usize; N]) -> Result<Self> {
         let allocation = Allocation::new(device, Space::Device, byte_size(&shape, size_of::<T>())?)?;
-        Ok(Self { allocation, shape, element: PhantomData })
+        Ok(Self::around(allocation, shape))
+    }
+
+    pub(super) fn around(allocation: Allocation, shape: [usize; N]) -> Self {
+        Self { allocation, shape, element: PhantomData }
     }
 
     /// The size of each axis.

@@ -3,6 +3,7 @@
 use mosaic_abi::{Element, Status};
 use smallvec::{SmallVec, smallvec};
 
+use super::raw_buffer::check_bytes;
 use super::{AsView, AsViewMut, RawView, Strided, row_major_strides};
 use crate::{Error, Result, Scalar, Stream};
 
@@ -48,6 +49,18 @@ impl Stream {
         let (mut to, _pass) = (to.as_view_mut(), self.outside_recordings("write")?);
         // SAFETY: `finish` waits for the copy while `data` is borrowed.
         self.finish(unsafe { self.copy_from_host(to.raw(), data.as_ptr() as u64, data.len()) })
+    }
+
+    /// Like [`write`](Self::write), for a view whose type is known only at run time. It takes the elements' bytes, which
+    /// need not be aligned.
+    pub fn write_raw(&self, to: RawView<'_>, bytes: &[u8]) -> Result<()> {
+        let _pass = self.outside_recordings("write")?;
+        if !to.writable {
+            return Err(Error::invalid("the destination of a write must be a writable view"));
+        }
+        check_bytes(to.dtype, to.shape(), bytes)?;
+        // SAFETY: as in `write`.
+        self.finish(unsafe { self.copy_from_host(to, bytes.as_ptr() as u64, bytes.len() / to.dtype.size()) })
     }
 
     /// Copies `from` into `data` in row-major order. It waits for the stream, so it reports a check that failed.

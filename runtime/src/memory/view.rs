@@ -50,7 +50,7 @@ pub(super) fn check_same_count(old: &[usize], new: &[usize], element_size: usize
 
 impl<'a, T: Element, const N: usize, A> View<'a, T, N, A> {
     #[inline]
-    pub(super) fn dense(device: &Device, address: u64, shape: [usize; N]) -> Self {
+    pub(crate) fn dense(device: &Device, address: u64, shape: [usize; N]) -> Self {
         let mut strides = [0; N];
         row_major_strides(&shape, &mut strides);
         Self { address, shape, strides, owner: Some(device.identity()), borrow: PhantomData }
@@ -231,6 +231,30 @@ impl<'a, T: Element, const N: usize, A> View<'a, T, N, A> {
         let mut strides = [0; M];
         row_major_strides(&shape, &mut strides);
         Ok(self.with(shape, strides))
+    }
+
+    /// The same bytes as elements of `U`. If those have another size, so has the last axis: its elements must then be
+    /// adjacent, and each row must start at a whole `U` and end at one.
+    pub fn reinterpret<U: Element>(self) -> Result<View<'a, U, N, A>> {
+        let (mut shape, mut strides, [old, new]) = (self.shape, self.strides, [size_of::<T>(), size_of::<U>()]);
+        let mut fits = old == new || N > 0 && (self.is_empty() || self.address.is_multiple_of(new as u64));
+        for axis in (0..N).filter(|_| old != new) {
+            let is_moot = self.shape[axis] == 1 || self.is_empty();
+            if axis + 1 == N {
+                fits &= (is_moot || strides[axis] == 1) && (shape[axis] * old).is_multiple_of(new);
+                (shape[axis], strides[axis]) = (shape[axis] * old / new, 1);
+            } else {
+                let bytes = strides[axis].wrapping_mul(old as isize);
+                fits &= is_moot || bytes % new as isize == 0;
+                strides[axis] = bytes / new as isize;
+            }
+        }
+        if !fits {
+            let (from, to, Self { address, shape, strides, .. }) = (T::DTYPE, U::DTYPE, self);
+            let view = format!("{from}{shape:?} with strides {strides:?} at {address:#x}");
+            return Err(Error::invalid(format!("cannot reinterpret {view}: its rows are not whole elements of {to}")));
+        }
+        Ok(View { address: self.address, shape, strides, owner: self.owner, borrow: PhantomData })
     }
 }
 

@@ -212,6 +212,7 @@ fn device_attribute(attribute: c_uint) -> Result<c_int, c_int> {
         81 => 228 * 1024, // Bytes of shared memory in a multiprocessor.
         106 => 32,        // Blocks in a multiprocessor.
         111 => 1024,      // Bytes of shared memory that the system takes for a block.
+        115 => 0,         // Whether it has a default memory pool.
         97 => 227 * 1024, // Bytes of shared memory in a block.
         // Whether registered memory keeps its address.
         91 => std::env::var_os("FAKE_DRIVER_MOVES_HOST_MEMORY").is_none().into(),
@@ -219,7 +220,7 @@ fn device_attribute(attribute: c_uint) -> Result<c_int, c_int> {
     })
 }
 
-fn copy(state: &mut State, to: usize, from: usize, bytes: usize, stream: usize) -> Outcome {
+pub fn copy(state: &mut State, to: usize, from: usize, bytes: usize, stream: usize) -> Outcome {
     state.submit(stream).and(state.check_range(to, bytes)).and(state.check_range(from, bytes))?;
     // SAFETY: all memory is the host's, and the caller has vouched for the ranges that the driver does not know.
     unsafe { std::ptr::copy(from as *const u8, to as *mut u8, bytes) };

@@ -5,6 +5,7 @@
 
 #![allow(non_snake_case)]
 
+mod for_cudarc;
 mod functions;
 mod state;
 
@@ -36,6 +37,14 @@ pub extern "C" fn fake_set_max_cluster_blocks(blocks: c_int) {
 #[unsafe(no_mangle)]
 pub extern "C" fn fake_call_count() -> usize {
     state().calls.len()
+}
+
+/// A line for each of those calls, valid until the next report.
+#[unsafe(no_mangle)]
+pub extern "C" fn fake_calls() -> *const c_char {
+    let mut state = state();
+    let lines = CString::new(state.calls.join("\n")).unwrap_or_default();
+    state.report.insert(lines).as_ptr()
 }
 
 /// Lines of the forms `function NAME`, `call NAME` and `problem TEXT`, valid until the next report. What is still held

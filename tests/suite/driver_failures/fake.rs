@@ -97,6 +97,19 @@ impl Fake {
         self.function::<extern "C" fn() -> usize>("fake_call_count")()
     }
 
+    /// Sets this thread's capture mode, and gives the old one.
+    pub fn swap_capture_mode(&self, mut mode: i32) -> i32 {
+        self.function::<extern "C" fn(&mut i32) -> i32>("cuThreadExchangeStreamCaptureMode")(&mut mode);
+        mode
+    }
+
+    /// The calls since the last [`fail`](Self::fail). Unlike a report, this forgets nothing.
+    pub fn calls(&self) -> Vec<String> {
+        // SAFETY: the text ends in a zero byte, and lives until the next report.
+        let text = unsafe { CStr::from_ptr(self.function::<extern "C" fn() -> *const c_char>("fake_calls")()) };
+        text.to_str().unwrap().lines().map(str::to_owned).collect()
+    }
+
     pub fn report(&self) -> Report {
         // SAFETY: the text ends in a zero byte, and lives until the next report.
         let text = unsafe { CStr::from_ptr(self.function::<extern "C" fn() -> *const c_char>("fake_report")()) };

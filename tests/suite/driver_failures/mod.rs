@@ -2,6 +2,7 @@
 
 mod clusters;
 pub mod fake;
+mod foreign;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};

@@ -2,6 +2,7 @@
 
 mod command_buffers;
 mod custom_calls;
+pub mod ecosystem;
 mod entries;
 mod launches;
 mod memory;
