@@ -1,5 +1,6 @@
 //! Drawing tokens from logits.
 
+mod greedy;
 mod kernel;
 
 use std::f64::consts::LOG2_E;
@@ -8,6 +9,7 @@ use std::sync::LazyLock;
 use mosaic::operator::{Access, Operator, Plan, Result, Schema, absent, for_access, for_type};
 use mosaic::prelude::*;
 
+use self::greedy::{BLOCKS, SPAN, WARPS, greatest_logit};
 use self::kernel::{Config, EACH, sample};
 use crate::precompiled::coarse;
 
@@ -64,6 +66,11 @@ fn draw<T: Float, I: Int>(plan: &Plan<'_>) -> Result<()> {
     }
     if !is_greedy && !plan.has("uniform")? {
         return Err(check.bad_value("uniform", "must be given, unless `temperature` is 0"));
+    }
+    let has_few_long_rows = length >= WARPS * SPAN && rows * BLOCKS <= 2 * plan.multiprocessors();
+    if is_greedy && has_few_long_rows && plan.has_clusters() && Access::of(&logits) == Access::Vectors {
+        let grid = plan.early(Grid::new(rows * BLOCKS, WARPS * warp::SIZE));
+        return plan.launch(|()| greatest_logit::<T, I>(), (), grid, (logits, plan.output("y")?));
     }
     let scale = ((LOG2_E / temperature) as f32).clamp(f32::MIN_POSITIVE, f32::MAX);
     let terms = [scale, if top_k < length as i64 { top_k as f32 } else { 0.0 }, top_p];

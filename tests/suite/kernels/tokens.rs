@@ -158,6 +158,26 @@ fn a_bad_logit_is_a_failed_check() {
 }
 
 #[test]
+fn the_first_greatest_logit_of_a_long_row_wins() {
+    let (rig, length) = (Rig::new(), 140_008);
+    let mut logits = vec![-3.0; 3 * length];
+    for (row, ties) in [[131_073, 70_000], [139_999, 140_007], [131_080, 9]].into_iter().enumerate() {
+        ties.into_iter().for_each(|token| logits[row * length + token] = -1.0);
+    }
+    let mut tokens = rig.stream.zeros::<i32, 1>([3]).unwrap();
+    for (last, is_bad) in [(f64::NEG_INFINITY, false), (f64::NAN, true)] {
+        logits[2 * length + 5000] = last;
+        let x = rig.upload::<bf16, 2>([3, length], &logits);
+        let args = Args::new().input("logits", &x).set("temperature", 0.0).output("y", &mut tokens);
+        rig.library.call(&rig.stream, "sample", args).unwrap();
+        match is_bad {
+            true => fails_a_check(&rig, "the greatest logit of row 2 is NaN"),
+            false => assert_eq!(rig.stream.download(&tokens).unwrap(), [70_000, 139_999, 9]),
+        }
+    }
+}
+
+#[test]
 fn the_precompiled_kernels_are_right() {
     let rig = Rig::precompiled();
     check_append::<bf16>(&rig, [128, 64], false);
