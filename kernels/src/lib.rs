@@ -16,6 +16,7 @@ mod elementwise;
 mod embedding;
 mod epilogue;
 mod finish;
+mod fused_decode;
 mod gated_mlp;
 mod gemm;
 mod gemv;
@@ -51,3 +52,11 @@ mod operators_manual {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/attention.md")]
 mod attention_manual {}
+
+#[cfg(all(doctest, feature = "candle"))]
+#[doc = include_str!("../../docs/candle.md")]
+mod candle_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/ecosystem.md")]
+mod ecosystem_manual {}

@@ -11,6 +11,7 @@ static FOLDERS: &[&[&LazyLock<Operator>]] = &[
     crate::cross_entropy::OPERATORS,
     crate::elementwise::OPERATORS,
     crate::embedding::OPERATORS,
+    crate::fused_decode::OPERATORS,
     crate::gated_mlp::OPERATORS,
     crate::gemm::OPERATORS,
     crate::gemv::OPERATORS,

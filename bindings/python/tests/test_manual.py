@@ -17,7 +17,9 @@ def test_the_samples_run(sample, monkeypatch):
     exec(FIRST + sample, {})
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/kernels.md", "docs/attention.md", "docs/quantization.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/kernels.md", "docs/attention.md", "docs/decoding.md", "docs/quantization.md"]
+)
 def test_the_kernel_librarys_samples_run(page: str) -> None:
     samples = re.findall(r"```python\n(.*?)```", (HERE.parents[2] / page).read_text(), re.DOTALL)
     assert samples

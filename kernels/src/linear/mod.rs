@@ -11,7 +11,7 @@ use crate::{Real, Result};
 
 pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[&LINEAR, &LINEAR_BACKWARD];
 
-static LINEAR: LazyLock<Operator> = LazyLock::new(|| {
+pub(crate) static LINEAR: LazyLock<Operator> = LazyLock::new(|| {
     let schema = inputs(
         "linear",
         "`activation(x @ weight.T + bias) + residual`, which sums in float32. `tf32` is as for `gemm`.",

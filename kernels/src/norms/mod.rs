@@ -26,7 +26,7 @@ pub(crate) static OPERATORS: &[&LazyLock<Operator>] = &[
     &ADD_LAYER_NORM_BACKWARD,
 ];
 
-static RMS_NORM: LazyLock<Operator> = LazyLock::new(|| Norm::RMS.forward());
+pub(crate) static RMS_NORM: LazyLock<Operator> = LazyLock::new(|| Norm::RMS.forward());
 static RMS_NORM_BACKWARD: LazyLock<Operator> = LazyLock::new(|| Norm::RMS.backward());
 static LAYER_NORM: LazyLock<Operator> = LazyLock::new(|| Norm::LAYER.forward());
 static LAYER_NORM_BACKWARD: LazyLock<Operator> = LazyLock::new(|| Norm::LAYER.backward());

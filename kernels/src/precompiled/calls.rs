@@ -72,7 +72,7 @@ const ACTIVATIONS: [Option<&str>; 5] = [None, Some("relu"), Some("gelu"), Some("
 pub fn calls() -> Vec<Call> {
     let mut calls = Vec::new();
     for t in HALVES {
-        [products, rows, tokens, attention].iter().for_each(|family| family(&mut calls, t));
+        [products, rows, tokens, attention, decoder_layer].iter().for_each(|family| family(&mut calls, t));
     }
     calls
 }
@@ -115,6 +115,8 @@ fn tokens(calls: &mut Vec<Call>, t: DType) {
         Call::new("embedding").set("ids", dense(i, &[4])).set("weight", spaced(t, &[8, n], step)));
     each!(calls; t in [t, F32], i in INDICES, step in STEPS =>
         Call::new("sample").set("logits", spaced(t, &[4, 64], step)).set("temperature", 0.0).set("out_dtype", i));
+    each!(calls; t in [t, F32], i in INDICES =>
+        Call::new("sample").set("logits", dense(t, &[1, 1 << 15])).set("temperature", 0.0).set("out_dtype", i));
     let rotation = |name, d: usize, is_interleaved: bool, positions: Option<DType>| {
         let call = Call::new(name).all("cos sin", dense(F32, &[8, d / 2])).set("interleaved", is_interleaved);
         call.set("positions", positions.map(|i| dense(i, &[1, 4])))
@@ -143,4 +145,18 @@ fn attention(calls: &mut Vec<Call>, t: DType) {
             decode(1).set("lengths", lengths.clone()).set("window", window));
         each!(calls; heads in [1, 16] => decode(heads).set("lengths", lengths()).set("page_table", pages()));
     }
+}
+
+fn decoder_layer(calls: &mut Vec<Call>, t: DType) {
+    let product = |name, weights, k| Call::new(name).set("x", dense(t, &[k])).all(weights, dense(t, &[8, k]));
+    let widths = || (10..=14).map(|power| 1 << power);
+    each!(calls; k in widths(), norm in [None, Some(dense(t, &[k]))] => product("decode_linear", "weight", k).set("norm_weight", norm));
+    each!(calls; k in widths() => product("decode_glu", "gate_weight up_weight", k).set("norm_weight", dense(t, &[k])));
+    each!(calls; d in HEAD_DIMS, batch in [32, 1024], heads in [1, 2] =>
+        Call::new("decode_rope_attention")
+            .set("q", dense(t, &[batch, heads, d]))
+            .all("k v", dense(t, &[batch, 1, d]))
+            .all("cos sin", dense(F32, &[1024, d / 2]))
+            .set("positions", dense(I32, &[batch]))
+            .all("k_cache v_cache", dense(t, &[batch, 1, 1024, d])));
 }

@@ -3,6 +3,7 @@
 mod attention;
 mod attention_gradients;
 mod decode_attention;
+mod fused_decode;
 mod gemm;
 mod gemv;
 mod int4;

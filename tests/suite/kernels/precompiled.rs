@@ -123,6 +123,25 @@ fn attention(random: &mut Random, t: DType) -> Call {
     }
 }
 
+/// Products of more tokens are those of other operators.
+fn decoder_layer(random: &mut Random, t: DType) -> Call {
+    let ([n, k, batch, kv_heads, group, slots], d) =
+        ([14, 12, 8, 3, 3, 10].map(|bits| size(random, bits)), *random.pick(&[64, 128, 256]));
+    let ([x, weight], pages) = ([1, n].map(|rows| dense(t, &[rows, 8 * k])), dense(I32, &[batch, size(random, 6)]));
+    let gains = dense(t, &[8 * k]);
+    match random.below(3) {
+        0 => Call::new("decode_linear").set("x", x).set("weight", weight).set("norm_weight", maybe(random, gains)),
+        1 => Call::new("decode_glu").set("x", x).all("gate_weight up_weight", weight).set("norm_weight", gains),
+        _ => Call::new("decode_rope_attention")
+            .set("q", dense(t, &[batch, kv_heads * group, d]))
+            .all("k v", dense(t, &[batch, kv_heads, d]))
+            .all("cos sin", dense(F32, &[n, d / 2]))
+            .set("positions", dense(I32, &[batch]))
+            .all("k_cache v_cache", dense(t, &[batch, kv_heads, slots, d]))
+            .set("page_table", maybe(random, pages)),
+    }
+}
+
 /// Plans calls, and checks that a label always stands for one kernel.
 #[derive(Default)]
 struct Labels {
@@ -175,4 +194,9 @@ fn the_pack_has_every_row_operation() {
 #[test]
 fn the_pack_has_attention_and_rope() {
     check(attention, "attention rope");
+}
+
+#[test]
+fn the_pack_has_a_decoder_layer() {
+    check(decoder_layer, "decode_linear decode_glu decode_rope");
 }
