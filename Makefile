@@ -4,6 +4,8 @@ CLI := cargo run --quiet --bin mosaic-cli --
 MATURIN := .venv/bin/maturin build --manifest-path bindings/python/Cargo.toml --compatibility linux --auditwheel skip
 DEMO := tests/cases/run/saxpy.mlir
 PROFILE ?= release
+# One set of features for every step, so that they share their build.
+WORKSPACE := --workspace --features llama/text
 # Cargo gives both builds of the C library one file name, so the one without the compiler has a folder of its own.
 LIGHT := target/light
 
@@ -15,7 +17,7 @@ export LLVM_SYS_221_PREFIX ?= $(MLIR_SYS_220_PREFIX)
 # A GPU that is not Hopper would fail many tests. CONTRIBUTING.md has the command for one that is.
 test aot-test python-test: export MOSAIC_DEVICE ?= sim
 
-.PHONY: dist install-test surface surface-test demo test aot-test python-test python-lint wheel setup python-setup light-c
+.PHONY: dist install-test surface surface-test demo test aot-test candle-test python-test python-lint wheel setup python-setup light-c
 
 ## Installs what is missing, builds, then compiles saxpy, runs it on the GPU or the simulator, and checks it.
 demo: setup
@@ -26,10 +28,10 @@ demo: setup
 
 ## Installs what is missing, builds, and runs every test that needs no GPU.
 test: setup
-	MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test --workspace
-	MOSAIC_SIM_THROUGH_PTX=1 MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test --workspace --test suite -- kernels:: random::
+	MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test $(WORKSPACE)
+	MOSAIC_SIM_THROUGH_PTX=1 MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test $(WORKSPACE) --test suite -- kernels:: random::
 	@scripts/setup.sh --browser
-	cargo test --workspace --lib export::page -- --ignored
+	cargo test $(WORKSPACE) --lib export::page -- --ignored
 
 ## Builds the `build.rs` example and the C library with no compiler in them, and checks that. Beside the rest of the
 ## workspace, cargo would turn the compiler on for them too.
@@ -46,9 +48,15 @@ python-test: python-setup light-c
 	cargo build --package mosaic-fake-driver --target-dir $(LIGHT)
 	cargo build --package snake --target-dir $(LIGHT)
 	scripts/check-no-llvm.sh $(LIGHT)/debug/libsnake.so
-	MOSAIC_OPERATORS_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libsnake.so \
+	cargo build $(WORKSPACE) --bin llama --test cli
+	MOSAIC_LLAMA=$(CURDIR)/target/debug/llama MOSAIC_OPERATORS_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libsnake.so \
 		MOSAIC_C_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libmosaic_c.so MOSAIC_FAKE_DRIVER=$(LIGHT)/debug/libmosaic_fake_driver.so \
 		.venv/bin/pytest bindings/python
+
+## Tests the feature `candle`, on the CPU. It is not part of CI, which only lints it.
+candle-test: setup
+	MOSAIC_DEVICE=sim cargo test --package mosaic-kernels --features candle --test candle
+	MOSAIC_DEVICE=sim cargo test --package mosaic-kernels --features candle --doc candle_manual
 
 ## Checks the style and the types of all Python.
 python-lint: python-setup

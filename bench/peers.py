@@ -30,6 +30,7 @@ GROUPS = [
     "rows-backward",
     "training",
     "decode",
+    "model",
     "extra",
     "ports",
     "graphs",
