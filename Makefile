@@ -1,13 +1,15 @@
 # `demo` and `test` build the same profile, so MLIR's bindings are compiled once.
 
 CLI := cargo run --quiet --bin mosaic-cli --
-MATURIN := .venv/bin/maturin build --manifest-path bindings/python/Cargo.toml --compatibility linux --auditwheel skip
+MATURIN := .venv/bin/maturin build --manifest-path bindings/python/Cargo.toml
 DEMO := tests/cases/run/saxpy.mlir
 PROFILE ?= release
 # One set of features for every step, so that they share their build.
 WORKSPACE := --workspace --features llama/text
 # Cargo gives both builds of the C library one file name, so the one without the compiler has a folder of its own.
 LIGHT := target/light
+# For what is passed on to other machines.
+PORTABLE := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=$(CURDIR)/scripts/link-portable.sh
 
 # One MLIR for the three crates that look for it: the user's own, or else the one that `setup` installs.
 export MLIR_SYS_220_PREFIX := $(shell scripts/setup.sh --prefix)
@@ -17,7 +19,7 @@ export LLVM_SYS_221_PREFIX ?= $(MLIR_SYS_220_PREFIX)
 # A GPU that is not Hopper would fail many tests. CONTRIBUTING.md has the command for one that is.
 test aot-test python-test: export MOSAIC_DEVICE ?= sim
 
-.PHONY: dist install-test surface surface-test demo test aot-test candle-test python-test python-lint wheel setup python-setup light-c
+.PHONY: dist archive crates install-test surface surface-test demo test aot-test candle-test python-test python-lint wheel setup python-setup light-c
 
 ## Installs what is missing, builds, then compiles saxpy, runs it on the GPU or the simulator, and checks it.
 demo: setup
@@ -33,17 +35,19 @@ test: setup
 	@scripts/setup.sh --browser
 	cargo test $(WORKSPACE) --lib export::page -- --ignored
 
-## Builds the `build.rs` example and the C library with no compiler in them, and checks that. Beside the rest of the
-## workspace, cargo would turn the compiler on for them too.
+## Builds the `build.rs` example and the C library with no compiler in them, and checks that. So it does for
+## the kernel library, which runs from a pack. Beside the rest of the workspace, cargo would turn the compiler on for them too.
 aot-test: setup light-c
 	cargo build --package mosaic-aot
 	scripts/check-no-llvm.sh target/debug/mosaic-aot $(LIGHT)/debug/libmosaic_c.so
 	target/debug/mosaic-aot
+	cargo build $(WORKSPACE) --bin precompiled --bin mosaic-cli --test suite
+	LIGHT=$(LIGHT) scripts/check-precompiled.sh target/debug/precompiled target/debug/mosaic-cli
 
 ## Builds the Python package, installs it into .venv, and runs its tests. Those that need a GPU say so.
 python-test: python-setup light-c
 	rm -rf target/test-wheel
-	$(MATURIN) --profile dev --out target/test-wheel
+	$(MATURIN) --compatibility linux --auditwheel skip --profile dev --out target/test-wheel
 	.venv/bin/pip install --quiet --force-reinstall --no-deps target/test-wheel/*.whl
 	cargo build --package mosaic-fake-driver --target-dir $(LIGHT)
 	cargo build --package snake --target-dir $(LIGHT)
@@ -66,13 +70,21 @@ python-lint: python-setup
 
 ## Builds the Python package into target/wheels.
 wheel: python-setup
-	@scripts/setup.sh --notices
+	@scripts/setup.sh --notices --sysroot
 	scripts/notices.py mosaic-python >bindings/python/mosaic/NOTICES.txt
-	$(MATURIN) --profile $(PROFILE)
+	$(PORTABLE) $(MATURIN) --auditwheel check --profile $(PROFILE)
 
-## Builds an archive of the command line and the C library into target/dist.
-dist:
-	PROFILE=$(PROFILE) scripts/dist.sh
+## Builds the archive and the crates into target/dist.
+dist: archive crates
+
+## Builds an archive of the command line and the C library.
+archive:
+	$(PORTABLE) PROFILE=$(PROFILE) scripts/dist.sh
+
+## Compiles the kernel library's pack, and packages the crates with it.
+crates:
+	@scripts/setup.sh --sysroot
+	$(PORTABLE) PROFILE=$(PROFILE) scripts/package.sh $(PACKAGE_FLAGS)
 
 ## Installs the last commit in every way, and runs each without the checkout.
 install-test: setup

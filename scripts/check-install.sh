@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
 # Installs the last commit in each way that the README offers, removes the checkout, and then runs what was installed.
 #
-#   scripts/check-install.sh [missing] [light] [cli] [crate] [dist] [wheel]      # all, if none is named
+#   scripts/check-install.sh [missing] [light] [cli] [crate] [dist] [wheel] [packaged] [docs]      # all, if none is named
+#
+# `packaged` builds from the packaged crates, and compiles through the archive and the wheel if those are named too.
 #
 # PROFILE is cargo's profile: `release` unless it is set. Where the system allows a mount namespace, this repository, LLVM,
 # NVIDIA's files and Rust are hidden from what must not need them.
 set -euo pipefail
 
 repository=$(cd "$(dirname "$0")/.." && pwd)
-ways=${*:-missing light cli crate dist wheel}
+ways=${*:-missing light cli crate dist wheel packaged docs}
 export PROFILE=${PROFILE:-release} CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$repository/target/install}
 llvm=$("$repository/scripts/setup.sh" --prefix)
 nvidia=${MOSAIC_NVIDIA_DIR:-${XDG_DATA_HOME:-$HOME/.local/share}/mosaic}
@@ -44,9 +46,20 @@ new_crate() {
     cat >"$1/src/main.rs"
     cat >"$1/Cargo.toml" <<END
 package = { name = "$1", version = "0.0.0", edition = "2024" }
-dependencies.mosaic = { git = "file://$checkout", default-features = $2 }
+dependencies.mosaic-toolkit = { git = "file://$checkout", default-features = $2 }
 profile.dev = { debug = "line-tables-only", package."*".debug = false }
 END
+}
+
+# `from_packages NAME` makes a crate whose manifest ends with standard input, and which takes the packaged crates.
+from_packages() {
+    mkdir -p "$1/src"
+    {
+        echo "package = { name = \"$1\", version = \"0.0.0\", edition = \"2024\" }"
+        cat
+        echo "[patch.crates-io]"
+        for folder in "$work"/crates/*; do basename "$folder" | sed -E "s|(.*)-[0-9].*|\1.path = \"$folder\"|"; done
+    } >"$1/Cargo.toml"
 }
 
 git clone --quiet "$repository" "$checkout"
@@ -84,19 +97,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 END
     without_llvm cargo build --profile "$PROFILE" --manifest-path light/Cargo.toml
-    without_llvm cargo doc --manifest-path light/Cargo.toml --no-deps --package mosaic --package mosaic-dsl --package mosaic-runtime \
+    without_llvm cargo doc --manifest-path light/Cargo.toml --no-deps --package mosaic-toolkit --package mosaic-dsl --package mosaic-runtime \
         --package mosaic-profiler
     cp "$built/light" light.bin
 fi
 if wants cli; then
-    with_mlir cargo install --locked --profile "$PROFILE" --git "file://$checkout" --root installed mosaic-cli
+    with_mlir cargo install --locked --profile "$PROFILE" --git "file://$checkout" --root installed mosaic-toolkit-cli
 fi
 if wants crate; then
     with_mlir cargo build --profile "$PROFILE" --manifest-path readme/Cargo.toml
     cp "$built/readme" readme.bin
 fi
 if wants dist; then
-    make --directory "$checkout" dist
+    make --directory "$checkout" archive
     tar --extract --file "$CARGO_TARGET_DIR"/dist/mosaic-*.tar.gz --strip-components 1 --one-top-level='un packed'
 fi
 if wants wheel; then
@@ -105,7 +118,38 @@ if wants wheel; then
     rm -rf "$CARGO_TARGET_DIR/wheels"
     make --directory "$checkout" wheel
     python3 -m venv venv
-    venv/bin/pip install --quiet "$CARGO_TARGET_DIR"/wheels/*.whl numpy
+    venv/bin/pip install --quiet "$CARGO_TARGET_DIR"/wheels/*.whl numpy auditwheel
+fi
+if wants packaged || wants docs; then
+    make --directory "$checkout" crates
+    mkdir crates
+    for crate in "$CARGO_TARGET_DIR"/dist/crates/*.crate; do tar --extract --touch --file "$crate" --directory crates; done
+    light='{ version = "*", default-features = false }'
+    with_worker='{ version = "*", default-features = false, features = ["worker"] }'
+    unset MOSAIC_KERNELS_PACK
+    # As for crates from a registry.
+    export CARGO_INCREMENTAL=0
+fi
+if wants packaged; then
+    from_packages precompiled <<END
+dependencies = { mosaic-toolkit = $light, mosaic-kernels = $light }
+features.worker = ["mosaic-toolkit/worker", "mosaic-kernels/trace"]
+END
+    from_packages aot <<END
+dependencies = { anyhow = "1", mosaic-toolkit = $light }
+build-dependencies = { anyhow = "1", mosaic-toolkit = $with_worker }
+END
+    cp "$checkout/examples/precompiled/src/main.rs" precompiled/src
+    cp -r "$checkout"/examples/aot/{build.rs,kernels.rs,src} aot
+    cargo fetch --manifest-path precompiled/Cargo.toml
+    TIMEFORMAT="check-install: a clean build with no compiler took %R s, and of CPU time %U s and %S s"
+    time without_llvm cargo build --profile "$PROFILE" --manifest-path precompiled/Cargo.toml --target-dir clean
+    strip -o precompiled.bin "clean/${PROFILE/#dev/debug}/precompiled"
+    rm -r clean
+    cargo build --manifest-path "$checkout/Cargo.toml" --package mosaic-fake-driver --profile "$PROFILE"
+    mkdir driver && cp "$built/libmosaic_fake_driver.so" driver/libcuda.so.1
+    without_llvm cargo build --profile "$PROFILE" --manifest-path precompiled/Cargo.toml --features worker
+    cp "$built/precompiled" with-worker.bin
 fi
 remove_checkouts
 
@@ -137,5 +181,56 @@ x, y = np.arange(4, dtype=np.float32), np.zeros(4, np.float32)
 mosaic.compile(open("program.mlir").read(), device="sim").kernel("scale").launch(mosaic.Grid(1, 4), 2.0, x, y)
 assert y.tolist() == [0, 2, 4, 6] and pathlib.Path(mosaic.__file__).with_name("NOTICES.txt").exists()
 END
-    passed "the wheel works in a new environment"
+    wheel=$(echo "$CARGO_TARGET_DIR"/wheels/*.whl)
+    tag=$(grep -o 'manylinux_2_[0-9]*_x86_64' <<<"$(basename "$wheel")")
+    venv/bin/auditwheel show "$wheel" | tr '\n' ' ' | grep -E "platform +tag: +\"$tag\"" >/dev/null
+    passed "the wheel works in a new environment, and is $tag"
+fi
+if wants packaged; then
+    bytes=$(stat --format %s precompiled.bin)
+    ((bytes < 30000000)) || { echo "check-install: the program with no compiler has $bytes bytes" >&2; exit 1; }
+    if [ -e /dev/nvidiactl ]; then
+        alone env MOSAIC_DEVICE=cuda ./precompiled.bin
+        passed "a program of $bytes bytes runs a GEMM and attention on the GPU, from the crate's pack"
+    else
+        # This driver takes cubins and launches, and computes nothing.
+        if alone env MOSAIC_DEVICE=cuda LD_LIBRARY_PATH="$work/driver" ./precompiled.bin 2>driver.log; then exit 1; fi
+        grep -q "the GEMM: element" driver.log || { cat driver.log; exit 1; }
+        passed "a program of $bytes bytes launches a GEMM and attention from the crate's pack; with no GPU, their results are SKIPPED"
+    fi
+    workers=()
+    ! wants dist || workers+=("$work/un packed/bin")
+    ! wants wheel || workers+=("$work/venv/bin")
+    for folder in "${workers[@]}"; do
+        alone env PATH="$folder:$PATH" MOSAIC_CACHE_BYTES=0 ./with-worker.bin record recorded.pack
+        alone ./precompiled.bin use recorded.pack
+        touch aot/kernels.rs
+        without_llvm env MOSAIC_WORKER="$folder/mosaic-worker" cargo run --profile "$PROFILE" --manifest-path aot/Cargo.toml
+        passed "an engine and a build script compile through $folder/mosaic-worker"
+    done
+fi
+if wants docs; then
+    # One workspace, with the features that each crate's manifest asks of docs.rs.
+    from_packages docs </dev/null
+    touch docs/src/lib.rs
+    names=$(python3 - crates/*/Cargo.toml <<'END'
+import json, sys, tomllib
+with open("docs/Cargo.toml", "a") as manifest:
+    print("[dependencies]", file=manifest)
+    for package in (tomllib.load(open(path, "rb"))["package"] for path in sys.argv[1:]):
+        if package["name"] != "mosaic-toolkit-cli":
+            asked = package.get("metadata", {}).get("docs", {}).get("rs", {})
+            default, features = (json.dumps(it) for it in (not asked.get("no-default-features"), asked.get("features", [])))
+            print(f'{package["name"]} = {{ version = "*", default-features = {default}, features = {features} }}', file=manifest)
+            print("--package", package["name"])
+END
+    )
+    sed -n '/^\[patch/,/^\[dependencies/{/^\[dependencies/!p}' docs/Cargo.toml >patch.toml
+    cli=(--config patch.toml --manifest-path crates/mosaic-toolkit-cli-*/Cargo.toml)
+    cargo fetch --manifest-path docs/Cargo.toml
+    cargo fetch "${cli[@]}"
+    # shellcheck disable=SC2086
+    without_llvm env DOCS_RS=1 cargo doc --offline --no-deps --manifest-path docs/Cargo.toml $names
+    without_llvm env DOCS_RS=1 cargo doc --offline --no-deps --no-default-features "${cli[@]}"
+    passed "every packaged crate is documented with no MLIR and no network"
 fi

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fails unless each of these binaries is under 10 MB without its symbols, and neither holds nor loads the compiler.
+# Fails unless each of these binaries neither holds nor loads the compiler, and without its symbols is under MOST_BYTES,
+# or else 10 MB.
 set -euo pipefail
 
 stripped=$(mktemp)
@@ -12,7 +13,7 @@ for binary in "$@"; do
         echo "$binary links the compiler" >&2
         exit 1
     fi
-    if ((bytes >= 10000000)); then
+    if ((bytes >= ${MOST_BYTES:-10000000})); then
         echo "$binary has $bytes bytes" >&2
         exit 1
     fi

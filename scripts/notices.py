@@ -52,6 +52,9 @@ def main() -> None:
         first_of("Mosaic", ROOT / "LICENSE"),
         first_of("LLVM and MLIR 22", llvm / "LICENSE.TXT", packaged),
         first_of("NVIDIA's nvPTXCompiler and libdevice", nvidia / "License.txt"),
+        first_of("zstd", Path("/usr/share/doc/libzstd-dev/copyright")),
+        first_of("libffi", Path("/usr/share/doc/libffi-dev/copyright")),
+        ("libstdc++", "Licensed under GPL-3.0-or-later WITH GCC-exception-3.1. See https://gcc.gnu.org."),
         ("Rust's standard library", "Licensed under MIT OR Apache-2.0. See https://github.com/rust-lang/rust."),
         *crates(sys.argv[1:]),
     ]

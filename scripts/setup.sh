@@ -6,12 +6,16 @@
 #   --browser   also installs Chromium, in which the profile's page is tested
 #   --notices   also gets NVIDIA's licence, for a build that is to be passed on
 #   --global    also tells cargo, in your own `config.toml`, where MLIR is, for `cargo install` and dependent crates
+#   --sysroot   also gets glibc 2.28 to link against, from conda-forge, if there is a micromamba
+#   --print-sysroot  only prints where that is, if it is there; MOSAIC_SYSROOT names another, or none if it is empty
 #   --prefix    only prints where MLIR is, or will be
 set -euo pipefail
 
 scripts=$(cd "$(dirname "$0")" && pwd)
 packaged=/usr/lib/llvm-22
 nvidia=${MOSAIC_NVIDIA_DIR:-${XDG_DATA_HOME:-$HOME/.local/share}/mosaic/nvidia-13.0.88}
+sysroots=${XDG_DATA_HOME:-$HOME/.local/share}/mosaic/glibc-2.28
+sysroot=${MOSAIC_SYSROOT-$sysroots/x86_64-conda-linux-gnu/sysroot}
 nvidia_files=(lib/libnvptxcompiler_static.a nvvm/libdevice/libdevice.10.bc bin/ptxas)
 
 say() { echo "setup: $*" >&2; }
@@ -21,13 +25,15 @@ is_mlir_22() { [ -f "$1/include/mlir-c/IR.h" ] && [[ $("$1/bin/llvm-config" --ve
 
 on_path=$(llvm-config --prefix 2>/dev/null) && is_mlir_22 "$on_path" || on_path=
 llvm=${MLIR_SYS_220_PREFIX:-${on_path:-$packaged}}
-python='' browser='' global=''
+python='' browser='' global='' portable=''
 for option in "$@"; do
     case $option in
         --python) python=yes ;;
         --browser) browser=yes ;;
         --notices) nvidia_files+=(License.txt) ;;
         --global) global=yes ;;
+        --sysroot) portable=yes ;;
+        --print-sysroot) [ ! -d "$sysroot" ] || echo "$sysroot"; exit ;;
         --prefix) echo "$llvm"; exit ;;
         *) die "unknown option $option; the top of $0 lists them" ;;
     esac
@@ -110,6 +116,17 @@ install_wheels() {
     done
 }
 
+install_sysroot() {
+    if [ -z "$sysroot" ] || [ -d "$sysroot" ]; then return; fi
+    [ -z "${MOSAIC_SYSROOT:-}" ] || die "MOSAIC_SYSROOT is $sysroot, which is no folder"
+    if command -v micromamba >/dev/null; then
+        say "installing glibc 2.28 (24 MB) into $sysroots"
+        micromamba create --yes --quiet --prefix "$sysroots" --override-channels --channel conda-forge sysroot_linux-64=2.28 >&2
+    else
+        say "there is no micromamba to get glibc 2.28 with, so what is built will need this system's glibc"
+    fi
+}
+
 install_python_tools() {
     local venv=$scripts/../.venv
     cmp -s "$scripts/python-tools.txt" "$venv/python-tools.txt" && return
@@ -137,5 +154,6 @@ tell_cargo() {
 command -v cargo >/dev/null || die "cargo is not on PATH. Install Rust first."
 install_packages
 install_wheels
+[ -z "$portable" ] || install_sysroot
 [ -z "$python" ] || install_python_tools
 [ -z "$global" ] || tell_cargo

@@ -65,7 +65,8 @@ def public() -> Api:
     folders = [TARGET / "doc" / crate.replace("-", "_") for crate in CRATES]
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
-    output("cargo", "doc", "--quiet", "--no-deps", "--lib", *(f"--package={crate}" for crate in CRATES))
+    packages = ["mosaic-toolkit", *CRATES[1:]]
+    output("cargo", "doc", "--quiet", "--no-deps", "--lib", *(f"--package={package}" for package in packages))
     api: Api = {}
     for page in (page for folder in folders for page in sorted(folder.rglob("*.html"))):
         if lines := list(items(page.read_text())):

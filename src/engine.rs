@@ -21,6 +21,7 @@ pub struct Engine {
     /// Why a pack that a crate holds did not open.
     unopened: Option<mosaic_runtime::Error>,
     has_compiler: bool,
+    #[cfg_attr(not(feature = "worker"), expect(dead_code))]
     pub(crate) warn: Arc<dyn Fn(&str) + Send + Sync>,
     #[cfg(feature = "worker")]
     pub(crate) options: Options,

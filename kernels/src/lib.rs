@@ -42,6 +42,10 @@ pub use mosaic::operator::{Args, Error, Result};
 pub use registry::operators;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/precompiled.md")]
+mod precompiled_manual {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/kernels.md")]
 mod manual {}
 

@@ -265,6 +265,7 @@ impl<'a> Plan<'a> {
             let definition = define();
             self.target.make(label.into_iter().fold(Sought::of(&definition)?, Sought::labelled::<S>))
         })?;
+        self.target.observe(&code);
         Ok(PlannedKernel { sink: self.sink, code, signature: PhantomData })
     }
 

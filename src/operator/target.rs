@@ -35,6 +35,9 @@ pub(crate) trait Target {
     fn kernels(&self) -> &Kernels;
     fn make(&self, sought: Sought<'_>) -> crate::Result<Code>;
 
+    /// Hears of each kernel that the plan asks for, whether or not it is new or launched.
+    fn observe(&self, _kernel: &Code) {}
+
     fn clusters(&self) -> Result<Clusters> {
         Ok(self.card().portable_clusters())
     }
