@@ -68,6 +68,14 @@ pub mod thread {
             along("gpu.block_id", axis) * along("gpu.block_dim", axis) + along("gpu.thread_id", axis)
         };
     }
+
+    /// Has each of the kernel's tile loads, stores and layout conversions work out its addresses where it stands. Otherwise
+    /// they are worked out ahead of the loops around it, and take registers throughout.
+    #[track_caller]
+    pub fn rematerialize_addresses() {
+        // SAFETY: it changes no result.
+        unsafe { crate::ir::kernel_attribute("mosaic.rematerializes", "true") }
+    }
 }
 
 /// The 32 threads that run together. All of them must make each call that exchanges values.

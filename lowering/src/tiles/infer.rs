@@ -40,6 +40,8 @@ pub(super) struct Plan {
     pub doubtful: HashMap<Op, Vec<(usize, Scope)>>,
     /// The shapes that the program gave to the tiles that have been padded.
     pub real_shapes: HashMap<Value, [usize; 2]>,
+    /// The loads whose memory the same threads may also store to.
+    pub updated: HashSet<Op>,
     pub masks: Masks,
     pub proxies: Proxies,
     pub tensor_memory: Placement,

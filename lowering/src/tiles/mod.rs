@@ -20,6 +20,7 @@ mod roles;
 mod steady;
 mod tensor_memory;
 mod uniformity;
+mod updates;
 
 use mosaic_dialect::{Feature, Opcode, Role, Together};
 
@@ -33,6 +34,8 @@ use crate::unit::Unit;
 
 /// A kernel's attribute: how many warps each block gets after those that a launch asks for. They are no part of the scope `block`.
 const ANY_CLUSTER: &str = "mosaic.any_cluster";
+/// Marks a kernel, and then its ops, whose addresses LLVM must not work out ahead of a loop.
+const REMATERIALIZES: &str = "mosaic.rematerializes";
 const PRODUCER_WARPS: &str = "mosaic.producer_warps";
 
 /// A kernel's attribute: it shares its work out among however many blocks it has along x.
@@ -262,6 +265,7 @@ fn lower_kernel(unit: &mut Unit<'_>, kernel: Op, position: [usize; 2], callees: 
     let plan = infer::Plan {
         doubtful,
         real_shapes,
+        updated: updates::find(kernel, meet),
         masks: masks::Masks::analyse(kernel),
         proxies: proxies::Proxies::find(kernel, callees, meet),
         ..infer::infer(unit, kernel, &launch)?

@@ -16,7 +16,7 @@ use super::tile::{Bounds, Extent, Tile, bytes_of, pack, register_type, to_regist
 use crate::Result;
 use crate::ir::{Block, Builder, Op, Type, Value};
 use crate::tiles::infer::is_staged;
-use crate::tiles::{ALIGNED, ROLLED, int_attr};
+use crate::tiles::{ALIGNED, REMATERIALIZES, ROLLED, int_attr};
 
 /// With so many single elements in each thread, one test for the whole tile is worth a version with no others.
 const MANY: usize = 8;
@@ -48,10 +48,12 @@ impl Window {
             indices.insert(indices.len() - 1, b.index(0));
         }
         let (parts, element_bytes) = (b.memref_parts(memref), bytes_of(memref.ty().element()));
+        let is_local = op.has_attr(REMATERIALIZES);
+        let local = |value: Value| if is_local && value.constant().is_none() { pin(b, &[value])[0] } else { value };
         let mut axes: Vec<(Extent, Value)> = indices
             .into_iter()
             .zip(parts.sizes.into_iter().zip(parts.strides))
-            .map(|(index, (size, stride))| (Extent { start: b.index_to("i64", index), size }, stride))
+            .map(|(index, (size, stride))| (Extent { start: local(b.index_to("i64", index)), size }, local(stride)))
             .collect();
         let offset = axes.iter().fold(parts.offset, |sum, (extent, stride)| {
             b.binary("llvm.add", sum, b.binary("llvm.mul", extent.start, *stride))

@@ -38,7 +38,7 @@ use std::collections::HashMap;
 
 use mosaic_abi::ErrorKind;
 use mosaic_abi::artifact::TensorMapInfo;
-use mosaic_dialect::{Opcode, Proxy, Role};
+use mosaic_dialect::{Opcode, Role};
 use mosaic_layout::Layout;
 
 use self::barriers::{Barriers, Meetings};
@@ -50,7 +50,7 @@ use self::tensor_memory::TensorMemory;
 use self::tile::{Bounds, Tile};
 use super::infer::Plan;
 use super::registers::Registers;
-use super::{Launch, flow, is_elementwise, memory_of, tile_type};
+use super::{Launch, REMATERIALIZES, flow, is_elementwise, tile_type};
 use crate::Result;
 use crate::dialect::{POLL, Scope, is_tile_op};
 use crate::ir::{Block, Builder, Op, Value};
@@ -190,13 +190,32 @@ impl<'c> Lowerer<'_, 'c> {
         if op.results().first().is_some_and(|result| self.plan.recomputed.contains(result)) {
             return Ok(());
         }
-        match op.opcode() {
+        let thread = self.thread;
+        if self.kernel.has_attr(REMATERIALIZES) && self.has_addresses(op) {
+            op.set_attr(REMATERIALIZES, b.cx.attr("unit"));
+            self.thread = mma::pin(b, &[thread])[0];
+        }
+        let lowered = match op.opcode() {
             Some(code) => self.lower_tile_op(b, op, code),
             None if flow::is_structured(op) => self.lower_structured(b, op),
             None if is_elementwise(op) => self.lower_elementwise(b, op),
             None if matches!(op.name(), "scf.yield" | "scf.condition") => self.lower_terminator(b, op),
             None => Err(op.unsupported(format!("`{}` cannot take or give a tile", op.name()))),
-        }
+        };
+        self.thread = thread;
+        lowered
+    }
+
+    /// Whether `op` has addresses of its own in each thread: in global memory, or for a conversion of its result.
+    fn has_addresses(&self, op: Op) -> bool {
+        let is_converted = |value: &Value| {
+            let uses = value.users().into_iter().flat_map(|user| (0..user.operands().len()).map(move |at| (user, at)));
+            let mut needed =
+                uses.filter(|&(user, at)| user.operand(at) == *value).filter_map(|it| self.plan.needed.get(&it));
+            needed.any(|layout| self.plan.made_in.get(value) != Some(layout))
+        };
+        matches!(op.opcode(), Some(Opcode::Load | Opcode::LoadIf | Opcode::Store | Opcode::StoreIf))
+            || !flow::is_structured(op) && op.results().iter().any(is_converted)
     }
 
     fn lower_tile_op(&mut self, b: Builder<'c>, op: Op, code: Opcode) -> Result<()> {
@@ -334,9 +353,7 @@ impl<'c> Lowerer<'_, 'c> {
         op.results().into_iter().zip(tiles).try_for_each(|(result, tile)| self.define(b, result, tile))
     }
 
-    /// Where several threads hold an element, all load it and one stores it. So an update in place is a race unless the
-    /// scope meets on both sides of the load, and the program has no way to know that. A store that stands between two
-    /// barriers needs no more.
+    /// Has the scope meet around a load of copies that may be [updated in place](crate::tiles::updates).
     fn apart_from_stores(
         &mut self,
         b: Builder<'c>,
@@ -344,14 +361,7 @@ impl<'c> Lowerer<'_, 'c> {
         load: impl FnOnce(&mut Self) -> Result<Tile>,
     ) -> Result<Tile> {
         let scope = tile_type(op.result(0)).scope;
-        let stores_there = |other: Op| {
-            let effects = other.definition().map_or(&[][..], |it| it.effects).iter();
-            effects
-                .filter(|effect| effect.writes && effect.proxy == Proxy::Generic)
-                .any(|effect| memory_of(other.the(effect.operand)) == memory_of(op.operand(0)))
-                && !is_between_barriers(other, scope)
-        };
-        if self.plan.made_in[&op.result(0)].copy_mask() == 0 || !self.has(stores_there) {
+        if self.plan.made_in[&op.result(0)].copy_mask() == 0 || !self.plan.updated.contains(&op) {
             return load(self);
         }
         self.sync(b, scope);
@@ -425,17 +435,4 @@ fn check_size(op: Op, value: Value, layout: &Layout) -> Result<()> {
     Err(op
         .error(ErrorKind::Limit, message)
         .with_help("use a smaller tile in a loop, more warps, or sizes with more factors of two"))
-}
-
-/// Whether `scope` meets before `store` and after it, with no load of a tile in between.
-fn is_between_barriers(store: Op, scope: Scope) -> bool {
-    let may_load = |op: &Op| {
-        !op.regions().is_empty() || op.definition().is_some_and(|it| it.effects.iter().any(|effect| !effect.writes))
-    };
-    let meets = |op: &Op| op.is(Opcode::Sync) && op.named_scope() >= scope;
-    let ops = store.block().ops();
-    let (before, after) = ops.split_at(ops.iter().position(|&op| op == store).unwrap_or(0));
-    let first =
-        [before.iter().rfind(|op| meets(op) || may_load(op)), after.iter().find(|op| meets(op) || may_load(op))];
-    first.iter().all(|op| op.is_some_and(meets))
 }
