@@ -14,7 +14,6 @@ pub(crate) struct Sorted<'a> {
     /// The item at each place.
     pub order: View<'a, i32>,
     /// The place of each item, or -1 if its key is negative.
-    #[allow(dead_code)]
     pub places: View<'a, i32>,
     /// How many items have each key.
     pub sizes: View<'a, i32>,

@@ -16,13 +16,16 @@ mod elementwise;
 mod embedding;
 mod epilogue;
 mod finish;
+mod fp8;
 mod fused_decode;
 mod gated_mlp;
 mod gemm;
 mod gemv;
+mod grouped;
 mod int4;
 mod library;
 mod linear;
+mod moe;
 mod norms;
 #[doc(hidden)]
 pub mod precompiled;

@@ -1,6 +1,9 @@
 //! Split-K within a cluster: each block takes a part of K, and they add up their sums through distributed shared memory.
+//! Each launch chooses the cluster. Such a kernel moves no registers between its warpgroups, since all meet again at its end.
 
+use mosaic::operator::{Plan, Result};
 use mosaic::prelude::*;
+use mosaic::{Feature, Features};
 
 /// The overlay of the main loop's stages whose memory the partial sums take over.
 pub(crate) const REUSED: usize = 1;
@@ -9,17 +12,48 @@ const ROWS: usize = 8;
 /// The named barrier at which a block's consumers meet.
 const ALL_DONE: usize = 6;
 
-/// This block's first step along K, and the end of its steps, if a cluster of `splits` blocks shares them.
-#[device]
-pub(crate) fn own_steps(steps: u32, #[comptime] splits: usize) -> (u32, u32) {
-    let rank = if splits > 1 { cluster::rank() as u32 } else { val(0) };
-    (steps * rank / splits as u32, steps * (rank + 1) / splits as u32)
+/// The most blocks that share a tile.
+const MOST: usize = 8;
+
+/// What the choice of a tile and of its parts of K depends on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Gpu {
+    pub features: Features,
+    pub multiprocessors: usize,
+    /// How many clusters of each size run at once, if each block takes a whole SM.
+    clusters: [usize; MOST],
 }
 
-/// The most SMs that clusters of this size are sure to fill, if each SM holds `resident` blocks. A cluster stays within a GPC,
-/// which has any number of pairs of SMs.
-pub(crate) fn reachable(multiprocessors: usize, cluster: usize, resident: usize) -> usize {
-    if cluster <= 2 * resident { multiprocessors } else { (multiprocessors * 7 / 8).max(1) }
+impl Gpu {
+    pub fn of(plan: &Plan<'_>) -> Result<Self> {
+        Ok(Self {
+            features: plan.features(),
+            multiprocessors: plan.multiprocessors(),
+            clusters: plan.resident_clusters()?,
+        })
+    }
+
+    pub fn has_wgmma(&self) -> bool {
+        self.features.has(Feature::Wgmma)
+    }
+
+    /// The numbers of parts, from 2 on, that K may have.
+    pub fn splits(&self, may_split: bool) -> impl Iterator<Item = usize> {
+        (2..=MOST).filter(move |&splits| may_split && self.has_wgmma() && self.clusters[splits - 1] > 0)
+    }
+
+    /// The SMs that clusters of this size fill, if each holds `resident` blocks. A cluster stays within a GPC, which has any
+    /// number of pairs of SMs.
+    pub fn filled(&self, cluster: usize, resident: usize) -> usize {
+        if (2 * resident).is_multiple_of(cluster) { self.multiprocessors } else { self.clusters[cluster - 1] * cluster }
+    }
+}
+
+/// This block's first step along K, and the end of its steps.
+#[device]
+pub(crate) fn own_steps(steps: u32, #[comptime] is_split: bool) -> (u32, u32) {
+    let [rank, splits] = if is_split { [cluster::rank() as u32, cluster::blocks() as u32] } else { [val(0), val(1)] };
+    (steps * rank / splits.max(1), steps * (rank + 1) / splits.max(1))
 }
 
 /// A tile of sums for each of a block's first warpgroups.
@@ -46,13 +80,19 @@ impl PartialSums {
         if warpgroup::index() < self.0.count() {
             let own = self.0.stage(warpgroup::index());
             let [height, width] = own.sizes();
-            for band in (cluster::rank()..rows.min(height).div_ceil(ROWS)).step_by(cluster::size()) {
-                let part = own.part([ROWS, width], (band, 0));
-                let mut totals = part.in_block(0).load(Scope::Warpgroup);
-                for rank in 1..cluster::size() {
-                    totals += part.in_block(rank).load(Scope::Warpgroup);
-                }
-                store(totals, band * ROWS);
+            let (bands, splits) = (rows.min(height).div_ceil(ROWS) as u32, (cluster::blocks() as u32).max(1));
+            for round in 0..bands.saturating_sub(cluster::rank() as u32).div_ceil(splits) {
+                let band = cluster::rank() as u32 + round * splits;
+                let from = |#[comptime] rank: usize| {
+                    let mut sums = Tile::zeros(warpgroup::tile([ROWS, width]));
+                    if splits > rank as u32 {
+                        sums = own.part([ROWS, width], (band, 0)).in_block(rank).load(Scope::Warpgroup);
+                    }
+                    sums
+                };
+                // All the loads are under way before the first is needed.
+                let [first, rest @ ..]: [_; MOST] = std::array::from_fn(from);
+                store(comptime!(rest.into_iter().fold(first, |totals, sums| totals + sums)), band as usize * ROWS);
             }
         }
     }

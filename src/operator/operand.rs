@@ -144,6 +144,19 @@ impl<'a> Operand<'a> {
         Ok(Self { shape, strides: order.iter().map(|&axis| self.strides[axis]).collect(), ..self.clone() })
     }
 
+    /// Every run of `size` neighbours along `axis`, read-only. That axis then counts the runs, and a new one after it their elements.
+    pub fn windows(&self, axis: usize, size: usize) -> Result<Self> {
+        let Some(spare) = self.shape.get(axis).and_then(|length| length.checked_sub(size)).filter(|_| size > 0) else {
+            return Err(invalid(format!("axis {axis} of {:?} has no run of {size}", self.shape)));
+        };
+        let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
+        shape[axis] = size;
+        shape.insert(axis, spare + 1);
+        strides.insert(axis, strides[axis]);
+        // SAFETY: the two indices add up to one of that axis.
+        Ok(unsafe { Self::unbound(self.origin.part(0, self.dtype(), &shape, &strides, false)) })
+    }
+
     /// It as a typed view. The integers of one width stand for each other, and a `u8` for a `bool`.
     pub fn view<T: Element, const N: usize>(&self) -> Result<View<'a, T, N>> {
         // SAFETY: it borrows the memory for as long.

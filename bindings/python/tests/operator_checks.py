@@ -68,7 +68,7 @@ class Case:
 
     def compare(self, got, expected, what):
         is_inexact = expected.is_floating_point() and expected.numel()
-        allowed = self.tolerance * expected.nan_to_num(0, 0, 0).abs().max().item() if is_inexact else 0
+        allowed = self.tolerance * expected.double().nan_to_num(0, 0, 0).abs().max().item() if is_inexact else 0
         torch.testing.assert_close(
             got.double(), expected.double(), rtol=0, atol=allowed, msg=lambda it: f"{what}: {it}"
         )
@@ -144,7 +144,7 @@ class Case:
         def loss(variables, others):
             results = listed(self.function(**self.sample.arguments | variables | others))
             floats = [it for it in results if jnp.issubdtype(it.dtype, jnp.floating)]
-            return sum((it * weights(it.shape).numpy()).sum() for it in floats), results
+            return sum((it.astype(float) * weights(it.shape).numpy()).sum() for it in floats), results
 
         with jax.enable_x64():
             others = {name: to_jax(it) for name, it in self.tensors.items()}

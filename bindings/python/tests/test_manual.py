@@ -17,13 +17,17 @@ def test_the_samples_run(sample, monkeypatch):
     exec(FIRST + sample, {})
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/kernels.md", "docs/attention.md", "docs/decoding.md", "docs/quantization.md"]
-)
+@pytest.mark.parametrize("page", ["README.md", "docs/kernels.md", "docs/attention.md", "docs/decoding.md"])
 def test_the_kernel_librarys_samples_run(page: str) -> None:
     samples = re.findall(r"```python\n(.*?)```", (HERE.parents[2] / page).read_text(), re.DOTALL)
     assert samples
     exec("".join(samples), {})
+
+
+@pytest.mark.parametrize("page", ["docs/quantization.md", "docs/experts.md"])
+def test_the_samples_with_pytorch_run(page: str) -> None:
+    pytest.importorskip("torch")
+    test_the_kernel_librarys_samples_run(page)
 
 
 def test_the_guide_for_triton_runs(tmp_path: Path) -> None:

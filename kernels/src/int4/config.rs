@@ -1,11 +1,10 @@
 //! What `linear_int4` is compiled for, and how a call's shape chooses that.
 
 use mosaic::prelude::*;
-use mosaic::{Feature, Features};
 
 use crate::epilogue::ROWS;
 use crate::finish::Finish;
-use crate::split_k::reachable;
+use crate::split_k::Gpu;
 
 /// The warpgroups that multiply, and the output features that they have together.
 pub(super) const CONSUMERS: usize = 2;
@@ -15,6 +14,8 @@ pub(super) const FEATURES: usize = CONSUMERS * ROWS;
 const TILES: [[usize; 3]; 7] =
     [[8, 256, 2], [16, 256, 2], [32, 256, 2], [64, 256, 1], [128, 128, 1], [192, 64, 1], [256, 64, 1]];
 const MOST_STAGES: usize = 8;
+/// More tiles than this fill the GPU evenly, whole.
+const MOST_SPLIT_TILES: usize = 1024;
 /// The most columns of sums, for all slices of a stage, that are scaled in place of the weights.
 const MOST_SUMS: usize = 32;
 /// Scales, zero points, barriers, alignment and the epilogue's transposes.
@@ -53,37 +54,45 @@ pub(super) struct TileConfig {
     pub depth: usize,
     pub stages: usize,
     pub resident: usize,
-    /// The blocks of a cluster, which share K. With one, blocks are persistent.
-    pub splits: usize,
+    /// Whether a cluster shares each tile's K. Otherwise blocks are persistent.
+    pub is_split: bool,
 }
 
 impl TileConfig {
-    /// The one that a model of Hopper's cycles expects to be the fastest, for `m` rows of `x` and `n`×`k` weights.
-    pub fn choose(features: Features, multiprocessors: usize, [m, n, k]: [usize; 3], may_split: bool) -> Self {
-        let has_wgmma = features.has(Feature::Wgmma);
-        let widest = if has_wgmma { m.next_power_of_two().clamp(8, 256) } else { m.next_power_of_two().clamp(8, 64) };
-        let most_splits = if may_split && features.has(Feature::Clusters) { multiprocessors.min(8) } else { 1 };
-        let fitted = |[tokens, depth, resident]: [usize; 3], splits| {
-            let (depth, resident) = if has_wgmma { (depth, resident) } else { (128, 1) };
+    /// The one that a model of Hopper's cycles expects to be the fastest for `m` rows of `x` and `n`×`k` weights, and its grid.
+    pub fn choose(gpu: &Gpu, [m, n, k]: [usize; 3], may_split: bool) -> (Self, Grid) {
+        let widest = m.next_power_of_two().clamp(8, if gpu.has_wgmma() { 256 } else { 64 });
+        let fitted = |[tokens, depth, resident]: [usize; 3], splits: usize| {
+            let (depth, resident) = if gpu.has_wgmma() { (depth, resident) } else { (128, 1) };
             let stage = depth * (2 * tokens + FEATURES / 2);
-            let stages = ((features.shared_bytes() / resident - OTHER_BYTES) / stage).min(MOST_STAGES);
-            Self { tokens, depth, stages, resident, splits }
+            let stages = ((gpu.features.shared_bytes() / resident - OTHER_BYTES) / stage).min(MOST_STAGES);
+            (Self { tokens, depth, stages, resident, is_split: splits > 1 }, splits)
         };
-        let cycles = |own: &Self| {
-            let blocks = n.div_ceil(FEATURES) * m.div_ceil(own.tokens) * own.splits;
-            let busiest = blocks.div_ceil(reachable(multiprocessors, own.splits, own.resident));
+        let cycles = |&(own, splits): &(Self, usize)| {
+            let blocks = n.div_ceil(FEATURES) * m.div_ceil(own.tokens) * splits;
+            let busiest = blocks.div_ceil(gpu.filled(splits, own.resident));
             let multiplying = (4.0 * own.tokens as f64).max(SHORTEST_MMAS);
             let each = multiplying.max(DEQUANTIZING) + multiplying.min(DEQUANTIZING) / 4.0;
             let each = if busiest < own.resident { each * ALONE } else { each };
-            let work = (busiest * k.div_ceil(own.depth).div_ceil(own.splits) * own.depth / 64) as f64 * each;
-            let reading = n as f64 * k as f64 / 2.0 / FROM_MEMORY / multiprocessors as f64;
+            let work = (busiest * k.div_ceil(own.depth).div_ceil(splits) * own.depth / 64) as f64 * each;
+            let reading = n as f64 * k as f64 / 2.0 / FROM_MEMORY / gpu.multiprocessors as f64;
             let ending = PER_TOKEN * own.tokens as f64;
-            let overhead = NEW_TILE + ending + if own.splits > 1 { CLUSTER + ending } else { 0.0 };
+            let overhead = NEW_TILE + ending + if own.is_split { CLUSTER + ending } else { 0.0 };
             work.max(reading) + work.min(reading) / 8.0 + busiest.div_ceil(own.resident) as f64 * overhead
         };
         let tiles = TILES.into_iter().filter(|tile| (widest.min(64)..=widest).contains(&tile[0]));
-        let all = tiles.flat_map(|tile| (0..=most_splits.max(1).ilog2()).map(move |power| fitted(tile, 1 << power)));
-        all.min_by(|one, other| cycles(one).total_cmp(&cycles(other))).unwrap_or(fitted(TILES[0], 1))
+        let all = tiles.flat_map(|tile| gpu.splits(may_split).chain([1]).map(move |splits| fitted(tile, splits)));
+        let all = all.filter(|(own, _)| {
+            !own.is_split || !own.is_wide() && n.div_ceil(FEATURES) * m.div_ceil(own.tokens) < MOST_SPLIT_TILES
+        });
+        let (best, splits) =
+            all.min_by(|one, other| cycles(one).total_cmp(&cycles(other))).unwrap_or(fitted(TILES[0], 1));
+
+        let ([across, down], threads) = ([n.div_ceil(FEATURES), m.div_ceil(best.tokens)], best.threads());
+        match best.is_split {
+            true => (best, Grid::new([splits, across, down], threads).cluster(splits)),
+            false => (best, Grid::new((across * down).min(best.resident * gpu.multiprocessors), threads)),
+        }
     }
 
     /// The columns of weights that a consumer dequantises at a time. Two such pieces are in its registers.
@@ -103,12 +112,5 @@ impl TileConfig {
 
     pub fn threads(self) -> usize {
         CONSUMERS * warpgroup::SIZE + if self.is_wide() { warpgroup::SIZE } else { warp::SIZE }
-    }
-
-    /// For a result of this shape.
-    pub fn grid(self, [m, n]: [usize; 2], multiprocessors: usize) -> Grid {
-        let [across, down] = [n.div_ceil(FEATURES), m.div_ceil(self.tokens)];
-        let persistent = [(across * down).min(self.resident * multiprocessors), 1, 1];
-        Grid::new(if self.splits > 1 { [self.splits, across, down] } else { persistent }, self.threads())
     }
 }

@@ -130,7 +130,7 @@ impl<T: Half> Ring<T> {
 }
 
 /// One warp loads, and each of two warpgroups has 64 output features of a tile.
-#[kernel(threads = config.tile.threads(), cluster = config.tile.splits, resident = config.tile.resident)]
+#[kernel(threads = config.tile.threads(), cluster = (!config.tile.is_split).then_some(1), resident = config.tile.resident)]
 pub(super) fn linear_int4<T: Half>(
     #[comptime] config: Config,
     (x, packed): (&Tensor<T, 2, Aligned>, &Tensor<u32, 2, Aligned>),
@@ -138,22 +138,23 @@ pub(super) fn linear_int4<T: Half>(
     bias_and_residual: (&Tensor<T, 1>, &Tensor<T, 2>),
     y: &mut Tensor<T, 2>,
 ) {
-    let TileConfig { tokens, depth, stages, splits, .. } = config.tile;
+    let TileConfig { tokens, depth, stages, is_split, .. } = config.tile;
     let words = Stages::new(stages, [FEATURES, depth / PER_WORD]);
     let ring = Ring { config, x: Stages::overlaid(stages, [tokens, depth], REUSED), words };
     let pipeline = Pipeline::new(stages, Scope::Warp, 4 * CONSUMERS);
-    let partial = comptime!((splits > 1).then(|| PartialSums::new(CONSUMERS, [tokens, ROWS])));
+    let partial = comptime!(is_split.then(|| PartialSums::new(CONSUMERS, [tokens, ROWS])));
 
-    let (first, end) = own_steps(x.dim(1).div_ceil(depth) as u32, splits);
-    let tiles = Scheduler::new([y.dim(1), y.dim(0)], [FEATURES, tokens]).in_bands(BAND);
-    let ([_, across, down], rows) = (block::index_xyz(), y.dim(0));
-    let rounds = if splits > 1 { val(1) } else { tiles.rounds() };
-    let corner = |round: u32| if splits > 1 { (across * FEATURES, down * tokens) } else { tiles.origin(round) };
+    let (first, end) = own_steps(x.dim(1).div_ceil(depth) as u32, is_split);
+    let ([rows, columns], [_, across, down]) = (y.shape(), block::index_xyz());
+    let tiles = || Scheduler::new([columns, rows], [FEATURES, tokens]).in_bands(BAND);
+    let rounds = if is_split { val(1) } else { tiles().rounds() };
+    let corner = |round: u32| if is_split { (across * FEATURES, down * tokens) } else { tiles().origin(round) };
     #[comptime]
     let mut store = |sums: Tile<f32>, token: usize, feature: usize| {
         let origin = (token, feature + warpgroup::index() * ROWS);
         y.store_tile(origin, config.finish.apply(sums, origin, bias_and_residual));
     };
+    thread::rematerialize_addresses();
     grid::start_next();
     grid::wait_for_previous();
 

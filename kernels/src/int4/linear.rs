@@ -12,6 +12,7 @@ use super::{group_size, slice_width};
 use crate::Half;
 
 use crate::finish::{Finish, check_extents};
+use crate::split_k::Gpu;
 
 const THREADS: usize = 256;
 const DOC: &str = "`activation(x @ weight.T + bias) + residual` for 4-bit weights, which sums in float32.
@@ -68,14 +69,13 @@ fn multiply<T: Half>(plan: &Plan<'_>) -> Result<()> {
     if y.is_empty() {
         return Ok(());
     }
-    let (width, multiprocessors, may_vary) =
-        (slice_width(group), plan.multiprocessors(), !plan.get::<bool>("batch_invariant")?);
-    let tile = TileConfig::choose(plan.features(), multiprocessors, [m, n, x.shape()[1]], may_vary);
+    let (width, may_vary) = (slice_width(group), !plan.get::<bool>("batch_invariant")?);
+    let (tile, grid) = TileConfig::choose(&Gpu::of(plan)?, [m, n, x.shape()[1]], may_vary);
     let (has_long_groups, has_zeros) = (group > width, plan.has("zeros")?);
     let scales_sums = may_vary && tile.can_scale_sums(width);
     let config = Config { tile, width, has_long_groups, has_zeros, scales_sums, finish: Finish::of(plan)? };
     let groups = (scales, plan.input::<u8, 2>("zeros")?, (group / width) as u32);
     let extras = (plan.input::<T, 1>("bias")?, plan.input::<T, 2>("residual")?);
-    let grid = plan.early(tile.grid([m, n], multiprocessors));
-    plan.launch(linear_int4::<T>, config, grid, ((x, plan.aligned(packed)?), groups, extras, y))
+
+    plan.launch(linear_int4::<T>, config, plan.early(grid), ((x, plan.aligned(packed)?), groups, extras, y))
 }

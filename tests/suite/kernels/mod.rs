@@ -2,10 +2,13 @@
 
 mod attention;
 mod attention_gradients;
+mod configurations;
 mod decode_attention;
+mod fp8;
 mod fused_decode;
 mod gemm;
 mod gemv;
+mod grouped;
 mod int4;
 mod layers;
 mod operators;

@@ -1,0 +1,221 @@
+//! What a product is compiled for, and how a call's shape chooses that.
+
+use mosaic::prelude::*;
+use mosaic::{Feature, Features};
+
+use crate::activation::Activation;
+use crate::epilogue::ROWS;
+use crate::finish::Finish;
+use crate::fp8::{BLOCK, Scaling};
+use crate::split_k::Gpu;
+
+/// A stage holds this much of K: the widest swizzle, and one block of fp8.
+pub(super) const LINE_BYTES: usize = 128;
+/// The columns of the sums that have one scale for certain, and that leave together.
+pub(super) const STRIPE: usize = 64;
+
+/// The tiles, and how many blocks with each share an SM.
+const TILES: [([usize; 2], usize); 4] = [([128, 256], 1), ([128, 192], 1), ([128, 128], 1), ([64, 128], 2)];
+const MOST_STAGES: usize = 6;
+/// Groups of at most so many rows, on average, get the short tile.
+const FEW_ROWS: usize = 40;
+/// Whether two fp8 consumers take turns at the tensor cores, so that each promotes its sums beside the other's MMAs.
+const TAKES_TURNS: bool = true;
+/// Scales, barriers, alignment and the epilogue's transposes, for each consumer.
+const OTHER_BYTES: usize = 16 << 10;
+
+/// The bytes that reach an SM in a cycle.
+const FROM_L2: f64 = 58.0;
+const FROM_MEMORY: f64 = 17.0;
+/// What loading a line costs in power, as cycles.
+const POWER_OF_LINE: f64 = 0.3;
+/// The cycles that an fp8 consumer takes from the end of some MMAs to the start of the next.
+const PROMOTING: f64 = 220.0;
+/// The cycles between one tile and the next, and those that a cluster adds to a launch.
+const NEW_TILE: f64 = 600.0;
+const CLUSTER: f64 = 1200.0;
+/// The sums that an SM stores in a cycle.
+const SUMS_OUT: f64 = 24.0;
+
+/// What the blocks of a cluster share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Cluster {
+    Nothing,
+    /// Two tiles, one below the other, have the same weights.
+    Weights,
+    /// Two tiles side by side have the same rows, and so the same group.
+    Rows,
+    /// As many blocks as the launch chooses have one tile, and each a part of K.
+    Depth,
+}
+
+impl Cluster {
+    /// How many tiles it has.
+    pub fn tiles(self) -> usize {
+        if matches!(self, Self::Weights | Self::Rows) { 2 } else { 1 }
+    }
+
+    pub fn is_split(self) -> bool {
+        self == Self::Depth
+    }
+}
+
+/// What a product computes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Variant {
+    pub is_grouped: bool,
+    /// Whether K is the weights' last axis.
+    pub is_k_major: bool,
+    /// That of the weights, if the operands are fp8.
+    pub scaling: Option<Scaling>,
+    /// With this there are two weights, a tile has half its columns from each, and the result is `activation(first) * second`.
+    pub gate: Option<Activation>,
+    /// Whether it also stores those two.
+    pub saves: bool,
+    pub finish: Finish,
+}
+
+impl Variant {
+    pub fn weights(self) -> usize {
+        1 + usize::from(self.gate.is_some())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Config {
+    pub variant: Variant,
+    pub tile: [usize; 2],
+    pub stages: usize,
+    pub resident: usize,
+    pub cluster: Cluster,
+    /// Those of the producers' threads and of the consumers', where they can be moved.
+    pub registers: Option<[usize; 2]>,
+    pub takes_turns: bool,
+}
+
+/// What the choice depends on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Problem {
+    pub gpu: Gpu,
+    pub variant: Variant,
+    /// That of the result, which is not empty.
+    pub shape: [usize; 2],
+    pub steps: usize,
+    /// How many groups there are, and the rows of the tiles that they are listed in.
+    pub groups: Option<[usize; 2]>,
+    pub may_split: bool,
+}
+
+/// The rows of the tiles for this many rows in this many groups.
+pub(super) fn height_for(features: Features, rows: usize, groups: usize, is_fp8: bool) -> usize {
+    let is_short = rows <= FEW_ROWS * groups || is_fp8 && !features.has(Feature::Wgmma);
+    if is_short { ROWS } else { 2 * ROWS }
+}
+
+impl Problem {
+    /// The configuration that a model of Hopper's cycles expects to be the fastest, and its grid.
+    pub fn choose(&self) -> (Config, Grid) {
+        let mut clusters = vec![(Cluster::Nothing, 1)];
+        if self.gpu.has_wgmma() && self.gpu.multiprocessors > 1 {
+            clusters.push((if self.groups.is_some() { Cluster::Rows } else { Cluster::Weights }, 1));
+            clusters.extend(self.gpu.splits(self.may_split).map(|splits| (Cluster::Depth, splits)));
+        }
+        let all = TILES.into_iter().flat_map(|tile| clusters.iter().map(move |it| (self.fitted(tile, it.0), it.1)));
+        let best =
+            all.filter(|&it| self.allows(it)).min_by(|&one, &other| self.cycles(one).total_cmp(&self.cycles(other)));
+        let (config, splits) = best.unwrap_or((self.fitted(TILES[3], Cluster::Nothing), 1));
+
+        let ([down, across], each) = (self.counts(config, 1.0), config.cluster.tiles());
+        let resident = self.gpu.multiprocessors * config.resident / each * each;
+        match config.cluster {
+            Cluster::Depth => (config, Grid::new([splits, down, across], config.threads()).cluster(splits)),
+            _ => (config, Grid::new((down * across).min(resident), config.threads())),
+        }
+    }
+
+    fn fitted(&self, (tile, resident): ([usize; 2], usize), cluster: Cluster) -> Config {
+        let (has_wgmma, consumers) = (self.gpu.has_wgmma(), tile[0] / ROWS);
+        let moves_registers = has_wgmma && !cluster.is_split();
+        let resident = if moves_registers { resident } else { 1 };
+        let room = self.gpu.features.shared_bytes() / resident - consumers * OTHER_BYTES - 1024;
+        Config {
+            variant: self.variant,
+            tile,
+            stages: (room / ((tile[0] + tile[1]) * LINE_BYTES)).min(MOST_STAGES),
+            resident,
+            cluster,
+            registers: moves_registers.then_some(if resident == 1 { [40, 232] } else { [40, 216] }),
+            takes_turns: TAKES_TURNS && has_wgmma && consumers == 2 && self.variant.scaling.is_some(),
+        }
+    }
+
+    fn allows(&self, (config, splits): (Config, usize)) -> bool {
+        let (Config { tile: [rows, columns], cluster, .. }, scaling) = (config, self.variant.scaling);
+        // `mma.sync` needs registers for its operands, and so does a scale for each column.
+
+        let fits_registers = (columns == BLOCK || config.registers.is_some() && scaling != Some(Scaling::RowBlocks))
+            && (self.gpu.has_wgmma() || rows == ROWS || scaling.is_none());
+        let [down, across] = self.counts(config, 1.0);
+        fits_registers
+            && self.groups.is_none_or(|[_, height]| rows == height)
+            && config.span().is_multiple_of(STRIPE)
+            && match cluster {
+                Cluster::Nothing => true,
+                Cluster::Weights | Cluster::Rows => rows > ROWS,
+                Cluster::Depth => down * across * splits <= self.gpu.filled(splits, 1),
+            }
+    }
+
+    /// The tiles along each axis, if this share of the groups adds a ragged one.
+    fn counts(&self, config: Config, ragged: f64) -> [usize; 2] {
+        let ([rows, columns], height) = (self.shape, config.tile[0]);
+        let more = self.groups.map_or(0, |[groups, _]| (groups.min(rows) as f64 * ragged) as usize);
+        let (down, across) = (rows.div_ceil(height) + more, columns.div_ceil(config.span()));
+        match config.cluster {
+            Cluster::Weights => [down.next_multiple_of(2), across],
+            Cluster::Rows => [down, across.next_multiple_of(2)],
+            _ => [down, across],
+        }
+    }
+
+    fn cycles(&self, (config, splits): (Config, usize)) -> f64 {
+        let Config { tile: [rows, columns], cluster, resident, .. } = config;
+        let [down, across] = self.counts(config, 0.5);
+        let busiest = (down * across * splits).div_ceil(self.gpu.multiprocessors);
+        let is_alone = self.variant.scaling.is_some() && busiest.min(resident) * config.consumers() == 1;
+        let multiplying = (rows * columns) as f64 / 32.0 + if is_alone { PROMOTING } else { 0.0 };
+        let fetched = match cluster {
+            Cluster::Weights => rows + columns / 2,
+            Cluster::Rows => rows / 2 + columns,
+            _ => rows + columns,
+        };
+        let step = multiplying.max(((rows + columns) * LINE_BYTES) as f64 / FROM_L2) + fetched as f64 * POWER_OF_LINE;
+        let ending = NEW_TILE + (rows * columns) as f64 / SUMS_OUT * if splits > 1 { 3.0 } else { 1.0 };
+        let work = busiest as f64 * (self.steps.div_ceil(splits) as f64 * step + ending);
+        let matrices = self.groups.map_or(1, |[groups, _]| groups.min(self.shape[0])) * self.variant.weights();
+        let bytes = matrices as f64 * self.shape[1] as f64 * (self.steps * LINE_BYTES) as f64;
+        let reading = bytes / FROM_MEMORY / self.gpu.multiprocessors as f64;
+        work.max(reading) + work.min(reading) / 8.0 + if cluster == Cluster::Nothing { 0.0 } else { CLUSTER }
+    }
+}
+
+impl Config {
+    /// How many warpgroups multiply.
+    pub fn consumers(self) -> usize {
+        self.tile[0] / ROWS
+    }
+
+    pub fn threads(self) -> usize {
+        (self.consumers() + 1) * warpgroup::SIZE
+    }
+
+    /// The columns of the result that a tile gives.
+    pub fn span(self) -> usize {
+        self.tile[1] / self.variant.weights()
+    }
+
+    /// Which of the weights a column of the tile is from, and how far that is from the tile's first there.
+    pub fn source(self, column: usize) -> (usize, usize) {
+        (column / self.span(), column % self.span())
+    }
+}
