@@ -31,6 +31,16 @@ class Model(NamedTuple):
     head_dim: int
     vocabulary: int
 
+    def layers(self) -> list[tuple[int, int]]:
+        """The outputs and the inputs of each linear layer of a block."""
+        width, hidden, heads, key_heads, head_dim, _ = self
+        return [
+            ((heads + 2 * key_heads) * head_dim, width),
+            (width, heads * head_dim),
+            (hidden, width),
+            (width, hidden),
+        ]
+
 
 # GPT-2, Llama 3.2 1B, Phi-3 mini, Qwen2.5 7B, Llama 3.1 8B, Gemma 2 9B, Qwen3 32B and Llama 3.1 70B.
 MODELS = [
@@ -44,6 +54,7 @@ MODELS = [
     Model(8192, 28672, 64, 8, 128, 128256),
 ]
 Contestants = Mapping[str, Callable[[Any], Any]]
+Bounds = tuple[float, float]
 
 
 def between(draw: Random, least: int, most: int) -> int:
@@ -77,13 +88,7 @@ def product(kind: str, m: int, n: int, k: int, layouts: str) -> Row:
 
 
 def products(draw: Random) -> Iterator[Row]:
-    for width, hidden, heads, key_heads, head_dim, _ in MODELS:
-        layers = [
-            ((heads + 2 * key_heads) * head_dim, width),
-            (width, heads * head_dim),
-            (hidden, width),
-            (width, hidden),
-        ]
+    for layers in map(Model.layers, MODELS):
         yield product("linear", between(draw, 1, 3072), *draw.choice(layers), "NT")
         yield product("weight gradient", *draw.choice(layers), 8 * between(draw, 64, 1024), "TN")
         m, n, k = (8 * between(draw, 16, 1024) for _ in range(3))
@@ -151,10 +156,15 @@ FAMILIES = {
 
 
 def measure(group: str) -> Results:
-    family, of_mean, of_worst = FAMILIES[group]
+    return summed_up(group, *FAMILIES[group])
+
+
+def summed_up(
+    group: str, family: Callable[[Random], Iterator[Row]], of_mean: Bounds, of_worst: Bounds | None
+) -> Results:
     seed = int(os.environ.get("MOSAIC_BENCH_SEED", "0"))
     *first, last = found = [replace(row, group=group, case=f"untuned {row.case}") for row in family(Random(seed))]
     yield from ((row, []) for row in first)
     ratios = list(map(ratio, found))
     mean = AtLeast("untuned: the geometric mean of ours / the best peer", geometric_mean(ratios), *of_mean)
-    yield last, [mean, AtLeast("untuned: the worst", min(ratios), *of_worst)]
+    yield last, [mean, AtLeast("untuned: the worst", min(ratios), *of_worst)] if of_worst else [mean]
