@@ -6,6 +6,8 @@ DEMO := tests/cases/run/saxpy.mlir
 PROFILE ?= release
 # One set of features for every step, so that they share their build.
 WORKSPACE := --workspace --features llama/text
+CANDLE_TEST := MOSAIC_WORKER=$(CURDIR)/target/debug/mosaic-cli MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache \
+	cargo test --package mosaic-kernels --no-default-features --features trace,candle,mosaic/worker
 # Cargo gives both builds of the C library one file name, so the one without the compiler has a folder of its own.
 LIGHT := target/light
 # For what is passed on to other machines.
@@ -17,7 +19,7 @@ export TABLEGEN_220_PREFIX ?= $(MLIR_SYS_220_PREFIX)
 export LLVM_SYS_221_PREFIX ?= $(MLIR_SYS_220_PREFIX)
 
 # A GPU that is not Hopper would fail many tests. CONTRIBUTING.md has the command for one that is.
-test aot-test python-test: export MOSAIC_DEVICE ?= sim
+test aot-test candle-test python-test: export MOSAIC_DEVICE ?= sim
 
 .PHONY: dist archive crates install-test surface surface-test demo test aot-test candle-test python-test python-lint wheel setup python-setup light-c
 
@@ -57,10 +59,11 @@ python-test: python-setup light-c
 		MOSAIC_C_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libmosaic_c.so MOSAIC_FAKE_DRIVER=$(LIGHT)/debug/libmosaic_fake_driver.so \
 		.venv/bin/pytest bindings/python
 
-## Tests the feature `candle`, on the CPU. It is not part of CI, which only lints it.
+## Tests the feature `candle` on the CPU. Its dependencies would have MLIR's bindings built again, so a worker compiles.
 candle-test: setup
-	MOSAIC_DEVICE=sim cargo test --package mosaic-kernels --features candle --test candle
-	MOSAIC_DEVICE=sim cargo test --package mosaic-kernels --features candle --doc candle_manual
+	cargo build $(WORKSPACE) --bin mosaic-cli --test cli
+	$(CANDLE_TEST) --test candle
+	$(CANDLE_TEST) --doc candle_manual
 
 ## Checks the style and the types of all Python.
 python-lint: python-setup

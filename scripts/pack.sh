@@ -18,10 +18,10 @@ collect() {
 
 rm -rf pack
 mkdir -p pack/bin
-collect build --workspace --bins --test suite
-cargo build --workspace --example ports
+collect build --workspace --features llama/text --bins --test suite
+cargo build --workspace --features llama/text --example ports
 "${CARGO_TARGET_DIR:-target}/debug/examples/ports" --emit pack/bin/ports
-cargo build --workspace --test cli
+cargo build --workspace --features llama/text --test cli
 strip -o pack/bin/libmosaic_c.so "${CARGO_TARGET_DIR:-target}/debug/deps/libmosaic_c.so"
 [ -n "${MOSAIC_PACK_SKIP_BENCH:-}" ] || collect build --release --package mosaic-bench
 if [ -z "${MOSAIC_PACK_SKIP_PYTHON:-}" ]; then
@@ -43,6 +43,6 @@ if [ -f "$unpacked/_native.abi3.so" ]; then
     export PYTHONPATH=$unpacked${PYTHONPATH:+:$PYTHONPATH}
 fi
 export PATH=$unpacked:$PATH LD_LIBRARY_PATH=$unpacked${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-export MOSAIC_TESTS_DIR=$pack/../tests MOSAIC_PORTS_DIR=$unpacked/ports MOSAIC_DEVICE=cuda
+export MOSAIC_TESTS_DIR=$pack/../tests MOSAIC_PORTS_DIR=$unpacked/ports MOSAIC_LLAMA=$unpacked/llama MOSAIC_DEVICE=cuda
 END
 du -sh pack

@@ -7,7 +7,6 @@ tokens. The peer is the same model in PyTorch, with fused matrices and a static 
 
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -34,8 +33,8 @@ INDUCTOR = {"inductor/default": {}, "inductor/tuned": {"coordinate_descent_tunin
 
 
 def program() -> list[str]:
-    """A pack has it on the path."""
-    built = os.environ.get("MOSAIC_LLAMA") or shutil.which("llama")
+    """A pack has it ready, and otherwise cargo builds it."""
+    built = os.environ.get("MOSAIC_LLAMA")
     manifest = Path(__file__).parents[2] / "examples/llama/Cargo.toml"
     return [built] if built else ["cargo", "run", "--quiet", "--release", f"--manifest-path={manifest}", "--"]
 

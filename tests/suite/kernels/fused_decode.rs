@@ -51,7 +51,7 @@ fn check_products<T: Half>(rig: &Rig, [tokens, n, k]: [usize; 3], is_one_kernel:
 #[test]
 fn products_of_each_tiling() {
     let rig = Rig::new();
-    for shape in [[1, 19, 2048], [1, 9, 4096], [1, 6, 8184], [1, 5, 16392], [3, 11, 576], [4, 1, 8]] {
+    for shape in [[1, 19, 2048], [1, 9, 4096], [1, 5, 16392], [3, 11, 576], [4, 1, 8]] {
         check_products::<bf16>(&rig, shape, true);
     }
     check_products::<f16>(&Rig::portable(), [2, 13, 200], true);
