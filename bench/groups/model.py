@@ -110,7 +110,6 @@ class Peer:
 
     def captured(self, options: dict[str, Any]) -> Callable[[], Any]:
         """What replays a step, and gives its logits."""
-        torch.compiler.reset()
         compiled = [torch.compile(part, fullgraph=True, dynamic=False, options=options) for part in (layer, head)]
         graph = torch.cuda.CUDAGraph()
         self.position.zero_()

@@ -1,6 +1,7 @@
 //! candle's CUDA back end, whose storage and stream are cudarc's.
 
 use candle_core::cuda::CudaStorageSlice;
+use candle_core::cuda::cudarc::driver::{CudaView, CudaViewMut};
 use candle_core::{CudaDevice, CudaStorage, Error, Result};
 use mosaic_runtime::{Device, Error as RuntimeError, Stream};
 
@@ -20,26 +21,44 @@ pub(super) unsafe fn stream(device: &Device, gpu: &CudaDevice) -> mosaic_runtime
     unsafe { device.borrow_stream(theirs.cu_stream().cast()) }
 }
 
-pub(super) fn lend(stream: &Stream, places: Vec<Place<'_>>, submit: &mut Submit<'_>) -> Result<()> {
-    let submitted = stream.with_slices(|slices| -> operator::Result<()> {
-        macro_rules! span {
-            ($memory:expr, $($Type:ident)*) => {
-                match $memory {
-                    $(Memory::Cuda(CudaStorage { slice: CudaStorageSlice::$Type(all), .. }) => {
-                        slices.view(all).map(|view| Span(DType::$Type, view.address(), view.len(), false))
-                    }
-                    Memory::CudaMut(CudaStorage { slice: CudaStorageSlice::$Type(all), .. }) => {
-                        slices.view_mut(all).map(|view| Span(DType::$Type, view.address(), view.len(), true))
-                    })*
-                    _ => Err(RuntimeError::invalid("the GPU cannot reach this storage")),
+/// A slice as bytes, since candle's fp8 is not one of our element types.
+enum Bytes<'a> {
+    Read(CudaView<'a, u8>),
+    Written(CudaViewMut<'a, u8>),
+}
+
+fn bytes_of(memory: Memory<'_>) -> Option<(DType, Bytes<'_>)> {
+    macro_rules! each {
+        ($($Type:ident)*) => {
+            match memory {
+                $(Memory::Cuda(CudaStorage { slice: CudaStorageSlice::$Type(all), .. }) => {
+                    // SAFETY: any bytes are numbers of these types, and the other way round.
+                    Some((DType::$Type, Bytes::Read(unsafe { all.transmute(all.num_bytes()) }?)))
                 }
-            };
-        }
+                Memory::CudaMut(CudaStorage { slice: CudaStorageSlice::$Type(all), .. }) => {
+                    // SAFETY: the same.
+                    Some((DType::$Type, Bytes::Written(unsafe { all.transmute_mut(all.num_bytes()) }?)))
+                })*
+                _ => None,
+            }
+        };
+    }
+    each!(U8 U32 I16 I32 I64 F8E4M3 BF16 F16 F32 F64)
+}
+
+pub(super) fn lend(stream: &Stream, places: Vec<Place<'_>>, submit: &mut Submit<'_>) -> Result<()> {
+    let all = places.into_iter().map(|Place { at, memory, layout }| Some((at, bytes_of(memory)?, layout)));
+    let mut all: Vec<_> = all.collect::<Option<_>>().ok_or_else(|| Error::msg("the GPU cannot reach this storage"))?;
+    let submitted = stream.with_slices(|slices| -> operator::Result<()> {
         let mut operands = Vec::new();
-        for Place { at, memory, layout } in places {
-            let span = span!(memory, U8 U32 I16 I32 I64 F8E4M3 BF16 F16 F32 F64)?;
+        for (at, (dtype, bytes), layout) in &mut all {
+            let (view, is_written) = match bytes {
+                Bytes::Read(bytes) => (slices.view(bytes)?, false),
+                Bytes::Written(bytes) => (slices.view_mut(bytes)?.into_shared(), true),
+            };
+            let span = Span(*dtype, view.address(), view.len() / dtype.size(), is_written);
             // SAFETY: the slice is lent until `submit` has returned.
-            operands.push((at, unsafe { span.operand(layout)? }));
+            operands.push((*at, unsafe { span.operand(layout)? }));
         }
         submit(&operands)
     });
