@@ -148,6 +148,8 @@ END
     rm -r clean
     cargo build --manifest-path "$checkout/Cargo.toml" --package mosaic-fake-driver --profile "$PROFILE"
     mkdir driver && cp "$built/libmosaic_fake_driver.so" driver/libcuda.so.1
+fi
+if wants packaged && { wants dist || wants wheel; }; then
     without_llvm cargo build --profile "$PROFILE" --manifest-path precompiled/Cargo.toml --features worker
     cp "$built/precompiled" with-worker.bin
 fi

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 profile=${PROFILE:-release}
 target=${CARGO_TARGET_DIR:-$PWD/target}
-most_bytes=10000000
+most_bytes=$((10 << 20))
 if [ -n "${MOSAIC_KERNELS_PACK:-}" ]; then
     cp "$MOSAIC_KERNELS_PACK" kernels/kernels.pack
 else

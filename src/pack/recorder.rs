@@ -47,7 +47,7 @@ struct Recorded {
 
 #[derive(Clone)]
 struct Compiled {
-    /// Kernels that are alike are neighbours in this order.
+    /// Its label, or else its name.
     description: String,
     outcome: mosaic_lowering::Result<Arc<Artifact>>,
 }
@@ -70,6 +70,14 @@ fn serves(older: &Artifact, arch: Arch) -> bool {
         && theirs.mma_kinds().eq(own.mma_kinds())
         && theirs.has(Feature::Fp8) == own.has(Feature::Fp8)
         && older.kernels().all(|(_, kernel)| shared_bytes(kernel).is_some_and(|bytes| bytes <= own.shared_bytes()))
+}
+
+/// Orders kernels so that neighbours compress well: those that differ only in their types are almost the same.
+fn place(key: &Key, description: &str, artifact: &Artifact) -> impl Ord + Clone + use<> {
+    let (declaration, config) = description.split_once(") ").unwrap_or((description, ""));
+    let (name, types) = declaration.split_once('(').unwrap_or((declaration, ""));
+    let is_simulated = artifact.modules.iter().any(|module| module.simulated.is_some());
+    (artifact.arch.sm() / 10, [name, config, &artifact.arch.to_string(), types].map(str::to_owned), is_simulated, *key)
 }
 
 impl Recorder {
@@ -194,10 +202,6 @@ impl Recorder {
 
         // Each artifact once, though several sections may share it.
         let mut distinct = BTreeMap::new();
-        let place = |key: &Key, description: &str, artifact: &Artifact| {
-            let is_simulated = artifact.modules.iter().any(|module| module.simulated.is_some());
-            (artifact.arch.to_string(), is_simulated, description.to_owned(), *key)
-        };
         for (key, Compiled { description, outcome }) in contents.iter().flat_map(|(by_code, _)| by_code) {
             distinct.extend(outcome.iter().map(|artifact| (place(key, description, artifact), &**artifact)));
         }

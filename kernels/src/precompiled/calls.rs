@@ -143,7 +143,8 @@ fn attention(calls: &mut Vec<Call>, t: DType) {
         };
         each!(calls; lengths in [None, Some(lengths())], window in [None, Some(64)] =>
             decode(1).set("lengths", lengths.clone()).set("window", window));
-        each!(calls; heads in [1, 16] => decode(heads).set("lengths", lengths()).set("page_table", pages()));
+        each!(calls; heads in [1, 16], window in [None, Some(64)] =>
+            decode(heads).set("lengths", lengths()).set("page_table", pages()).set("window", window));
     }
 }
 

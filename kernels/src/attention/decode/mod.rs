@@ -105,8 +105,7 @@ fn decode<T: Element>(plan: &Plan<'_>) -> Result<()> {
     if capacity > 2 * LONGEST {
         return Err(plan.check().bad_value("k", format_args!("has {capacity} positions, and may have 2^30")));
     }
-    // For pages, a pack has only the kernels with a window, which may hold all keys.
-    let before = window(plan)?.or((plan.is_precompiled() && is_paged && capacity <= LONGEST).then_some(LONGEST));
+    let before = window(plan)?;
     before.into_iter().for_each(|before| params.add_number(Input::Left, before as i32));
     plan.tensor("lengths")?.into_iter().for_each(|lengths| params.add_tensor(Input::Bounds(2), lengths));
     let ([k, v], head_dims) = (keys_and_values::<T>(plan, &mut params)?, head_dims(plan)?);
