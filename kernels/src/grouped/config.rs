@@ -162,7 +162,10 @@ impl Problem {
             && match cluster {
                 Cluster::Nothing => true,
                 Cluster::Weights | Cluster::Rows => rows > ROWS,
-                Cluster::Depth => down * across * splits <= self.gpu.filled(splits, 1),
+                Cluster::Depth => {
+                    let is_crowded = rows > ROWS && scaling == Some(Scaling::RowBlocks);
+                    !is_crowded && down * across * splits <= self.gpu.filled(splits, 1)
+                }
             }
     }
 

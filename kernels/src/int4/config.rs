@@ -72,7 +72,7 @@ impl TileConfig {
             let blocks = n.div_ceil(FEATURES) * m.div_ceil(own.tokens) * splits;
             let busiest = blocks.div_ceil(gpu.filled(splits, own.resident));
             let multiplying = (4.0 * own.tokens as f64).max(SHORTEST_MMAS);
-            let each = multiplying.max(DEQUANTIZING) + multiplying.min(DEQUANTIZING) / 4.0;
+            let each = multiplying.max(DEQUANTIZING) + multiplying.min(DEQUANTIZING) / 2.0;
             let each = if busiest < own.resident { each * ALONE } else { each };
             let work = (busiest * k.div_ceil(own.depth).div_ceil(splits) * own.depth / 64) as f64 * each;
             let reading = n as f64 * k as f64 / 2.0 / FROM_MEMORY / gpu.multiprocessors as f64;

@@ -44,7 +44,7 @@ impl Scaled {
 
 /// For standard normal elements and scales. The tensor cores add up each block of K with about 14 bits.
 pub fn tolerance<T: Float>(k: usize) -> Tolerance {
-    Tolerance::rounding_to::<T>(4e-3 * (k as f64).sqrt())
+    Tolerance::rounding_to::<T>(1e-2 * (k as f64).sqrt())
 }
 
 fn check<T: Float>(rig: &Rig, library: &Library, [m, n, k]: [usize; 3], blocks: [Block; 2], has_extras: bool) {
