@@ -34,11 +34,11 @@ impl Finish {
     ) -> Tile<T> {
         let (shape, zero) = (sums.shape(), T::lit(0.0));
         if self.has_bias {
-            sums = sums + bias.load_tile_or(warpgroup::tile([1, shape.sizes()[1]]), column, zero).cast::<f32>();
+            sums += bias.load_tile_or(warpgroup::tile([1, shape.sizes()[1]]), column, zero).cast::<f32>();
         }
         sums = self.activation.map_or(sums, |activation| activation.apply(sums));
         if self.has_residual {
-            sums = sums + residual.load_tile_or(shape, (row, column), zero).cast::<f32>();
+            sums += residual.load_tile_or(shape, (row, column), zero).cast::<f32>();
         }
         sums.cast()
     }

@@ -98,11 +98,9 @@ impl<'a> ScaledWeights<'a> {
     pub fn given(plan: &'a Plan<'_>, values: &str, name: &str) -> Result<Self> {
         let ((mut shape, scales), values) = (arguments(plan, values, name)?, plan.input::<f8e4m3, 3>(values)?);
         let ([_, rows, columns], last) = (values.shape(), shape.len() - 1);
-        let (scaling, own) = match scales.shape() {
-            &[.., own_rows, 1] if own_rows == rows && rows != 1 => (Scaling::Rows, [rows, 1]),
-            &[.., own_rows, _] if own_rows == rows && rows != 1 => {
-                (Scaling::RowBlocks, [rows, columns.div_ceil(BLOCK)])
-            }
+        let (scaling, own) = match *scales.shape() {
+            [.., own_rows, 1] if own_rows == rows && rows != 1 => (Scaling::Rows, [rows, 1]),
+            [.., own_rows, _] if own_rows == rows && rows != 1 => (Scaling::RowBlocks, [rows, columns.div_ceil(BLOCK)]),
             _ => (Scaling::Blocks, [rows, columns].map(|size| size.div_ceil(BLOCK))),
         };
         shape[last - 1..].copy_from_slice(&own);

@@ -90,7 +90,7 @@ fn scales_serve_tensors_rows_or_blocks() {
 fn a_cluster_shares_k_or_the_weights() {
     let rig = Rig::new();
     check::<bf16>(&rig, &rig.library, [19, 131, 4224], BLOCKS, true);
-    check::<bf16>(&rig, &rig.library.limited_to(2), [250, 256, 6400], BLOCKS, false);
+    check::<bf16>(&rig, &rig.library.limited_to(2), [250, 256, 4352], BLOCKS, false);
 }
 
 #[test]

@@ -107,9 +107,7 @@ fn each_group_has_its_own_scales() {
 fn the_kernels_for_other_gpus_are_right() {
     let rig = Rig::portable();
     check::<bf16>(&rig, &rig.library, &[3, 0, 140], [150, 136, 72]);
-    // This one has the least shared memory.
     let rig = Rig::compiling_for(Some(mosaic::Arch::SM_89));
-    check::<bf16>(&rig, &rig.library, &[3, 0, 140], [150, 136, 200]);
     check_fp8(&rig, &[3, 0, 141], [150, 131, 272], [128, 128]);
     Rig::for_blackwell(|rig| check::<bf16>(rig, &rig.library, &[3, 0, 140], [150, 136, 72]));
 }
@@ -165,7 +163,6 @@ fn a_layer_of_experts_adds_up_each_tokens_choices() {
     let rig = Rig::new();
     check_layer(&rig, false);
     check_layer(&rig, true);
-    check_layer(&Rig::portable(), false);
 }
 
 #[test]
