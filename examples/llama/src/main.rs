@@ -199,6 +199,6 @@ fn run(start: Instant) -> Result<()> {
 
 fn main() -> ExitCode {
     let Err(error) = run(Instant::now()) else { return ExitCode::SUCCESS };
-    _ = writeln!(stderr(), "error: {error:#}");
+    _ = writeln!(stderr(), "error: {}", format!("{error:#}").trim_start_matches("error: "));
     ExitCode::FAILURE
 }
