@@ -1,4 +1,4 @@
-//! What the crate's pack holds: the kernels of some [`calls`], planned for each of [`ARCHS`].
+//! What the crate's pack holds: the kernels of some calls, planned for each of [`ARCHS`].
 
 #[cfg(feature = "trace")]
 mod calls;
