@@ -108,7 +108,12 @@ impl Config {
 
     /// The registers of the producer's threads and of the consumers', where even shares would not do.
     pub fn registers(self) -> Option<[usize; 2]> {
-        (self.consumers() == 2 && self.held() > 64 && self.rounds != Rounds::Shared).then_some([40, 232])
+        // In a cluster that shares K, the producers help with the epilogue.
+        (self.consumers() == 2 && self.held() > 64).then_some(if self.rounds == Rounds::Shared {
+            [104, 200]
+        } else {
+            [40, 232]
+        })
     }
 
     /// Turns a pair for the rows and the columns of C into one for the operands, and back.

@@ -221,7 +221,8 @@ impl Op {
 
     /// Erases it. Its results must have no uses.
     pub fn erase(self) {
-        assert!(self.results().into_iter().all(|result| result.users().is_empty()), "{} is still used", self.name());
+        let user = self.results().into_iter().flat_map(Value::users).next().map(Self::name);
+        assert!(user.is_none(), "{} is still used by {}", self.name(), user.unwrap_or_default());
         Limbo::block().insert(self, None);
         self.drop_references();
     }

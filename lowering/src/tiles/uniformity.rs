@@ -226,9 +226,9 @@ impl Uniformity {
             let of_warp =
                 || (op.is(Opcode::BarrierWait)).then_some(Scope::Warp).filter(|_| self.keeps_warps_whole(kernel, op));
             let Some(scope) = scope_of(op).or_else(of_result).or_else(of_warp) else { continue };
-            for (at, operand) in
-                op.operands().into_iter().enumerate().filter(|&(_, it)| self.agreement(it) < Some(scope))
-            {
+            // Each warp brings a tile of its own to a gather.
+            let is_doubtful = |it: Value| !it.ty().is_tensor() && self.agreement(it) < Some(scope);
+            for (at, operand) in op.operands().into_iter().enumerate().filter(|&(_, it)| is_doubtful(it)) {
                 let size = 32 * scope.warps(self.warps);
                 let always_runs = op
                     .ancestors()

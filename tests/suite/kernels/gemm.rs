@@ -402,6 +402,13 @@ fn the_largest_configurations_do_not_spill() {
             .try_capture(|| rig.library.gemm_scaled(stream, (&a, &scale), (&b.as_view().transpose(), &scale), &mut c))
             .unwrap();
     }
+    // All of a linear layer's kernels.
+    let zeros = |shape: [usize; 2]| stream.zeros::<bf16, 2>(shape).unwrap();
+    let (x, weight, residual, mut y) =
+        (zeros([128, 14336]), zeros([4096, 14336]), zeros([128, 4096]), zeros([128, 4096]));
+    let bias = stream.zeros::<bf16, 1>([4096]).unwrap();
+    let args = Args::new().input("x", &x).input("weight", &weight).input("bias", &bias).input("residual", &residual);
+    stream.try_capture(|| rig.library.warming_up().call(stream, "linear", args.output("y", &mut y))).unwrap();
     // One round of wide tiles, which TMA cannot store.
     for [m, n, k] in [[887, 4522, 4096], [2152, 1692, 1024], [1524, 1995, 4096], [1313, 2497, 4096]] {
         let [a, b, residual, mut c] = [[m, k], [n, k], [m, n], [m, n]].map(|it| stream.zeros::<bf16, 2>(it).unwrap());

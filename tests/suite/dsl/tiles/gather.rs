@@ -2,7 +2,7 @@
 
 use mosaic::prelude::*;
 
-use super::{Matrix, label, run, table};
+use super::{Matrix, check, label, run, table};
 
 /// In each round, every warp adds up what all warps have in a row of `x`, weighted by their numbers.
 #[device]
@@ -52,4 +52,21 @@ fn in_one_warp(_: &Matrix<i32>, y: &mut Matrix<i32>) {
 fn a_gather_that_some_warps_skip_is_refused() {
     let error = run([1, 64], ([1, 1], label), [1, 1], in_one_warp).unwrap_err().to_string();
     assert!(error.contains("a whole block must run `mosaic.gather`"), "{error}");
+}
+
+#[test]
+fn a_gather_takes_what_each_warps_own_loop_has_left() {
+    check([1, 128], [[1, 4]; 2], gather_prefixes, |_, warp| (0..=warp).map(|column| label(0, column)).sum());
+}
+
+#[device]
+fn gather_prefixes(x: &Matrix<i32>, y: &mut Matrix<i32>) {
+    let mut sum = Tile::zeros(warp::tile([1, 1]));
+    for column in 0..warp::index() + 1 {
+        sum += x.load_tile_or(warp::tile([1, 1]), (0, column), 0);
+    }
+    let all = cluster::gather(sum);
+    if warp::index() == 0 {
+        y.store_tile((0, 0), all);
+    }
 }
