@@ -65,7 +65,7 @@ pub(super) fn rms_norm<T: Float, L: Layout>(
 ) {
     squares().both(config, &x_and_residual[..config.terms], identity, |part, values, [squares]| {
         let scale = squares.mul_add(per_element, epsilon).rsqrt_approx();
-        let (weight, values) = (part.load_columns(weight, 1.0), values());
+        let (weight, values) = (part.load_shifted(weight, 1.0), values());
         if config.terms > 1 {
             part.store_rounded(sum, values);
         }
@@ -81,7 +81,7 @@ pub(super) fn layer_norm<T: Float, L: Layout>(
     (y, sum): (&mut Matrix<T, L>, &mut Matrix<T, L>),
 ) {
     moments().both(config, &x_and_residual[..config.terms], identity, |part, values, [_, rough, rest, spread]| {
-        let (weight, bias) = (part.load_columns(weight, 1.0), part.load_columns(bias, 0.0));
+        let (weight, bias) = (part.load_shifted(weight, 1.0), part.load_shifted(bias, 0.0));
         let (mean, scale) = (rough + rest, spread.mul_add(per_element, epsilon).rsqrt_approx());
         let values = values();
         if config.terms > 1 {

@@ -111,13 +111,18 @@ impl Part {
         })
     }
 
-    /// Its columns of a vector, which is all `fill` if it is empty. A skewed configuration takes [`shifted`](super::shifted) copies.
+    /// Its columns of a vector, which is all `fill` if it is empty.
     pub fn load_columns<T: Float, L: Layout>(self, vector: &Tensor<T, 1, L>, #[comptime] fill: f32) -> Tile<T> {
+        self.arranged(vector.load_tile_or(warp::tile([1, self.config.tile[1]]), self.column, T::lit(fill)))
+    }
+
+    /// The same, but a skewed configuration takes the vector's [`shifted`](super::shifted) copies.
+    pub fn load_shifted<T: Float, L: Layout>(self, vector: &Tensor<T, 1, L>, #[comptime] fill: f32) -> Tile<T> {
         let (copies, mut start) = (VECTOR_BYTES / size_of::<T>(), self.column);
         if self.config.is_skewed {
             start = (vector.len() > 0).select(start + (self.row % copies * (vector.len() / copies)) as isize, 0);
         }
-        self.arranged(vector.load_tile_or(warp::tile([1, self.config.tile[1]]), start, T::lit(fill)))
+        Self { column: start, ..self }.load_columns(vector, fill)
     }
 
     pub fn store<T: Float, L: Layout>(self, y: &mut Tensor<T, 2, L>, values: Tile<f32>) {
