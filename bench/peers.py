@@ -2,7 +2,8 @@
 
 FILE gets a list of rows {"group", "case", "unit", "ours", "peers": {name: value}}. A port's also has "lines".
 Each value is a median over rounds in
-which the contestants take turns. The package `mosaic`, PyTorch, Triton and JAX must be installed.
+which the contestants take turns. The package `mosaic`, PyTorch, Triton and JAX must be installed,
+and for some groups the peers that docs/performance.md names.
 """
 
 import argparse

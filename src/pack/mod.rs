@@ -66,7 +66,8 @@ impl Pack {
         let (Opened { file, index, blocks_start }, key) = (&*self.0, sought.key()?);
         let entries = usable(std::slice::from_ref(self), device).into_iter().filter_map(|it| it.entries.get(&key));
         let refusal = |message: &str| Error::new(Status::COMPILE_FAILED, format!("when it was packed: {message}"));
-        Some(match entries.min_by_key(|entry| !matches!(entry, Entry::Artifact(_)))? {
+        // A limit of the best section is the device's too, and an operator may answer it with a smaller kernel.
+        Some(match entries.min_by_key(|entry| matches!(entry, Entry::Unsupported(_)))? {
             &Entry::Artifact(position) => index.artifact(&file[*blocks_start..], position),
             Entry::OverLimit(message) => Err(refusal(message).with_kind(ErrorKind::Limit)),
             Entry::Unsupported(message) => Err(refusal(message).with_kind(ErrorKind::Unsupported)),
@@ -117,4 +118,21 @@ impl fmt::Debug for Pack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pack").field("archs", &self.archs()).field("kernels", &self.kernel_count()).finish()
     }
+}
+
+#[test]
+fn code_for_an_older_gpu_with_more_shared_memory_does_not_hide_a_limit() {
+    let sought = Sought::of_mlir("large", "module {}");
+    let section = |(arch, entry)| Section {
+        arch,
+        is_simulated: false,
+        has_plans: true,
+        entries: [(sought.key().unwrap(), entry)].into(),
+    };
+    let sections =
+        [(Arch::SM_80, Entry::Artifact(0)), (Arch::SM_86, Entry::OverLimit("too large".into()))].map(section).into();
+    let pack =
+        Pack(Arc::new(Opened { file: Cow::default(), index: Index { sections, ..Index::default() }, blocks_start: 0 }));
+    let found = pack.find(&sought, Arch::SM_86.into()).unwrap();
+    assert_eq!(found.unwrap_err().kind(), ErrorKind::Limit);
 }
