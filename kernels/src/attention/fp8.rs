@@ -126,6 +126,7 @@ fn attention_fp8<O: Real>(
     let width = if e > 128 { 64 } else { e };
     let pieces = Vec::from_iter((0..e / width).map(|_| Var::new(Tile::zeros([m, width]))));
     let mut softmax = Softmax::empty(block::tile([m, 1]));
+    let last_step = ((rows.sequence.keys - 1).max(0) as u32 / n as u32 * n as u32) as i32;
     for step in 0..walk.steps {
         let (row, is_mixed) = rule.step(rows, walk, step, n);
         let (theirs, at) = (Rows { head, row, ..rows }, rows.at(row));
@@ -139,8 +140,10 @@ fn attention_fp8<O: Real>(
             softmax.extend_within(rule.conceal(scores, at, is_mixed), val(1.0), WEIGHT_RANGE);
         softmax = extended;
         let weights = reordered(rule.thin(weights, at)) as f8e4m3;
+        // A listed block may go on past the last step that was transposed. Its weights are zeros there.
+        let written = Rows { row: row.min(last_step), ..theirs };
         for (index, sums) in pieces.iter().enumerate() {
-            let values = transposed.load_tile([width, n], place(rule, theirs, index * width));
+            let values = transposed.load_tile([width, n], place(rule, written, index * width));
             sums.set(dot(weights, values.transpose(), sums.get().rescale(decay)));
         }
     }

@@ -9,7 +9,7 @@ use mosaic::prelude::*;
 use mosaic::runtime::{AsViewMut, View, ViewMut};
 use mosaic::{Argument, ErrorKind};
 
-use super::config::{Config, LINE_BYTES, Mode};
+use super::config::{Arithmetic, Config, LINE_BYTES, Mode};
 use super::epilogue::{Finish, Place};
 use super::family::Variety;
 use super::helpers::{SUMMED, add_splits};
@@ -90,7 +90,9 @@ impl<'a, K: Copy + std::fmt::Debug + Eq + Hash + Send + Sync + 'static, P: Param
             mode: self.mode,
             variety: self.variety,
         };
-        if problem.variety == Variety::Precompiled && !(problem.stores_lines && size_of::<O>() == 2) {
+        // The second kernel stores sums of `f32`, so it can neither add to `c` nor pass on the bits of integers.
+        let can_stage = !self.mode.adds && self.mode.arithmetic != Arithmetic::Integer;
+        if problem.variety == Variety::Precompiled && can_stage && !(problem.stores_lines && size_of::<O>() == 2) {
             problem.variety = Variety::Staged;
         }
         let (a, b) = (a.prepare(plan)?, b.prepare(plan)?);

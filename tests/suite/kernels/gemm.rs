@@ -208,6 +208,7 @@ fn i8_products_are_exact_beyond_what_f32_holds() {
         (Rig::new(), 1, [1, 128, 184, 300]),
         (Rig::new(), 8, [1, 20, 64, 2100]),
         (Rig::portable(), 1, [1, 9, 61, 2100]),
+        (Rig::precompiled(), 132, [1, 9, 61, 100]),
     ] {
         // Most products are near 127², and the first row's are negative.
         let near = |count: usize, seed| normal(count, seed).into_iter().map(|it| 127.0 - (4.0 * it).abs().floor());

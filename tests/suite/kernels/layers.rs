@@ -66,7 +66,7 @@ fn gated_units_at_full_size() {
 
 #[test]
 fn a_linear_layers_loss_adds_up_its_chunks() {
-    for (rig, k) in [(Rig::new(), 64), (Rig::portable(), 21)] {
+    for (rig, k) in [(Rig::new(), 64), (Rig::portable(), 21), (Rig::precompiled(), 64)] {
         let (rows, n) = (20, 75);
         let ((x, xs), (weight, weights)) = (rig.normal::<f16, 2>([rows, k], 1), rig.normal::<f16, 2>([n, k], 2));
         let labels = Vec::from_iter((0..rows as i64).map(|row| if row == 9 { -100 } else { row * 31 % n as i64 }));
