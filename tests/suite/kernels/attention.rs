@@ -274,7 +274,6 @@ fn small_weights_count_in_fp8() {
     for (size, is_masked) in [(64, false), (128, false), (256, false), (128, true)] {
         // New scratch memory holds NaNs on the simulator, and a mask has the kernel go through whole blocks of keys.
         let rig = Rig::new();
-        let mask = rig.stream.upload(&vec![true; keys]).unwrap();
         let narrow = |values: Vec<f64>| {
             let elements = Vec::from_iter(values.iter().map(|&value| f8e4m3::from_f32(value as f32)));
             let exact = Vec::from_iter(elements.iter().map(|it| f64::from(it.to_f32())));
@@ -286,7 +285,7 @@ fn small_weights_count_in_fp8() {
             narrow([vec![0.0; size], normal((keys - 1) * size, 2).iter().map(|it| it + 4.0).collect()].concat());
         let (scale, mut out) = ((size as f64).recip(), rig.poisoned::<bf16, 4>([1, 1, queries, size]));
         let args = Args::new().input("q", &q).input("k", &k).input("v", &v).set("scale", scale);
-        let args = if is_masked { args.input("mask", &mask) } else { args };
+        let args = if is_masked { args.set("mask_mod", "ge key 0") } else { args };
         rig.library.call(&rig.stream, "attention_fp8", args.output("output", &mut out)).unwrap();
         let expected = attend(&all_queries[..size], &all_keys, &values, scale).0.repeat(queries);
         Tolerance { relative: 0.02, absolute: 0.0 }.check(size, &rig.download(&out), &expected);
