@@ -57,7 +57,7 @@ python-test: python-setup light-c
 	cargo build $(WORKSPACE) --bin llama --test cli
 	MOSAIC_LLAMA=$(CURDIR)/target/debug/llama MOSAIC_OPERATORS_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libsnake.so \
 		MOSAIC_C_LIBRARY=$(CURDIR)/$(LIGHT)/debug/libmosaic_c.so MOSAIC_FAKE_DRIVER=$(LIGHT)/debug/libmosaic_fake_driver.so \
-		.venv/bin/pytest bindings/python
+		.venv/bin/pytest --numprocesses 2 --dist loadfile bindings/python
 
 ## Tests the feature `candle` on the CPU. Its dependencies would have MLIR's bindings built again, so a worker compiles.
 candle-test: setup
