@@ -4,6 +4,7 @@ use mosaic::operator::{Plan, Result, Schema};
 use mosaic::prelude::*;
 
 use crate::activation::Activation;
+use crate::gemm::MOST;
 
 /// Which of those a call has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -46,7 +47,6 @@ impl Finish {
 
 /// Refuses an operand that TMA's coordinates, of 32 bits, cannot cover.
 pub(crate) fn check_extents(plan: &Plan<'_>, name: &str, shape: &[usize]) -> Result<()> {
-    const MOST: usize = 1 << 30;
     match shape.iter().all(|&size| size <= MOST) {
         true => Ok(()),
         false => Err(plan.check().bad_shape(name, shape, format_args!("at most {MOST} along each axis"))),

@@ -22,6 +22,7 @@ mod gated_mlp;
 mod gemm;
 mod gemv;
 mod grouped;
+mod hopper;
 mod int4;
 mod library;
 mod linear;

@@ -3,11 +3,9 @@
 use super::config::{LINE_BYTES, Rounds};
 use super::plan::{Choice, Problem};
 use crate::epilogue::ROWS;
+use crate::hopper::{CLUSTER, FROM_L2, FROM_MEMORY};
 
-/// The bytes that reach a multiprocessor in a cycle.
-const FROM_L2: f64 = 58.0;
-const FROM_MEMORY: f64 = 17.0;
-/// The same, if others leave memory to it.
+/// The bytes that reach a multiprocessor in a cycle, if others leave memory to it.
 const FROM_IDLE_MEMORY: f64 = 30.0;
 /// The cycles that TMA takes to fill a line outside the tensor with zeros.
 const EMPTY_LINE: f64 = 7.0;
@@ -17,8 +15,7 @@ const POWER_OF_LINE: f64 = 0.4;
 const NEW_TILE: f64 = 1000.0;
 /// The sums that a multiprocessor writes out in a cycle, when nothing overlaps that.
 const SUMS_OUT: f64 = 16.0;
-/// The cycles that a cluster adds to a launch, and those of a second launch.
-const CLUSTER: f64 = 1200.0;
+/// The cycles of a second launch.
 const LAUNCH: f64 = 7000.0;
 /// The cycles of the barriers round a reduction in a cluster, and the sums that a block then fetches in a cycle.
 const MEETING: f64 = 1500.0;

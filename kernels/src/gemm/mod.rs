@@ -29,6 +29,7 @@ pub use self::fused::Fused;
 pub(crate) use self::gradient::before_epilogue;
 pub(crate) use self::named::{Extras, matmul};
 pub(crate) use self::operator::{GEMM, OPERATORS};
+pub(crate) use self::product::MOST;
 use crate::{GemmElement, Library, Real, Result};
 
 impl Library {

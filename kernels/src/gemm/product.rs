@@ -20,7 +20,7 @@ use super::plan::{Choice, Plan as Launch, Problem};
 use crate::{GemmElement, Result};
 
 /// The most that M, N, K or the batch may be. TMA's coordinates have 32 bits.
-pub(super) const MOST: usize = 1 << 30;
+pub(crate) const MOST: usize = 1 << 30;
 /// An epilogue that needs shared memory gets it in these steps, up to this many.
 const SPARE_BYTES: usize = 32 << 10;
 const MOST_SPARE_STEPS: usize = 3;

@@ -7,6 +7,7 @@ use crate::activation::Activation;
 use crate::epilogue::ROWS;
 use crate::finish::Finish;
 use crate::fp8::{BLOCK, Scaling};
+use crate::hopper::{CLUSTER, FROM_L2, FROM_MEMORY};
 use crate::split_k::Gpu;
 
 /// A stage holds this much of K: the widest swizzle, and one block of fp8.
@@ -24,16 +25,12 @@ const TAKES_TURNS: bool = true;
 /// Scales, barriers, alignment and the epilogue's transposes, for each consumer.
 const OTHER_BYTES: usize = 16 << 10;
 
-/// The bytes that reach an SM in a cycle.
-const FROM_L2: f64 = 58.0;
-const FROM_MEMORY: f64 = 17.0;
 /// What loading a line costs in power, as cycles.
 const POWER_OF_LINE: f64 = 0.3;
 /// The cycles that an fp8 consumer takes from the end of some MMAs to the start of the next.
 const PROMOTING: f64 = 220.0;
-/// The cycles between one tile and the next, and those that a cluster adds to a launch.
+/// The cycles between one tile and the next.
 const NEW_TILE: f64 = 600.0;
-const CLUSTER: f64 = 1200.0;
 /// The sums that an SM stores in a cycle.
 const SUMS_OUT: f64 = 24.0;
 

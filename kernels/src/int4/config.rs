@@ -4,6 +4,7 @@ use mosaic::prelude::*;
 
 use crate::epilogue::ROWS;
 use crate::finish::Finish;
+use crate::hopper::{CLUSTER, FROM_MEMORY};
 use crate::split_k::Gpu;
 
 /// The warpgroups that multiply, and the output features that they have together.
@@ -26,11 +27,8 @@ const DEQUANTIZING: f64 = 170.0;
 const SHORTEST_MMAS: f64 = 128.0;
 /// How much slower that is in a narrow block that has the SM to itself, with too few warps to hide latency.
 const ALONE: f64 = 1.4;
-/// The bytes that reach an SM from memory in a cycle.
-const FROM_MEMORY: f64 = 17.0;
-/// The cycles that a tile takes to start and to end, that a cluster adds, and that either adds for each row of `x`.
+/// The cycles that a tile takes to start and to end, and that this or a cluster adds for each row of `x`.
 const NEW_TILE: f64 = 1500.0;
-const CLUSTER: f64 = 1200.0;
 const PER_TOKEN: f64 = 8.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
