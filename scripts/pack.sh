@@ -1,19 +1,58 @@
 #!/usr/bin/env bash
 # Builds `pack/` for a GPU machine that has no Rust and no LLVM. Copy the repository there with it, and in its root run
-# `source pack/activate`. Its parts are then on PATH and PYTHONPATH.
+# `source pack/activate`. That unpacks its parts into `~/.cache/mosaic-pack`, over those of earlier packs, and puts them on PATH
+# and PYTHONPATH. Later shells need no pack: they run `source ~/.cache/mosaic-pack/activate` in the root.
 #
-#   scripts/pack.sh [tests] [c] [python] [bench] [llama]      # `tests`, if none is named
+#   scripts/pack.sh [tests] [c] [python] [bench] [llama] [peers]      # `tests`, if none is named
 #
-# `tests` is the test suite with the CLI, `c` the C library with the CLI, and the others are optimised. It fails if the pack
-# has more than MOSAIC_PACK_MIB, or else 64 MiB. Each part holds the kernel library, so not all fit at once.
+# `tests` is the test suite with the CLI, `c` the C library with the CLI, and the next three are optimised. It fails if the pack
+# has more than MOSAIC_PACK_MIB, or else 64 MiB. Each of those parts holds the kernel library, so not all fit at once.
+#
+# `peers` is the wheels of `bench/peer-wheels.txt`. They are a pack of their own, for `source target/peers/activate`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 parts=${*:-tests}
 for part in $parts; do
-    [[ $part =~ ^(tests|c|python|bench|llama)$ ]] || { echo "pack: there is no part \`$part\`; the top of $0 lists them" >&2; exit 2; }
+    [[ $part =~ ^(tests|c|python|bench|llama|peers)$ ]] || { echo "pack: there is no part \`$part\`; the top of $0 lists them" >&2; exit 2; }
 done
 wants() { [[ " $parts " = *" $1 "* ]]; }
+
+# `finish FOLDER` writes its `activate`, which unpacks with the commands on standard input, and checks its size.
+finish() {
+    cat >"$1/environment" <<'END'
+unpacked=~/.cache/mosaic-pack
+if [ -f "$unpacked/_native.abi3.so" ]; then
+    rm -rf "$unpacked/mosaic"
+    cp -r bindings/python/mosaic "$unpacked"
+    ln -f "$unpacked"/{_native.abi3.so,libmosaic-toolchain.so} "$unpacked/mosaic"
+fi
+export PATH=$unpacked:$PATH LD_LIBRARY_PATH=$unpacked${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export PYTHONPATH=$unpacked:$unpacked/peers${PYTHONPATH:+:$PYTHONPATH}
+export MOSAIC_TESTS_DIR=$PWD/tests MOSAIC_PORTS_DIR=$unpacked/ports MOSAIC_DEVICE=cuda
+[ ! -f "$unpacked/llama" ] || export MOSAIC_LLAMA=$unpacked/llama
+END
+    cat >"$1/activate" <<END
+pack=$1 unpacked=~/.cache/mosaic-pack
+mkdir -p "\$unpacked"
+$(cat)
+cp "\$pack/environment" "\$unpacked/activate"
+source "\$unpacked/activate"
+END
+    kib=$(du --summarize --apparent-size --block-size 1K "$1" | cut -f 1)
+    echo "pack: $1 has $kib KiB" >&2
+    ((kib <= ${MOSAIC_PACK_MIB:-64} * 1024)) || { echo "pack: that is too large; name fewer parts" >&2; exit 1; }
+}
+
+if wants peers; then
+    rm -rf target/peers
+    python3 -m pip download --quiet --no-deps --only-binary :all: --require-hashes --python-version 3.12 \
+        --platform={manylinux_2_28,manylinux_2_24,manylinux2014}_x86_64 --dest target/peers --requirement bench/peer-wheels.txt
+    finish target/peers <<'END'
+python3 -m pip install --quiet --no-index --no-deps --no-compile --upgrade --target "$unpacked/peers" "$pack"/*.whl || return
+END
+    [ "$parts" != peers ] || exit 0
+fi
 
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=${CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER:-$PWD/scripts/link-shared.sh}
 library=$(scripts/link-shared.sh --library)
@@ -46,22 +85,7 @@ if wants python; then
 fi
 XZ_OPT="--x86 --lzma2=preset=6,dict=64MiB" tar --create --xz --file pack/bin.tar.xz --directory pack --remove-files bin
 cp "$library.xz" pack/
-cat >pack/activate <<'END'
-pack=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-unpacked=$(mktemp -d)
+finish pack <<'END'
 xz --decompress --stdout "$pack/libmosaic-toolchain.so.xz" >"$unpacked/libmosaic-toolchain.so" &
-tar --extract --file "$pack/bin.tar.xz" --directory "$unpacked" --strip-components 1
-wait $!
-if [ -f "$unpacked/_native.abi3.so" ]; then
-    cp -r "$pack/../bindings/python/mosaic" "$unpacked"
-    mv "$unpacked/_native.abi3.so" "$unpacked/mosaic"
-    ln -s ../libmosaic-toolchain.so "$unpacked/mosaic"
-    export PYTHONPATH=$unpacked${PYTHONPATH:+:$PYTHONPATH}
-fi
-export PATH=$unpacked:$PATH LD_LIBRARY_PATH=$unpacked${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-export MOSAIC_TESTS_DIR=$pack/../tests MOSAIC_PORTS_DIR=$unpacked/ports MOSAIC_DEVICE=cuda
-[ ! -f "$unpacked/llama" ] || export MOSAIC_LLAMA=$unpacked/llama
+tar --extract --file "$pack/bin.tar.xz" --directory "$unpacked" --strip-components 1 && wait $! || return
 END
-kib=$(du --summarize --apparent-size --block-size 1K pack | cut -f 1)
-echo "pack: $parts in $kib KiB" >&2
-((kib <= ${MOSAIC_PACK_MIB:-64} * 1024)) || { echo "pack: that is too large; name fewer parts" >&2; exit 1; }
