@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,15 @@ class Row:
     peers: dict[str, float]
     # Of kernel code, for a port.
     lines: dict[str, int] = field(default_factory=dict)
+    # The ratio by each way of timing, for a case that has several.
+    ways: dict[str, float] = field(default_factory=dict)
+    # The contestants that could not race.
+    failed: list[str] = field(default_factory=list)
+
+    @property
+    def ratio(self) -> float:
+        """Of our rate to the best peer's."""
+        return self.ours / max(self.peers.values())
 
 
 @dataclass
@@ -51,8 +61,40 @@ class AtLeast:
         return f"{self.what}: {self.ratio:.3f}, at least {self.floor}, aim {self.aim}: {verdict}"
 
 
-Target = AtMost | AtLeast
-Results = Iterator[tuple[Row, Sequence[Target]]]
+@dataclass
+class Failure:
+    """What could not be measured. It counts as a missed target."""
+
+    what: str
+    reason: str
+    is_met = False
+
+    @staticmethod
+    def of(what: str, error: Exception) -> "Failure":
+        """It also prints the traceback."""
+        traceback.print_exception(error)
+        return Failure(what, f"{type(error).__name__}: {error}".splitlines()[0])
+
+    def __str__(self) -> str:
+        return f"{self.what}: FAILED: {self.reason}"
+
+
+Target = AtMost | AtLeast | Failure
+# A failure, or a target for several rows, may come with no row.
+Result = tuple[Row | None, Sequence[Target]]
+Results = Iterator[Result]
+# A floor and an aim.
+Bounds = tuple[float, float]
+
+
+def overall(
+    what: str, statistic: Callable[[list[float]], float], ratios: list[float], cases: int, bounds: Bounds
+) -> Target:
+    """A target for the ratios of so many cases, which is missed if any case has none."""
+    if len(ratios) == cases:
+        return AtLeast(what, statistic(ratios), *bounds)
+    figure = f", and give {statistic(ratios):.3f}" if ratios else ""
+    return Failure(what, f"only {len(ratios)} of {cases} cases are whole{figure}")
 
 
 def timed(work: Callable[[], object]) -> float:

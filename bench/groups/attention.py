@@ -18,7 +18,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from mosaic import kernels
 
-from . import AtLeast, Results, Row
+from . import Result, Results, Row, isolated, overall
 from .device import check, data_sets, normal, race, rates
 
 SHAPES = [(4, 16, 4096, 128), (1, 16, 16384, 128), (4, 32, 4096, 64)]
@@ -92,14 +92,16 @@ def case(group: str, shape: tuple[int, int, int, int], is_causal: bool) -> Row:
     return rates(group, name, "TFLOP/s", work, race(contestants, sets, expected, TOLERANCE, others))
 
 
+def tuned(shape: tuple[int, int, int, int], is_causal: bool) -> list[Result]:
+    return [(case("attention", shape, is_causal), [])]
+
+
 def measure() -> Results:
+    masks = {"full": False, "causal": True}
+    cases = {f"attention {shape} {mask}": partial(tuned, shape, masks[mask]) for shape in SHAPES for mask in masks}
     ratios = []
-    for shape in SHAPES:
-        for is_causal in (False, True):
-            row = case("attention", shape, is_causal)
-            ratios.append(row.ours / max(row.peers.values()))
-            is_last = len(ratios) == 2 * len(SHAPES)
-            yield (
-                row,
-                [AtLeast("geometric mean of ours / the better peer", geometric_mean(ratios), 0.95, 1.05)] * is_last,
-            )
+    for row, failures in isolated.in_turn(cases):
+        yield row, failures
+        ratios += [row.ratio] if row else []
+    what = "attention: ours / the better peer, the geometric mean"
+    yield None, [overall(what, geometric_mean, ratios, len(cases), (0.95, 1.05))]

@@ -40,9 +40,21 @@ def data_sets(make: Callable[[], Data], bytes_each: int) -> list[Data]:
 def check(name: str, got: Any, reference: Any, tolerance: float) -> None:
     """Fails unless each row is within `tolerance` of the reference's, by their norms. A vector is one row."""
     reference = reference.double()
-    error = ((got.reshape(reference.shape).double() - reference).norm(dim=-1) / reference.norm(dim=-1)).max().item()
+    assert reference.any(), f"the reference for {name} is all zeros"
+    # A row of zeros must be exact.
+    norms = reference.norm(dim=-1).clamp(min=torch.finfo(torch.float64).tiny)
+    error = ((got.reshape(reference.shape).double() - reference).norm(dim=-1) / norms).max().item()
     if not error <= tolerance:
         raise AssertionError(f"{name} is off by {error:.2e}, and may be by {tolerance:.2e}")
+
+
+def check_call(name: str, call: Callable[[Data], Any], data: Data, reference: Any, tolerance: float) -> None:
+    """Calls a contestant, and compares its result with the reference unless it is a copy."""
+    result = call(data)
+    if not name.startswith("copy"):
+        check(name, result, reference, tolerance)
+        # The next contestant may write to the same tensor.
+        result.zero_()
 
 
 def _timer(work: Callable[[], object], calls: int, before: Callable[[], object] | None = None) -> Callable[[], float]:
@@ -91,11 +103,17 @@ def race(
     the same turns, go round the sets as many times as they are told, and return their own seconds.
     """
     for name, call in contestants.items():
-        result = call(sets[0])
-        if not name.startswith("copy"):
-            check(name, result, reference, tolerance)
-            # The next contestant may write to the same tensor.
-            result.zero_()
+        check_call(name, call, sets[0], reference, tolerance)
+    return race_in_graph(contestants, sets, self_timed, rounds)
+
+
+def race_in_graph(
+    contestants: Mapping[str, Callable[[Data], Any]],
+    sets: Sequence[Data],
+    self_timed: Mapping[str, Callable[[int], float]] | None = None,
+    rounds: int = ROUNDS,
+) -> dict[str, float]:
+    """The same for contestants that have been checked."""
     torch.cuda.synchronize()
     laps = math.ceil(REPLAY_SECONDS / (_replayer(next(iter(contestants.values())), sets, 1)() * len(sets)))
     turns = [(name, _replayer(call, sets, laps)) for name, call in contestants.items()]

@@ -1,6 +1,7 @@
 """Matrix products of row-major matrices, in TFLOP/s, against cuBLAS as PyTorch calls it."""
 
 from collections.abc import Callable
+from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from mosaic import kernels
 
-from . import AtLeast, Results, Row
+from . import AtLeast, Result, Results, Row, isolated, overall
 from .device import data_sets, normal, race, rates
 
 SHAPES = [
@@ -86,12 +87,14 @@ def with_bias_and_gelu(m: int, n: int, k: int) -> Row:
     )
 
 
+def tuned(shape: tuple[int, int, int]) -> list[Result]:
+    row = plain("gemm", *shape)
+    return [(row, [AtLeast("ours / cublas", row.ratio, 0.90, 0.95)])]
+
+
 def measure() -> Results:
     ratios = []
-    for shape in SHAPES:
-        row = plain("gemm", *shape)
-        ratios.append(row.ours / row.peers["cublas"])
-        targets = [AtLeast("ours / cublas", ratios[-1], 0.90, 0.95)]
-        if len(ratios) == len(SHAPES):
-            targets.append(AtLeast("geometric mean of the group", geometric_mean(ratios), 1.00, 1.05))
+    for row, targets in isolated.in_turn({f"gemm {shape}": partial(tuned, shape) for shape in SHAPES}):
         yield row, targets
+        ratios += [row.ratio] if row else []
+    yield None, [overall("gemm: ours / cublas, the geometric mean", geometric_mean, ratios, len(SHAPES), (1.00, 1.05))]

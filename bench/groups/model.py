@@ -19,7 +19,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
-from . import AtLeast, AtMost, Results, Row, medians, timed
+from . import AtLeast, AtMost, Result, Results, Row, isolated, medians, timed
 from .device import check, normal, rates
 
 COMMON = {"model_type": "llama", "hidden_act": "silu", "vocab_size": 128256, "rms_norm_eps": 1e-5, "rope_theta": 5e5}
@@ -28,6 +28,9 @@ COMMON |= {"num_attention_heads": 32, "num_key_value_heads": 8, "max_position_em
 SIZES = ["hidden_size", "intermediate_size", "num_hidden_layers", "tie_word_embeddings"]
 MODELS = {"1B": ((2048, 8192, 16, True), (0.72, 0.80)), "8B": ((4096, 14336, 32, False), (0.87, 0.92))}
 PROMPT, TOKENS, ROUNDS = list(range(1000, 1128)), 128, 5
+COPIES = 32
+# The seconds that a model may take, with the writing of its checkpoint and the compiles.
+PATIENCE = 420
 # Coordinate descent makes Inductor write its own products of one row.
 INDUCTOR = {"inductor/default": {}, "inductor/tuned": {"coordinate_descent_tuning": True}}
 
@@ -49,7 +52,7 @@ def layer(
     (cos, sin), (a, b) = angles[:, position], heads[:-kv_heads].float().chunk(2, -1)
     rotated = torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
     for cache, new in zip(caches, [rotated[-kv_heads:], heads[-kv_heads:]], strict=True):
-        cache[0, :, position] = new[:, None]
+        cache[:, :, position] = new[None, :, None]
     is_seen = (torch.arange(length, device=x.device) <= position).view(1, 1, 1, -1)
     queries = rotated[:-kv_heads].view(1, kv_heads, -1, head_dim)
     x = x + functional.scaled_dot_product_attention(queries, caches[0], caches[1], is_seen).reshape(1, -1) @ out.T
@@ -189,8 +192,8 @@ def race(name: str, folder: Path) -> Results:
 
     source, copy = (normal(report["bytes_of_step"] // 4) for _ in range(2))
     turns = {label: partial(peer.seconds_of_step, step) for label, step in steps.items()}
-    turns["copy/driver"] = partial(seconds_of, lambda: copy.copy_(source), TOKENS)
-    turns["copy/kernel"] = partial(seconds_of, lambda: torch.mul(source, 1, out=copy), TOKENS)
+    turns["copy/driver"] = partial(seconds_of, lambda: copy.copy_(source), COPIES)
+    turns["copy/kernel"] = partial(seconds_of, lambda: torch.mul(source, 1, out=copy), COPIES)
     with start(folder, TOKENS) as process:
         each = medians(ROUNDS, {"ours": partial(our_step, process), **turns})
     best = {who: min(each[it] for it in each if it.startswith(who)) for who in ("ours", "copy", "inductor")}
@@ -201,7 +204,11 @@ def race(name: str, folder: Path) -> Results:
     yield Row("model", case, "s", first_token, {}), [AtMost("seconds, with cached kernels", first_token, 1.0)]
 
 
+def in_folder(name: str) -> list[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        return list(race(name, Path(folder)))
+
+
 def measure() -> Results:
-    for name in os.environ.get("MOSAIC_MODELS", ",".join(MODELS)).split(","):
-        with tempfile.TemporaryDirectory() as folder:
-            yield from race(name, Path(folder))
+    names = os.environ.get("MOSAIC_MODELS", ",".join(MODELS)).split(",")
+    return isolated.in_turn({f"Llama {name}": partial(in_folder, name) for name in names}, PATIENCE)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from mosaic import kernels
 
-from . import Results, Row, Target, triton_rows
+from . import Result, Results, Row, Target, isolated, triton_rows
 from .device import against_copy, normal
 
 SHAPES = [(32768, 1024), (16384, 8192), (4096, 32768), (1024, 131072)]
@@ -56,7 +56,12 @@ def rms_norm(group: str, shape: tuple[int, int]) -> tuple[Row, list[Target]]:
     )
 
 
+def tuned(operation: Callable[[str, tuple[int, int]], Result], shape: tuple[int, int]) -> list[Result]:
+    return [operation("rows", shape)]
+
+
 def measure() -> Results:
-    for operation in (softmax, rms_norm):
-        for shape in SHAPES:
-            yield operation("rows", shape)
+    operations = softmax, rms_norm
+    return isolated.in_turn(
+        {f"{it.__name__} {shape}": partial(tuned, it, shape) for it in operations for shape in SHAPES}
+    )

@@ -1,15 +1,8 @@
-"""GEMM, attention and rows in bf16, on shapes that are drawn from a seed and from real models' sizes.
+"""GEMM, attention and rows in bf16, on shapes that are drawn from a seed and from real models' sizes."""
 
-Each case is timed back to back in a graph, and alone after a flush of the L2 cache. Its row has the way in which Mosaic does worse
-against its best peer. `MOSAIC_BENCH_SEED` draws other shapes: tune on those, and never on the default's.
-"""
-
-import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
+from functools import cache, partial
 from random import Random
-from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import torch
@@ -18,8 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mosaic import kernels
 
-from . import AtLeast, Results, Row
-from .device import data_sets, normal, race, race_alone, rates
+from . import Results
+from .device import normal
+from .drawn import Case, Contestants, between, summed_up
 from .gemm import through
 
 
@@ -53,25 +47,9 @@ MODELS = [
     Model(5120, 25600, 64, 8, 128, 151936),
     Model(8192, 28672, 64, 8, 128, 128256),
 ]
-Contestants = Mapping[str, Callable[[Any], Any]]
-Bounds = tuple[float, float]
 
 
-def between(draw: Random, least: int, most: int) -> int:
-    """Each octave is as likely as any other."""
-    return round(float(least * (most / least) ** draw.random()))
-
-
-def ratio(row: Row) -> float:
-    return row.ours / max(row.peers.values())
-
-
-def worse_way(case: str, unit: str, work: float, contestants: Contestants, sets: list[Any], reference: Any) -> Row:
-    ways = {"in a graph": race(contestants, sets, reference, 1e-2), "alone": race_alone(contestants, sets[0])}
-    return min((rates("untuned", f"{case}, {way}", unit, work, seconds) for way, seconds in ways.items()), key=ratio)
-
-
-def product(kind: str, m: int, n: int, k: int, layouts: str) -> Row:
+def product(kind: str, m: int, n: int, k: int, layouts: str) -> Case:
     """`layouts` has an N for an operand that is row-major, and a T for one that is transposed."""
 
     def make() -> list[Any]:
@@ -80,14 +58,13 @@ def product(kind: str, m: int, n: int, k: int, layouts: str) -> Row:
             for it, shape in zip(layouts, [(m, k), (k, n)], strict=True)
         ]
 
-    sets = data_sets(make, 2 * (m * k + k * n + m * n))
     contestants = {f"cublas/{name}": through(name, lambda data: torch.mm(*data)) for name in ("cublas", "cublaslt")}
     contestants = {"ours": lambda data: kernels.gemm(*data)} | contestants
-    case, reference = f"{kind} {m}x{n}x{k} {layouts}", sets[0][0].float() @ sets[0][1].float()
-    return worse_way(case, "TFLOP/s", 2e-12 * m * n * k, contestants, sets, reference)
+    name, moved = f"{kind} {m}x{n}x{k} {layouts}", 2 * (m * k + k * n + m * n)
+    return Case(name, "TFLOP/s", 2e-12 * m * n * k, make, moved, contestants, lambda it: it[0].float() @ it[1].float())
 
 
-def products(draw: Random) -> Iterator[Row]:
+def products(draw: Random) -> Iterator[Case]:
     for layers in map(Model.layers, MODELS):
         yield product("linear", between(draw, 1, 3072), *draw.choice(layers), "NT")
         yield product("weight gradient", *draw.choice(layers), 8 * between(draw, 64, 1024), "TN")
@@ -100,47 +77,63 @@ def through_pytorch(backend: Any, is_causal: bool, data: Any) -> Any:
         return functional.scaled_dot_product_attention(*data, is_causal=is_causal, enable_gqa=True)
 
 
-def attention(model: Model, batch: int, length: int, is_causal: bool) -> Row:
+def through_flash_attention(is_causal: bool, data: Any) -> Any:
     from fa3_fwd_interface import flash_attn_func
 
+    return flash_attn_func(*(x.transpose(1, 2) for x in data), causal=is_causal).transpose(1, 2)
+
+
+def attention(model: Model, batch: int, length: int, is_causal: bool) -> Case:
     counts = model.heads, model.key_heads, model.key_heads
-    sets = data_sets(
-        lambda: [normal(batch, length, count, model.head_dim).transpose(1, 2) for count in counts],
-        2 * batch * length * model.head_dim * (model.heads + sum(counts)),
-    )
+
+    def make() -> list[Any]:
+        return [normal(batch, length, count, model.head_dim).transpose(1, 2) for count in counts]
+
+    def reference(data: Any) -> Any:
+        wide = [x.float().repeat_interleave(model.heads // x.shape[1], 1) for x in data]
+        return through_pytorch(SDPBackend.EFFICIENT_ATTENTION, is_causal, wide)
+
     contestants: Contestants = {
         "ours": lambda data: kernels.attention(*data, causal=is_causal),
         "cudnn": partial(through_pytorch, SDPBackend.CUDNN_ATTENTION, is_causal),
-        "fa3": lambda data: flash_attn_func(*(x.transpose(1, 2) for x in data), causal=is_causal).transpose(1, 2),
+        "fa3": partial(through_flash_attention, is_causal),
     }
-    wide = [x.float().repeat_interleave(model.heads // x.shape[1], 1) for x in sets[0]]
-    case = f"attention {batch}x{model.heads}/{model.key_heads}x{length}x{model.head_dim} {'causal' if is_causal else 'full'}"
+    name = f"attention {batch}x{model.heads}/{model.key_heads}x{length}x{model.head_dim} {'causal' if is_causal else 'full'}"
     work = (2e-12 if is_causal else 4e-12) * batch * model.heads * length**2 * model.head_dim
-    return worse_way(
-        case, "TFLOP/s", work, contestants, sets, through_pytorch(SDPBackend.EFFICIENT_ATTENTION, is_causal, wide)
-    )
+    moved = 2 * batch * length * model.head_dim * (model.heads + sum(counts))
+    return Case(name, "TFLOP/s", work, make, moved, contestants, reference)
 
 
-def attentions(draw: Random) -> Iterator[Row]:
+def attentions(draw: Random) -> Iterator[Case]:
     for model in MODELS:
         for length in (between(draw, 128, 2048), between(draw, 2048, 32768)):
             yield attention(model, max(between(draw, 2048, 16384) // length, 1), length, draw.random() < 0.6)
 
 
-def row_operation(name: str, count: int, width: int) -> Row:
-    scales = [] if name == "softmax" else list(normal(2 if name == "layer_norm" else 1, width))
-    sets = data_sets(lambda: (normal(count, width), normal(count, width)), 4 * count * width)
+def row_operation(name: str, count: int, width: int) -> Case:
+    """A set has the input and the result. All share the weight and the bias."""
+
+    @cache
+    def scales() -> list[Any]:
+        return [] if name == "softmax" else list(normal(2 if name == "layer_norm" else 1, width))
+
+    def make() -> tuple[Any, Any]:
+        return normal(count, width), normal(count, width)
+
+    def reference(data: Any) -> Any:
+        x, wide = data[0].float(), [it.float() for it in scales()]
+        return getattr(functional, name)(x, [width], *wide, eps=1e-5) if wide else x.softmax(-1)
+
     contestants: Contestants = {
-        "ours": lambda data: getattr(kernels, name)(data[0], *scales, out=data[1]),
+        "ours": lambda data: getattr(kernels, name)(data[0], *scales(), out=data[1]),
         "copy/driver": lambda data: data[1].copy_(data[0]),
         "copy/kernel": lambda data: torch.mul(data[0], 1, out=data[1]),
     }
-    x, wide = sets[0][0].float(), [it.float() for it in scales]
-    reference = getattr(functional, name)(x, [width], *wide, eps=1e-5) if scales else x.softmax(-1)
-    return worse_way(f"{name} {count}x{width}", "GB/s", 4e-9 * count * width, contestants, sets, reference)
+    moved = 4 * count * width
+    return Case(f"{name} {count}x{width}", "GB/s", moved / 1e9, make, moved, contestants, reference)
 
 
-def rows(draw: Random) -> Iterator[Row]:
+def rows(draw: Random) -> Iterator[Case]:
     for model in MODELS:
         odd = draw.choice(["softmax", "rms_norm", "layer_norm"]), between(draw, 100, 30000)
         for name, width in [("softmax", model.vocabulary), (draw.choice(["rms_norm", "layer_norm"]), model.width), odd]:
@@ -157,14 +150,3 @@ FAMILIES = {
 
 def measure(group: str) -> Results:
     return summed_up(group, *FAMILIES[group])
-
-
-def summed_up(
-    group: str, family: Callable[[Random], Iterator[Row]], of_mean: Bounds, of_worst: Bounds | None
-) -> Results:
-    seed = int(os.environ.get("MOSAIC_BENCH_SEED", "0"))
-    *first, last = found = [replace(row, group=group, case=f"untuned {row.case}") for row in family(Random(seed))]
-    yield from ((row, []) for row in first)
-    ratios = list(map(ratio, found))
-    mean = AtLeast("untuned: the geometric mean of ours / the best peer", geometric_mean(ratios), *of_mean)
-    yield last, [mean, AtLeast("untuned: the worst", min(ratios), *of_worst)] if of_worst else [mean]

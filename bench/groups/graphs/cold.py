@@ -10,7 +10,7 @@ import os
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -86,7 +86,7 @@ def measure(selection: Selection) -> Results:
         yield row, targets
 
 
-def rows(selection: Selection) -> Results:
+def rows(selection: Selection) -> Iterator[tuple[Row, list[Target]]]:
     cores = len(os.sched_getaffinity(0))
     for first in range(0, len(selection.graphs), cores):
         with ExitStack() as stack:
