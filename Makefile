@@ -30,9 +30,11 @@ demo: setup
 	answer=$$($(CLI) run $(DEMO)) && echo "$$answer" && echo "$$answer" | diff - $(DEMO:.mlir=.out)
 	@echo "demo: the answer is right"
 
-## Installs what is missing, builds, and runs every test that needs no GPU.
+## Installs what is missing, builds, and runs every test that needs no GPU. The suite holds the examples' kernels,
+## so their own programs, of 300 MB each, are not linked.
 test: setup
-	MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test $(WORKSPACE)
+	MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test $(WORKSPACE) --tests
+	MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test $(WORKSPACE) --doc
 	MOSAIC_SIM_THROUGH_PTX=1 MOSAIC_CACHE_DIR=$(CURDIR)/target/test-cache cargo test $(WORKSPACE) --test suite -- kernels:: random::
 	@scripts/setup.sh --browser
 	cargo test $(WORKSPACE) --lib export::page -- --ignored

@@ -133,7 +133,7 @@ install_python_tools() {
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || die "the Python package needs 3.11 or later first on PATH"
     say "installing maturin, JAX, PyTorch, pytest, ruff and mypy (5 GB) into .venv"
     python3 -m venv "$venv"
-    "$venv/bin/pip" install --quiet --no-compile --only-binary :all: --requirement "$scripts/python-tools.txt" >&2
+    "$venv/bin/pip" install --quiet --no-compile --no-cache-dir --only-binary :all: --requirement "$scripts/python-tools.txt" >&2
     cp "$scripts/python-tools.txt" "$venv"
 }
 
