@@ -101,6 +101,8 @@ impl Window {
     /// The same memref, seen from this position in the window.
     pub fn moved(&self, b: Builder<'_>, by: [Value; 2]) -> Self {
         let by = if self.picks_rows() { [b.i32(0), by[COLUMN]] } else { by };
+        // From the extents, LLVM would widen each thread's tests to 64 bits again.
+        let bounds = [ROW, COLUMN].map(|axis| self.bounds[axis].moved(b, by[axis]));
         let by = by.map(|steps| b.resize(steps, b.cx.ty("i64"), "llvm.zext"));
         let [down, right] = [ROW, COLUMN].map(|axis| b.binary("llvm.mul", by[axis], self.strides[axis]));
         let start = b.advance(self.start, b.mul(b.binary("llvm.add", down, right), self.element_bytes));
@@ -108,7 +110,7 @@ impl Window {
             start: b.binary("llvm.add", self.extents[axis].start, by[axis]),
             ..self.extents[axis]
         });
-        Self { start, extents, bounds: extents.map(|own| own.bounds(b)), ..self.clone() }
+        Self { start, extents, bounds, ..self.clone() }
     }
 
     /// The same, with strides that LLVM can work on no earlier than here.

@@ -56,10 +56,9 @@ impl Span {
     }
 
     fn moved(self, b: Builder<'_>, by: usize) -> Self {
-        let [first, end] =
-            [self.bounds.first, self.bounds.end].map(|edge| b.binary("llvm.sub", edge, b.i32(by as i64)));
+        let bounds = self.bounds.moved(b, b.i32(by as i64));
         let is_index = b.compare("sgt", self.origin, b.int("i64", MIXED));
-        Self { bounds: Bounds { first, end }, origin: b.select(is_index, b.add(self.origin, by), self.origin) }
+        Self { bounds, origin: b.select(is_index, b.add(self.origin, by), self.origin) }
     }
 
     /// That of an axis of size 1, once it is repeated.
@@ -147,11 +146,9 @@ impl Lowerer<'_, '_> {
     pub(super) fn present(&self, b: Builder<'_>, mask: &Mask, layout: &Layout) -> Vec<Value> {
         let (origin, registers) = (self.origin(b, layout), layout.registers());
         let along = |axis: usize| {
-            let Bounds { first, end } = mask.spans[axis]?.bounds;
-            let [first, end] = [first, end].map(|edge| b.binary("llvm.sub", edge, origin[axis]));
+            let own = mask.spans[axis]?.bounds.moved(b, origin[axis]);
             let mut tests = HashMap::new();
-            let test =
-                |at: &[usize; 2]| *tests.entry(at[axis]).or_insert_with(|| Bounds { first, end }.contains(b, at[axis]));
+            let test = |at: &[usize; 2]| *tests.entry(at[axis]).or_insert_with(|| own.contains(b, at[axis]));
             Some(registers.iter().map(test).collect())
         };
         let parts = [along(ROW), along(COLUMN), mask.bits.as_ref().map(|bits| bits.registers.clone())];

@@ -46,6 +46,12 @@ impl Bounds {
         Self { first: b.i32(0), end: b.i32(count as i64) }
     }
 
+    /// The same, seen from this position. Either edge may then be negative.
+    pub fn moved(self, b: Builder<'_>, by: Value) -> Self {
+        let [first, end] = [self.first, self.end].map(|edge| b.binary("llvm.sub", edge, by));
+        Self { first, end }
+    }
+
     pub fn intersection(self, b: Builder<'_>, other: Self) -> Self {
         Self {
             first: b.binary("llvm.intr.smax", self.first, other.first),
@@ -145,16 +151,19 @@ pub(super) fn packed_type(cx: &Cx, bytes: usize) -> Type {
 impl Builder<'_> {
     /// A vector of these lanes: the one that they were taken from, if they are all of one.
     pub(super) fn vector(self, lanes: &[Value]) -> Value {
+        self.source_of(lanes).unwrap_or_else(|| {
+            let blank = self.value("llvm.mlir.poison", &[], self.cx.vector_type(lanes[0].ty(), lanes.len()));
+            lanes.iter().zip(0..).fold(blank, |vector, (&lane, at)| self.with_lane(vector, at, lane))
+        })
+    }
+
+    fn source_of(self, lanes: &[Value]) -> Option<Value> {
         let ty = self.cx.vector_type(lanes[0].ty(), lanes.len());
         let source = |(lane, at): (&Value, i64)| {
             let taken = lane.definer().filter(|op| op.name() == "llvm.extractelement")?;
             Some(taken.operand(0)).filter(|whole| whole.ty() == ty && taken.operand(1).constant() == Some(at))
         };
-        let sources = lanes.iter().zip(0..).map(source).reduce(|all, own| all.filter(|_| all == own));
-        sources.flatten().unwrap_or_else(|| {
-            let blank = self.value("llvm.mlir.poison", &[], ty);
-            lanes.iter().zip(0..).fold(blank, |vector, (&lane, at)| self.with_lane(vector, at, lane))
-        })
+        lanes.iter().zip(0..).map(source).reduce(|all, own| all.filter(|_| all == own)).flatten()
     }
 }
 
@@ -164,6 +173,13 @@ pub(super) fn pack(b: Builder<'_>, registers: &[Value]) -> Value {
         if register.ty().int_width() == Some(1) { b.resize(register, b.cx.ty("i8"), "llvm.zext") } else { register }
     };
     let registers: Vec<Value> = registers.iter().copied().map(in_memory).collect();
+    // A conversion to fp8 gives pairs, which would otherwise be split into bytes and joined again.
+    if registers.len() > 2 && registers[0].ty().int_width() == Some(8) {
+        let pairs: Option<Vec<Value>> = registers.chunks(2).map(|pair| b.source_of(pair)).collect();
+        if let Some(pairs) = pairs {
+            return pack(b, &Vec::from_iter(pairs.into_iter().map(|pair| b.bitcast(pair, b.cx.ty("i16")))));
+        }
+    }
     let whole = match registers[..] {
         [one] => one,
         _ => b.vector(&registers),
