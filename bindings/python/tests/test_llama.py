@@ -110,10 +110,10 @@ def test_sequences_join_a_batch_as_others_stop_and_free_their_pages(tiny: Path, 
 
 
 def test_a_long_prompt_in_a_large_batch_of_a_sharded_qwen2(tmp_path: Path) -> None:
-    config = transformers.Qwen2Config(**TINY, tie_word_embeddings=True, max_position_embeddings=521)
+    config = transformers.Qwen2Config(**TINY, tie_word_embeddings=True, max_position_embeddings=1027)
     seeded(config, torch.float32).save_pretrained(tmp_path, max_shard_size="100KB")
-    found = check_logits(tmp_path, tmp_path, "--ids", *numbers(520, 2, 3, 4, 5), "-n", 2)
-    assert [len(it["tokens"]) for it in found] == [1, 2, 2, 2, 2]
+    found = check_logits(tmp_path, tmp_path, "--ids", *numbers(1023, 2, 3, 4, 5), "-n", 5, "--batch", 5)
+    assert [len(it["tokens"]) for it in found] == [4, 5, 5, 5, 5]
 
 
 def changed(folder: Path, scratch: Path, change: Callable[[dict[str, Any]], object]) -> Path:
@@ -121,6 +121,35 @@ def changed(folder: Path, scratch: Path, change: Callable[[dict[str, Any]], obje
     change(tensors)
     save_file(tensors, copy / "model.safetensors")
     return copy
+
+
+@pytest.mark.parametrize("stored", ["both", "head"])
+def test_tied_tables_are_taken_as_transformers_takes_them(tiny: Path, tmp_path: Path, stored: str) -> None:
+    folder = changed(tiny, tmp_path, lambda all: stored == "both" or all.pop("model.embed_tokens.weight"))
+    config = json.loads((tiny / "config.json").read_text()) | {"tie_word_embeddings": True, "eos_token_id": -1}
+    del config["max_position_embeddings"]
+    (folder / "config.json").write_text(json.dumps(config))
+    check_logits(folder, tmp_path, "--ids", "1 2 3", "-n", 2, *SMALL)
+
+
+def test_a_listed_template_with_pythons_methods(tiny: Path, tmp_path: Path) -> None:
+    folder = shutil.copytree(tiny, tmp_path / "listed", ignore=shutil.ignore_patterns("*.jinja"))
+    template = "{% if tools is not none %}tools{% endif %}{{ strftime_now('%Y')[:2] }}"
+    template += "<user>{{ messages[0].content.strip().upper() }}"
+    listed = [{"name": "tool_use", "template": "?"}, {"name": "default", "template": template}]
+    config = json.loads((tiny / "tokenizer_config.json").read_text()) | {"chat_template": listed}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    chat = tokenizer.apply_chat_template([{"role": "user", "content": " ab "}], tokenize=False)
+    assert chat == "20<user>AB" and answers(folder, " ab ", "-n", 1, *SMALL)[0]["prompt_tokens"] == tokenizer.encode(
+        chat
+    )
+
+
+def test_a_bad_line_does_not_end_a_conversation(tiny: Path) -> None:
+    ran = run(tiny, "--ids", "-n", 1, *SMALL, lines="1 2\n999\n1 2\n")
+    first, second = ran.stdout.splitlines()
+    assert ran.returncode == 1 and "has the token 999" in ran.stderr and first == second
 
 
 def test_4_bit_weights_act_as_their_rounded_values(tiny: Path, tmp_path: Path) -> None:
@@ -178,6 +207,7 @@ def test_bad_requests_are_refused(tiny: Path) -> None:
     check_refused("has 32 tokens", tiny, "--ids", *numbers(32), "--cache", 32)
     check_refused(f"`{DOWN.replace('1', '0')}` has 96 columns", tiny, "a", "--int4", 64)
     check_refused("is no folder", tiny / "absent", "a")
+    assert "must be from 0 to 1" in run(tiny / "absent", "a", "--top-p", 2).stderr
 
 
 @needs_models

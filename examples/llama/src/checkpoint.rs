@@ -17,6 +17,7 @@ use crate::config::read_json;
 
 pub const WHOLE: &str = "model.safetensors";
 pub const INDEX: &str = "model.safetensors.index.json";
+pub const HEAD: &str = "lm_head.weight";
 
 pub struct Checkpoint {
     files: Vec<Mmap>,
@@ -92,6 +93,12 @@ impl Checkpoint {
         self.tensors.contains_key(name)
     }
 
+    /// Whether it has both, with different contents.
+    pub fn differ(&self, one: &str, other: &str) -> bool {
+        let both = self.tensors.get(one).zip(self.tensors.get(other));
+        both.is_some_and(|(one, other)| self.bytes(one) != self.bytes(other))
+    }
+
     fn entry(&self, name: &str) -> Result<&Entry> {
         self.tensors.get(name).with_context(|| format!("the checkpoint has no tensor `{name}`"))
     }
@@ -109,7 +116,7 @@ impl Checkpoint {
 
     /// Fails if it has a tensor that is not among `used`, since the model would then be another.
     pub fn check_all_used(&self, used: &BTreeSet<String>) -> Result<()> {
-        let is_redundant = |name: &str| name.ends_with("rotary_emb.inv_freq") || name == "lm_head.weight";
+        let is_redundant = |name: &str| name.ends_with("rotary_emb.inv_freq") || name == HEAD;
         match self.tensors.keys().find(|name| !used.contains(*name) && !is_redundant(name)) {
             Some(name) => bail!("the checkpoint has the tensor `{name}`, for which this model has no use"),
             None => Ok(()),

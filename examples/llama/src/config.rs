@@ -21,7 +21,7 @@ pub struct Config {
     pub num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
-    max_position_embeddings: usize,
+    max_position_embeddings: Option<usize>,
     sliding_window: Option<usize>,
     use_sliding_window: Option<bool>,
     pub rms_norm_eps: f64,
@@ -55,8 +55,8 @@ struct Ending {
 #[derive(Debug, Deserialize)]
 #[serde(untagged, expecting = "`eos_token_id` must be a token or a list of them")]
 enum Tokens {
-    One(u32),
-    Several(Vec<u32>),
+    One(i64),
+    Several(Vec<i64>),
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -123,15 +123,18 @@ impl Config {
     /// The most tokens of one sequence. Within a sliding window, attention is the same as without one.
     pub fn context(&self) -> usize {
         let has_window = self.use_sliding_window.unwrap_or(self.model_type == "mistral");
-        self.sliding_window.filter(|_| has_window).unwrap_or(usize::MAX).min(self.max_position_embeddings)
+        let limits = [self.sliding_window.filter(|_| has_window), self.max_position_embeddings];
+        limits.into_iter().flatten().min().unwrap_or(usize::MAX)
     }
 
-    pub fn stop_tokens(&self) -> &[u32] {
-        match &self.ending.eos_token_id {
+    /// A negative one stands for none.
+    pub fn stop_tokens(&self) -> Vec<u32> {
+        let all = match &self.ending.eos_token_id {
             Some(Tokens::One(token)) => std::slice::from_ref(token),
             Some(Tokens::Several(tokens)) => tokens,
             None => &[],
-        }
+        };
+        all.iter().filter_map(|&token| token.try_into().ok()).collect()
     }
 
     /// The angle by which each pair of a head turns from one position to the next.

@@ -130,14 +130,16 @@ impl<'a> Session<'a> {
         let (stream, library) = (device.stream()?, Library::new(&Engine::new(&device)));
 
         let weights = Weights::allocate(&stream, &config, &checkpoint, options.int4)?;
-        let stop_tokens = if options.ignore_eos { Vec::new() } else { config.stop_tokens().to_vec() };
+        let stop_tokens = if options.ignore_eos { Vec::new() } else { config.stop_tokens() };
         let (pages, batch) = (options.cache.div_ceil(PAGE), options.batch.min(options.prompts.len().max(1)));
         let model = Model::new(&stream, config, weights, [pages, CHUNK])
             .context("no room for the KV cache; try a smaller `--cache`")?;
         let mut steps = Steps::new(model, &library, &stream, batch, options.sampling)?;
 
         let prompts = options.prompts.iter().map(|prompt| codec.encode(prompt)).collect::<Result<Vec<_>>>()?;
-        let rehearsal = steps.rehearse(prompts.iter().map(Vec::len))?;
+        // Prompts that are still to come are most likely short.
+        let lengths = prompts.iter().map(Vec::len).chain(prompts.is_empty().then_some(64));
+        let rehearsal = steps.rehearse(lengths.clone(), lengths.max().unwrap_or(0) + options.max_tokens)?;
         let reading = std::thread::scope(|scope| {
             scope.spawn(|| rehearsal.prepare(&library));
             let (progress, begun) = (ProgressBar::no_length().with_finish(ProgressFinish::AndClear), Instant::now());
@@ -151,10 +153,14 @@ impl<'a> Session<'a> {
         Ok(Self { options, start, checkpoint, codec, scheduler, reading })
     }
 
-    fn answer(&mut self, prompts: &[String]) -> Result<()> {
-        let prompts = prompts.iter().map(|prompt| self.codec.encode(prompt)).collect::<Result<Vec<_>>>()?;
-        let mut answers = Answers::new(&prompts, &*self.codec, self.start);
-        let ran = self.scheduler.run(&prompts, &mut |token| {
+    fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
+        let tokens = self.codec.encode(prompt)?;
+        self.scheduler.check(&tokens).map(|()| tokens)
+    }
+
+    fn answer(&mut self, prompts: &[Vec<u32>]) -> Result<()> {
+        let mut answers = Answers::new(prompts, &*self.codec, self.start);
+        let ran = self.scheduler.run(prompts, &mut |token| {
             answers.add(token)?;
             if self.options.json { Ok(()) } else { answers.print(&mut stdout()) }
         });
@@ -185,20 +191,29 @@ impl<'a> Session<'a> {
     }
 }
 
-fn run(start: Instant) -> Result<()> {
+fn report(error: &anyhow::Error) -> ExitCode {
+    _ = writeln!(stderr(), "error: {}", format!("{error:#}").trim_start_matches("error: "));
+    ExitCode::FAILURE
+}
+
+fn run(start: Instant) -> Result<ExitCode> {
     let options = Options::parse();
     let mut session = Session::open(&options, start)?;
     if !options.prompts.is_empty() {
-        return session.answer(&options.prompts);
+        let prompts = options.prompts.iter().map(|prompt| session.encode(prompt)).collect::<Result<Vec<_>>>()?;
+        return session.answer(&prompts).map(|()| ExitCode::SUCCESS);
     }
+    let mut status = ExitCode::SUCCESS;
     for line in stdin().lines() {
-        Some(line?).filter(|line| !line.trim().is_empty()).into_iter().try_for_each(|line| session.answer(&[line]))?;
+        match Some(line?).filter(|line| !line.trim().is_empty()).map(|line| session.encode(&line)) {
+            Some(Ok(prompt)) => session.answer(&[prompt])?,
+            Some(Err(error)) => status = report(&error),
+            None => {}
+        }
     }
-    Ok(())
+    Ok(status)
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Instant::now()) else { return ExitCode::SUCCESS };
-    _ = writeln!(stderr(), "error: {}", format!("{error:#}").trim_start_matches("error: "));
-    ExitCode::FAILURE
+    run(Instant::now()).unwrap_or_else(|error| report(&error))
 }

@@ -43,8 +43,19 @@ pub struct Batch<'a> {
     pub positions: View<'a, i32>,
     /// A row for each sequence.
     pub page_table: View<'a, i32, 2>,
-    /// If the tokens are a part of one prompt, its length up to their end. Otherwise each is of another sequence.
-    pub prefilled: Option<View<'a, i32>>,
+    /// For each of those, its length up to the end of its tokens.
+    pub lengths: View<'a, i32>,
+    pub kind: Pass,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pass {
+    /// The tokens are a part of one prompt.
+    Prefill,
+    /// Each is of another sequence.
+    Step,
+    /// The same, with caches so long that it pays to spread each over the whole GPU, in two more launches.
+    LongStep,
 }
 
 /// What a product does besides multiplying.
@@ -117,6 +128,11 @@ fn by_head<A>(tokens: View<'_, bf16, 3, A>) -> Result<View<'_, bf16, 4, A>> {
     Ok(tokens.permute([1, 0, 2])?.with_rank()?)
 }
 
+/// The same, as a batch of sequences with one token each.
+fn alone<A>(tokens: View<'_, bf16, 3, A>) -> Result<View<'_, bf16, 4, A>> {
+    Ok(tokens.insert_axis(2)?)
+}
+
 /// Adds the tokens to one layer's cache, and attends to that. `rotated` is room for the queries.
 fn attend(
     submit: &mut Submit<'_>,
@@ -132,11 +148,19 @@ fn attend(
     let cache =
         Args::new().output("k_cache", &mut keys).output("v_cache", &mut values).set("page_table", batch.page_table);
     let append = cache.input("cos", cos).input("sin", sin).set("positions", batch.positions);
-    let Some(length) = batch.prefilled else {
+    if batch.kind == Pass::Step {
         // The step before has ended by now, since `embedding` waits for it before it lets any kernel start.
         let args = append.set("q", q).set("k", k).set("v", v).set("constant_cache", true);
         return submit("decode_rope_attention", args.set("out", out));
-    };
+    }
+    if batch.kind == Pass::LongStep {
+        let mut rotated = rotated.reshape(q.shape())?;
+        let args = append.set("q", alone(q)?).set("k", alone(k)?).set("v", alone(v)?);
+        let args = args.set("positions", batch.positions.insert_axis::<2>(1)?);
+        submit("rope_append", args.set("y", alone(rotated.as_view_mut())?))?;
+        let args = Args::new().input("q", &rotated).input("k", &keys).input("v", &values).set("lengths", batch.lengths);
+        return submit("decode_attention", args.set("page_table", batch.page_table).set("out", out));
+    }
     let mut rotated = by_head(rotated.reshape(q.shape())?)?;
     submit(
         "rope_append",
@@ -145,7 +169,7 @@ fn attend(
     let args = Args::new().input("q", &rotated).input("k", &keys).input("v", &values).set("causal", true);
     submit(
         "attention",
-        args.set("page_table", batch.page_table).set("key_lengths", length).set("output", by_head(out)?),
+        args.set("page_table", batch.page_table).set("key_lengths", batch.lengths).set("output", by_head(out)?),
     )
 }
 

@@ -64,9 +64,8 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Answers all the prompts, and hands each token to `emit` as it comes.
+    /// Answers all the prompts, which have been checked, and hands each token to `emit` as it comes.
     pub fn run(&mut self, prompts: &[Vec<u32>], emit: &mut dyn FnMut(Token) -> Result<()>) -> Result<()> {
-        prompts.iter().try_for_each(|prompt| self.check(prompt))?;
         let slots = (0..self.steps.batch()).map(|_| None).collect();
         let mut batch = Batch { slots, free_pages: (0..self.pages as i32).rev().collect() };
         let (mut waiting, mut ahead) = (prompts.iter().enumerate().peekable(), None::<Pending>);

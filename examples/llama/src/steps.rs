@@ -9,25 +9,31 @@ use mosaic::prelude::*;
 use mosaic::runtime::{AsView, AsViewMut, CommandBuffer, Event, View, ViewMut};
 use mosaic_kernels::{Args, Library};
 
-use crate::model::{Batch, Model, PAGE, Submit};
+use crate::model::{Batch, Model, PAGE, Pass, Submit};
 use crate::rehearsal::Rehearsal;
 
 /// The most tokens of a prompt that one pass takes. Fewer are padded to a power of two, so that few kernels serve all.
 pub const CHUNK: usize = 512;
 const LEAST_CHUNK: usize = 16;
+/// From this position on, a sequence makes its step a [`Pass::LongStep`].
+const LONG: usize = 1024;
 
 /// How a token is drawn from its logits.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Sampling {
     /// With 0, the most likely token wins
-    #[arg(long, default_value_t = 0.0)]
+    #[arg(long, default_value_t = 0.0, value_parser = up_to(f32::MAX))]
     temperature: f32,
     /// Draw only from so many of the most likely tokens
-    #[arg(long)]
+    #[arg(long, value_parser = crate::count(1 << 30))]
     top_k: Option<usize>,
     /// Draw only from the fewest tokens that have this share of the probability
-    #[arg(long, default_value_t = 1.0)]
+    #[arg(long, default_value_t = 1.0, value_parser = up_to(1.0))]
     top_p: f32,
+}
+
+fn up_to(most: f32) -> impl Fn(&str) -> Result<f32, String> + Clone {
+    move |text| text.parse().ok().filter(|it| (0.0..=most).contains(it)).ok_or(format!("it must be from 0 to {most:?}"))
 }
 
 impl Sampling {
@@ -62,7 +68,9 @@ impl Rows {
     fn write(&mut self, stream: &Stream, rows: &[Option<Row<'_>>]) -> Result<()> {
         let mut all = vec![-1; self.0.len()];
         for (words, row) in all.chunks_mut(self.0.shape()[1]).zip(rows) {
-            let Some(Row { pages, position, uniform }) = *row else { continue };
+            // Padding has no position and no keys.
+            let Row { pages, position, uniform } =
+                row.unwrap_or(Row { pages: &[], position: usize::MAX, uniform: 0.0 });
             words[..Self::HEADER].copy_from_slice(&[position as i32, position as i32 + 1, uniform.to_bits() as i32]);
             words[Self::HEADER..][..pages.len()].copy_from_slice(pages);
         }
@@ -82,12 +90,12 @@ impl Rows {
     }
 }
 
-/// A step's inputs and results, and its commands once they are recorded.
+/// A step's inputs and results, and its commands for short and for long caches, once they are recorded.
 struct Set {
     rows: Rows,
     logits: Buffer<bf16, 2>,
     tokens: Buffer<i32>,
-    commands: Option<CommandBuffer>,
+    commands: [Option<CommandBuffer>; 2],
 }
 
 /// Tokens that the device may still be drawing. They stay until the second step after this one is submitted.
@@ -122,7 +130,7 @@ impl Steps {
         let rows = |count: usize| stream.zeros([count, Rows::HEADER + model.context().div_ceil(PAGE)]).map(Rows);
         let set = || -> Result<Set> {
             let logits = stream.zeros([batch, model.config.vocab_size])?;
-            Ok(Set { rows: rows(batch)?, logits, tokens: stream.zeros([batch])?, commands: None })
+            Ok(Set { rows: rows(batch)?, logits, tokens: stream.zeros([batch])?, commands: [None, None] })
         };
         let (prompt, sets) = ((rows(1)?, stream.zeros([2, CHUNK])?), [set()?, set()?]);
         stream.synchronize()?;
@@ -135,15 +143,18 @@ impl Steps {
         self.sets[0].tokens.len()
     }
 
-    /// The calls of prompts of these lengths, and then those of a step.
-    pub fn rehearse(&mut self, lengths: impl Iterator<Item = usize>) -> Result<Rehearsal> {
+    /// The calls of prompts of these lengths, and then those of the steps of sequences up to the `longest`.
+    pub fn rehearse(&mut self, lengths: impl Iterator<Item = usize>, longest: usize) -> Result<Rehearsal> {
         let mut rehearsal = Rehearsal::default();
         let mut note = |name: &str, args: Args<'_>| rehearsal.note(name, args);
         let chunks = lengths.flat_map(|length| [length.min(CHUNK), length.saturating_sub(1) % CHUNK + 1].map(padded));
         for tokens in std::collections::BTreeSet::from_iter(chunks) {
             self.submit_chunk(&mut note, tokens, Some(0))?;
         }
-        self.submit_step(&mut note)?;
+        self.submit_step(&mut note, Pass::Step)?;
+        if self.model.context() > LONG && longest > LONG {
+            self.submit_step(&mut note, Pass::LongStep)?;
+        }
         Ok(rehearsal)
     }
 
@@ -152,17 +163,18 @@ impl Steps {
         let ((row, chunk), set) = (&self.prompt, &mut self.sets[self.latest]);
         let (tokens, positions) = chunk.view().slice(1, ..length)?.split_at(0, 1)?;
         let (tokens, positions) = (tokens.with_rank()?, positions.with_rank()?);
-        let batch = Batch { tokens, positions, page_table: row.page_table()?, prefilled: Some(row.column(1)?) };
+        let batch =
+            Batch { tokens, positions, page_table: row.page_table()?, lengths: row.column(1)?, kind: Pass::Prefill };
         let Some(slot) = slot else { return self.model.forward(submit, batch, None) };
         let mut logits = set.logits.view_mut().slice(0, slot..=slot)?;
         self.model.forward(submit, batch, Some(logits.as_view_mut()))?;
         self.sampling.draw(submit, logits.as_view(), row.uniform()?, set.tokens.view_mut().slice(0, slot..=slot)?)
     }
 
-    fn submit_step(&mut self, submit: &mut Submit<'_>) -> Result<()> {
+    fn submit_step(&mut self, submit: &mut Submit<'_>, kind: Pass) -> Result<()> {
         let [last, Set { rows, logits, tokens, .. }] = self.sets.get_disjoint_mut([self.latest, 1 - self.latest])?;
         let (positions, page_table) = (rows.column(0)?, rows.page_table()?);
-        let batch = Batch { tokens: last.tokens.view(), positions, page_table, prefilled: None };
+        let batch = Batch { tokens: last.tokens.view(), positions, page_table, lengths: rows.column(1)?, kind };
         self.model.forward(submit, batch, Some(logits.view_mut()))?;
         self.sampling.draw(submit, logits.view(), rows.uniform()?, tokens.view_mut())
     }
@@ -187,14 +199,16 @@ impl Steps {
     pub fn step(&mut self, rows: &[Option<Row<'_>>]) -> Result<Pending> {
         let next = 1 - self.latest;
         self.sets[next].rows.write(&self.transfers, rows)?;
-        let commands = match self.sets[next].commands.take() {
+        let is_long = rows.iter().flatten().any(|row| row.position >= LONG);
+        let commands = match self.sets[next].commands[usize::from(is_long)].take() {
             Some(commands) => commands,
             None => {
                 let (library, stream) = (self.library.clone(), self.stream.clone());
-                stream.try_capture(|| self.submit_step(&mut submitting(&library, &stream)))?
+                let kind = if is_long { Pass::LongStep } else { Pass::Step };
+                stream.try_capture(|| self.submit_step(&mut submitting(&library, &stream), kind))?
             }
         };
-        self.sets[next].commands.insert(commands).replay(&self.stream)?;
+        self.sets[next].commands[usize::from(is_long)].insert(commands).replay(&self.stream)?;
         self.latest = next;
         Ok(Pending { set: next, done: self.stream.record()? })
     }

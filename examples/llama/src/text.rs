@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use jiff::ZonedDateTime;
+use jiff::fmt::strtime;
 use minijinja::{Environment, ErrorKind, context};
 use serde_json::{Value, json};
 use tokenizers::Tokenizer;
@@ -17,6 +19,17 @@ pub struct Text {
     template: Option<String>,
 }
 
+/// `chat_template` is a template, or a list of named ones.
+fn default_template(given: &Value) -> Result<Option<String>> {
+    let Some(all) = given.as_array() else { return Ok(given.as_str().map(str::to_owned)) };
+    let found = all.iter().find(|it| it["name"] == "default").and_then(|it| it["template"].as_str());
+    Ok(Some(found.context("`chat_template` lists none named `default`; `--raw` does without it")?.into()))
+}
+
+fn failure(text: impl ToString) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, text.to_string())
+}
+
 impl Text {
     /// If `is_chat`, and the model has a template, a prompt is a user's message.
     pub fn read(folder: &Path, is_chat: bool) -> Result<Self> {
@@ -27,7 +40,7 @@ impl Text {
             true => Some(
                 std::fs::read_to_string(&template).with_context(|| format!("cannot read {}", template.display()))?,
             ),
-            false => config["chat_template"].as_str().map(str::to_owned),
+            false => default_template(&config["chat_template"]).transpose().filter(|_| is_chat).transpose()?,
         };
         let mut tokenizer: Tokenizer = read_json(&tokenizer)?;
         tokenizer.with_padding(None).with_truncation(None).map_err(|error| anyhow!(error))?;
@@ -38,12 +51,17 @@ impl Text {
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
-        environment.add_function("raise_exception", |text: String| {
-            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, text))
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_function("raise_exception", |text: String| Err::<(), _>(failure(text)));
+        environment.add_function("strftime_now", |format: String| {
+            strtime::format(format, &ZonedDateTime::now()).map_err(failure)
         });
         let token = |name: &str| self.config[name].as_str().or(self.config[name]["content"].as_str()).unwrap_or("");
         let messages = json!([{"role": "user", "content": message}]);
-        let values = context! { messages, add_generation_prompt => true, bos_token => token("bos_token"), eos_token => token("eos_token") };
+        let [bos_token, eos_token, pad_token, unk_token] =
+            ["bos_token", "eos_token", "pad_token", "unk_token"].map(token);
+        let tokens = context! { bos_token, eos_token, pad_token, unk_token };
+        let values = context! { messages, add_generation_prompt => true, tools => (), documents => (), ..tokens };
         environment.render_str(template, values).context("cannot apply the chat template; `--raw` does without it")
     }
 }

@@ -8,8 +8,10 @@ use indicatif::ProgressBar;
 use mosaic::prelude::*;
 use mosaic_kernels::Library;
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, HEAD};
 use crate::config::Config;
+
+const EMBEDDING: &str = "model.embed_tokens.weight";
 
 pub struct Weights {
     pub embedding: Dense<2>,
@@ -142,10 +144,13 @@ impl Weights {
     ) -> Result<Self> {
         let (mut new, hidden) =
             (Allocator { stream, checkpoint, group_size, used: BTreeSet::new() }, config.hidden_size);
+        // As in `transformers`, either table stands in for a tied one that is not stored, and two that differ stay apart.
+        let is_tied = config.tie_word_embeddings && !checkpoint.differ(EMBEDDING, HEAD);
+        let first = if is_tied && !checkpoint.has(EMBEDDING) && checkpoint.has(HEAD) { HEAD } else { EMBEDDING };
         let mut table = |name: &str| new.dense(&[(name.into(), config.vocab_size)], hidden);
         let weights = Self {
-            embedding: table("model.embed_tokens.weight")?,
-            head: (!config.tie_word_embeddings).then(|| table("lm_head.weight")).transpose()?,
+            embedding: table(first)?,
+            head: (!is_tied).then(|| table(HEAD)).transpose()?,
             layers: (0..config.num_hidden_layers).map(|index| new.layer(config, index)).collect::<Result<_>>()?,
             norm: new.vector(&[("model.norm.weight".into(), hidden)])?,
         };
