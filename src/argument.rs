@@ -5,6 +5,8 @@ use mosaic_dsl::{DynParams, GridBarrier, Plain, Tensor};
 use mosaic_runtime::{Arg, AsView, AsViewMut, Error, Result, Scalar, Stream, View, ViewMut};
 use smallvec::SmallVec;
 
+use crate::operator::Operand;
+
 /// The untyped arguments of a launch. It allocates only past 32 of them.
 #[derive(Debug, Default)]
 pub struct ArgList<'a>(SmallVec<[Arg<'a>; 32]>);
@@ -27,6 +29,49 @@ impl<'a> ArgList<'a> {
     }
 }
 
+/// The same for a launch in a plan. Adding to it cannot fail, which keeps the code of each of a library's launches small.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct PlannedArgs<'a> {
+    args: Vec<Planned<'a>>,
+    refusal: Option<Error>,
+}
+
+enum Planned<'a> {
+    Tensor(Operand<'a>),
+    Other(Arg<'a>),
+}
+
+impl PlannedArgs<'_> {
+    /// # Safety
+    /// If it is a tensor, that is valid for as long as the list.
+    unsafe fn push(&mut self, arg: Arg<'_>) {
+        match arg {
+            // SAFETY: the caller's promise.
+            Arg::Tensor(view) => self.args.push(Planned::Tensor(unsafe { Operand::unbound(view) })),
+            Arg::Scalar(number) => self.args.push(Planned::Other(Arg::Scalar(number))),
+            _ => self.refuse(Error::invalid("a plan's launches take only numbers and tensors")),
+        }
+    }
+
+    pub fn push_struct<S: Plain>(&mut self, twin: &S::Host) {
+        let mut add = |dtype, bits| self.args.push(Planned::Other(Arg::Scalar(Scalar::from_bits(dtype, bits))));
+        S::host_to_bits(twin, &mut add);
+    }
+
+    fn refuse(&mut self, error: Error) {
+        self.refusal.get_or_insert(error);
+    }
+
+    pub(crate) fn untyped(&self) -> Result<SmallVec<[Arg<'_>; 32]>> {
+        let all = self.args.iter().map(|arg| match arg {
+            Planned::Tensor(tensor) => Arg::Tensor(tensor.raw()),
+            Planned::Other(arg) => *arg,
+        });
+        self.refusal.clone().map_or_else(|| Ok(all.collect()), Err)
+    }
+}
+
 /// A value that can be passed for a kernel's parameter of the type `P`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed for `{P}`",
@@ -40,12 +85,13 @@ pub trait Argument<P> {
     /// Prepares it for a launch on `stream`.
     fn hold(self, stream: &Stream) -> Result<Self::Held>;
 
-    /// Prepares it for an operator's plan, which has no stream.
-    fn hold_for_plan(self) -> Result<Self::Held>
+    /// Adds its arguments to a launch in an operator's plan, which has no stream.
+    #[doc(hidden)]
+    fn plan<'a>(self, list: &mut PlannedArgs<'a>)
     where
-        Self: Sized,
+        Self: Sized + 'a,
     {
-        Err(Error::invalid(format!("a plan cannot pass a `{}`", std::any::type_name::<Self>())))
+        list.refuse(Error::invalid(format!("a plan cannot pass a `{}`", std::any::type_name::<Self>())));
     }
 
     /// Adds an argument for each MLIR parameter that `P` declares.
@@ -60,13 +106,15 @@ macro_rules! arguments {
 
             #[inline]
             fn hold(self, _: &Stream) -> Result<$Held> {
-                <Self as Argument<$P>>::hold_for_plan(self)
-            }
-
-            #[inline]
-            fn hold_for_plan(self) -> Result<$Held> {
                 let $this = self;
                 Ok($hold)
+            }
+
+            fn plan<'a>(self, list: &mut PlannedArgs<'a>) where Self: 'a {
+                let $this = self;
+                let $this = &mut { $hold };
+                // SAFETY: it was borrowed for as long, and only this list has it now.
+                unsafe { list.push($arg.into()) };
             }
 
             #[inline]
@@ -96,27 +144,35 @@ arguments! {
         &'v mut V => &mut GridBarrier, ViewMut<'v, u32, 1>, |view| view.as_view_mut(), view.raw();
 }
 
+fn check_distinct(args: &[Arg<'_>]) -> Result<()> {
+    let written = |arg: &Arg<'_>| match arg {
+        Arg::Tensor(view) if view.is_writable() && !view.shape().contains(&0) => Some(view.address()),
+        _ => None,
+    };
+    // Unlike a typed view, a raw one can be copied.
+    for (at, address) in args.iter().enumerate().filter_map(|(at, arg)| Some((at, written(arg)?))) {
+        if let Some(first) = args[..at].iter().position(|other| written(other) == Some(address)) {
+            return Err(Error::invalid(format!("the arguments {first} and {at} are the same writable view")));
+        }
+    }
+    Ok(())
+}
+
 /// An argument for each of the parameters. The launch checks their number, their types and their ranks.
 #[diagnostic::do_not_recommend]
 impl<'v> Argument<DynParams> for &'v [Arg<'v>] {
     type Held = Self;
 
     fn hold(self, _: &Stream) -> Result<Self> {
-        self.hold_for_plan()
+        check_distinct(self).map(|()| self)
     }
 
-    fn hold_for_plan(self) -> Result<Self> {
-        let written = |arg: &Arg<'_>| match arg {
-            Arg::Tensor(view) if view.is_writable() && !view.shape().contains(&0) => Some(view.address()),
-            _ => None,
-        };
-        // Unlike a typed view, a raw one can be copied.
-        for (at, address) in self.iter().enumerate().filter_map(|(at, arg)| Some((at, written(arg)?))) {
-            if let Some(first) = self[..at].iter().position(|other| written(other) == Some(address)) {
-                return Err(Error::invalid(format!("the arguments {first} and {at} are the same writable view")));
-            }
-        }
-        Ok(self)
+    fn plan<'a>(self, list: &mut PlannedArgs<'a>)
+    where
+        Self: 'a,
+    {
+        check_distinct(self).unwrap_or_else(|error| list.refuse(error));
+        list.args.extend(self.iter().map(|&arg| Planned::Other(arg)));
     }
 
     fn push<'a>(held: &'a mut Self, list: &mut ArgList<'a>) {
@@ -132,8 +188,13 @@ impl<P, A: Argument<P>, const N: usize> Argument<[P; N]> for [A; N] {
         self.into_iter().map(|item| item.hold(stream)).collect()
     }
 
-    fn hold_for_plan(self) -> Result<Self::Held> {
-        self.into_iter().map(A::hold_for_plan).collect()
+    fn plan<'a>(self, list: &mut PlannedArgs<'a>)
+    where
+        Self: 'a,
+    {
+        for item in self {
+            item.plan(list);
+        }
     }
 
     #[inline]
@@ -152,8 +213,8 @@ macro_rules! tuple {
                 Ok(($(self.$index.hold(_stream)?,)*))
             }
 
-            fn hold_for_plan(self) -> Result<Self::Held> {
-                Ok(($(self.$index.hold_for_plan()?,)*))
+            fn plan<'a>(self, _list: &mut PlannedArgs<'a>) where Self: 'a {
+                $(self.$index.plan(_list);)*
             }
 
             #[inline]

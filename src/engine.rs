@@ -101,8 +101,8 @@ impl Engine {
     /// Traces, compiles and loads a kernel: `load(saxpy)`, `load(scale::<f16>)`, or, with the values of its
     /// `#[comptime]` parameters, `load(reduce(256))`.
     pub fn load<K: IntoKernelDef>(&self, kernel: K) -> Result<Kernel<K::Signature>> {
-        let definition = kernel.into_kernel_def();
-        let sought = Sought::of(&definition)?;
+        let text = kernel.into_kernel_def().__into_text();
+        let sought = Sought::of(&text)?;
         let kernel = self.load_sought(&sought)?;
         self.note(&sought)?;
         // SAFETY: it was compiled from a `KernelDef` with this signature.

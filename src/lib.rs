@@ -40,6 +40,8 @@ mod struct_buffer;
 #[cfg(feature = "worker")]
 pub mod tune;
 
+#[doc(hidden)]
+pub use argument::PlannedArgs;
 pub use argument::{ArgList, Argument};
 #[cfg(feature = "worker")]
 pub use cache::{Cache, CacheStats, DiskCache, DiskUsage};

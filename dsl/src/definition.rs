@@ -108,10 +108,33 @@ crate::__for_each_tuple!(tuple);
 
 /// A traced kernel whose run-time parameters are `S`. Calling a `#[kernel]` function gives one.
 pub struct KernelDef<S> {
-    name: String,
-    mlir: Result<String, TraceError>,
-    is_traced: bool,
+    text: KernelText,
     signature: PhantomData<fn(S)>,
+}
+
+/// A [`KernelDef`] without its type. A library has hundreds of those, and code that takes this is compiled only once.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct KernelText {
+    pub name: String,
+    pub mlir: Result<String, TraceError>,
+    /// Whether its body was built.
+    pub is_traced: bool,
+}
+
+impl KernelText {
+    #[track_caller]
+    fn trace(name: &str, body: Box<dyn FnOnce() + '_>) -> Self {
+        let mlir = trace::record(body).map(|trace| print::module(&trace, name));
+        Self { name: name.to_owned(), mlir, is_traced: true }
+    }
+
+    #[track_caller]
+    fn untraced(name: &str) -> Self {
+        let message = format!("the source of `{name}` was left out; turn on the feature `trace` of mosaic-kernels");
+        let mlir = Err(TraceError::new(message, std::panic::Location::caller()));
+        Self { name: name.to_owned(), mlir, is_traced: false }
+    }
 }
 
 impl<S: Signature> KernelDef<S> {
@@ -128,46 +151,42 @@ impl<S> KernelDef<S> {
     #[doc(hidden)]
     #[track_caller]
     pub fn __trace(name: &str, body: impl FnOnce()) -> Self {
-        let mlir = trace::record(body).map(|trace| print::module(&trace, name));
-        Self { name: name.to_owned(), mlir, is_traced: true, signature: PhantomData }
+        Self { text: KernelText::trace(name, Box::new(body)), signature: PhantomData }
     }
 
     /// A kernel whose body was left out of the build.
     #[doc(hidden)]
     #[track_caller]
     pub fn __untraced(name: &str) -> Self {
-        let message = format!("the source of `{name}` was left out; turn on the feature `trace` of mosaic-kernels");
-        let mlir = Err(TraceError::new(message, std::panic::Location::caller()));
-        Self { name: name.to_owned(), mlir, is_traced: false, signature: PhantomData }
+        Self { text: KernelText::untraced(name), signature: PhantomData }
     }
 
-    /// Whether its body was built.
     #[doc(hidden)]
-    pub fn __is_traced(&self) -> bool {
-        self.is_traced
+    pub fn __into_text(self) -> KernelText {
+        self.text
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.text.name
     }
 
     /// A `gpu.module` with the kernel in it, or the first mistake that tracing found. The same kernel always gives
     /// the same text.
     pub fn mlir(&self) -> Result<&str, TraceError> {
-        self.mlir.as_deref().map_err(Clone::clone)
+        self.text.mlir.as_deref().map_err(Clone::clone)
     }
 }
 
 impl<S> Clone for KernelDef<S> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), mlir: self.mlir.clone(), ..*self }
+        Self { text: self.text.clone(), signature: PhantomData }
     }
 }
 
 impl<S> fmt::Debug for KernelDef<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KernelDef").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("KernelDef").field("name", &self.text.name).finish_non_exhaustive()
     }
 }
 

@@ -28,6 +28,8 @@ mod traced;
 mod val;
 mod var;
 
+#[doc(hidden)]
+pub use definition::KernelText;
 pub use definition::{IntoKernelDef, KernelDef, Param, Signature, require};
 pub use dynamic::{DynParams, DynTensor, DynType, DynVal};
 pub use error::TraceError;

@@ -1,5 +1,6 @@
 //! Operators from a library that [`export!`](super::export) has made.
 
+use std::any::TypeId;
 use std::ffi::c_void;
 use std::path::Path;
 
@@ -84,9 +85,9 @@ fn replay(entry: Entry, plan: &Plan<'_>) -> Result<()> {
     let Planned { launches, scratch_bytes } = ask(entry, check, &request)?;
     let scratch = plan.sink.scratch(scratch_bytes)?;
     for launch in launches {
-        let key = (entry as usize, launch.kernel);
-        let code =
-            plan.target.kernels().get_or_make(key, || plan.target.make(Sought::of_mlir(&launch.name, &launch.mlir)))?;
+        let (family, key) = ((None, TypeId::of::<Planned>()), (entry as usize, launch.kernel));
+        let make = || plan.target.make(Sought::of_mlir(&launch.name, &launch.mlir));
+        let code = plan.target.kernels().get_or_make(family, &key, make)?;
         let ([blocks, threads], cluster, shared_bytes, [cooperative, programmatic]) = launch.grid;
         let mut grid = Grid::new(blocks, threads).shared_bytes(shared_bytes);
         (grid.cluster, grid.cooperative, grid.programmatic) = (cluster.map(Dim3), cooperative, programmatic);

@@ -20,6 +20,7 @@ mod schema;
 mod shapes;
 mod splits;
 mod target;
+mod trial;
 mod value;
 #[cfg(feature = "worker")]
 mod warm_up;
@@ -43,6 +44,7 @@ pub use runner::{Prepared, Runner, Wanted};
 pub use schema::{Autocast, Parameter, Role, Schema};
 pub use shapes::{Arithmetic, Meta, NewTensor, Size};
 pub use splits::Batching;
+pub use trial::Trial;
 pub use value::{Args, FromValue, Value};
 #[cfg(feature = "worker")]
 pub(crate) use {

@@ -1,6 +1,6 @@
 //! What an operator's function sees: the arguments of one call, the GPU's abilities, and a place for launches.
 
-use std::any::TypeId;
+use std::any::{TypeId, type_name};
 use std::cell::RefCell;
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -11,12 +11,12 @@ use mosaic_dsl::KernelDef;
 use mosaic_runtime::{Arg, Grid, View, ViewMut};
 
 use super::error::invalid;
-use super::kernels::Code;
+use super::kernels::{Code, Request};
 use super::shapes::Bound;
 use super::target::Target;
 use super::{Args, Check, FromValue, Operand, Operator, Result, Role, VECTOR_BYTES, Value, absent, is_copyable};
 use crate::pack::Sought;
-use crate::{Arch, ArgList, Argument, DType, Element, Feature, Features};
+use crate::{Arch, Argument, DType, Element, Feature, Features, PlannedArgs};
 
 /// Where launches go: into a recording, or straight to a stream.
 pub(super) trait Sink {
@@ -57,11 +57,14 @@ pub struct PlannedKernel<'a, S> {
 impl<S> PlannedKernel<'_, S> {
     /// Adds a launch to the plan, with a tuple of arguments as for [`Kernel::launch`](crate::Kernel::launch).
     pub fn launch<A: Argument<S>>(&self, grid: Grid, arguments: A) -> Result<()> {
-        let mut held = arguments.hold_for_plan()?;
-        let mut list = ArgList::default();
-        A::push(&mut held, &mut list);
-        self.sink.launch(&self.code, grid, list.as_slice())
+        let mut list = PlannedArgs::default();
+        arguments.plan(&mut list);
+        submit(self.sink, &self.code, grid, list)
     }
+}
+
+fn submit(sink: &dyn Sink, code: &Arc<Code>, grid: Grid, list: PlannedArgs<'_>) -> Result<()> {
+    sink.launch(code, grid, &list.untyped()?)
 }
 
 impl<'a> Plan<'a> {
@@ -227,7 +230,13 @@ impl<'a> Plan<'a> {
         F: FnOnce(C) -> KernelDef<S> + 'static,
         C: Clone + Debug + Eq + Hash + Send + Sync + 'static,
     {
-        self.kernel(define, config)?.launch(grid, arguments)
+        let mut list = PlannedArgs::default();
+        arguments.plan(&mut list);
+        self.launch_request(Request::of(define, &config), grid, list)
+    }
+
+    fn launch_request(&self, request: Request<'_>, grid: Grid, list: PlannedArgs<'_>) -> Result<()> {
+        submit(self.sink, &self.find_kernel(request)?, grid, list)
     }
 
     /// The kernel that `define(config)` gives, which is traced and compiled only once. `define` is a kernel function, or
@@ -237,8 +246,11 @@ impl<'a> Plan<'a> {
         F: FnOnce(C) -> KernelDef<S> + 'static,
         C: Clone + Debug + Eq + Hash + Send + Sync + 'static,
     {
-        const { assert!(size_of::<F>() == 0, "what decides a kernel must be in its configuration") };
-        self.find_kernel((TypeId::of::<F>(), config.clone()), Some(&config.clone()), || define(config))
+        Ok(PlannedKernel {
+            sink: self.sink,
+            code: self.find_kernel(Request::of(define, &config))?,
+            signature: PhantomData,
+        })
     }
 
     /// The kernel that `define` gives, which is called only for a `key` and parameters that are new to this operator.
@@ -248,31 +260,33 @@ impl<'a> Plan<'a> {
         S: 'static,
     {
         // Outside an operator, the key says nothing of the closures that `define` may hold.
-        let label = self.call.map(|_| &key as &dyn Debug);
-        self.find_kernel((self.call.map(|call| call.operator.id), TypeId::of::<S>(), key.clone()), label, define)
+        let (operator, signature) = self.call.map(|call| (call.operator.id, type_name::<S>())).unzip();
+        let (family, define) = ((operator, TypeId::of::<S>()), Box::new(|| define().__into_text()));
+        let code = self.find_kernel(Request { family, key: &key, signature, define })?;
+        Ok(PlannedKernel { sink: self.sink, code, signature: PhantomData })
     }
 
-    fn find_kernel<K, S>(
-        &self,
-        key: K,
-        label: Option<&dyn Debug>,
-        define: impl FnOnce() -> KernelDef<S>,
-    ) -> Result<PlannedKernel<'_, S>>
-    where
-        K: Eq + Hash + Send + Sync + 'static,
-    {
-        let code = self.target.kernels().get_or_make(key, || {
-            let definition = define();
-            self.target.make(label.into_iter().fold(Sought::of(&definition)?, Sought::labelled::<S>))
+    fn find_kernel(&self, Request { family, key, signature, define }: Request<'_>) -> Result<Arc<Code>> {
+        let code = self.target.kernels().get_or_make(family, key, || {
+            let text = define();
+            self.target.make(signature.into_iter().fold(Sought::of(&text)?, |sought, it| sought.labelled(it, key)))
         })?;
         self.target.observe(&code);
-        Ok(PlannedKernel { sink: self.sink, code, signature: PhantomData })
+        Ok(code)
     }
 
     /// Adds the launches of another operator. Its scratch memory serves again afterwards.
     pub fn run(&self, operator: &Operator, args: Args<'_>) -> Result<()> {
         let values = args.in_order(operator.schema())?;
         self.sink.scoped(&mut || Plan::call((self.target, self.sink), operator, &values))
+    }
+
+    /// `best`, unless a [`Trial`](super::Trial) asks for one of the `others`, of which the most promising come first.
+    pub fn choose<C: Debug + PartialEq>(&self, best: C, others: impl FnOnce() -> Vec<C>) -> C {
+        match self.target.trial() {
+            Some(trial) => trial.pick(best, others()),
+            None => best,
+        }
     }
 
     /// Makes errors that name this operator.

@@ -13,7 +13,7 @@ use super::kernels::{Code, Kernels};
 use super::plan::Sink;
 use super::recording::Recording;
 use super::target::{Card, Clusters, Target, Tracer};
-use super::{Args, Check, Error, NewTensor, Operand, Operator, Plan, Result, VECTOR_BYTES, Value};
+use super::{Args, Check, Error, NewTensor, Operand, Operator, Plan, Result, Trial, VECTOR_BYTES, Value};
 use crate::pack::Sought;
 use crate::{Arch, DType, Engine, Status};
 
@@ -29,6 +29,7 @@ pub struct Runner {
     shared: Arc<Shared>,
     most_multiprocessors: usize,
     is_warming_up: bool,
+    trial: Option<Trial>,
 }
 
 struct Shared {
@@ -80,7 +81,7 @@ impl Runner {
             texts: Kernels::default(),
             plans: RwLock::default(),
         };
-        Self { shared: Arc::new(shared), most_multiprocessors: usize::MAX, is_warming_up: false }
+        Self { shared: Arc::new(shared), most_multiprocessors: usize::MAX, is_warming_up: false, trial: None }
     }
 
     /// The same runner, but it plans for at most this many multiprocessors.
@@ -92,6 +93,11 @@ impl Runner {
     /// compiles them all in parallel.
     pub fn warming_up(&self) -> Self {
         Self { is_warming_up: true, ..self.clone() }
+    }
+
+    /// The same runner, but its operators take the configurations that `trial` asks for.
+    pub fn trying(&self, trial: &Trial) -> Self {
+        Self { trial: Some(trial.clone()), ..self.clone() }
     }
 
     /// A runner like this one that shares no kernels with it, so that they are unloaded with its last clone.
@@ -123,8 +129,8 @@ impl Runner {
     #[inline]
     fn key(&self, operator: &Operator, values: &[Value<Operand<'_>>], wanted: Wanted) -> Key {
         let wanted = if let Wanted::Returned(saved) = wanted { saved.into() } else { u64::MAX };
-        let mut key =
-            Key::from_slice(&[operator.id, self.most_multiprocessors as u64, wanted, self.is_warming_up.into()]);
+        let mode = self.trial.as_ref().map_or(0, |trial| trial.id) << 1 | u64::from(self.is_warming_up);
+        let mut key = Key::from_slice(&[operator.id, self.most_multiprocessors as u64, wanted, mode]);
         values.iter().for_each(|value| describe(value, &mut key));
         key
     }
@@ -340,6 +346,10 @@ impl Target for Loader<'_> {
             self.runner.engine().note(&sought)?;
         }
         kernel.map(Code::Loaded)
+    }
+
+    fn trial(&self) -> Option<&Trial> {
+        self.runner.trial.as_ref()
     }
 
     fn clusters(&self) -> Result<Clusters> {

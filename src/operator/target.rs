@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Result;
 use super::kernels::{Code, Kernels};
+use super::{Result, Trial};
 use crate::pack::Sought;
 use crate::{Arch, Feature, Features};
 
@@ -37,6 +37,10 @@ pub(crate) trait Target {
 
     /// Hears of each kernel that the plan asks for, whether or not it is new or launched.
     fn observe(&self, _kernel: &Code) {}
+
+    fn trial(&self) -> Option<&Trial> {
+        None
+    }
 
     fn clusters(&self) -> Result<Clusters> {
         Ok(self.card().portable_clusters())

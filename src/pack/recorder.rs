@@ -91,8 +91,8 @@ impl Recorder {
 
     /// Adds a kernel, as [`Engine::load`](crate::Engine::load) takes it. This needs no device.
     pub fn add_kernel(&self, kernel: impl IntoKernelDef) -> Result<()> {
-        let definition = kernel.into_kernel_def();
-        let sought = Sought::of(&definition)?;
+        let text = kernel.into_kernel_def().__into_text();
+        let sought = Sought::of(&text)?;
         (0..self.0.parts.len()).try_for_each(|part| self.add(part, &sought))
     }
 

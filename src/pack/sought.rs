@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use mosaic_dsl::KernelDef;
+use mosaic_dsl::KernelText;
 #[cfg(feature = "worker")]
 use mosaic_lowering::Source;
 use sha2::{Digest, Sha256};
@@ -45,21 +45,21 @@ fn words_of(name: &str) -> String {
 }
 
 impl<'a> Sought<'a> {
-    pub fn of<S>(definition: &'a KernelDef<S>) -> Result<Self> {
-        let text = match definition.mlir() {
-            Err(error) if !definition.__is_traced() => Text::Untraced(error),
+    pub fn of(kernel: &'a KernelText) -> Result<Self> {
+        let text = match kernel.mlir.as_deref().map_err(Clone::clone) {
+            Err(error) if !kernel.is_traced => Text::Untraced(error),
             mlir => Text::Traced(mlir?),
         };
-        Ok(Self { name: definition.name(), text, label: None, library: None })
+        Ok(Self { name: &kernel.name, text, label: None, library: None })
     }
 
     pub fn of_mlir(name: &'a str, mlir: &'a str) -> Self {
         Self { name, text: Text::Traced(mlir), label: None, library: None }
     }
 
-    /// For a kernel that its name, its parameters `S` and `config` decide.
-    pub fn labelled<S>(self, config: &dyn Debug) -> Self {
-        Self { label: Some(format!("{}({}) {config:?}", self.name, words_of(std::any::type_name::<S>()))), ..self }
+    /// For a kernel that its name, the name of its `signature` and `config` decide.
+    pub fn labelled(self, signature: &str, config: &dyn Debug) -> Self {
+        Self { label: Some(format!("{}({}) {config:?}", self.name, words_of(signature))), ..self }
     }
 
     pub fn is_traced(&self) -> bool {

@@ -24,7 +24,7 @@ mod _native {
         grid::Grid,
         kernel::Program,
         kernel::{Kernel, Parameter},
-        operators::{Operator, library_operators, load_operators, set_warming_up, xla_operator_handler},
+        operators::{Operator, Trial, library_operators, load_operators, set_warming_up, xla_operator_handler},
         profile::{
             Profile, Profiler, load_cupti, measure, pop_range, push_range, set_context_name, set_device_name,
             set_stream_name,

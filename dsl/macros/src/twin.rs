@@ -80,8 +80,8 @@ pub fn twin(host: &Ident, item: &ItemStruct) -> syn::Result<TokenStream> {
                 ::core::result::Result::Ok(self)
             }
 
-            fn hold_for_plan(self) -> ::mosaic::runtime::Result<Self> {
-                ::core::result::Result::Ok(self)
+            fn plan<'a>(self, list: &mut ::mosaic::PlannedArgs<'a>) where Self: 'a {
+                list.push_struct::<#name>(&self);
             }
 
             fn push<'a>(held: &'a mut Self, list: &mut ::mosaic::ArgList<'a>) {

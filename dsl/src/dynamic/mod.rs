@@ -41,12 +41,17 @@ impl DynParams {
     /// Runs `trace`, in which a kernel's parameter of this type stands for parameters of `types`.
     pub fn of_types<R>(types: &[DynType], trace: impl FnOnce() -> R) -> R {
         struct Restore(Option<Vec<DynType>>);
+        impl Restore {
+            fn replacing(types: &[DynType]) -> Self {
+                Self(TYPES.replace(Some(types.to_vec())))
+            }
+        }
         impl Drop for Restore {
             fn drop(&mut self) {
                 TYPES.set(self.0.take());
             }
         }
-        let _restore = Restore(TYPES.replace(Some(types.to_vec())));
+        let _restore = Restore::replacing(types);
         trace()
     }
 

@@ -19,8 +19,9 @@ impl<T: Scalar> Val<T> {
             (false, true) => self.converted(if T::IS_SIGNED { "arith.sitofp" } else { "arith.uitofp" }),
             (true, true) if grows => self.converted("arith.extf"),
             (true, true) if size_of::<T>() > size_of::<U>() => self.converted("arith.truncf"),
-            (true, _) if size_of::<T>() == 2 => self.converted::<f32>("arith.extf").cast(),
-            (true, _) => self.saturated(),
+            // A constant condition keeps rustc from compiling the long case for every pair of types.
+            _ if const { T::KIND.is_float() && size_of::<T>() > 2 && !U::KIND.is_float() } => self.saturated(),
+            _ => self.converted::<f32>("arith.extf").cast(),
         }
     }
 

@@ -170,8 +170,8 @@ impl<'a, 'py> Call<'a, 'py> {
     fn prepare(&self, save: u32) -> Result<Prepared> {
         let (operator, values, wanted) = (self.operator, &self.values, Wanted::Returned(save));
         let (runner, named) = (runner(operator, self.placement.place)?, |error: Error| as_out(operator, error.into()));
-        let warming = IS_WARMING_UP.get().then(|| runner.warming_up());
-        let runner = warming.as_ref().unwrap_or(runner);
+        let special = IS_WARMING_UP.get().then(|| runner.warming_up()).or_else(|| super::trial::trying(runner));
+        let runner = special.as_ref().unwrap_or(runner);
         let prepared = match runner.find(operator, values, wanted) {
             Some(known) => known,
             None => self.objects.py().detach(|| runner.prepare(operator, values, wanted)).map_err(named)?,

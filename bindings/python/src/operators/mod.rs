@@ -2,6 +2,7 @@
 
 mod autograd;
 mod call;
+mod trial;
 mod values;
 mod xla;
 
@@ -16,6 +17,7 @@ use mosaic_interop::{PerPlace, Place, Queues, lock};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
+pub use self::trial::Trial;
 use self::values::{Dim, described};
 pub use self::xla::xla_operator_handler;
 use crate::error::{Failure, Result};
