@@ -1,5 +1,7 @@
 //! Every constant that decides the speed of these operators, and not their results' meaning.
 
+use super::pieces::PIECE_WORDS;
+
 /// How a block of a product reads its weights: all at once, before it waits for its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Tiling {
@@ -20,6 +22,24 @@ pub(super) const TILINGS: [Tiling; 4] = [
     Tiling { threads: 256, pieces: 2, rows: 8, resident: 2 },
     Tiling { threads: 256, pieces: 4, rows: 4, resident: 2 },
 ];
+
+impl Tiling {
+    /// The words of a row that a block reads in one step.
+    pub fn step(self) -> usize {
+        self.threads * self.pieces * PIECE_WORDS
+    }
+
+    /// Those with at most 64 registers of weights that span a row of so many words in one or two steps.
+    pub fn alternatives(words: usize) -> Vec<Self> {
+        let spans = [128, 256, 512].into_iter().flat_map(|threads| [1, 2, 4].map(|pieces| (threads, pieces)));
+        let all = spans.flat_map(|(threads, pieces)| {
+            let resident = |rows: usize| if rows * pieces > 8 { 512 } else { 1024 } / threads;
+            [2, 4, 8, 16].map(|rows| Self { threads, pieces, rows, resident: resident(rows) })
+        });
+        all.filter(|it| (4..=16).contains(&(it.rows * it.pieces)) && (words / 2..2 * words).contains(&it.step()))
+            .collect()
+    }
+}
 
 /// Up to 4. A product of more tokens goes to the tensor cores.
 pub(super) const MOST_TOKENS: usize = 4;

@@ -3,12 +3,10 @@
 use super::config::{LINE_BYTES, Rounds};
 use super::plan::{Choice, Problem};
 use crate::epilogue::ROWS;
-use crate::hopper::{CLUSTER, FROM_L2, FROM_MEMORY};
+use crate::hopper::{CLUSTER, EMPTY_LINE, FROM_L2, FROM_MEMORY};
 
 /// The bytes that reach a multiprocessor in a cycle, if others leave memory to it.
 const FROM_IDLE_MEMORY: f64 = 30.0;
-/// The cycles that TMA takes to fill a line outside the tensor with zeros.
-const EMPTY_LINE: f64 = 7.0;
 /// Loading a line costs power, and on a busy GPU that is worth this many cycles.
 const POWER_OF_LINE: f64 = 0.4;
 /// The cycles between one tile and the next.

@@ -16,6 +16,11 @@ pub(super) type Matrices<T> = Tensor<T, 3, Aligned>;
 /// The numbers of the shared memory that the operands' stages lie in.
 pub(super) const OVERLAYS: [usize; 2] = [1, 2];
 
+/// The tensor cores add up products of fp8 with only about 14 bits, so they get a few stages at a time.
+pub(super) fn is_promoted<T: Storable>() -> bool {
+    [DType::F8E4M3, DType::F8E5M2].contains(&T::DTYPE)
+}
+
 /// The stages of A or of B. Each has one line's worth of K.
 #[derive(Clone, Copy)]
 struct OperandStages<T> {
@@ -165,8 +170,7 @@ impl<A: Storable + Multiplies<B, Sum: Number>, B: Storable> MainLoop<A, B> {
                 Arithmetic::Full | Arithmetic::Tf32 => sums.cast::<f32>(),
             }
         };
-        if comptime!([DType::F8E4M3, DType::F8E5M2].contains(&A::DTYPE)) {
-            // The tensor cores add up their products with only about 14 bits, so they get a few stages at a time.
+        if comptime!(is_promoted::<A>()) {
             const AT_A_TIME: u32 = 4;
             let mut sums = Tile::zeros(shape);
             for run in 0..steps.div_ceil(AT_A_TIME) {

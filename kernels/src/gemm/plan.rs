@@ -1,7 +1,8 @@
 //! Chooses a product's kernel and its grid.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
+use std::ops::RangeInclusive;
 
 use mosaic::prelude::Grid;
 use mosaic::{Arch, Feature, Features};
@@ -27,6 +28,8 @@ pub(super) struct Problem {
     pub depth: usize,
     /// The bytes of an element of A or B, and of C.
     pub sizes: [usize; 2],
+    /// Whether the operands are fp8, whose sums pass through a second accumulator.
+    pub is_promoted: bool,
     /// For A and for B.
     pub is_k_major: [bool; 2],
     /// Whether TMA can store to C.
@@ -40,7 +43,7 @@ pub(super) struct Problem {
 }
 
 /// A kernel, and what its launch decides.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Choice {
     pub config: Config,
     pub width: usize,
@@ -48,7 +51,7 @@ pub(super) struct Choice {
     pub splits: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Plan {
     pub choice: Choice,
     pub grid: Grid,
@@ -74,18 +77,31 @@ impl Problem {
     }
 
     fn search(&self) -> Plan {
-        let mut best: Option<(f64, Choice)> = None;
-        for config in self.kinds().into_iter().map(|kind| self.outline(kind)).filter(|&it| self.is_possible(it)) {
-            for whole in config.all_widths().map(|width| Choice { config, width, splits: 1 }) {
-                for choice in self.splits(whole).map(|splits| Choice { splits, ..whole }).filter(|&it| self.fits(it)) {
-                    let cycles = self.cycles(choice);
-                    if best.is_none_or(|(least, _)| cycles < least) {
-                        best = Some((cycles, choice));
-                    }
-                }
-            }
-        }
+        let best = self.choices().min_by(|one, other| one.0.total_cmp(&other.0));
         self.complete(best.map_or(Choice { config: self.outline(Kind::LEAST), width: ROWS, splits: 1 }, |it| it.1))
+    }
+
+    /// All that suit it, each with its cycles.
+    fn choices(&self) -> impl Iterator<Item = (f64, Choice)> {
+        let configs = self.kinds().into_iter().map(|kind| self.outline(kind)).filter(|&it| self.is_possible(it));
+        let wholes =
+            configs.flat_map(|config| config.all_widths().map(move |width| Choice { config, width, splits: 1 }));
+        let all = wholes.flat_map(|whole| self.splits(whole).map(move |splits| Choice { splits, ..whole }));
+        all.filter(|&it| self.fits(it)).map(|choice| (self.cycles(choice), choice))
+    }
+
+    /// The best width of each kernel and split, by the model's order. A family's take turns with those that it leaves out.
+    pub fn alternatives(&self) -> Vec<Plan> {
+        let ranked = |problem: Self| {
+            let (mut all, mut seen) = (Vec::from_iter(problem.choices()), HashSet::new());
+            all.sort_by(|one, other| one.0.total_cmp(&other.0));
+            all.retain(|(_, choice)| seen.insert((choice.config, choice.splits)));
+            all.into_iter().map(move |(_, choice)| problem.complete(choice)).enumerate()
+        };
+        let wider = if self.variety == Variety::Few { Self { variety: Variety::Any, ..*self } } else { *self };
+        let mut all = Vec::from_iter(ranked(*self).chain(ranked(wider)));
+        all.sort_by_key(|&(rank, _)| rank);
+        all.into_iter().map(|(_, plan)| plan).collect()
     }
 
     /// Every kernel that a product may get which differs from this one only in its number of rows, if they are few.
@@ -138,9 +154,9 @@ impl Problem {
     /// Whatever the number of rows.
     fn is_possible(&self, config: Config) -> bool {
         let (is_async, [height, width], held) = (self.is_async(), config.tile, config.held());
-        // `mma.sync` needs registers for its operands, and an 8-bit product for a second accumulator.
+        // `mma.sync` needs registers for its operands, and fp8 for a second accumulator.
         let fits_registers = held <= 128
-            || is_async && height > ROWS && (held <= 256 && self.sizes[0] > 1 || held <= 192 && self.stores_lines);
+            || is_async && height > ROWS && (held <= 256 && !self.is_promoted || held <= 192 && self.stores_lines);
         let is_too_short = config.rounds == Rounds::Overlapped && self.steps() <= self.pieces(config);
         fits_registers
             && (!config.is_swapped || is_async && config.is_k_major[1])
@@ -150,7 +166,7 @@ impl Problem {
     }
 
     /// Into how many parts it is worth trying to split K.
-    fn splits(&self, whole: Choice) -> impl Iterator<Item = usize> {
+    fn splits(&self, whole: Choice) -> RangeInclusive<usize> {
         let (steps, fitting) = (self.steps(), self.multiprocessors / self.blocks(whole));
         let most = |least_steps: usize| if self.mode.can_split() { fitting.min(steps / least_steps).max(1) } else { 1 };
         match whole.config {
@@ -219,7 +235,7 @@ impl Problem {
             / ((config.tile[0] + config.tile[1]) * LINE_BYTES);
 
         // The finished tile takes registers, as do a second accumulator and the addresses of an epilogue's loads.
-        let widest = if self.sizes[0] == 1 {
+        let widest = if self.is_promoted {
             128
         } else if self.has_extras {
             192

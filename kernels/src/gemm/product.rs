@@ -15,7 +15,7 @@ use super::family::Variety;
 use super::helpers::{SUMMED, add_splits};
 use super::input::Input;
 use super::kernel::gemm;
-use super::main_loop::Matrices;
+use super::main_loop::{Matrices, is_promoted};
 use super::plan::{Choice, Plan as Launch, Problem};
 use crate::{GemmElement, Result};
 
@@ -83,6 +83,7 @@ impl<'a, K: Copy + std::fmt::Debug + Eq + Hash + Send + Sync + 'static, P: Param
             shape,
             depth,
             sizes: [size_of::<A>(), size_of::<O>()],
+            is_promoted: is_promoted::<A>(),
             is_k_major: [a.is_k_major(), b.is_k_major()],
             stores_lines: is_copyable(&c) && (shape[2] * size_of::<O>()).is_multiple_of(VECTOR_BYTES),
             has_extras: size_of::<P>() > 0,
@@ -105,7 +106,8 @@ impl<'a, K: Copy + std::fmt::Debug + Eq + Hash + Send + Sync + 'static, P: Param
             }
         }
         loop {
-            let Launch { choice: choice @ Choice { config, splits, .. }, grid } = problem.plan();
+            let Launch { choice: choice @ Choice { config, splits, .. }, grid } =
+                plan.choose(problem.plan(), || problem.alternatives());
             if config.is_split {
                 let [batch, m, n] = shape;
                 let scratch = plan.scratch([batch * splits, m, n.next_multiple_of(LINE_BYTES / 4)])?;

@@ -1,13 +1,15 @@
 //! What a product is compiled for, and how a call's shape chooses that.
 
+use mosaic::operator::Plan;
 use mosaic::prelude::*;
 use mosaic::{Feature, Features};
 
+use super::scales::scale_bytes;
 use crate::activation::Activation;
 use crate::epilogue::ROWS;
 use crate::finish::Finish;
 use crate::fp8::{BLOCK, Scaling};
-use crate::hopper::{CLUSTER, FROM_L2, FROM_MEMORY};
+use crate::hopper::{CLUSTER, EMPTY_LINE, FROM_L2, FROM_MEMORY, fastest};
 use crate::split_k::Gpu;
 
 /// A stage holds this much of K: the widest swizzle, and one block of fp8.
@@ -16,14 +18,19 @@ pub(super) const LINE_BYTES: usize = 128;
 pub(super) const STRIPE: usize = 64;
 
 /// The tiles, and how many blocks with each share an SM.
-const TILES: [([usize; 2], usize); 4] = [([128, 256], 1), ([128, 192], 1), ([128, 128], 1), ([64, 128], 2)];
+const TILES: [([usize; 2], usize); 5] =
+    [([128, 256], 1), ([128, 192], 1), ([128, 128], 1), ([64, 128], 2), ([64, 64], 2)];
 const MOST_STAGES: usize = 6;
+/// The fewest rows of `x` that a stage is loaded with.
+const LEAST_LOADED: usize = 16;
 /// Groups of at most so many rows, on average, get the short tile.
 const FEW_ROWS: usize = 40;
-/// Whether two fp8 consumers take turns at the tensor cores, so that each promotes its sums beside the other's MMAs.
-const TAKES_TURNS: bool = true;
-/// Scales, barriers, alignment and the epilogue's transposes, for each consumer.
-const OTHER_BYTES: usize = 16 << 10;
+/// A piece of the result on its way out.
+const PIECE_BYTES: usize = ROWS * LINE_BYTES;
+/// What a consumer needs to store pieces itself.
+const TRANSPOSE_BYTES: usize = 12 << 10;
+/// Barriers and alignment.
+const OTHER_BYTES: usize = 2 << 10;
 
 /// What loading a line costs in power, as cycles.
 const POWER_OF_LINE: f64 = 0.3;
@@ -82,11 +89,16 @@ impl Variant {
 pub(super) struct Config {
     pub variant: Variant,
     pub tile: [usize; 2],
+    /// The rows of `x` that are loaded. If `x` has few, the tile's others stay zeros, which TMA is slow to write.
+    pub loaded: usize,
     pub stages: usize,
+    /// How many pieces of the result each consumer may have on their way out through TMA. With none, it stores them itself.
+    pub buffers: usize,
     pub resident: usize,
     pub cluster: Cluster,
     /// Those of the producers' threads and of the consumers', where they can be moved.
     pub registers: Option<[usize; 2]>,
+    /// Whether two fp8 consumers take turns at the tensor cores, so that each promotes its sums beside the other's MMAs.
     pub takes_turns: bool,
 }
 
@@ -101,6 +113,8 @@ pub(super) struct Problem {
     /// How many groups there are, and the rows of the tiles that they are listed in.
     pub groups: Option<[usize; 2]>,
     pub may_split: bool,
+    /// Whether TMA can store to the results.
+    pub stores_lines: bool,
 }
 
 /// The rows of the tiles for this many rows in this many groups.
@@ -111,15 +125,20 @@ pub(super) fn height_for(features: Features, rows: usize, groups: usize, is_fp8:
 
 impl Problem {
     /// The configuration that a model of Hopper's cycles expects to be the fastest, and its grid.
-    pub fn choose(&self) -> (Config, Grid) {
+    pub fn choose(&self, plan: &Plan<'_>) -> (Config, Grid) {
         let mut clusters = vec![(Cluster::Nothing, 1)];
         if self.gpu.has_wgmma() && self.gpu.multiprocessors > 1 {
             clusters.push((if self.groups.is_some() { Cluster::Rows } else { Cluster::Weights }, 1));
             clusters.extend(self.gpu.splits(self.may_split).map(|splits| (Cluster::Depth, splits)));
         }
-        let all = TILES.into_iter().flat_map(|tile| clusters.iter().map(move |it| (self.fitted(tile, it.0), it.1)));
-        let best =
-            all.filter(|&it| self.allows(it)).min_by(|&one, &other| self.cycles(one).total_cmp(&self.cycles(other)));
+        let tiles = TILES.into_iter().flat_map(|tile| clusters.iter().map(move |&it| (tile, it)));
+        let all = tiles.flat_map(|(tile, (cluster, splits))| {
+            let usual = self.fitted(tile, cluster);
+            let unbuffered = Self { stores_lines: false, ..*self }.fitted(tile, cluster);
+            // The model cannot tell these apart, so it takes the first.
+            [usual, Config { takes_turns: false, ..usual }, unbuffered].map(|it| (it, splits))
+        });
+        let best = fastest(plan, all.filter(|&it| self.allows(it)), |it| self.cycles(it));
         let (config, splits) = best.unwrap_or((self.fitted(TILES[3], Cluster::Nothing), 1));
 
         let ([down, across], each) = (self.counts(config, 1.0), config.cluster.tiles());
@@ -134,23 +153,30 @@ impl Problem {
         let (has_wgmma, consumers) = (self.gpu.has_wgmma(), tile[0] / ROWS);
         let moves_registers = has_wgmma && !cluster.is_split();
         let resident = if moves_registers { resident } else { 1 };
-        let room = self.gpu.features.shared_bytes() / resident - consumers * OTHER_BYTES - 1024;
+        let (has_buffers, stage) = (moves_registers && self.stores_lines, (tile[0] + tile[1]) * LINE_BYTES);
+        let for_epilogue = if has_buffers { PIECE_BYTES } else { TRANSPOSE_BYTES };
+        let taken = OTHER_BYTES + scale_bytes(self.variant.scaling, tile) + consumers * for_epilogue;
+        let room = self.gpu.features.shared_bytes() / resident - taken;
+        let stages = (room / stage).min(MOST_STAGES);
+        let has_second = room - stages * stage >= consumers * PIECE_BYTES;
+        let is_short = tile[0] == ROWS && has_wgmma;
         Config {
             variant: self.variant,
             tile,
-            stages: (room / ((tile[0] + tile[1]) * LINE_BYTES)).min(MOST_STAGES),
+            loaded: if is_short { self.shape[0].next_power_of_two().clamp(LEAST_LOADED, ROWS) } else { tile[0] },
+            stages,
+            buffers: usize::from(has_buffers) + usize::from(has_buffers && has_second),
             resident,
             cluster,
             registers: moves_registers.then_some(if resident == 1 { [40, 232] } else { [40, 216] }),
-            takes_turns: TAKES_TURNS && has_wgmma && consumers == 2 && self.variant.scaling.is_some(),
+            takes_turns: has_wgmma && consumers == 2 && self.variant.scaling.is_some(),
         }
     }
 
     fn allows(&self, (config, splits): (Config, usize)) -> bool {
         let (Config { tile: [rows, columns], cluster, .. }, scaling) = (config, self.variant.scaling);
         // `mma.sync` needs registers for its operands, and so does a scale for each column.
-
-        let fits_registers = (columns == BLOCK || config.registers.is_some() && scaling != Some(Scaling::RowBlocks))
+        let fits_registers = (columns <= BLOCK || config.registers.is_some() && scaling != Some(Scaling::RowBlocks))
             && (self.gpu.has_wgmma() || rows == ROWS || scaling.is_none());
         let [down, across] = self.counts(config, 1.0);
         fits_registers
@@ -183,13 +209,17 @@ impl Problem {
         let [down, across] = self.counts(config, 0.5);
         let busiest = (down * across * splits).div_ceil(self.gpu.multiprocessors);
         let is_alone = self.variant.scaling.is_some() && busiest.min(resident) * config.consumers() == 1;
-        let multiplying = (rows * columns) as f64 / 32.0 + if is_alone { PROMOTING } else { 0.0 };
+        // Below 128 columns, the tensor cores wait for shared memory.
+        let multiplying =
+            (rows * (columns + ROWS).div_ceil(2).max(columns)) as f64 / 32.0 + if is_alone { PROMOTING } else { 0.0 };
         let fetched = match cluster {
             Cluster::Weights => rows + columns / 2,
             Cluster::Rows => rows / 2 + columns,
-            _ => rows + columns,
+            _ => config.loaded + columns,
         };
-        let step = multiplying.max(((rows + columns) * LINE_BYTES) as f64 / FROM_L2) + fetched as f64 * POWER_OF_LINE;
+        let real = config.loaded.min(self.shape[0]);
+        let loading = ((real + columns) * LINE_BYTES) as f64 / FROM_L2 + (config.loaded - real) as f64 * EMPTY_LINE;
+        let step = multiplying.max(loading) + fetched as f64 * POWER_OF_LINE;
         let ending = NEW_TILE + (rows * columns) as f64 / SUMS_OUT * if splits > 1 { 3.0 } else { 1.0 };
         let work = busiest as f64 * (self.steps.div_ceil(splits) as f64 * step + ending);
         let matrices = self.groups.map_or(1, |[groups, _]| groups.min(self.shape[0])) * self.variant.weights();

@@ -7,12 +7,15 @@ use super::config::{Config, STRIPE, Variant};
 use super::main_loop::{MainLoop, Turns};
 use super::scales::ScaleRing;
 use super::schedule::{Job, Schedule, Table};
-use crate::epilogue::ROWS;
+use crate::epilogue::{EpilogueBuffers, ROWS, natural};
 use crate::fp8::Scaling;
 use crate::split_k::PartialSums;
 
-/// Stores sums at a row and a column, short of an end, in the result of this number.
-type Store<'a> = dyn FnMut(usize, Tile<f32>, [Val<usize>; 3]) + 'a;
+/// The rows that a warpgroup takes from a buffer at a time.
+const BAND: usize = 16;
+
+/// Takes the number of a result and that of the call within its tile, and stores sums at a row and a column, short of an end.
+type Store<'a> = dyn FnMut([usize; 2], Tile<f32>, [Val<usize>; 3]) + 'a;
 type Operands<'a, A, B> = (&'a Tensor<A, 2, Aligned>, [&'a Tensor<B, 3, Aligned>; 2]);
 type Rows<O> = Tensor<O, 2, UnitStride>;
 type Scales<'a> = (&'a Tensor<f32, 2>, [&'a Tensor<f32, 3>; 2]);
@@ -29,24 +32,55 @@ pub(super) fn grouped_gemm<A: Storable + Multiplies<B, Sum = f32>, B: Storable, 
 ) {
     let steps = operands.0.dim(1).div_ceil(MainLoop::<A, B>::DEPTH);
     let schedule = Schedule::new(config, table, [y.dim(0), y.dim(1), operands.1[0].dim(0), steps]);
-    run(config, schedule, operands, scales, &mut |index, sums, [row, column, end]| {
+    let most = 2 * STRIPE / size_of::<O>();
+    let buffers = EpilogueBuffers::<O>::new(config.buffers, config.consumers(), [ROWS, most]);
+    run(config, schedule, operands, scales, &mut |[index, call], sums, [row, column, end]| {
         let [rows, columns] = sums.shape().sizes();
-        let is_own = Tile::<i32>::iota(warpgroup::tile([rows, 1]), 0) < end as i32 - row as i32;
-        let width = comptime!(columns.min(2 * STRIPE / size_of::<O>()));
+        let width = comptime!(columns.min(most));
         for at in (0..columns).step_by(width) {
-            let origin = (row, column + at);
-            let piece = config.variant.finish.apply(sums.slice([rows, width], [0, at]), origin, bias_and_residual);
-            if !config.variant.is_grouped {
-                y.store_tile(origin, piece);
-            } else if index == 0 {
-                y.store_tile_if(is_own, origin, piece);
+            let place = [row, column + at, end];
+            let piece =
+                config.variant.finish.apply(sums.slice([rows, width], [0, at]), (row, column + at), bias_and_residual);
+            let buffer = buffers.hold((call * columns + at) / width, piece);
+            if index == 0 {
+                store_piece(config, y, (piece, buffer), place);
             } else if index == 1 {
-                gate.store_tile_if(is_own, origin, piece);
+                store_piece(config, gate, (piece, buffer), place);
             } else {
-                up.store_tile_if(is_own, origin, piece);
+                store_piece(config, up, (piece, buffer), place);
             }
         }
     });
+}
+
+/// TMA takes it from its buffer, if it has one and its group does not end within it.
+#[device]
+fn store_piece<O: Float>(
+    #[comptime] config: Config,
+    to: &mut Rows<O>,
+    (piece, buffer): (Tile<O>, Option<SharedTile<O>>),
+    [row, column, end]: [usize; 3],
+) {
+    let [rows, columns] = piece.shape().sizes();
+    let is_own = |#[comptime] rows: usize, row: usize| {
+        Tile::<i32>::iota(warpgroup::tile([rows, 1]), 0) < end as i32 - row as i32
+    };
+    if let Some(buffer) = buffer {
+        if config.variant.is_grouped && row + rows > end {
+            warpgroup::sync();
+            for band in 0..(end.saturating_sub(row) as u32).div_ceil(BAND as u32) {
+                let (some, first) =
+                    (buffer.part([BAND, columns], (band, 0)).load(Scope::Warpgroup), row + band as usize * BAND);
+                to.store_tile_if(is_own(BAND, first), (first, column), some);
+            }
+        } else {
+            tma::store(Scope::Warpgroup, buffer, to, (natural(row), natural(column)));
+        }
+    } else if config.variant.is_grouped {
+        to.store_tile_if(is_own(rows, row), (row, column), piece);
+    } else {
+        to.store_tile((row, column), piece);
+    }
 }
 
 /// One warp loads the operands, and three the scales. Each warpgroup before them multiplies 64 of a tile's rows.
@@ -63,6 +97,7 @@ fn run<A: Storable + Multiplies<B, Sum = f32>, B: Storable>(
     let partial = comptime!(config.cluster.is_split().then(|| PartialSums::new(consumers, [ROWS, config.tile[1]])));
     thread::rematerialize_addresses();
     grid::start_next();
+    main_loop.clear();
     grid::wait_for_previous();
 
     if warpgroup::index() == consumers {
@@ -108,7 +143,7 @@ fn run<A: Storable + Multiplies<B, Sum = f32>, B: Storable>(
     if let Some(partial) = partial {
         let Job { row, column, end, .. } = schedule.job(val(0));
         let row = row + warpgroup::index() * ROWS;
-        partial.add_up(end.saturating_sub(row), &mut |sums, at| store(0, sums, [row + at, column, end]));
+        partial.add_up(end.saturating_sub(row), &mut |sums, at| store([0, 0], sums, [row + at, column, end]));
     }
 }
 
@@ -129,10 +164,11 @@ fn store_stripes(variant: Variant, job: Job, stripes: &[Tile<f32>], store: &mut 
     let (first, second) = stripes.split_at(stripes.len() / variant.weights());
     for (index, &sums) in first.iter().enumerate() {
         let place = [job.row, job.column + index * STRIPE, job.end];
-        store(0, variant.gate.map_or(sums, |activation| activation.apply(sums) * second[index]), place);
+        let call = if variant.saves { 3 * index } else { index };
+        store([0, call], variant.gate.map_or(sums, |activation| activation.apply(sums) * second[index]), place);
         if variant.saves {
-            store(1, sums, place);
-            store(2, second[index], place);
+            store([1, call + 1], sums, place);
+            store([2, call + 2], second[index], place);
         }
     }
 }

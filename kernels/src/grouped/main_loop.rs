@@ -91,6 +91,16 @@ impl<A: Storable + Multiplies<B, Sum = f32>, B: Storable> MainLoop<A, B> {
         Self { config, x, weights, pipeline }
     }
 
+    /// Zeros the rows that are never loaded. All of the block calls this.
+    pub fn clear(self) {
+        if self.config.loaded < self.config.tile[0] {
+            for stage in 0..val(self.config.stages) {
+                self.x.stage(stage).store(Tile::zeros([self.config.tile[0], Self::DEPTH]));
+            }
+            block::sync();
+        }
+    }
+
     /// The producer. A tile that hangs over its group's end gets the next group's rows there, whose sums are not stored.
     pub fn produce(self, schedule: Schedule<'_>, x: &Tensor<A, 2, Aligned>, weights: [&Tensor<B, 3, Aligned>; 2]) {
         let (producer, config) = (self.pipeline.producer(), self.config);
@@ -113,7 +123,8 @@ impl<A: Storable + Multiplies<B, Sum = f32>, B: Storable> MainLoop<A, B> {
                 if comptime!(config.cluster == Cluster::Rows) {
                     slot.multicast(Axis::X, self.x, x, (row, k));
                 } else {
-                    slot.load(self.x, x, (row, k));
+                    let part = self.x.stage(slot.stage()).part([config.loaded, Self::DEPTH], (0, 0));
+                    tma::load(Scope::Warp, part, x, (row, k), slot.barrier());
                 }
                 slot.commit();
             }

@@ -1,7 +1,7 @@
 //! The launches of one product, and the forms that its operands come in.
 
 use mosaic::dsl::mma::Multiplies;
-use mosaic::operator::{Plan, Result, absent, has_unit_stride, is_copyable};
+use mosaic::operator::{Access, Plan, Result, absent, has_unit_stride, is_copyable};
 use mosaic::prelude::*;
 use mosaic::runtime::{View, ViewMut};
 
@@ -109,6 +109,9 @@ impl<'a, O: Float> Product<'a, O> {
             None => (None, [plan.scratch([0, 0])?, plan.scratch([0, 0])?]),
         };
         let saves = !of_gate.is_empty() || !of_up.is_empty();
+        let (y, of_gate, of_up) = (adjacent(plan, y)?, adjacent(plan, of_gate)?, adjacent(plan, of_up)?);
+        let takes_lines =
+            |it: &ViewMut<'_, O, 2>| !it.is_empty() && is_copyable(it) && Access::of(it) == Access::Vectors;
         let problem = Problem {
             gpu: Gpu::of(plan)?,
             variant: Variant { is_grouped: groups.is_some(), gate, saves, finish, ..variant },
@@ -116,17 +119,12 @@ impl<'a, O: Float> Product<'a, O> {
             steps: (x.shape()[1] * size_of::<A>()).div_ceil(LINE_BYTES),
             groups: groups.map(|groups| [groups.count(), groups.height]),
             may_split,
+            stores_lines: takes_lines(&y) && (!saves || takes_lines(&of_gate) && takes_lines(&of_up)),
         };
-        let ((config, grid), first) = (problem.choose(), plan.aligned(weights[0])?);
+        let ((config, grid), first) = (problem.choose(plan), plan.aligned(weights[0])?);
         let operands = (plan.aligned(x)?, [first, if gate.is_some() { plan.aligned(weights[1])? } else { first }]);
         let table = groups.map_or_else(absent, |groups| Ok(groups.table))?;
-        let args = (
-            operands,
-            scales,
-            table,
-            (bias, residual),
-            (adjacent(plan, y)?, adjacent(plan, of_gate)?, adjacent(plan, of_up)?),
-        );
+        let args = (operands, scales, table, (bias, residual), (y, of_gate, of_up));
         plan.launch(grouped_gemm::<A, B, O>, config, plan.early(grid), args)
     }
 }

@@ -16,6 +16,12 @@ const FOR_X: usize = 2;
 /// The rows of scales that a warp loads at a time. More would not fit a producer's registers.
 const AT_ONCE: usize = 32;
 
+/// The most shared memory that it takes for such a tile.
+pub(super) fn scale_bytes(scaling: Option<Scaling>, [rows, columns]: [usize; 2]) -> usize {
+    let of_weights = if scaling == Some(Scaling::RowBlocks) { columns } else { AT_ONCE };
+    scaling.map_or(0, |_| STAGES * (rows + of_weights) * CHUNK * size_of::<f32>())
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct ScaleRing {
     config: Config,

@@ -1,10 +1,11 @@
 //! What `linear_int4` is compiled for, and how a call's shape chooses that.
 
+use mosaic::operator::{Plan, Result};
 use mosaic::prelude::*;
 
 use crate::epilogue::ROWS;
 use crate::finish::Finish;
-use crate::hopper::{CLUSTER, FROM_MEMORY};
+use crate::hopper::{CLUSTER, FROM_MEMORY, fastest};
 use crate::split_k::Gpu;
 
 /// The warpgroups that multiply, and the output features that they have together.
@@ -58,7 +59,8 @@ pub(super) struct TileConfig {
 
 impl TileConfig {
     /// The one that a model of Hopper's cycles expects to be the fastest for `m` rows of `x` and `n`×`k` weights, and its grid.
-    pub fn choose(gpu: &Gpu, [m, n, k]: [usize; 3], may_split: bool) -> (Self, Grid) {
+    pub fn choose(plan: &Plan<'_>, [m, n, k]: [usize; 3], may_split: bool) -> Result<(Self, Grid)> {
+        let gpu = Gpu::of(plan)?;
         let widest = m.next_power_of_two().clamp(8, if gpu.has_wgmma() { 256 } else { 64 });
         let fitted = |[tokens, depth, resident]: [usize; 3], splits: usize| {
             let (depth, resident) = if gpu.has_wgmma() { (depth, resident) } else { (128, 1) };
@@ -66,7 +68,7 @@ impl TileConfig {
             let stages = ((gpu.features.shared_bytes() / resident - OTHER_BYTES) / stage).min(MOST_STAGES);
             (Self { tokens, depth, stages, resident, is_split: splits > 1 }, splits)
         };
-        let cycles = |&(own, splits): &(Self, usize)| {
+        let cycles = |(own, splits): (Self, usize)| {
             let blocks = n.div_ceil(FEATURES) * m.div_ceil(own.tokens) * splits;
             let busiest = blocks.div_ceil(gpu.filled(splits, own.resident));
             let multiplying = (4.0 * own.tokens as f64).max(SHORTEST_MMAS);
@@ -83,14 +85,13 @@ impl TileConfig {
         let all = all.filter(|(own, _)| {
             !own.is_split || !own.is_wide() && n.div_ceil(FEATURES) * m.div_ceil(own.tokens) < MOST_SPLIT_TILES
         });
-        let (best, splits) =
-            all.min_by(|one, other| cycles(one).total_cmp(&cycles(other))).unwrap_or(fitted(TILES[0], 1));
+        let (best, splits) = fastest(plan, all, cycles).unwrap_or(fitted(TILES[0], 1));
 
         let ([across, down], threads) = ([n.div_ceil(FEATURES), m.div_ceil(best.tokens)], best.threads());
-        match best.is_split {
+        Ok(match best.is_split {
             true => (best, Grid::new([splits, across, down], threads).cluster(splits)),
             false => (best, Grid::new((across * down).min(best.resident * gpu.multiprocessors), threads)),
-        }
+        })
     }
 
     /// The columns of weights that a consumer dequantises at a time. Two such pieces are in its registers.

@@ -10,9 +10,7 @@ use super::config::{Config, TileConfig};
 use super::kernel::linear_int4;
 use super::{group_size, slice_width};
 use crate::Half;
-
 use crate::finish::{Finish, check_extents};
-use crate::split_k::Gpu;
 
 const THREADS: usize = 256;
 const DOC: &str = "`activation(x @ weight.T + bias) + residual` for 4-bit weights, which sums in float32.
@@ -70,7 +68,7 @@ fn multiply<T: Half>(plan: &Plan<'_>) -> Result<()> {
         return Ok(());
     }
     let (width, may_vary) = (slice_width(group), !plan.get::<bool>("batch_invariant")?);
-    let (tile, grid) = TileConfig::choose(&Gpu::of(plan)?, [m, n, x.shape()[1]], may_vary);
+    let (tile, grid) = TileConfig::choose(plan, [m, n, x.shape()[1]], may_vary)?;
     let (has_long_groups, has_zeros) = (group > width, plan.has("zeros")?);
     let scales_sums = may_vary && tile.can_scale_sums(width);
     let config = Config { tile, width, has_long_groups, has_zeros, scales_sums, finish: Finish::of(plan)? };

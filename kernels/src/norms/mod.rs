@@ -126,15 +126,20 @@ impl Norm {
     }
 }
 
-/// `epsilon`, and what turns a row's sum into its mean.
-fn terms(plan: &Plan<'_>) -> Result<[f32; 2]> {
+/// The argument of that name, if it is valid.
+pub(crate) fn epsilon(plan: &Plan<'_>) -> Result<f32> {
     let epsilon = plan.get::<f32>("epsilon")?;
     if !(0.0..f32::INFINITY).contains(&epsilon) {
         return Err(plan
             .check()
             .bad_value("epsilon", format_args!("is {epsilon}, and must be finite and not negative")));
     }
-    Ok([epsilon, (plan.size("n")? as f32).recip()])
+    Ok(epsilon)
+}
+
+/// `epsilon`, and what turns a row's sum into its mean.
+fn terms(plan: &Plan<'_>) -> Result<[f32; 2]> {
+    Ok([epsilon(plan)?, (plan.size("n")? as f32).recip()])
 }
 
 impl Library {

@@ -88,10 +88,35 @@ impl Problem {
     }
 
     pub fn config(self) -> Config {
+        self.shared_out(self.share_out(self.length.div_ceil(SPAN)), self.is_skewed())
+    }
+
+    /// Configurations that differ from `best` in one way each.
+    pub fn alternatives(self, best: Config) -> Vec<Config> {
+        let Config { holder, tile: [rows, columns], parts, warps, blocks, .. } = best;
+        let (count, mut all) = (self.length.div_ceil(SPAN), vec![Config { ahead: 0, ..best }]);
+        all.push(Config { ahead: 2 * best.ahead, ..best });
+        all.extend([16, 24, 32, 40, 48].map(|held| Config { resident: (held / warps).clamp(1, 32), ..best }));
+        if holder == Holder::Warp {
+            all.push(Config { tile: [2 * rows, columns], ..best.with_more_registers() });
+            all.extend((rows > 1).then_some(Config { tile: [rows / 2, columns], resident: 2 * best.resident, ..best }));
+            return all;
+        }
+        if self.access == Access::Adjacent && self.can_skew {
+            all.push(self.shared_out((holder, [parts, warps, blocks]), !best.is_skewed));
+        }
+        let clusters = [1, 2, 4, 8, 16].into_iter().filter(|&blocks| blocks <= self.max_cluster_blocks);
+        let shares =
+            clusters.flat_map(|blocks| [1, 2, 3, 4].map(|parts| [parts, count.div_ceil(parts * blocks), blocks]));
+        let shares = shares.filter(|&[parts, warps, blocks]| {
+            (2..=2 * MOST_WARPS).contains(&warps) && warps * blocks <= 128 && parts * warps * blocks <= count * 5 / 4
+        });
+        all.extend(shares.map(|share| self.shared_out((Holder::Cluster, share), best.is_skewed)));
+        all
+    }
+
+    fn shared_out(self, (holder, [parts, warps, blocks]): (Holder, [usize; 3]), is_skewed: bool) -> Config {
         let Self { operation, length, access, .. } = self;
-        let is_skewed = self.is_skewed();
-        let count = length.div_ceil(SPAN);
-        let (holder, [parts, warps, blocks]) = self.share_out(count);
         let columns = class_of(length.div_ceil(256)) * length.next_power_of_two().clamp(32, 256);
         let tile = if holder == Holder::Warp { [(SPAN / columns).min(8), columns] } else { [1, SPAN] };
         let parked = match (holder, operation) {
@@ -107,7 +132,7 @@ impl Problem {
             }
             _ => 0,
         };
-        let resident = (self.occupancy(holder, parts, blocks) / warps).min(16);
+        let resident = (self.occupancy(holder, parts, blocks) / warps).clamp(1, 16);
         Config { tile, parts, parked, ahead, warps, blocks, resident, holder, access, is_skewed, terms: 1 }
     }
 

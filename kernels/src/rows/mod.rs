@@ -38,9 +38,9 @@ pub(crate) fn configure<T: Float>(
     if plan.is_precompiled() {
         return Ok(Problem { access: coarse(plan, access), ..problem }.precompiled());
     }
+    let is_portable = problem.config().blocks <= PORTABLE_BLOCKS;
+    let most = if is_portable { PORTABLE_BLOCKS } else { plan.max_cluster_blocks()? };
+    let problem = Problem { max_cluster_blocks: most.min(max_cluster_blocks), ..problem };
     let best = problem.config();
-    if best.blocks <= PORTABLE_BLOCKS {
-        return Ok(best);
-    }
-    Ok(Problem { max_cluster_blocks: plan.max_cluster_blocks()?.min(MOST_BLOCKS), ..problem }.config())
+    Ok(plan.choose(best, || problem.alternatives(best)))
 }

@@ -68,7 +68,8 @@ fn draw<T: Float, I: Int>(plan: &Plan<'_>) -> Result<()> {
         return Err(check.bad_value("uniform", "must be given, unless `temperature` is 0"));
     }
     let has_few_long_rows = length >= WARPS * SPAN && rows * BLOCKS <= 2 * plan.multiprocessors();
-    if is_greedy && has_few_long_rows && plan.has_clusters() && Access::of(&logits) == Access::Vectors {
+    let suits_cluster = is_greedy && has_few_long_rows && Access::of(&logits) == Access::Vectors;
+    if suits_cluster && plan.has_clusters() && plan.max_cluster_blocks()? >= BLOCKS {
         let grid = plan.early(Grid::new(rows * BLOCKS, WARPS * warp::SIZE));
         return plan.launch(|()| greatest_logit::<T, I>(), (), grid, (logits, plan.output("y")?));
     }

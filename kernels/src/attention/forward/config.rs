@@ -6,6 +6,9 @@ use mosaic::{Feature, Features};
 use crate::attention::rule::{Input, Variant};
 use crate::epilogue::ROWS;
 
+/// The shared memory of the barriers, and of aligning the tiles.
+const BARRIER_BYTES: usize = 2048;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Config {
     /// The columns of a tile of queries or keys, and of values.
@@ -53,7 +56,7 @@ impl Config {
             return least;
         }
         // Each consumer makes a block faster, but makes for fewer and larger jobs.
-        let is_light = widest <= 64 && !is_listed && !variant.is_heavy();
+        let is_light = widest <= 64 && !is_listed && !variant.is_heavy() && !variant.has(Input::Softcap);
         let speeds: &[f64] = if is_light { &[0.57, 0.85, 1.0] } else { &[0.65, 1.0] };
         let time = |consumers: usize| {
             let rounds = (lines * queries.div_ceil(consumers * ROWS)).div_ceil(multiprocessors);
@@ -66,6 +69,38 @@ impl Config {
             65..=128 => Self { consumers, keys, query_stages: 2, buffers: 2, ..least },
             _ => Self { consumers, keys: keys / 2, buffers: 2, takes_turns: consumers == 2, ..least },
         }
+    }
+
+    /// Its neighbours for `wgmma`, as far as their tiles fit the registers and shared memory.
+    pub fn alternatives(self, features: Features, variant: &Variant) -> Vec<Self> {
+        if !features.has(Feature::Wgmma) || variant.has(Input::Tiles) || variant.is_heavy() {
+            return Vec::new();
+        }
+        let [d, e] = self.head_dims;
+        let bytes = |it: Self| {
+            let pieces = it.buffers * it.queries() * it.piece();
+            2 * (it.query_stages * it.queries() * d + it.stages * it.keys * (d + e) + pieces) + BARRIER_BYTES
+        };
+        let mut all = Vec::new();
+        for (consumers, most_held) in [(2, 200), (3, 128), (1, 200)] {
+            // A thread holds its share of the scores, the weights and the sums.
+            let widths = [192, 176, 160, 144, 128, 96, 64].into_iter().filter(|keys| 3 * keys / 4 + e / 2 <= most_held);
+            for keys in widths.filter(|&keys| keys >= self.keys * 3 / 4 && (consumers > 1 || keys == self.keys)) {
+                let depths = [[3, 2, 2], [3, 2, 1], [2, 2, 2], [2, 2, 1], [2, 1, 2], [2, 1, 1]].into_iter();
+                let mut fitted = depths.map(|[stages, query_stages, buffers]| Self {
+                    consumers,
+                    keys,
+                    stages,
+                    query_stages,
+                    buffers,
+                    takes_turns: false,
+                    ..self
+                });
+                let deepest = fitted.find(|&it| bytes(it) <= features.shared_bytes());
+                all.extend(deepest.into_iter().flat_map(|it| [it, Self { takes_turns: consumers > 1, ..it }]));
+            }
+        }
+        all
     }
 
     /// The result leaves in pieces of this many columns.

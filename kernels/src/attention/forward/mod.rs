@@ -77,7 +77,8 @@ pub(super) fn persistent<T: Half>(
     }
     // A pack has only the configuration for many long sequences.
     let (assumed, extent) = if plan.is_precompiled() { (1, [1, 1 << 20]) } else { (multiprocessors, jobs.extent()) };
-    let config = Config::choose(plan.features(), assumed, extent, head_dims, &params.variant);
+    let best = Config::choose(plan.features(), assumed, extent, head_dims, &params.variant);
+    let config = plan.choose(best, || best.alternatives(plan.features(), &params.variant));
     let (sizes, count) = jobs.of(config.queries());
     params.kernel(plan, kernel::attention::<T>, config)?.launch(
         plan.early(Grid::new(count.min(multiprocessors), config.threads())),

@@ -179,10 +179,6 @@ pub(super) fn decode_rope_attention<T: Float>(
     let angles = [cos, sin].map(|table| config.angles(table, keys as usize));
     let own_page = place.page(table, keys / slots.max(1));
     let (first_page, first_tokens) = place.load(config, [k_cache, v_cache], table, turn);
-    if blocks > 1 {
-        // The first block must have started before the others store to it.
-        cluster::sync();
-    }
     grid::wait_for_previous();
 
     // The first team has the new token too, and one team of each KV head adds it to the cache.

@@ -1,6 +1,7 @@
 //! A block multiplies a few rows of weights by each token. The norm's factor is the same for a whole row, so the squares are
 //! summed beside the products, and it is applied last.
 
+use mosaic::dsl::flow;
 use mosaic::operator::Access;
 use mosaic::prelude::*;
 
@@ -11,6 +12,8 @@ use crate::fused_decode::tuning::{MOST_TOKENS, Tiling};
 /// For each token, a sum for each row and then that of the squares.
 type Sums = [[Val<f32>; MOST_SUMS]; MOST_TOKENS];
 const MOST_SUMS: usize = 17;
+/// The most of a row that is prefetched.
+const MOST_WORDS: usize = 1 << 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Config {
@@ -20,13 +23,6 @@ pub(super) struct Config {
     pub gate: Option<Activation>,
     /// Whether a row may be longer than one step.
     pub has_steps: bool,
-}
-
-impl Tiling {
-    /// The words of a row that a block reads in one step.
-    pub(super) fn step(self) -> usize {
-        self.threads * self.pieces * PIECE_WORDS
-    }
 }
 
 /// A thread's pieces of the norm's weight, and of each row.
@@ -71,8 +67,14 @@ impl Config {
         (0..self.tiling.pieces).map(|piece| pieces::load(from, [row, column(piece)], val(true))).collect()
     }
 
-    fn prefetch(self, weights: [&Words<2>; 2], block: Val<usize>) {
-        self.rows(weights, block).for_each(|(from, row)| from.prefetch(Scope::Block, (row, 0), self.tiling.step()));
+    /// The rest of a block's rows, from `start` on. The warps share them out, since each takes tens of instructions.
+    fn prefetch(self, weights: [&Words<2>; 2], block: Val<usize>, start: usize) {
+        let (outputs, warps) = (self.outputs(), self.tiling.threads / warp::SIZE);
+        for from in &weights[..self.tiling.rows / outputs] {
+            for row in (0..outputs).step_by(warps).map(|first| warp::index() + first) {
+                flow::when(row.lt(outputs), || from.prefetch(Scope::Warp, (block * outputs + row, start), MOST_WORDS));
+            }
+        }
     }
 
     fn fetch(self, weights: [&Words<2>; 2], gains: &Words<2>, start: Val<usize>) -> Held {
@@ -100,14 +102,15 @@ impl Config {
     }
 }
 
-/// The blocks before `prefetching` bring the rows of the block so far `ahead` into the L2 cache.
+/// The blocks before `prefetching` bring rows into the L2 cache: those of the next `wave` of blocks if the weights are constant, and
+/// else their own.
 #[kernel(threads = config.tiling.threads, resident = config.resident())]
 pub(super) fn decode_linear<T: Float>(
     #[comptime] config: Config,
     (x, gains, weights): (&Words<2>, &Words<2>, [&Words<2>; 2]),
     (bias, residual): (&Tensor<T, 1>, &Tensor<T, 2>),
     (epsilon, is_constant): (f32, bool),
-    [prefetching, ahead]: [usize; 2],
+    [prefetching, wave]: [usize; 2],
     y: &mut Tensor<T, 2>,
 ) {
     let (Tiling { threads, rows, .. }, outputs) = (config.tiling, config.outputs());
@@ -115,14 +118,20 @@ pub(super) fn decode_linear<T: Float>(
     for constant in [gains, weights[0], weights[1]] {
         grid::allow_early_reads(constant);
     }
-    if block::index() < prefetching {
-        config.prefetch(weights, block::index() + ahead);
-    }
     if !is_constant {
+        if block::index() < prefetching {
+            config.prefetch(weights, block::index(), 0);
+        }
         grid::wait_for_previous();
     }
     grid::start_next();
     let held = config.fetch(weights, gains, val(0));
+    if config.has_steps {
+        config.prefetch(weights, block::index(), config.tiling.step());
+    }
+    if is_constant & (block::index() < prefetching) {
+        config.prefetch(weights, block::index() + wave, 0);
+    }
     grid::wait_for_previous();
 
     let row = warp::tile([1, outputs]);

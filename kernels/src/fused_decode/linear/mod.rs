@@ -9,11 +9,11 @@ use mosaic::prelude::*;
 use mosaic::runtime::{AsViewMut, View, ViewMut};
 
 use self::kernel::{Config, decode_linear};
-use super::tuning::{MOST_TOKENS, PREFETCH_BYTES, TILINGS};
+use super::tuning::{MOST_TOKENS, PREFETCH_BYTES, TILINGS, Tiling};
 use crate::activation::Activation;
 use crate::gemm::{Mode, gated};
 use crate::linear::LINEAR;
-use crate::norms::RMS_NORM;
+use crate::norms::{RMS_NORM, epsilon};
 use crate::{Half, Result};
 
 const OPTIONS: &str = "With `norm_weight`, `x` stands for `rms_norm(x, norm_weight, epsilon=epsilon)`. `constant_weights` \
@@ -81,24 +81,15 @@ fn configure<T: Half>(
     gate: Option<Activation>,
 ) -> Result<Option<Config>> {
     let (tokens, words, has_norm) = (plan.size("...")?, plan.size("k")? / 2, plan.has("norm_weight")?);
-    let epsilon = plan.get::<f32>("epsilon")?;
-    if !(0.0..f32::INFINITY).contains(&epsilon) {
-        return Err(plan
-            .check()
-            .bad_value("epsilon", format_args!("is {epsilon}, and must be finite and not negative")));
-    }
     let gains = plan.input::<T, 2>("norm_weight")?;
     let has_vectors = weights.iter().chain([&gains]).all(|it| Access::of(it) == Access::Vectors);
     let is_usual = tokens == 1 && gate.is_none_or(|gate| gate == Activation::Silu && has_norm);
     let fits = (1..=MOST_TOKENS).contains(&tokens) && words > 0 && has_vectors && (is_usual || !plan.is_precompiled());
     let last = TILINGS[TILINGS.len() - 1];
-    let tiling = TILINGS.into_iter().find(|tiling| words <= tiling.step()).unwrap_or(last);
-    Ok(fits.then(|| Config {
-        tiling,
-        tokens: tokens.next_power_of_two(),
-        has_norm,
-        gate,
-        has_steps: words > tiling.step(),
+    let best = TILINGS.into_iter().find(|tiling| words <= tiling.step()).unwrap_or(last);
+    Ok(fits.then(|| {
+        let tiling = plan.choose(best, || Tiling::alternatives(words));
+        Config { tiling, tokens: tokens.next_power_of_two(), has_norm, gate, has_steps: words > tiling.step() }
     }))
 }
 
@@ -116,8 +107,8 @@ fn launch<T: Half>(
     let blocks = y.shape()[1].div_ceil(config.outputs());
     // A prefetch is always sound, so a block that may not read its own rows early at least brings them closer.
     let for_second_wave = wave.min(PREFETCH_BYTES / block_bytes).min(blocks.saturating_sub(wave));
-    let prefetch = if is_constant { [for_second_wave, wave] } else { [wave, 0] };
+    let prefetch = [if is_constant { for_second_wave } else { wave }, wave];
     let grid = plan.early(Grid::new(blocks, config.tiling.threads));
-    let arguments = (words, added, (plan.get::<f32>("epsilon")?, is_constant), prefetch, y);
+    let arguments = (words, added, (epsilon(plan)?, is_constant), prefetch, y);
     plan.launch(decode_linear::<T>, config, grid, arguments)
 }
