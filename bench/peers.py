@@ -17,7 +17,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import chart
-from groups import Failure, Results, Row
+from groups import Candidate, Failure, Results, Row
 from groups.graphs import PEERS, Selection
 from groups.graphs.cases import CASES
 
@@ -36,6 +36,7 @@ GROUPS = [
     "fp8",
     "grouped",
     "model",
+    "model-layers",
     "extra",
     "ports",
     "graphs",
@@ -62,10 +63,18 @@ def measure(group: str, selection: Selection, skips_tuned: bool) -> Results:
         yield from results("untuned", group)
 
 
+def worse_ratio(candidate: Candidate) -> float:
+    return min(candidate.ways.values())
+
+
 def line(row: Row) -> str:
     peers = "".join(f", {name} {value:.4g}" for name, value in row.peers.items())
     ways = "".join(f"; {ratio:.3f} {way}" for way, ratio in row.ways.items())
-    return f"{row.group}, {row.case} ({row.unit}): ours {row.ours:.4g}{peers}{ways}"
+    text = f"{row.group}, {row.case} ({row.unit}): ours {row.ours:.4g}{peers}{ways}"
+    if not row.candidates:
+        return text
+    best = max(row.candidates, key=worse_ratio)
+    return f"{text}\n    {worse_ratio(row.candidates[0]):.3f} could be {worse_ratio(best):.3f}, with {best.config}"
 
 
 def main() -> int:
@@ -77,6 +86,9 @@ def main() -> int:
         "--check", action="store_true", help="exit with status 1 if a target is missed, as after an error"
     )
     parser.add_argument("--untuned", action="store_true", help=f"skip the tuned cases of {', '.join(UNTUNED)}")
+    parser.add_argument(
+        "--sweep", type=int, default=0, metavar="N", help="also time up to N of our configurations for each drawn case"
+    )
     graphs = parser.add_argument_group("for the groups graphs and graph-compile")
     graphs.add_argument("--graph", nargs="+", action="extend", choices=CASES, help="only these graphs")
     graphs.add_argument("--peer", nargs="*", choices=PEERS, default=PEERS, help="only these peers, which may be none")
@@ -90,6 +102,7 @@ def main() -> int:
         os.environ.update(
             CUDA_CACHE_DISABLE="1",
             JAX_ENABLE_COMPILATION_CACHE="false",
+            MOSAIC_BENCH_SWEEP=str(arguments.sweep),
             MOSAIC_CACHE_DIR=f"{caches}/mosaic",
             TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor",
             TRITON_CACHE_DIR=f"{caches}/triton",

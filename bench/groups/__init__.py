@@ -8,6 +8,14 @@ from dataclasses import dataclass, field
 
 
 @dataclass
+class Candidate:
+    """One of an operator's configurations, with its ratio to the best peer by each way of timing."""
+
+    config: str
+    ways: dict[str, float]
+
+
+@dataclass
 class Row:
     group: str
     case: str
@@ -20,6 +28,8 @@ class Row:
     ways: dict[str, float] = field(default_factory=dict)
     # The contestants that could not race.
     failed: list[str] = field(default_factory=list)
+    # After a sweep, in the operator's order.
+    candidates: list[Candidate] = field(default_factory=list)
 
     @property
     def ratio(self) -> float:

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from . import Bounds, Failure, Result, Results, isolated, overall
+from . import Bounds, Failure, Result, Results, isolated, overall, sweep
 from .device import check_call, data_sets, race_alone, race_in_graph, rates
 
 TOLERANCE = 1e-2
@@ -73,7 +73,14 @@ def worse_way(group: str, family: Family, index: int) -> list[Result]:
     rows = {way: rates(group, f"untuned {case.name}, {way}", case.unit, case.work, it) for way, it in ways.items()}
     ratios = {way: row.ratio for way, row in rows.items() if row.peers}
     row = rows[min(ratios, key=ratios.__getitem__, default="alone")]
-    return [(replace(row, ways=ratios, failed=list(failures)), list(failures.values()))]
+    row = replace(row, ways=ratios, failed=list(failures))
+    if sweep.most_candidates() and ratios:
+        calls = sweep.candidates(next(call for name, call in able.items() if name.startswith("ours")), sets[0])
+        failures |= try_out(replace(case, contestants=calls), sets)
+        peers = {way: case.work / max(it.peers.values()) for way, it in rows.items()}
+        calls = {name: call for name, call in calls.items() if name not in failures}
+        row.candidates = sweep.timed(calls, sets, peers) if calls else []
+    return [(row, list(failures.values()))]
 
 
 def call_peer(family: Family, index: int, name: str) -> None:
@@ -92,16 +99,16 @@ def compile_peer(peer: str, *families: Family) -> None:
     )
 
 
-def summed_up(group: str, family: Family, of_mean: Bounds, of_worst: Bounds | None) -> Results:
+def summed_up(group: str, family: Family, of_mean: Bounds | None, of_worst: Bounds | None) -> Results:
     """The rows of a family, and then the targets for their geometric mean and for the worst."""
     names, ratios = [f"{at + 1}: {case.name}" for at, case in enumerate(cases(family))], []
-    for row, failures in isolated.in_turn(
-        {name: partial(worse_way, group, family, at) for at, name in enumerate(names)}
-    ):
+    works = {name: partial(worse_way, group, family, at) for at, name in enumerate(names)}
+    for row, failures in isolated.in_turn(works, isolated.PATIENCE + 3 * sweep.most_candidates()):
         yield row, failures
         if row and not failures:
             ratios.append(row.ratio)
     what = f"{group}, {family.__name__.replace('_', ' ')}: ours / the best peer"
-    yield None, [overall(f"{what}, the geometric mean", geometric_mean, ratios, len(names), of_mean)]
+    if of_mean:
+        yield None, [overall(f"{what}, the geometric mean", geometric_mean, ratios, len(names), of_mean)]
     if of_worst:
         yield None, [overall(f"{what}, the worst", min, ratios, len(names), of_worst)]
