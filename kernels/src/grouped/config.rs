@@ -27,10 +27,8 @@ const LEAST_LOADED: usize = 16;
 const FEW_ROWS: usize = 40;
 /// A piece of the result on its way out.
 const PIECE_BYTES: usize = ROWS * LINE_BYTES;
-/// What a consumer needs to store pieces itself.
-const TRANSPOSE_BYTES: usize = 12 << 10;
 /// Barriers and alignment.
-const OTHER_BYTES: usize = 2 << 10;
+const OTHER_BYTES: usize = 1 << 10;
 
 /// What loading a line costs in power, as cycles.
 const POWER_OF_LINE: f64 = 0.3;
@@ -154,8 +152,9 @@ impl Problem {
         let moves_registers = has_wgmma && !cluster.is_split();
         let resident = if moves_registers { resident } else { 1 };
         let (has_buffers, stage) = (moves_registers && self.stores_lines, (tile[0] + tile[1]) * LINE_BYTES);
-        let for_epilogue = if has_buffers { PIECE_BYTES } else { TRANSPOSE_BYTES };
-        let taken = OTHER_BYTES + scale_bytes(self.variant.scaling, tile) + consumers * for_epilogue;
+        // Without buffers, pieces pass through the compiler's scratch memory, of which the producers get a share too.
+        let pieces = consumers + usize::from(!has_buffers);
+        let taken = OTHER_BYTES + scale_bytes(self.variant.scaling, tile) + pieces * PIECE_BYTES;
         let room = self.gpu.features.shared_bytes() / resident - taken;
         let stages = (room / stage).min(MOST_STAGES);
         let has_second = room - stages * stage >= consumers * PIECE_BYTES;

@@ -97,6 +97,10 @@ fn a_cluster_shares_k_or_the_weights() {
 fn the_kernels_for_other_gpus_are_right() {
     let rig = Rig::compiling_for(Some(mosaic::Arch::SM_89));
     check::<bf16>(&rig, &rig.library, [70, 131, 656], BLOCKS, true);
+    // These scales take the most shared memory, and few multiprocessors get the wider tile.
+    for library in [&rig.library, &rig.library.limited_to(1)] {
+        check::<bf16>(&rig, library, [33, 328, 656], [[1, 128]; 2], false);
+    }
     Rig::for_blackwell(|rig| check::<bf16>(rig, &rig.library, [70, 131, 656], BLOCKS, false));
 }
 

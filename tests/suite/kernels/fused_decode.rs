@@ -198,3 +198,14 @@ fn a_bad_position_or_page_is_a_failed_check() {
         assert!(error.contains(&format!("names page {page}, and there are 40")), "{error}");
     }
 }
+
+#[test]
+fn a_bad_epsilon_is_refused_for_any_number_of_tokens() {
+    let rig = Rig::new();
+    for tokens in [0, 1, 9] {
+        let [x, weight, mut y] = [tokens, 64, tokens].map(|rows| rig.poisoned::<bf16, 2>([rows, 64]));
+        let args = Args::new().input("x", &x).input("weight", &weight).set("epsilon", -1.0).output("y", &mut y);
+        let error = rig.library.call(&rig.stream, "decode_linear", args).unwrap_err().to_string();
+        assert!(error.contains("decode_linear") && error.contains("epsilon"), "{error}");
+    }
+}

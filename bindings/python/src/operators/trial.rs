@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 thread_local! {
-    static CURRENT: RefCell<Option<operator::Trial>> = const { RefCell::new(None) };
+    static ENTERED: RefCell<Vec<operator::Trial>> = const { RefCell::new(Vec::new()) };
 }
 
 /// In its `with` block, this thread's calls take the configurations of one rank.
@@ -26,17 +26,17 @@ impl Trial {
     }
 
     fn __enter__(&self) {
-        CURRENT.set(Some(self.0.clone()));
+        ENTERED.with_borrow_mut(|all| all.push(self.0.clone()));
     }
 
     #[pyo3(signature = (*_failure))]
     fn __exit__(&self, _failure: &Bound<'_, PyTuple>) {
-        CURRENT.set(None);
+        ENTERED.with_borrow_mut(Vec::pop);
     }
 }
 
-/// The runner for this thread's trial, if it has one.
+/// The runner for this thread's innermost trial, if it has one.
 #[inline]
 pub(super) fn trying(runner: &Runner) -> Option<Runner> {
-    CURRENT.with_borrow(|trial| trial.as_ref().map(|trial| runner.trying(trial)))
+    ENTERED.with_borrow(|all| all.last().map(|trial| runner.trying(trial)))
 }

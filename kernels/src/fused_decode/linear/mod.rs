@@ -81,6 +81,7 @@ fn configure<T: Half>(
     gate: Option<Activation>,
 ) -> Result<Option<Config>> {
     let (tokens, words, has_norm) = (plan.size("...")?, plan.size("k")? / 2, plan.has("norm_weight")?);
+    epsilon(plan)?;
     let gains = plan.input::<T, 2>("norm_weight")?;
     let has_vectors = weights.iter().chain([&gains]).all(|it| Access::of(it) == Access::Vectors);
     let is_usual = tokens == 1 && gate.is_none_or(|gate| gate == Activation::Silu && has_norm);
