@@ -101,8 +101,6 @@ impl Window {
     /// The same memref, seen from this position in the window.
     pub fn moved(&self, b: Builder<'_>, by: [Value; 2]) -> Self {
         let by = if self.picks_rows() { [b.i32(0), by[COLUMN]] } else { by };
-        // From the extents, LLVM would widen each thread's tests to 64 bits again.
-        let bounds = [ROW, COLUMN].map(|axis| self.bounds[axis].moved(b, by[axis]));
         let by = by.map(|steps| b.resize(steps, b.cx.ty("i64"), "llvm.zext"));
         let [down, right] = [ROW, COLUMN].map(|axis| b.binary("llvm.mul", by[axis], self.strides[axis]));
         let start = b.advance(self.start, b.mul(b.binary("llvm.add", down, right), self.element_bytes));
@@ -110,7 +108,14 @@ impl Window {
             start: b.binary("llvm.add", self.extents[axis].start, by[axis]),
             ..self.extents[axis]
         });
-        Self { start, extents, bounds, ..self.clone() }
+        Self { start, extents, bounds: extents.map(|own| own.bounds(b)), ..self.clone() }
+    }
+
+    /// The same, for a thread that tests many places from there on. LLVM sees through bounds that come from the extents, and
+    /// would widen each test to 64 bits again. These keep the window's own bounds in registers instead.
+    fn for_thread(&self, b: Builder<'_>, origin: [Value; 2]) -> Self {
+        let by = if self.picks_rows() { [b.i32(0), origin[COLUMN]] } else { origin };
+        Self { bounds: [ROW, COLUMN].map(|axis| self.bounds[axis].moved(b, by[axis])), ..self.moved(b, origin) }
     }
 
     /// The same, with strides that LLVM can work on no earlier than here.
@@ -167,11 +172,11 @@ impl Window {
         run: usize,
         visit: impl Fn(Builder<'c>, &Self, usize, Value) -> Option<Value>,
     ) -> Vec<Value> {
-        let (bits, first) = (8 * self.element_bytes, self.moved(b, origin));
+        let (bits, first) = (8 * self.element_bytes, self.for_thread(b, origin));
         let integers: Vec<Value> =
             runs.iter().map(|&packed| b.bitcast(packed, b.cx.ty(&format!("i{}", bits * run)))).collect();
         let last = b.rolled(run, &integers, |b, column, integers| {
-            let own = Self { within_run: Some(column), ..first.moved(b, [b.i32(0), column]) };
+            let own = Self { within_run: Some(column), ..first.for_thread(b, [b.i32(0), column]) };
             let next = |(index, &integer): (usize, &Value)| {
                 let rest = b.binary("llvm.lshr", integer, b.int_like(integer.ty(), bits as i64));
                 visit(b, &own, index, integer).map_or(rest, |top| b.binary("llvm.or", rest, top))
@@ -276,16 +281,16 @@ impl<'c> Lowerer<'_, 'c> {
             })
         };
         let runs = if run == 1 && starts.len() >= MANY {
-            let own = window.moved(b, origin);
+            let own = window.for_thread(b, origin);
             let all = |b: Builder<'c>| {
                 starts.iter().map(|&at| b.load_aligned(own.address(b, at), one.ty(), own.element_bytes)).collect()
             };
-            let some = |b: Builder<'c>| issued_together(b, by_run(b, window.moved(b, origin)));
+            let some = |b: Builder<'c>| issued_together(b, by_run(b, window.for_thread(b, origin)));
             b.choose(window.holds(b, layout.shape()), &vec![one.ty(); starts.len()], all, some)
         } else if run == 1 {
-            by_run(b, window.moved(b, origin))
+            by_run(b, window.for_thread(b, origin))
         } else {
-            let aligned = |b: Builder<'c>| by_run(b, window.contiguous(b).moved(b, origin));
+            let aligned = |b: Builder<'c>| by_run(b, window.contiguous(b).for_thread(b, origin));
             b.choose_unless_certain(
                 window.allows_runs(b, layout.shape(), run),
                 &vec![whole.ty(); starts.len()],
@@ -355,17 +360,17 @@ impl<'c> Lowerer<'_, 'c> {
             Vec::new()
         };
         self.as_owner(b, layout, |b| {
-            let aligned = |b: Builder<'c>| by_run(b, window.contiguous(b).moved(b, origin));
+            let aligned = |b: Builder<'c>| by_run(b, window.contiguous(b).for_thread(b, origin));
             if run == 1 && starts.len() >= MANY {
-                let own = window.moved(b, origin);
+                let own = window.for_thread(b, origin);
                 let all = |b: Builder<'c>| {
                     let elements = runs.iter().zip(&starts);
                     elements.for_each(|(&value, &at)| access(b, value, own.address(b, at), own.element_bytes));
                     Vec::new()
                 };
-                b.choose(window.holds(b, layout.shape()), &[], all, |b| by_run(b, window.moved(b, origin)))
+                b.choose(window.holds(b, layout.shape()), &[], all, |b| by_run(b, window.for_thread(b, origin)))
             } else if run == 1 {
-                by_run(b, window.moved(b, origin))
+                by_run(b, window.for_thread(b, origin))
             } else {
                 b.choose_unless_certain(window.allows_runs(b, layout.shape(), run), &[], aligned, by_element)
             };
