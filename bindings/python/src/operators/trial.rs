@@ -1,4 +1,4 @@
-//! What `bench/sweep.py` needs to time each of an operator's configurations.
+//! What `bench/peers.py --sweep` needs to time each of an operator's configurations.
 
 use std::cell::RefCell;
 

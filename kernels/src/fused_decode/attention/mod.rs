@@ -85,10 +85,5 @@ fn configure(plan: &Plan<'_>, all_queries: usize, group: usize, [keys, head_dim]
     let blocks = if can_split && plan.has_clusters() { ATTENTION_CLUSTER.min(plan.max_cluster_blocks()?) } else { 1 };
     let shares = group.is_multiple_of(MOST_QUERIES) && 4 * all_queries / MOST_QUERIES * blocks >= 3 * wanted;
     let queries = if shares { MOST_QUERIES } else { 1 };
-    let best = Config { queries, blocks: if all_queries / queries >= 2 * wanted { 1 } else { blocks }, ..alone };
-    Ok(plan.choose(best, || {
-        let shared = [1, MOST_QUERIES].into_iter().filter(|&queries| group.is_multiple_of(queries));
-        let all = shared.flat_map(|queries| [1, 2, 4, 8].map(|blocks| Config { queries, blocks, ..alone }));
-        all.filter(|it| it.blocks <= blocks).collect()
-    }))
+    Ok(Config { queries, blocks: if all_queries / queries >= 2 * wanted { 1 } else { blocks }, ..alone })
 }
