@@ -77,12 +77,13 @@ if wants c; then
     collect mosaic-cli build --workspace --features llama/text --bin mosaic-cli --test cli
     strip -o pack/bin/libmosaic_c.so "$target/debug/deps/libmosaic_c.so"
 fi
-! wants bench || collect mosaic-bench build --release --package mosaic-bench
-! wants llama || collect llama build --release --package llama --features text
-if wants python; then
-    cargo build --release --package mosaic-python
-    strip -o pack/bin/_native.abi3.so "$target/release/lib_native.so"
-fi
+# In one build they share their dependencies.
+optimised=()
+! wants bench || optimised+=(--package mosaic-bench)
+! wants llama || optimised+=(--package llama --features llama/text)
+! wants python || optimised+=(--package mosaic-python)
+((${#optimised[@]} == 0)) || collect 'mosaic-bench|llama' build --release "${optimised[@]}"
+! wants python || strip -o pack/bin/_native.abi3.so "$target/release/lib_native.so"
 XZ_OPT="--x86 --lzma2=preset=6,dict=64MiB" tar --create --xz --file pack/bin.tar.xz --directory pack --remove-files bin
 cp "$library.xz" pack/
 finish pack <<'END'
