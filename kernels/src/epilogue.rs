@@ -59,6 +59,12 @@ impl<T: Storable> EpilogueBuffers<T> {
         Some(self.fill(self.pieces?, index, piece))
     }
 
+    /// A buffer for another use, once all stores have left it.
+    pub fn lend(self) -> Option<SharedTile<T>> {
+        tma::wait_for_stores(Scope::Warpgroup, 0);
+        Some(self.pieces?.stage(warpgroup::index() * self.each))
+    }
+
     fn fill(self, pieces: Stages<T>, index: usize, piece: Tile<T>) -> SharedTile<T> {
         if index == 0 || index >= self.each {
             tma::wait_for_stores(Scope::Warpgroup, if index == 0 { 0 } else { self.each - 1 });

@@ -42,10 +42,9 @@ impl Gpu {
         (2..=MOST).filter(move |&splits| may_split && self.has_wgmma() && self.clusters[splits - 1] > 0)
     }
 
-    /// The SMs that clusters of this size fill, if each holds `resident` blocks. A cluster stays within a GPC, which has any
-    /// number of pairs of SMs.
-    pub fn filled(&self, cluster: usize, resident: usize) -> usize {
-        if (2 * resident).is_multiple_of(cluster) { self.multiprocessors } else { self.clusters[cluster - 1] * cluster }
+    /// The SMs that clusters of this size fill. A cluster stays within a GPC, and some pairs of SMs are in none.
+    pub fn filled(&self, cluster: usize) -> usize {
+        if cluster <= 2 { self.multiprocessors } else { self.clusters[cluster - 1] * cluster }
     }
 }
 

@@ -206,7 +206,7 @@ def losses_of_training(model, steps, shadow=None):
     In each step, `shadow` gets the model's weights, and must find the same loss and gradient.
     """
     generator, losses = torch.Generator().manual_seed(2), []
-    optimizer = torch.optim.AdamW(model.train().parameters(), 1e-3, fused=True)
+    optimizer = torch.optim.AdamW(model.train().parameters(), 3e-4, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 0.05, total_iters=20)
     for _ in range(steps):
         jumps = torch.randint(2, (16, 512), generator=generator) * 48 + 5
@@ -233,9 +233,7 @@ def test_200_steps_follow_the_stock_models_loss_and_repeat_exactly(kind):
     stock = losses_of_training(model, 200)
     gap = (ours / stock - 1).abs().max()
     print(f"{kind}: from {stock[0]:.3f} to {stock[-1]:.3f}, ours to {ours[-1]:.3f}, and at most {gap:.2%} apart")
-    # Rounding decides in which step GPT-2 leaves its plateau, and its loss then falls by several percent a step.
-    lag = 8 if kind == "gpt2" else 0
-    near = torch.nn.functional.pad(stock[None], (lag, lag), "replicate")[0].unfold(0, 2 * lag + 1, 1)
-    assert ((near.amin(1) * 0.98 < ours) & (ours < near.amax(1) * 1.02)).all()
+    # Where GPT-2's loss falls fastest, the stock model's own in tf32 is over 2% from that in bf16.
+    assert gap < (0.05 if kind == "gpt2" else 0.02)
     assert stock[-1] < stock[0] / 4 and abs(ours[-1] / stock[-1] - 1) < 0.02
     assert torch.equal(ours[:20], again)

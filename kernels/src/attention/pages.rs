@@ -48,11 +48,13 @@ pub(super) fn load_keys<T: Storable>(
     which: usize,
     from: &Heads<T>,
     rows: Rows,
-    [count, width]: [usize; 2],
+    shape: impl Into<Shape>,
     column: impl TileIndex,
 ) -> Tile<T> {
+    let shape = shape.into();
+    let [count, width] = shape.sizes();
     let Some(table) = rule.tensor(Input::Pages) else {
-        return from.load_tile([count, width], rule.origin(Side::Keys, rows, column));
+        return from.load_tile(shape, rule.origin(Side::Keys, rows, column));
     };
     let positions = Tile::<i32>::iota([count, 1], 0) + rows.row;
     let (is_key, size) = (positions.lt(rows.sequence.keys), rule.given::<u32>(Input::PageSize).max(1));

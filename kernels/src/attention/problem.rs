@@ -295,9 +295,9 @@ impl<'a> Problem<'a> {
 }
 
 impl Jobs<'_> {
-    /// How many lines there are, and how many rows each has.
-    pub fn extent(&self) -> [usize; 2] {
-        [self.sizes.lines as usize, self.rows]
+    /// How many lines there are, how many rows each has, and the keys of the tensors.
+    pub fn extent(&self) -> [usize; 3] {
+        [self.sizes.lines as usize, self.rows, self.sizes.keys as usize]
     }
 
     /// For jobs of so many rows, and their number.

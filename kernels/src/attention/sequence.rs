@@ -105,7 +105,7 @@ impl Rule<'_> {
     }
 
     /// As [`store`](Self::store), for a warpgroup's tile in shared memory, and through TMA unless that would reach the next sequence.
-    pub fn send<T: Storable>(self, rows: Rows, #[comptime] column: usize, to: &mut Heads<T>, tile: SharedTile<T>) {
+    pub fn send<T: Storable>(self, rows: Rows, column: impl TileIndex + Copy, to: &mut Heads<T>, tile: SharedTile<T>) {
         let is_packed = self.variant.is_packed[comptime!(self.variant.side as usize)];
         if is_packed && rows.row + tile.sizes()[0] as i32 > self.rows_of(rows.sequence) {
             warpgroup::sync();
@@ -192,7 +192,7 @@ impl Rule<'_> {
         let shift = if self.variant.is_top_left { val(0) } else { sequence.keys - sequence.queries };
         let [left, right] = [Input::Left, Input::Right].map(|input| self.scalar::<i32>(input));
         if self.is_by_queries() {
-            (left.map(|left| shift - left), right.map(|right| shift + right + 1), sequence.keys)
+            (left.map(|left| shift - left), right.map(|right| shift + right.saturating_add(1)), sequence.keys)
         } else {
             (right.map(|right| -shift - right), left.map(|left| left - shift + 1), sequence.queries)
         }

@@ -24,18 +24,68 @@ pub(super) struct Softmax {
     pub total: Tile<f32>,
 }
 
+/// The base for these scores too, and the factor for all earlier weights.
+#[device]
+fn raise(
+    old: Tile<f32>,
+    scores: Tile<f32>,
+    scale: f32,
+    #[comptime] [least, headroom]: [f32; 2],
+) -> (Tile<f32>, Tile<f32>) {
+    let greatest = scores.row_max() * scale - least;
+    let base = (greatest - old > headroom).select(greatest, old);
+    (base, (old - base).exp2_approx())
+}
+
+/// The same for a warpgroup. A step has two halves, so that the caller can wait for its last product between them.
+#[device]
+#[derive(Clone, Copy)]
+pub(super) struct Running {
+    base: Tile<f32>,
+    /// One for each row, or one for every eighth weight.
+    totals: Tile<f32>,
+}
+
+/// The sums of a tile's rows, in the shape of `totals`. Elements that lie a multiple of eight apart are in one thread.
+fn folded(tile: Tile<f32>, totals: Shape) -> Tile<f32> {
+    let [rows, columns] = tile.shape().sizes();
+    if totals.columns == 1 {
+        return tile.row_sum();
+    }
+    (8..columns).step_by(8).fold(tile.slice([rows, 8], [0, 0]), |sums, at| sums + tile.slice([rows, 8], [0, at]))
+}
+
+#[device]
+impl Running {
+    /// Its state when it has room for the first keys' scores. With `defers`, the threads of a row keep their own totals until the
+    /// end, which saves shuffles and takes two more registers.
+    pub fn start(scores: Tile<f32>, scale: f32, #[comptime] defers: bool) -> Self {
+        let totals = Tile::zeros(warpgroup::tile([scores.shape().rows, if defers { 8 } else { 1 }]));
+        Self { base: (scores.row_max() * scale).max(f32::MIN), totals }
+    }
+
+    /// Its state when it has room for these scores, and the factor for all earlier weights.
+    pub fn raise(self, scores: Tile<f32>, scale: f32) -> (Self, Tile<f32>) {
+        let (base, decay) = raise(self.base, scores, scale, [0.0, HEADROOM]);
+        (Self { base, totals: self.totals * decay }, decay)
+    }
+
+    /// Its state after them, and their weights.
+    pub fn weigh(self, scores: Tile<f32>, scale: f32) -> (Self, Tile<f32>) {
+        let weights = scores.mul_add(scale, -self.base).exp2_approx();
+        (Self { totals: self.totals + folded(weights, self.totals.shape()), ..self }, weights)
+    }
+
+    pub fn end(self) -> Softmax {
+        Softmax { base: self.base, total: self.totals.row_sum() }
+    }
+}
+
 #[device]
 impl Softmax {
     /// Its state before any key.
     pub fn empty(column: Shape) -> Self {
         Self { base: Tile::full(column, f32::MIN), total: Tile::zeros(column) }
-    }
-
-    /// Its state after the first keys, and their weights.
-    pub fn start(scores: Tile<f32>, scale: f32) -> (Self, Tile<f32>) {
-        let base = (scores.row_max() * scale).max(f32::MIN);
-        let weights = scores.mul_add(scale, -base).exp2_approx();
-        (Self { base, total: weights.row_sum() }, weights)
     }
 
     /// Its state after more keys, their weights, and the factor for all earlier weights, which is seldom other than one.
@@ -50,9 +100,8 @@ impl Softmax {
         scale: f32,
         #[comptime] [least, headroom]: [f32; 2],
     ) -> (Self, Tile<f32>, Tile<f32>) {
-        let greatest = scores.row_max() * scale - least;
-        let base = (greatest - self.base > headroom).select(greatest, self.base);
-        let (weights, decay) = (scores.mul_add(scale, -base).exp2_approx(), (self.base - base).exp2_approx());
+        let (base, decay) = raise(self.base, scores, scale, [least, headroom]);
+        let weights = scores.mul_add(scale, -base).exp2_approx();
         (Self { base, total: self.total.mul_add(decay, weights.row_sum()) }, weights, decay)
     }
 
@@ -90,8 +139,12 @@ impl Softmax {
                 to.store_tile(origin, row);
             }
         };
-        store(natural, 0, high * LN_2);
-        store(precise, 0, is_empty.select(f32::INFINITY, high));
-        store(precise, 1, is_empty.select(0.0, (self.base - high) + rest));
+        if !natural.is_empty() {
+            store(natural, 0, high * LN_2);
+        }
+        if !precise.is_empty() {
+            store(precise, 0, is_empty.select(f32::INFINITY, high));
+            store(precise, 1, is_empty.select(0.0, (self.base - high) + rest));
+        }
     }
 }

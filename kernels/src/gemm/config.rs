@@ -108,6 +108,9 @@ impl Config {
 
     /// The registers of the producer's threads and of the consumers', where even shares would not do.
     pub fn registers(self) -> Option<[usize; 2]> {
+        if self.consumers() == 3 {
+            return Some([32, 160]);
+        }
         // In a cluster that shares K, the producers help with the epilogue.
         (self.consumers() == 2 && self.held() > 64).then_some(if self.rounds == Rounds::Shared {
             [104, 200]
@@ -124,6 +127,8 @@ impl Config {
     /// How many of its accumulator's columns a consumer stores at a time, if an element of C has `size` bytes.
     pub fn piece_width(self, size: usize) -> usize {
         let widths = (1..=LINE_BYTES / size / 8).rev().map(|eighths| 8 * eighths);
-        widths.into_iter().find(|&width| self.tile[1].is_multiple_of(width)).unwrap_or(8)
+        // The rows of a piece in shared memory have a swizzle only if their bytes are a power of two.
+        let mut widths = widths.filter(|width| self.is_swapped || width.is_power_of_two());
+        widths.find(|&width| self.tile[1].is_multiple_of(width)).unwrap_or(8)
     }
 }

@@ -9,8 +9,11 @@ use super::config::{Rounds, WIDTH_STEP};
 use super::plan::Problem;
 use crate::epilogue::ROWS;
 
-/// What a tile may take of the second operand. It can be no multiple of 64 only where that has K as its last axis.
-const WIDTHS: [usize; 17] = [256, 192, 128, 64, 240, 224, 200, 168, 160, 144, 120, 112, 96, 80, 48, 32, 16];
+/// What a tile may take of the second operand. Some suit only one that has K as its last axis.
+const WIDTHS: [usize; 18] = [256, 192, 128, 64, 240, 224, 208, 176, 160, 144, 112, 96, 80, 56, 48, 40, 32, 16];
+
+/// They relieve the L2 cache, which bounds small tiles.
+const LARGE_CLUSTERS: [[usize; 2]; 5] = [[2, 2], [4, 1], [1, 4], [4, 2], [2, 4]];
 
 /// How many kernels a kind of product may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,15 +58,15 @@ const fn staged(tile: [usize; 2]) -> Kind {
     Kind { is_split: true, ..fixed(tile, [1, 1], Rounds::Many) }
 }
 
-/// The eight that lose least against all kernels, by the model, over the layers of language models with 1 to 8,192 rows.
+/// Eight that lose little against all kernels, over the layers of language models with 1 to 8,192 rows.
 const LINEAR: [Kind; 8] = [
     ranging([64, 64], [1, 1], Rounds::Shared),
     ranging([64, 128], [1, 1], Rounds::Shared),
-    ranging([128, 128], [1, 1], Rounds::Shared),
     ranging([128, 64], [1, 1], Rounds::Overlapped),
+    ranging([128, 128], [1, 1], Rounds::Shared),
+    ranging([128, 128], [1, 2], Rounds::Overlapped),
     ranging([128, 192], [2, 1], Rounds::Overlapped),
-    fixed([128, 192], [1, 1], Rounds::Overlapped),
-    fixed([128, 256], [1, 1], Rounds::Overlapped),
+    ranging([192, 128], [1, 2], Rounds::Overlapped),
     ranging([128, 256], [2, 1], Rounds::Overlapped),
 ];
 /// For operands in any order, and a result that TMA may not be able to store.
@@ -113,15 +116,19 @@ impl Problem {
     fn all_kinds(&self) -> Vec<Kind> {
         let clusters: &[[usize; 2]] = if self.is_async() { &[[1, 1], [2, 1], [1, 2]] } else { &[[1, 1]] };
         let heights = [4 * ROWS, 2 * ROWS, ROWS].into_iter().filter(|&height| height <= 2 * self.most_rows());
+        let tiles =
+            heights.chain(self.has_wgmma().then_some(3 * ROWS)).flat_map(|height| WIDTHS.map(|width| [height, width]));
         let mut kinds = Vec::new();
-        for tile @ [_, width] in heights.flat_map(|height| WIDTHS.map(|width| [height, width])) {
-            // Swapping gains nothing for a width that works unswapped.
-            let alone = Kind { is_swapped: !width.is_multiple_of(ROWS), ..fixed(tile, [1, 1], Rounds::One) };
+        for (tile, is_swapped) in tiles.flat_map(|tile| [(tile, false), (tile, true)]) {
+            let alone = Kind { is_swapped, ..fixed(tile, [1, 1], Rounds::One) };
             for &cluster in clusters {
                 kinds.extend([false, true].map(|is_split| Kind { cluster, is_split, ..alone }));
             }
+            if self.has_wgmma() {
+                kinds.extend(LARGE_CLUSTERS.map(|cluster| Kind { cluster, ..alone }));
+            }
             // The sums lie over the first operand's stages, of which an epilogue with spare bytes may leave too few.
-            if self.has_wgmma() && width <= 2 * ROWS && self.spare_bytes == 0 {
+            if self.has_wgmma() && tile.iter().all(|&size| size <= 2 * ROWS) && self.spare_bytes == 0 {
                 kinds.push(Kind { rounds: Rounds::Shared, ..alone });
             }
         }

@@ -31,6 +31,13 @@ impl<'a, T: Storable> Input<'a, T> {
         self.is_stored_k_major || size_of::<T>() != 2
     }
 
+    /// How many of eight rows of a stage straddle two lines of the L2 cache. A copy's rows do not.
+    pub fn straddling(&self) -> usize {
+        let pitch = self.stored.strides()[1].unsigned_abs() * size_of::<T>();
+        let is_copied = !is_copyable(&self.stored) || self.is_k_major() != self.is_stored_k_major;
+        (0..8).filter(|row| !is_copied && !(row * (pitch % LINE_BYTES)).is_multiple_of(LINE_BYTES)).count()
+    }
+
     /// The view for the kernel. Where the original will not do, this plans a copy.
     pub fn prepare(&self, plan: &'a Plan<'_>) -> Result<View<'a, T, 3>> {
         let transposes = self.is_k_major() != self.is_stored_k_major;

@@ -11,7 +11,8 @@ use super::config::{Arithmetic, Config, LINE_BYTES, MOST_PEERS, Mode, Rounds};
 use super::family::{Kind, Variety};
 use crate::epilogue::ROWS;
 
-const MOST_PIECES: usize = 8;
+const MOST_PIECES: usize = 15;
+const MOST_BUFFERS: usize = 8;
 const MOST_STAGES: usize = 16;
 /// Barriers, alignment, and the scratch memory of a reduction in the epilogue.
 const SLACK_BYTES: usize = 2048;
@@ -32,6 +33,8 @@ pub(super) struct Problem {
     pub is_promoted: bool,
     /// For A and for B.
     pub is_k_major: [bool; 2],
+    /// How many of eight of an operand's rows straddle two lines of the L2 cache.
+    pub straddling: [usize; 2],
     /// Whether TMA can store to C.
     pub stores_lines: bool,
     /// Whether the epilogue has parameters.
@@ -55,6 +58,7 @@ pub(super) struct Choice {
 pub(super) struct Plan {
     pub choice: Choice,
     pub grid: Grid,
+    pub cycles: f64,
 }
 
 impl Problem {
@@ -157,9 +161,12 @@ impl Problem {
         // `mma.sync` needs registers for its operands, and fp8 for a second accumulator.
         let fits_registers = held <= 128
             || is_async && height > ROWS && (held <= 256 && !self.is_promoted || held <= 192 && self.stores_lines);
+        let has_any_width = self.has_wgmma() && self.stores_lines && (config.is_k_major[1] || width.is_multiple_of(32));
         let is_too_short = config.rounds == Rounds::Overlapped && self.steps() <= self.pieces(config);
         fits_registers
-            && (!config.is_swapped || is_async && config.is_k_major[1])
+            && (config.consumers() < 3 || held <= 192 && !self.is_promoted && self.stores_lines)
+            && (is_async || !config.is_swapped)
+            && (width.is_multiple_of(ROWS) || config.is_swapped && config.is_k_major[1] || has_any_width)
             && self.pieces(config) <= MOST_PIECES
             && width.is_multiple_of(8 * config.cluster[0])
             && !(is_too_short && self.variety == Variety::Precompiled)
@@ -184,7 +191,10 @@ impl Problem {
         let (lengths, tile) = (self.lengths(config), [config.tile[0], width]);
         let can_share =
             |side: usize| config.cluster[side] == 1 || self.multiprocessors > 1 && lengths[side] > tile[side];
+        // Clusters of more than two leave some SMs out, so they serve only a single round.
+        let size = config.cluster[0] * config.cluster[1];
         (0..2).all(can_share)
+            && (size <= 2 || self.blocks(choice) <= size * self.resident_clusters[size - 1])
             && (config.rounds != Rounds::Shared || self.blocks(choice) <= self.resident_clusters[splits - 1])
     }
 
@@ -225,27 +235,37 @@ impl Problem {
         (self.blocks(choice) * choice.splits).div_ceil(self.resident(choice.config))
     }
 
+    /// Whether a tile can leave while the next is multiplied.
+    pub(super) fn can_overlap(&self, config: Config) -> bool {
+        // The finished tile takes registers, as do a second accumulator and the addresses of an epilogue's loads.
+        let widest = match (config.consumers(), self.has_extras) {
+            _ if self.is_promoted => 128,
+            (3, true) => 128,
+            (3, false) => 160,
+            (_, true) => 192,
+            (_, false) => 256,
+        };
+        let has_buffers = self.stores_lines && self.stored_size(config) == 2;
+        self.has_wgmma() && config.tile[1] <= widest && has_buffers && self.steps() > self.pieces(config)
+    }
+
     /// With its buffers and stages. It overlaps only if it can.
     fn fitted(&self, config: Config) -> Config {
-        let (size, pieces) = (self.stored_size(config), self.pieces(config));
-        let buffers =
-            if self.stores_lines || config.is_split { pieces.min(if self.is_async() { 2 } else { 1 }) } else { 0 };
-        let taken = buffers.max(1) * config.tile[0] * config.piece_width(size) * size + SLACK_BYTES + self.spare_bytes;
-        let stages = Features::of(self.arch).shared_bytes().saturating_sub(taken)
-            / ((config.tile[0] + config.tile[1]) * LINE_BYTES);
-
-        // The finished tile takes registers, as do a second accumulator and the addresses of an epilogue's loads.
-        let widest = if self.is_promoted {
-            128
-        } else if self.has_extras {
-            192
-        } else {
-            256
+        let (size, [height, width]) = (self.stored_size(config), config.tile);
+        let piece_bytes = config.piece_width(size) * size;
+        let stages_with = |buffers: usize| {
+            let taken = buffers.max(1) * height * piece_bytes + SLACK_BYTES + self.spare_bytes;
+            let room = Features::of(self.arch).shared_bytes().saturating_sub(taken);
+            // A cluster's sums lie over the first operand's stages, and may need more.
+            let sums = if config.rounds == Rounds::Shared { height * width * size_of::<f32>() } else { 0 };
+            (room / ((height + width) * LINE_BYTES)).min(room.saturating_sub(sums) / (width * LINE_BYTES))
         };
-        let can_overlap =
-            self.has_wgmma() && config.tile[1] <= widest && size == 2 && buffers > 0 && self.steps() > pieces;
-        let rounds = if config.rounds == Rounds::Overlapped && !can_overlap { Rounds::Many } else { config.rounds };
-        Config { stages: stages.clamp(2, MOST_STAGES), buffers, rounds, ..config }
+        let wanted = if self.is_async() { (2 * LINE_BYTES / piece_bytes).min(MOST_BUFFERS) } else { 1 };
+        let buffers = if self.stores_lines || config.is_split { wanted.min(self.pieces(config)) } else { 0 };
+        let buffers = if self.has_wgmma() && stages_with(buffers) < 4 { buffers.div_ceil(2) } else { buffers };
+        let rounds =
+            if config.rounds == Rounds::Overlapped && !self.can_overlap(config) { Rounds::Many } else { config.rounds };
+        Config { stages: stages_with(buffers).clamp(2, MOST_STAGES), buffers, rounds, ..config }
     }
 
     fn complete(&self, choice: Choice) -> Plan {
@@ -257,13 +277,13 @@ impl Problem {
         }
         let grid = |blocks: [usize; 3]| Grid::new(blocks, config.threads());
         let grid = match config.rounds {
-            Rounds::One => grid([down, across, self.shape[0] * splits]),
             Rounds::Shared => grid([down * splits, across, self.shape[0]]).cluster(splits),
+            Rounds::One => grid([down, across, self.shape[0] * splits]),
             Rounds::Many | Rounds::Overlapped => {
                 let blocks = (self.blocks(choice) * splits).min(self.resident(config));
                 grid([blocks / config.cluster[1], config.cluster[1], 1])
             }
         };
-        Plan { choice: Choice { config, ..choice }, grid }
+        Plan { choice: Choice { config, ..choice }, grid, cycles: self.cycles(choice) }
     }
 }

@@ -17,7 +17,7 @@ use super::input::Input;
 use super::kernel::gemm;
 use super::main_loop::{Matrices, is_promoted};
 use super::plan::{Choice, Plan as Launch, Problem};
-use crate::{GemmElement, Result};
+use crate::{GemmElement, Result, hopper};
 
 /// The most that M, N, K or the batch may be. TMA's coordinates have 32 bits.
 pub(crate) const MOST: usize = 1 << 30;
@@ -85,6 +85,7 @@ impl<'a, K: Copy + std::fmt::Debug + Eq + Hash + Send + Sync + 'static, P: Param
             sizes: [size_of::<A>(), size_of::<O>()],
             is_promoted: is_promoted::<A>(),
             is_k_major: [a.is_k_major(), b.is_k_major()],
+            straddling: [a.straddling(), b.straddling()],
             stores_lines: is_copyable(&c) && (shape[2] * size_of::<O>()).is_multiple_of(VECTOR_BYTES),
             has_extras: size_of::<P>() > 0,
             spare_bytes: 0,
@@ -106,14 +107,18 @@ impl<'a, K: Copy + std::fmt::Debug + Eq + Hash + Send + Sync + 'static, P: Param
             }
         }
         loop {
-            let Launch { choice: choice @ Choice { config, splits, .. }, grid } =
-                plan.choose(problem.plan(), || problem.alternatives());
+            let launch = plan.choose(problem.plan(), || problem.alternatives());
+            let Choice { config, splits, .. } = launch.choice;
+            let launch = Launch {
+                grid: hopper::launch(plan, launch.grid, problem.blocks(launch.choice) * splits, launch.cycles),
+                ..launch
+            };
             if config.is_split {
                 let [batch, m, n] = shape;
                 let scratch = plan.scratch([batch * splits, m, n.next_multiple_of(LINE_BYTES / 4)])?;
                 let mut parts = scratch.slice(2, ..n.next_multiple_of(VECTOR_BYTES / 4))?;
                 let (add, main) = (self.adder()?, Product::plain(plan).load::<A, B, f32>(config)?);
-                main.launch((plan.early(grid), choice), (a, b), parts.as_view_mut(), ())?;
+                main.launch(launch, (a, b), parts.as_view_mut(), ())?;
                 let grid = grid_for_tiles(plan, batch * m.div_ceil(SUMMED[0]) * n.div_ceil(SUMMED[1]));
                 return add.launch(grid, (&parts, c, splits as u32, extras));
             }
@@ -123,7 +128,7 @@ impl<'a, K: Copy + std::fmt::Debug + Eq + Hash + Send + Sync + 'static, P: Param
                 {
                     problem.spare_bytes += SPARE_BYTES;
                 }
-                loaded => return loaded?.launch((plan.early(grid), choice), (a, b), c, extras),
+                loaded => return loaded?.launch(launch, (a, b), c, extras),
             }
         }
     }
@@ -189,7 +194,7 @@ enum Loaded<'a, A: 'static, B: 'static, O: 'static, P> {
 impl<A: GemmElement, B: GemmElement, O: Storable, P> Loaded<'_, A, B, O, P> {
     fn launch(
         &self,
-        (grid, choice): (Grid, Choice),
+        Launch { grid, choice, .. }: Launch,
         (a, b): (View<'_, A, 3>, View<'_, B, 3>),
         c: ViewMut<'_, O, 3>,
         extras: impl Argument<P>,

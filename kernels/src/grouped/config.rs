@@ -9,7 +9,7 @@ use crate::activation::Activation;
 use crate::epilogue::ROWS;
 use crate::finish::Finish;
 use crate::fp8::{BLOCK, Scaling};
-use crate::hopper::{CLUSTER, EMPTY_LINE, FROM_L2, FROM_MEMORY, fastest};
+use crate::hopper::{CLUSTER, EMPTY_LINE, FROM_L2, FROM_MEMORY, fastest, launch};
 use crate::split_k::Gpu;
 
 /// A stage holds this much of K: the widest swizzle, and one block of fp8.
@@ -18,9 +18,9 @@ pub(super) const LINE_BYTES: usize = 128;
 pub(super) const STRIPE: usize = 64;
 
 /// The tiles, and how many blocks with each share an SM.
-const TILES: [([usize; 2], usize); 5] =
-    [([128, 256], 1), ([128, 192], 1), ([128, 128], 1), ([64, 128], 2), ([64, 64], 2)];
-const MOST_STAGES: usize = 6;
+const TILES: [([usize; 2], usize); 7] =
+    [([128, 256], 1), ([128, 192], 1), ([128, 128], 1), ([64, 128], 2), ([64, 64], 2), ([64, 128], 1), ([64, 64], 1)];
+const MOST_STAGES: usize = 12;
 /// The fewest rows of `x` that a stage is loaded with.
 const LEAST_LOADED: usize = 16;
 /// Groups of at most so many rows, on average, get the short tile.
@@ -36,6 +36,8 @@ const POWER_OF_LINE: f64 = 0.3;
 const PROMOTING: f64 = 220.0;
 /// The cycles between one tile and the next.
 const NEW_TILE: f64 = 600.0;
+/// The steps from which groups of fp8 gain by sharing their rows.
+const LONG_STEPS: usize = 32;
 /// The sums that an SM stores in a cycle.
 const SUMS_OUT: f64 = 24.0;
 
@@ -96,8 +98,6 @@ pub(super) struct Config {
     pub cluster: Cluster,
     /// Those of the producers' threads and of the consumers', where they can be moved.
     pub registers: Option<[usize; 2]>,
-    /// Whether two fp8 consumers take turns at the tensor cores, so that each promotes its sums beside the other's MMAs.
-    pub takes_turns: bool,
 }
 
 /// What the choice depends on.
@@ -133,18 +133,21 @@ impl Problem {
         let all = tiles.flat_map(|(tile, (cluster, splits))| {
             let usual = self.fitted(tile, cluster);
             let unbuffered = Self { stores_lines: false, ..*self }.fitted(tile, cluster);
-            // The model cannot tell these apart, so it takes the first.
-            [usual, Config { takes_turns: false, ..usual }, unbuffered].map(|it| (it, splits))
+            // The model cannot tell these apart, so it takes the first. Buffers pay only for whole tiles with many rows.
+            let is_ragged = self.groups.is_some() && self.variant.scaling.is_some();
+            let both = if is_ragged || usual.tile[0] == ROWS { [unbuffered, usual] } else { [usual, unbuffered] };
+            both.map(|it| (it, splits))
         });
         let best = fastest(plan, all.filter(|&it| self.allows(it)), |it| self.cycles(it));
         let (config, splits) = best.unwrap_or((self.fitted(TILES[3], Cluster::Nothing), 1));
 
         let ([down, across], each) = (self.counts(config, 1.0), config.cluster.tiles());
         let resident = self.gpu.multiprocessors * config.resident / each * each;
-        match config.cluster {
-            Cluster::Depth => (config, Grid::new([splits, down, across], config.threads()).cluster(splits)),
-            _ => (config, Grid::new((down * across).min(resident), config.threads())),
-        }
+        let grid = match config.cluster {
+            Cluster::Depth => Grid::new([splits, down, across], config.threads()).cluster(splits),
+            _ => Grid::new((down * across).min(resident), config.threads()),
+        };
+        (config, launch(plan, grid, down * across * splits, self.cycles((config, splits))))
     }
 
     fn fitted(&self, (tile, resident): ([usize; 2], usize), cluster: Cluster) -> Config {
@@ -167,8 +170,11 @@ impl Problem {
             buffers: usize::from(has_buffers) + usize::from(has_buffers && has_second),
             resident,
             cluster,
-            registers: moves_registers.then_some(if resident == 1 { [40, 232] } else { [40, 216] }),
-            takes_turns: has_wgmma && consumers == 2 && self.variant.scaling.is_some(),
+            registers: (moves_registers && consumers * resident > 1).then_some(if resident == 1 {
+                [40, 232]
+            } else {
+                [40, 216]
+            }),
         }
     }
 
@@ -182,11 +188,12 @@ impl Problem {
             && self.groups.is_none_or(|[_, height]| rows == height)
             && config.span().is_multiple_of(STRIPE)
             && match cluster {
-                Cluster::Nothing => true,
+                // Blocks that could each have an SM would still share some, after an early start.
+                Cluster::Nothing => config.resident == 1 || down * across > self.gpu.multiprocessors,
                 Cluster::Weights | Cluster::Rows => rows > ROWS,
                 Cluster::Depth => {
                     let is_crowded = rows > ROWS && scaling == Some(Scaling::RowBlocks);
-                    !is_crowded && down * across * splits <= self.gpu.filled(splits, 1)
+                    !is_crowded && down * across * splits <= self.gpu.filled(splits)
                 }
             }
     }
@@ -211,15 +218,16 @@ impl Problem {
         // Below 128 columns, the tensor cores wait for shared memory.
         let multiplying =
             (rows * (columns + ROWS).div_ceil(2).max(columns)) as f64 / 32.0 + if is_alone { PROMOTING } else { 0.0 };
+        // An fp8 consumer's waits bound it, and a cluster makes them longer.
         let fetched = match cluster {
-            Cluster::Weights => rows + columns / 2,
-            Cluster::Rows => rows / 2 + columns,
+            Cluster::Weights if self.variant.scaling.is_none() => rows + columns / 2,
+            Cluster::Rows if self.variant.scaling.is_none() || self.steps >= LONG_STEPS => rows / 2 + columns,
             _ => config.loaded + columns,
         };
         let real = config.loaded.min(self.shape[0]);
         let loading = ((real + columns) * LINE_BYTES) as f64 / FROM_L2 + (config.loaded - real) as f64 * EMPTY_LINE;
         let step = multiplying.max(loading) + fetched as f64 * POWER_OF_LINE;
-        let ending = NEW_TILE + (rows * columns) as f64 / SUMS_OUT * if splits > 1 { 3.0 } else { 1.0 };
+        let ending = NEW_TILE + (rows * columns) as f64 / SUMS_OUT * if splits > 1 { 8.0 } else { 1.0 };
         let work = busiest as f64 * (self.steps.div_ceil(splits) as f64 * step + ending);
         let matrices = self.groups.map_or(1, |[groups, _]| groups.min(self.shape[0])) * self.variant.weights();
         let bytes = matrices as f64 * self.shape[1] as f64 * (self.steps * LINE_BYTES) as f64;

@@ -4,7 +4,7 @@ use mosaic::dsl::mma::Multiplies;
 use mosaic::prelude::*;
 
 use super::config::{Config, STRIPE, Variant};
-use super::main_loop::{MainLoop, Turns};
+use super::main_loop::MainLoop;
 use super::scales::ScaleRing;
 use super::schedule::{Job, Schedule, Table};
 use crate::epilogue::{EpilogueBuffers, ROWS, natural};
@@ -112,14 +112,14 @@ fn run<A: Storable + Multiplies<B, Sum = f32>, B: Storable>(
         }
     } else {
         config.registers.into_iter().for_each(|[_, consumer]| warpgroup::set_registers(consumer));
-        let (consumer, turns) = (main_loop.pipeline.consumer(), Turns::new(config));
+        let consumer = main_loop.pipeline.consumer();
         let scaled = comptime!(ring.map(|ring| (ring, ring.pipeline.consumer())));
 
         for round in 0..schedule.rounds() {
             let job = schedule.job(round);
             let (job, steps) = (Job { row: job.row + warpgroup::index() * ROWS, ..job }, job.steps[1] - job.steps[0]);
             if let Some((ring, of_scales)) = &scaled {
-                let stripes = main_loop.multiply_scaled([&consumer, of_scales], (*ring, &turns), steps);
+                let stripes = main_loop.multiply_scaled([&consumer, of_scales], *ring, steps);
                 let stripes = scale_columns(config, job, scales.1, stripes);
                 if let Some(partial) = partial {
                     let own = partial.claim();

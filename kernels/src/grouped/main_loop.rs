@@ -36,43 +36,14 @@ pub(super) fn accumulate(
     sums
 }
 
-/// The ping-pong of two consumers at the tensor cores, so that each promotes its sums beside the other's MMAs.
-///
-/// A wait at an mbarrier ends a basic block. With named barriers, ptxas would start a piece's MMAs before the last piece's sums
-/// have left their registers, and spill.
-pub(super) struct Turns {
-    barriers: Option<Barriers>,
-    parity: Var<Val<bool>>,
-}
-
-#[device]
-impl Turns {
-    #[comptime]
-    pub fn new(config: Config) -> Self {
-        // A wait for the parity `true` passes at once, so the first consumer starts.
-        Self { barriers: config.takes_turns.then(|| Barriers::new(2, 4)), parity: Var::new(warpgroup::index().eq(0)) }
-    }
-
-    fn wait(&self) {
-        if let Some(barriers) = self.barriers {
-            barriers.at(warpgroup::index()).wait(self.parity.get());
-            self.parity.set(!self.parity.get());
-        }
-    }
-
-    fn pass(&self) {
-        if let Some(barriers) = self.barriers {
-            barriers.at(warpgroup::index() + 1).arrive();
-        }
-    }
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct MainLoop<A, B> {
     config: Config,
     x: Stages<A>,
     weights: Stages<B>,
     pub pipeline: Pipeline,
+    /// A barrier at which nobody arrives, so that a wait for the phase before its first passes at once.
+    divider: Barriers,
 }
 
 #[device]
@@ -88,7 +59,7 @@ impl<A: Storable + Multiplies<B, Sum = f32>, B: Storable> MainLoop<A, B> {
             _ => Pipeline::new(stages, Scope::Warp, warps),
         };
         let (x, weights) = (Stages::new(stages, [rows, Self::DEPTH]), Stages::overlaid(stages, of_weights, REUSED));
-        Self { config, x, weights, pipeline }
+        Self { config, x, weights, pipeline, divider: Barriers::new(1, 1) }
     }
 
     /// Zeros the rows that are never loaded. All of the block calls this.
@@ -147,12 +118,7 @@ impl<A: Storable + Multiplies<B, Sum = f32>, B: Storable> MainLoop<A, B> {
 
     /// The same for fp8. The tensor cores add up one block of K, and the threads then scale those partial sums and add them to
     /// the totals, with all 24 bits.
-    pub fn multiply_scaled(
-        self,
-        [consumer, of_scales]: [&Consumer; 2],
-        (ring, turns): (ScaleRing, &Turns),
-        steps: u32,
-    ) -> Vec<Tile<f32>> {
+    pub fn multiply_scaled(self, [consumer, of_scales]: [&Consumer; 2], ring: ScaleRing, steps: u32) -> Vec<Tile<f32>> {
         let columns = self.config.tile[1];
         let piece = comptime!(if columns.is_multiple_of(PIECE) { PIECE } else { columns });
         let totals =
@@ -162,11 +128,13 @@ impl<A: Storable + Multiplies<B, Sum = f32>, B: Storable> MainLoop<A, B> {
             for step in 0..(steps - chunk).min(CHUNK as u32) {
                 let stage = consumer.wait();
                 for start in (0..columns).step_by(piece) {
+                    if start > 0 {
+                        // With no loop before them, ptxas would start these MMAs while the last sums are still in their registers, and spill.
+                        self.divider.at(0).wait(true);
+                    }
                     let weights = self.weights.stage(stage).part([piece, Self::DEPTH], (start / piece, 0));
-                    turns.wait();
                     let partial = Accumulator::zeros(warpgroup::tile([ROWS, piece]));
                     let partial = partial.mma(self.own_rows(stage), weights.transposed());
-                    turns.pass();
                     let stripes = comptime!((start..start + piece).step_by(STRIPE));
                     let factors = Vec::from_iter(stripes.map(|at| (at, ring.factors(scales, step, at))));
                     let partial = partial.wait();

@@ -125,7 +125,7 @@ impl<'a, O: Float> Product<'a, O> {
         let operands = (plan.aligned(x)?, [first, if gate.is_some() { plan.aligned(weights[1])? } else { first }]);
         let table = groups.map_or_else(absent, |groups| Ok(groups.table))?;
         let args = (operands, scales, table, (bias, residual), (y, of_gate, of_up));
-        plan.launch(grouped_gemm::<A, B, O>, config, plan.early(grid), args)
+        plan.launch(grouped_gemm::<A, B, O>, config, grid, args)
     }
 }
 

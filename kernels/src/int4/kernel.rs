@@ -202,7 +202,7 @@ pub(super) fn linear_int4<T: Half>(
                 partial.claim().store(sums);
             } else {
                 for at in (0..tokens).step_by(STORED) {
-                    store(sums.slice([comptime!(STORED.min(tokens)), ROWS], [at, 0]), token + at, feature);
+                    store(sums.slice([comptime!(STORED.min(tokens - at)), ROWS], [at, 0]), token + at, feature);
                 }
             }
         }

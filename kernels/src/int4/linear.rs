@@ -75,5 +75,5 @@ fn multiply<T: Half>(plan: &Plan<'_>) -> Result<()> {
     let groups = (scales, plan.input::<u8, 2>("zeros")?, (group / width) as u32);
     let extras = (plan.input::<T, 1>("bias")?, plan.input::<T, 2>("residual")?);
 
-    plan.launch(linear_int4::<T>, config, plan.early(grid), ((x, plan.aligned(packed)?), groups, extras, y))
+    plan.launch(linear_int4::<T>, config, grid, ((x, plan.aligned(packed)?), groups, extras, y))
 }

@@ -3,6 +3,7 @@
 //! Speed comes from the bytes that a multiprocessor has under way, so each kernel gets as few registers as it can do
 //! with. A large cluster also waits long for its slowest block, so its warps hold more: some parts wait in shared memory.
 
+use mosaic::DType;
 use mosaic::operator::Access;
 use mosaic::prelude::*;
 
@@ -57,7 +58,7 @@ pub(crate) enum Operation {
 pub(super) struct Problem {
     pub operation: Operation,
     pub length: usize,
-    pub element_bytes: usize,
+    pub dtype: DType,
     pub access: Access,
     /// Whether the rows of all tensors are equally far from being aligned.
     pub can_skew: bool,
@@ -81,10 +82,10 @@ fn class_of(count: usize) -> usize {
 }
 
 impl Problem {
-    /// A norm has more accesses for each element, so it gains from shorter rows on.
+    /// A row's two edges take a warp each. A norm also needs copies of its vectors, which short rows do not repay.
     fn is_skewed(self) -> bool {
         let is_norm = matches!(self.operation, Operation::RmsNorm | Operation::LayerNorm);
-        self.access == Access::Adjacent && self.can_skew && self.length > if is_norm { 2 * SPAN } else { 8 * SPAN }
+        self.access == Access::Adjacent && self.can_skew && self.length > if is_norm { 2 * SPAN } else { SPAN }
     }
 
     pub fn config(self) -> Config {
@@ -95,8 +96,7 @@ impl Problem {
     pub fn alternatives(self, best: Config) -> Vec<Config> {
         let Config { holder, tile: [rows, columns], parts, warps, blocks, .. } = best;
         let (count, mut all) = (self.length.div_ceil(SPAN), vec![Config { ahead: 0, ..best }]);
-        all.push(Config { ahead: 2 * best.ahead, ..best });
-        all.extend([16, 24, 32, 40, 48].map(|held| Config { resident: (held / warps).clamp(1, 32), ..best }));
+        all.extend([24, 32, 40].map(|held| Config { resident: (held / warps).clamp(1, 32), ..best }));
         if holder == Holder::Warp {
             all.push(Config { tile: [2 * rows, columns], ..best.with_more_registers() });
             all.extend((rows > 1).then_some(Config { tile: [rows / 2, columns], resident: 2 * best.resident, ..best }));
@@ -126,9 +126,9 @@ impl Problem {
             _ => 0,
         };
         let ahead = match holder {
-            Holder::Warp => AHEAD_BYTES / (columns * self.element_bytes),
+            Holder::Warp => AHEAD_BYTES / (columns * self.dtype.size()),
             Holder::Cluster if operation != Operation::CrossEntropy => {
-                AHEAD_BYTES * (parts + 1) / 2 / (parts * warps * blocks * SPAN * self.element_bytes)
+                AHEAD_BYTES * (parts + 1) / 2 / (parts * warps * blocks * SPAN * self.dtype.size())
             }
             _ => 0,
         };
@@ -165,7 +165,7 @@ impl Problem {
         match count {
             0 | 1 => (Holder::Warp, [1, 4, 1]),
             // The warps that have a row's ends are late, and two large blocks wait less for them than four.
-            33..=54 if is_uneven_gradient && self.element_bytes == 2 && most_blocks >= 2 => {
+            33..=54 if is_uneven_gradient && self.dtype.size() == 2 && most_blocks >= 2 => {
                 (Holder::Cluster, [3, count.div_ceil(6), 2])
             }
             _ if blocks <= most_blocks => (Holder::Cluster, [parts, count.div_ceil(parts * blocks), blocks]),
@@ -178,14 +178,17 @@ impl Problem {
     fn occupancy(self, holder: Holder, parts: usize, blocks: usize) -> usize {
         let (is_held, has_vectors) = (holder == Holder::Cluster, self.access == Access::Vectors);
         match self.operation {
-            Operation::LayerNorm | Operation::CrossEntropyGradient if self.element_bytes > 2 => 8,
-            _ if self.element_bytes > 2 => 16,
+            Operation::LayerNorm | Operation::CrossEntropyGradient if self.dtype.size() > 2 => 8,
+            _ if self.dtype.size() > 2 => 16,
             Operation::Softmax | Operation::RmsNorm if is_held && has_vectors && parts == 1 && blocks > 1 => 40,
+            Operation::Softmax if self.dtype == DType::BF16 && is_held && self.is_skewed() && blocks > 1 => 35,
             Operation::Softmax | Operation::CrossEntropy if is_held && self.access != Access::Strided => 32,
             Operation::CrossEntropyGradient if is_held && has_vectors => 32,
             Operation::RmsNorm if is_held && has_vectors => 32,
             Operation::LayerNorm if is_held && has_vectors && parts == 1 => 32,
-            Operation::LayerNorm if is_held && (has_vectors || self.is_skewed() && parts == 1) => 24,
+            Operation::RmsNorm if is_held && self.access == Access::Adjacent && parts == 1 => 36,
+            Operation::LayerNorm if is_held && self.is_skewed() && parts == 1 => 36,
+            Operation::LayerNorm if has_vectors && self.length > 256 => 24,
             Operation::CrossEntropyGradient if is_held && self.access == Access::Adjacent => 28,
             Operation::LayerNorm | Operation::CrossEntropyGradient => 16,
             _ if self.access == Access::Strided => 16,
@@ -205,6 +208,13 @@ impl Config {
         Self { resident: (self.resident / 2).max(1), ..self }
     }
 
+    /// The grid goes through the rows this many times, each time taking those with one remainder. These are equally far from being
+    /// aligned, so that they take the same [`shifted`](super::shifted) copies, which then stay in the L1 cache. All those of a
+    /// short row do so anyway.
+    pub fn classes(self) -> usize {
+        if self.is_skewed && self.parked == self.parts && self.blocks > 1 { 8 } else { 1 }
+    }
+
     pub fn threads(self) -> usize {
         self.warps * warp::SIZE
     }
@@ -212,8 +222,8 @@ impl Config {
     pub fn grid(self, rows: usize) -> Grid {
         let blocks = match self.holder {
             Holder::Warp => rows.div_ceil(self.tile[0] * self.warps),
-            Holder::Cluster | Holder::Nobody => rows.saturating_mul(self.blocks),
+            Holder::Cluster | Holder::Nobody => rows.div_ceil(self.classes()).saturating_mul(self.blocks),
         };
-        Grid::new(blocks, self.threads())
+        Grid::new([blocks, self.classes(), 1], self.threads())
     }
 }

@@ -33,8 +33,8 @@ pub(crate) fn configure<T: Float>(
     can_skew: bool,
 ) -> Result<Config> {
     let (length, access) = (x.shape()[1], others.iter().copied().fold(Access::of(x), Access::min));
-    let (element_bytes, max_cluster_blocks) = (size_of::<T>(), if plan.has_clusters() { MOST_BLOCKS } else { 1 });
-    let problem = Problem { operation, length, element_bytes, access, can_skew, max_cluster_blocks };
+    let (dtype, max_cluster_blocks) = (T::DTYPE, if plan.has_clusters() { MOST_BLOCKS } else { 1 });
+    let problem = Problem { operation, length, dtype, access, can_skew, max_cluster_blocks };
     if plan.is_precompiled() {
         return Ok(Problem { access: coarse(plan, access), ..problem }.precompiled());
     }

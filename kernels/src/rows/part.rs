@@ -24,7 +24,11 @@ impl Part {
         let (row, column) = if config.holder == Holder::Warp {
             ((block::index() * config.warps + warp::index()) * rows, val(0))
         } else {
-            (block::index() / config.blocks, (cluster::rank() * config.warps + warp::index()) * columns)
+            (
+                block::index() / config.blocks * config.classes()
+                    + if config.classes() > 1 { block::index_xyz()[1] } else { val(0) },
+                (cluster::rank() * config.warps + warp::index()) * columns,
+            )
         };
         let bounds = config.is_skewed.then(|| {
             let each = VECTOR_BYTES / size_of::<T>();
@@ -95,7 +99,8 @@ impl Part {
             let row = Self::first(config, x).row + config.ahead;
             (0..rows).for_each(|index| x.prefetch(Scope::Warp, (row + index, 0), columns));
         } else if config.ahead > 0 {
-            x.prefetch(Scope::Block, (block::index() / config.blocks + config.ahead, cluster::rank() * share), share);
+            let row = Self::first(config, x).row + config.ahead * config.classes();
+            x.prefetch(Scope::Block, (row, cluster::rank() * share), share);
         }
     }
 

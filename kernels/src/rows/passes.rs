@@ -5,6 +5,9 @@ use mosaic::prelude::*;
 use super::config::{Config, Holder};
 use super::part::Part;
 
+/// About two waves, in blocks for each that an SM holds. Before then, prefetches only hold up the loads of the blocks that run.
+const FIRST_TO_PREFETCH: usize = 256;
+
 /// `N` numbers for each row of a part. Before they are merged, they have a column for each part.
 pub(crate) type Summary<const N: usize> = [Tile<f32>; N];
 
@@ -54,7 +57,9 @@ impl<T: Float, const N: usize, Kept: Copy> Passes<T, N, Kept> {
 impl<T: Float, const N: usize, Kept: Copy> Passes<T, N, Kept> {
     /// The summary of the warp's rows, and what is kept of its last part. Its first parts go to `places`.
     pub fn first<L: Layout>(&self, config: Config, x: Terms<'_, T, L>, places: &[SharedTile<T>]) -> (Summary<N>, Kept) {
-        x.iter().for_each(|term| Part::prefetch(config, term));
+        if block::index() + block::index_xyz()[1] * grid::blocks() >= FIRST_TO_PREFETCH * config.resident {
+            x.iter().for_each(|term| Part::prefetch(config, term));
+        }
         grid::wait_for_previous();
         grid::start_next();
         let first = Part::first(config, x[0]);

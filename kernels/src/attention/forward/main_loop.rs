@@ -9,7 +9,7 @@ use crate::Half;
 use crate::attention::rule::Side;
 use crate::attention::scores::Corner;
 use crate::attention::sequence::{Heads, Rows};
-use crate::attention::softmax::Softmax;
+use crate::attention::softmax::{Running, Softmax};
 use crate::epilogue::ROWS;
 
 /// A ring of tiles, with its barriers.
@@ -78,14 +78,15 @@ impl<T: Half> Rings<T> {
 }
 
 /// This warpgroup's queries.
-fn own_rows(job: Job) -> Rows {
+pub(super) fn own_rows(job: Job) -> Rows {
     Rows { row: job.rows.row + (warpgroup::index() * ROWS).cast::<i32>(), ..job.rows }
 }
 
 /// A consumer's main loop, as in FlashAttention-3.
 ///
-/// In each step it starts two MMAs: the scores of the next keys, and the mix of the last values. It computes the weights
-/// while the second runs, and while those of the other warpgroups do. The steps go on from one job to the next with no pause.
+/// In each step it starts two MMAs: the scores of the next keys, and the mix of the last values. It finds the greatest
+/// scores while the second runs, and the weights while those of the other warpgroups do. The mix has then given up the last
+/// weights' registers, so the new ones are rounded between the exponentials. The steps go on from one job to the next with no pause.
 pub(super) struct MainLoop<'a, T> {
     rings: Rings<T>,
     schedule: Schedule<'a>,
@@ -102,8 +103,8 @@ impl<'a, T: Half> MainLoop<'a, T> {
         Self { rings, schedule, scale: schedule.rule.factor(), queries, keys, values }
     }
 
-    /// Runs all the block's jobs. `epilogue` gets this warpgroup's rows of each, with its weighted sums of values and its softmax.
-    pub fn run(&self, epilogue: &mut dyn FnMut(Rows, Tile<f32>, Softmax)) {
+    /// Runs all the block's jobs. `epilogue` gets the round and this warpgroup's rows of each, with its weighted sums of values and its softmax.
+    pub fn run(&self, epilogue: &mut dyn FnMut((Val<u32>, Rows), Tile<f32>, Softmax)) {
         let (config, schedule) = (self.rings.config, self.schedule);
         if warpgroup::index() == config.consumers - 1 {
             self.pass_turn();
@@ -114,7 +115,8 @@ impl<'a, T: Half> MainLoop<'a, T> {
         self.pass_turn();
         let scores = scores.wait();
         self.keys.release();
-        let (first, weights) = Softmax::start(self.mask(scores, at, is_mixed), self.scale);
+        let scores = self.mask(scores, at, is_mixed);
+        let (first, weights) = Running::start(scores, self.scale, config.defers_totals()).weigh(scores, self.scale);
         let (mut softmax, mut weights) = (first, schedule.rule.thin(weights, at).cast::<T>());
 
         for round in 0..schedule.rounds() {
@@ -123,24 +125,26 @@ impl<'a, T: Half> MainLoop<'a, T> {
             for step in 1..job.steps {
                 let (at, is_mixed) = self.corner(job, step);
                 let (scores, mixed) = self.multiply(own, theirs, sums, weights);
-                let (extended, next, decay) = softmax.extend(self.mask(scores, at, is_mixed), self.scale);
-                // ptxas would move the wait for the MMA above the weights, but it cannot move it across this loop.
+                let scores = self.mask(scores, at, is_mixed);
+                let (raised, decay) = softmax.raise(scores, self.scale);
+                // ptxas would move the wait for the MMA above the maxima, but it cannot move it across this loop.
                 theirs = self.keys.wait();
-                let mixed = self.finish_mix(mixed);
+                sums = self.finish_mix(mixed).rescale(decay);
+                let (extended, next) = raised.weigh(scores, self.scale);
                 (softmax, weights) = (extended, schedule.rule.thin(next, at).cast());
-                sums = mixed.rescale(decay);
             }
             self.queries.release();
 
             // This job's last mix runs beside the next one's first scores.
-            let (done, ended) = (job, softmax);
+            let (done, ended) = (job, softmax.end());
             (job, own) = (schedule.job(round + 1), self.queries.wait());
             let (at, is_mixed) = self.corner(job, val(0));
             let (scores, mixed) = self.multiply(own, theirs, sums, weights);
-            let (first, next) = Softmax::start(self.mask(scores, at, is_mixed), self.scale);
+            let scores = self.mask(scores, at, is_mixed);
+            let (first, next) = Running::start(scores, self.scale, config.defers_totals()).weigh(scores, self.scale);
             let mixed = self.finish_mix(mixed);
             (softmax, weights) = (first, schedule.rule.thin(next, at).cast());
-            epilogue(own_rows(done), mixed, ended);
+            epilogue((round, own_rows(done)), mixed, ended);
         }
         if warpgroup::index() == 0 {
             self.wait_for_turn();

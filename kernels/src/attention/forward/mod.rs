@@ -4,9 +4,10 @@ mod config;
 mod kernel;
 mod main_loop;
 mod plain;
+mod repair;
 mod schedule;
 
-use mosaic::operator::{Plan, PlannedKernel, has_unit_stride};
+use mosaic::operator::{Plan, has_unit_stride};
 use mosaic::prelude::*;
 use mosaic::runtime::{View, ViewMut};
 
@@ -25,8 +26,8 @@ pub(super) struct Tensors<'a, T> {
     logarithms: [ViewMut<'a, f32, 4>; 2],
 }
 
-/// Launches a kernel that is quicker than the plain one, if it takes the call, and gives the rows of its jobs.
-pub(super) type Quick<T> = fn(&Plan<'_>, &Jobs<'_>, [usize; 2], &mut Tensors<'_, T>) -> Result<Option<usize>>;
+/// Launches a kernel that is quicker than the plain one, and says whether that takes the call.
+pub(super) type Quick<T> = fn(&Plan<'_>, &Jobs<'_>, [usize; 2], &mut Tensors<'_, T>) -> Result<bool>;
 
 pub(super) fn forward<T: Element>(plan: &Plan<'_>, quick: Option<Quick<T>>) -> Result<()> {
     let (mut problem, q) = (Problem::read(plan)?, plan.input::<T, 4>("q")?);
@@ -44,45 +45,40 @@ pub(super) fn forward<T: Element>(plan: &Plan<'_>, quick: Option<Quick<T>>) -> R
             adjacent(plan.output("normalizers")?)?,
         ],
     };
-    let (params, mut tiles) = (&jobs.params, Tiles::plain::<T>(plan, problem.head_dims, 1, &jobs.params.variant));
-    let launch = |kernel: PlannedKernel<'_, _>, grid: Grid, sizes, tensors: &mut Tensors<'_, T>| {
-        kernel.launch(
-            grid,
-            (tensors.inputs, &mut tensors.out.view, tensors.logarithms.each_mut(), sizes, &*params.args()),
-        )
-    };
-    match quick.map(|quick| quick(plan, &jobs, problem.head_dims, &mut tensors)).transpose()?.flatten() {
-        Some(rows) => tiles.scores[0] = rows,
-        None => {
-            let (sizes, count) = jobs.of(tiles.scores[0]);
-            launch(params.kernel(plan, plain_attention::<T>, tiles)?, tiles.grid(count), sizes, &mut tensors)?;
+    if !quick.map_or(Ok(false), |quick| quick(plan, &jobs, problem.head_dims, &mut tensors))? {
+        let (params, tiles) = (&jobs.params, Tiles::plain::<T>(plan, problem.head_dims, 1, &jobs.params.variant));
+        let (sizes, count) = jobs.of(tiles.scores[0]);
+        for (kernel, grid) in [
+            (params.kernel(plan, plain_attention::<T>, tiles)?, tiles.grid(count)),
+            (params.kernel(plan, repair_attention::<T>, tiles)?, plan.early(Grid::new(count, warp::SIZE))),
+        ] {
+            let Tensors { inputs, out, logarithms } = &mut tensors;
+            kernel.launch(grid, (*inputs, &mut out.view, logarithms.each_mut(), sizes, &*params.args()))?;
         }
     }
-    let (sizes, count) = jobs.of(tiles.scores[0]);
-    let repair = params.kernel(plan, repair_attention::<T>, tiles)?;
-    launch(repair, plan.early(Grid::new(count, warp::SIZE)), sizes, &mut tensors)?;
     tensors.out.finish(plan)?;
     problem.check_sequences()
 }
 
-pub(super) fn persistent<T: Half>(
+pub(super) fn persistent<T: Half + Element>(
     plan: &Plan<'_>,
     jobs: &Jobs<'_>,
     head_dims: [usize; 2],
     tensors: &mut Tensors<'_, T>,
-) -> Result<Option<usize>> {
+) -> Result<bool> {
     let (params, multiprocessors) = (&jobs.params, plan.multiprocessors());
     if params.variant.has(Input::Pages) {
-        return Ok(None);
+        return Ok(false);
     }
     // A pack has only the configuration for many long sequences.
-    let (assumed, extent) = if plan.is_precompiled() { (1, [1, 1 << 20]) } else { (multiprocessors, jobs.extent()) };
+    let (assumed, extent) =
+        if plan.is_precompiled() { (1, [1, 3 << 20, 3 << 20]) } else { (multiprocessors, jobs.extent()) };
     let best = Config::choose(plan.features(), assumed, extent, head_dims, &params.variant);
     let config = plan.choose(best, || best.alternatives(plan.features(), &params.variant));
     let (sizes, count) = jobs.of(config.queries());
     params.kernel(plan, kernel::attention::<T>, config)?.launch(
-        plan.early(Grid::new(count.min(multiprocessors), config.threads())),
+        plan.early(Grid::new(count.min(multiprocessors).max(count.div_ceil(kernel::MOST_ROUNDS)), config.threads())),
         (tensors.inputs, &mut tensors.out.view, tensors.logarithms.each_mut(), sizes, &*params.args()),
     )?;
-    Ok(Some(config.queries()))
+    Ok(true)
 }

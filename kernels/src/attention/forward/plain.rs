@@ -1,24 +1,17 @@
 //! The forward pass in the plain style. It takes `f32` and paged caches.
-//!
-//! It is also the kernel that follows any forward pass, and does again, slowly, each job whose result has a NaN that it may not
-//! deserve. So the main loops pay nothing for two rare cases:
-//!
-//! - The tensor cores multiply a masked value by a weight of zero, which gives a NaN if the value is not finite. That
-//!   spoils a column in every row of the job.
-//! - A row whose scores are too large for a fused multiply-add is all NaNs.
 
 use mosaic::dsl::DynParams;
 use mosaic::prelude::*;
 
+use super::repair::{PIECE, Repair};
 use crate::attention::pages::load_keys;
 use crate::attention::rule::{Rule, Side, Variant};
 use crate::attention::sequence::{Heads, Rows, Sizes};
 use crate::attention::softmax::{Logarithms, Softmax};
 use crate::attention::{Element, Tiles};
 
-/// The queries that a repair takes at a time and the keys of its step, and the columns.
+/// The queries that a repair takes at a time.
 const SIDE: usize = 16;
-const PIECE: usize = 32;
 
 /// A block for each job, with the arguments of [`attention`](super::kernel::attention).
 #[kernel(threads = 2 * tiles.scores[0])]
@@ -51,7 +44,7 @@ pub(super) fn plain_attention<T: Element>(
     ended.store(rule, rows, logarithms);
 }
 
-/// A warp for each job of either kernel, with the same arguments.
+/// It follows that kernel, with the same arguments and a warp for each job, and [repairs](super::repair) those that need it.
 #[kernel(threads = warp::SIZE, stages = 0)]
 pub(super) fn repair_attention<T: Element>(
     #[comptime] (variant, tiles): (Variant, Tiles),
@@ -68,6 +61,8 @@ pub(super) fn repair_attention<T: Element>(
     let job = rule.locate(sizes, number / sizes.per_line.max(1), number % sizes.per_line.max(1), m);
     let (head, end) = (job.head / sizes.group.max(1), job.sequence.queries.min(job.row + m as i32));
 
+    let repair = Repair { rule, inputs: [q, k, v], head_dim: d, sums: block::tile([SIDE, PIECE]), room: None };
+
     // Zero, unless an element of the job's first row or column is not finite.
     let probe = |#[comptime] shape: [usize; 2], #[comptime] axis: usize| {
         let is_own = Tile::<i32>::iota(shape, 0) < end - job.row;
@@ -79,7 +74,7 @@ pub(super) fn repair_attention<T: Element>(
         for row in (job.row..end).step_by(SIDE) {
             for piece in 0..val((e / PIECE) as i32) {
                 let (rows, column) = (Rows { row, ..job }, piece * PIECE as i32);
-                let (softmax, sums) = redo(rule, [q, k, v], rows, head, column, d);
+                let (softmax, sums) = repair.run(rows, head, column);
                 let (ended, factors) = softmax.finish(rule, rows.head);
                 rule.store(rows, column, out, (sums * factors).cast::<T>());
                 if piece == 0 {
@@ -88,40 +83,4 @@ pub(super) fn repair_attention<T: Element>(
             }
         }
     }
-}
-
-/// The softmax of some rows, and their weighted sums of some columns of the values.
-#[device]
-fn redo<T: Element>(
-    rule: Rule<'_>,
-    [q, k, v]: [&Heads<T>; 3],
-    rows: Rows,
-    head: u32,
-    column: i32,
-    #[comptime] head_dim: usize,
-) -> (Softmax, Tile<f32>) {
-    let (mut softmax, mut sums) = (Softmax::empty(block::tile([SIDE, 1])), Tile::zeros([SIDE, PIECE]));
-    let (walk, mut spoilt) = (rule.walk(rows, [SIDE; 2]), Tile::<f32>::zeros([SIDE, PIECE]));
-    for step in 0..walk.steps {
-        let (row, is_mixed) = rule.step(rows, walk, step, SIDE);
-        let (theirs, at, mut products) = (Rows { head, row, ..rows }, rows.at(row), Tile::zeros([SIDE; 2]));
-        for piece in 0..val((head_dim / PIECE) as i32) {
-            let queries = q.load_tile([SIDE, PIECE], rule.origin(Side::Queries, rows, piece * PIECE as i32));
-            products =
-                dot(queries, load_keys(rule, 0, k, theirs, [SIDE, PIECE], piece * PIECE as i32).transpose(), products);
-        }
-        let scores = rule.conceal(rule.logits::<T>(products, at).0 * rule.factor(), at, is_mixed);
-        let (extended, weights, decay) = softmax.extend(scores, val(1.0));
-        let values = load_keys(rule, 1, v, theirs, [SIDE, PIECE], column).cast::<f32>();
-        let finite = values.is_finite().select(values, 0.0);
-        (softmax, sums) = (extended, dot(rule.thin(weights, at).cast::<T>(), finite.cast::<T>(), sums * decay));
-
-        // A NaN counts as both infinities, whose sum it is.
-        let is_seen = (scores != f32::NEG_INFINITY).select(1.0f32, 0.0).cast::<T>();
-        for infinity in [f32::INFINITY, f32::NEG_INFINITY] {
-            let has_it = (values.is_nan() | (values == infinity)).select(1.0f32, 0.0).cast::<T>();
-            spoilt += (dot(is_seen, has_it, Tile::zeros([SIDE, PIECE])) > 0.0).select(infinity, 0.0);
-        }
-    }
-    (softmax, sums + spoilt)
 }

@@ -214,8 +214,10 @@ impl<'c> Lowerer<'_, 'c> {
                 uses.filter(|&(user, at)| user.operand(at) == *value).filter_map(|it| self.plan.needed.get(&it));
             needed.any(|layout| self.plan.made_in.get(value) != Some(layout))
         };
-        matches!(op.opcode(), Some(Opcode::Load | Opcode::LoadIf | Opcode::Store | Opcode::StoreIf))
-            || !flow::is_structured(op) && op.results().iter().any(is_converted)
+        matches!(
+            op.opcode(),
+            Some(Opcode::Load | Opcode::LoadIf | Opcode::Store | Opcode::StoreIf | Opcode::SharedStore)
+        ) || !flow::is_structured(op) && op.results().iter().any(is_converted)
     }
 
     fn lower_tile_op(&mut self, b: Builder<'c>, op: Op, code: Opcode) -> Result<()> {
