@@ -1,6 +1,7 @@
 """The configurations that `bench/peers.py --sweep` times. `MOSAIC_TEST_TRIALS` says how many of each call's are checked."""
 
 import os
+import re
 
 import pytest
 import torch
@@ -88,3 +89,26 @@ def test_other_parts_of_k_round_differently():
         with _native.Trial(rank):
             sums.add(tuple(kernels.gemm(x, weight, out_dtype=torch.float32).flatten().tolist()))
     assert len(sums) > 1
+
+
+@pytest.mark.parametrize(
+    ("layouts", "pattern"),
+    [
+        ("NT", r"is_swapped: false, tile: \[192, 176\].*cluster: \[1, 2\].*rounds: One, is_split: false"),
+        ("NT", r"is_swapped: false, tile: \[64, 40\].*rounds: Shared"),
+        ("NT", r"is_swapped: true, tile: \[192, 128\], widths: 4"),
+        ("TN", r"is_swapped: true, tile: \[128, 96\].*cluster: \[2, 2\]"),
+        ("TT", r"is_swapped: false, tile: \[64, 96\].*cluster: \[4, 2\]"),
+        ("NN", r"is_swapped: false, tile: \[64, 64\].*cluster: \[2, 4\]"),
+    ],
+)
+def test_tall_tiles_narrow_ones_and_large_clusters(layouts, pattern):
+    torch.manual_seed(0)
+    a, b = (
+        normal(*shape) if it == "N" else normal(*shape[::-1]).T
+        for it, shape in zip(layouts, [(200, 264), (264, 216)], strict=True)
+    )
+    with (first := _native.Trial(0)):
+        kernels.gemm(a, b)
+    with _native.Trial(next(rank for rank, it in enumerate(first.candidates()) if re.search(pattern, it))):
+        torch.testing.assert_close(kernels.gemm(a, b), (a.double() @ b.double()).bfloat16(), rtol=1e-2, atol=1e-2)

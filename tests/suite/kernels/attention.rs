@@ -138,6 +138,30 @@ fn the_kernels_for_blackwell_are_right() {
     Rig::for_blackwell(|rig| check::<f16>(rig, Case { size: 256, lengths: [100, 150], ..case }));
 }
 
+/// One block has all 40 jobs, so the spoilt ones are in two words of its list.
+#[test]
+fn only_the_jobs_with_a_hidden_nan_are_repaired() {
+    let (rig, [heads, length, size]) = (Rig::new(), [40, 6, 64]);
+    let (shape, library) = ([1, heads, length, size], rig.library.limited_to(1));
+    let ((q, _), (clean, mut values)) = (rig.normal::<bf16, 4>(shape, 1), rig.normal::<bf16, 4>(shape, 2));
+    let spoilt = [1, 2, 37];
+    spoilt.iter().for_each(|head| values[(head + 1) * length * size - 1] = f64::NAN);
+    let [expected, got] = [clean, rig.upload(shape, &values)].map(|v| {
+        let mut out = rig.poisoned::<bf16, 4>(shape);
+        library.attention(&rig.stream, &q, &q, &v, AttentionOptions::new().causal(true), &mut out).unwrap();
+        rig.download(&out)
+    });
+    for (head, (got, expected)) in got.chunks(length * size).zip(expected.chunks(length * size)).enumerate() {
+        if spoilt.contains(&head) {
+            let last = length * size - 1;
+            assert!(got[last].is_nan(), "the last query sees the NaN");
+            tolerance::<bf16>().check("the rest", &got[..last], &expected[..last]);
+        } else {
+            assert!(got == expected, "head {head}");
+        }
+    }
+}
+
 #[test]
 fn a_key_whose_score_is_minus_infinity_gets_no_weight() {
     let (rig, shape) = (Rig::new(), [1, 1, 200, 64]);

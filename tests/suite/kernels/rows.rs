@@ -287,7 +287,7 @@ fn a_norms_weights_follow_rows_that_start_anywhere() {
     check::<bf16>(&rig, Op::RmsNorm, [9, 3539], 0);
     check::<bf16>(&rig, Op::RmsNorm, [8, 33_001], 2);
     check::<bf16>(&rig, Op::LayerNorm, [9, 2051], 2);
-    check::<f16>(&rig, Op::LayerNorm, [8, 18_578], 0);
+    check::<f16>(&rig, Op::LayerNorm, [11, 18_578], 0);
     check::<bf16>(&rig, Op::LayerNorm, [8, 33_001], 0);
     check::<f32>(&rig, Op::LayerNorm, [8, 2049], 1);
 
