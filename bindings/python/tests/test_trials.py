@@ -97,12 +97,12 @@ def test_other_parts_of_k_round_differently():
         ("NT", r"is_swapped: false, tile: \[192, 176\].*cluster: \[1, 2\].*rounds: One, is_split: false"),
         ("NT", r"is_swapped: false, tile: \[64, 40\].*rounds: Shared"),
         ("NT", r"is_swapped: true, tile: \[192, 128\], widths: 4"),
-        ("TN", r"is_swapped: true, tile: \[128, 96\].*cluster: \[2, 2\]"),
-        ("TT", r"is_swapped: false, tile: \[64, 96\].*cluster: \[4, 2\]"),
-        ("NN", r"is_swapped: false, tile: \[64, 64\].*cluster: \[2, 4\]"),
+        ("TN", r"is_swapped: true, tile: \[128, 96\].*cluster: \[2, 1\]"),
+        ("TT", r"is_swapped: false, tile: \[64, 96\].*cluster: \[1, 2\]"),
+        ("NN", r"is_swapped: false, tile: \[192, 160\]"),
     ],
 )
-def test_tall_tiles_narrow_ones_and_large_clusters(layouts, pattern):
+def test_tall_tiles_and_narrow_ones(layouts, pattern):
     torch.manual_seed(0)
     a, b = (
         normal(*shape) if it == "N" else normal(*shape[::-1]).T

@@ -27,9 +27,8 @@ const SUM_FROM_MEMORY: f64 = 0.0033;
 const ANY_CLUSTER: f64 = 1200.0;
 const MEETING: f64 = 1900.0;
 const SUM_FROM_PEERS: f64 = 0.29;
-/// The cycles that a kernel loses at its start and its end if it has a loop over tiles, or a cluster of more than two.
+/// The cycles that a kernel loses at its start and its end if it has a loop over tiles.
 const LOOP: f64 = 1350.0;
-const LARGER_CLUSTER: f64 = 400.0;
 /// The products of `f32` that a multiprocessor makes in a cycle, without the tensor cores.
 const EXACT_PRODUCTS: f64 = 128.0;
 
@@ -72,11 +71,7 @@ impl Problem {
         };
         let starting = match config.rounds {
             Rounds::Shared => ANY_CLUSTER,
-            own => {
-                only_if(cluster != [1, 1], CLUSTER)
-                    + only_if(cluster[0] * cluster[1] > 2, LARGER_CLUSTER)
-                    + only_if(own != Rounds::One || rounds > 1.0, LOOP)
-            }
+            own => only_if(cluster != [1, 1], CLUSTER) + only_if(own != Rounds::One || rounds > 1.0, LOOP),
         };
         starting + together(4, [work, reading[0], reading[1]]) + ending
     }

@@ -12,9 +12,6 @@ use crate::epilogue::ROWS;
 /// What a tile may take of the second operand. Some suit only one that has K as its last axis.
 const WIDTHS: [usize; 18] = [256, 192, 128, 64, 240, 224, 208, 176, 160, 144, 112, 96, 80, 56, 48, 40, 32, 16];
 
-/// They relieve the L2 cache, which bounds small tiles.
-const LARGE_CLUSTERS: [[usize; 2]; 5] = [[2, 2], [4, 1], [1, 4], [4, 2], [2, 4]];
-
 /// How many kernels a kind of product may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Variety {
@@ -123,9 +120,6 @@ impl Problem {
             let alone = Kind { is_swapped, ..fixed(tile, [1, 1], Rounds::One) };
             for &cluster in clusters {
                 kinds.extend([false, true].map(|is_split| Kind { cluster, is_split, ..alone }));
-            }
-            if self.has_wgmma() {
-                kinds.extend(LARGE_CLUSTERS.map(|cluster| Kind { cluster, ..alone }));
             }
             // The sums lie over the first operand's stages, of which an epilogue with spare bytes may leave too few.
             if self.has_wgmma() && tile.iter().all(|&size| size <= 2 * ROWS) && self.spare_bytes == 0 {

@@ -191,10 +191,7 @@ impl Problem {
         let (lengths, tile) = (self.lengths(config), [config.tile[0], width]);
         let can_share =
             |side: usize| config.cluster[side] == 1 || self.multiprocessors > 1 && lengths[side] > tile[side];
-        // Clusters of more than two leave some SMs out, so they serve only a single round.
-        let size = config.cluster[0] * config.cluster[1];
         (0..2).all(can_share)
-            && (size <= 2 || self.blocks(choice) <= size * self.resident_clusters[size - 1])
             && (config.rounds != Rounds::Shared || self.blocks(choice) <= self.resident_clusters[splits - 1])
     }
 
