@@ -192,6 +192,7 @@ impl Rule<'_> {
         let shift = if self.variant.is_top_left { val(0) } else { sequence.keys - sequence.queries };
         let [left, right] = [Input::Left, Input::Right].map(|input| self.scalar::<i32>(input));
         if self.is_by_queries() {
+            // LLVM would move a plain `+ 1` to the rows' numbers, which then take more registers.
             (left.map(|left| shift - left), right.map(|right| shift + right.saturating_add(1)), sequence.keys)
         } else {
             (right.map(|right| -shift - right), left.map(|left| left - shift + 1), sequence.queries)

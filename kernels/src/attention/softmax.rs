@@ -37,7 +37,7 @@ fn raise(
     (base, (old - base).exp2_approx())
 }
 
-/// The same for a warpgroup. A step has two halves, so that the caller can wait for its last product between them.
+/// A [`Softmax`] for a warpgroup. A step has two halves, so that the caller can wait for its last product between them.
 #[device]
 #[derive(Clone, Copy)]
 pub(super) struct Running {

@@ -8,7 +8,7 @@ use crate::hopper::{CLUSTER, EMPTY_LINE, FROM_MEMORY, together};
 /// The bytes that reach a multiprocessor in a cycle, if others leave memory to it.
 const FROM_IDLE_MEMORY: f64 = 55.0;
 /// The cycles of the whole L2 cache for a line. One that straddles two costs this many more, and so does one that is cut in parts.
-const FROM_L2: f64 = 0.0095;
+const LINE_IN_L2: f64 = 0.0095;
 const STRADDLING: f64 = 2.1;
 const CUT: f64 = 1.65;
 /// How much more slowly an operand comes from memory if several clusters wait for it.
@@ -55,7 +55,7 @@ impl Problem {
             true => (tile[0] * (width + ROWS).div_ceil(2).max(width)) as f64 / 31.0,
             false => area * (LINE_BYTES / size_of::<f32>()) as f64 / EXACT_PRODUCTS,
         };
-        let step = together(2, [multiplying, empty * EMPTY_LINE, lines * FROM_L2 * blocks / rounds, SHORTEST_STEP]);
+        let step = together(2, [multiplying, empty * EMPTY_LINE, lines * LINE_IN_L2 * blocks / rounds, SHORTEST_STEP]);
         let between = NEW_TILE + only_if(!self.can_overlap(config), area * SUM_BETWEEN_TILES);
         let work = rounds * self.steps().div_ceil(splits) as f64 * step + (rounds - 1.0) * between;
         let all = self.multiprocessors as f64;

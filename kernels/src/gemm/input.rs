@@ -31,19 +31,27 @@ impl<'a, T: Storable> Input<'a, T> {
         self.is_stored_k_major || size_of::<T>() != 2
     }
 
+    fn is_transposed(&self) -> bool {
+        self.is_k_major() != self.is_stored_k_major
+    }
+
+    fn is_read_in_place(&self) -> bool {
+        is_copyable(&self.stored) && !self.is_transposed()
+    }
+
     /// How many of eight rows of a stage straddle two lines of the L2 cache. A copy's rows do not.
     pub fn straddling(&self) -> usize {
         let pitch = self.stored.strides()[1].unsigned_abs() * size_of::<T>();
-        let is_copied = !is_copyable(&self.stored) || self.is_k_major() != self.is_stored_k_major;
-        (0..8).filter(|row| !is_copied && !(row * (pitch % LINE_BYTES)).is_multiple_of(LINE_BYTES)).count()
+        let skew = if self.is_read_in_place() { pitch % LINE_BYTES } else { 0 };
+        (0..8).filter(|row| !(row * skew).is_multiple_of(LINE_BYTES)).count()
     }
 
     /// The view for the kernel. Where the original will not do, this plans a copy.
     pub fn prepare(&self, plan: &'a Plan<'_>) -> Result<View<'a, T, 3>> {
-        let transposes = self.is_k_major() != self.is_stored_k_major;
-        if is_copyable(&self.stored) && !transposes {
+        if self.is_read_in_place() {
             return Ok(self.stored);
         }
+        let transposes = self.is_transposed();
         let [batch, rows, columns] = self.stored.shape();
         let grid = grid_for_tiles(plan, batch * rows.div_ceil(COPIED[0]) * columns.div_ceil(COPIED[1]));
         let [rows, columns] = if transposes { [columns, rows] } else { [rows, columns] };
